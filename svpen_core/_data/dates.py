@@ -1,0 +1,102 @@
+"""A column of dates or times, as seconds. The order of day and month comes from the whole column."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+from dateutil import parser
+
+from .._arrays import Array
+from .._exceptions import InputError
+
+DAY_SECONDS = 86400.0
+_EPOCH = date(1970, 1, 1).toordinal()
+
+
+def to_seconds(stamps: Sequence[re.Match[str]], order: str = "") -> Array:
+    """Seconds since 1970 or, for times without a date, since the first midnight."""
+    zones = {stamp["zone"].upper() for stamp in stamps if stamp["zone"] and not stamp["offset"]}
+    if len(zones - {"Z", "UTC", "GMT"}) and len(zones) > 1:
+        raise InputError(f"mixes the time zones {', '.join(sorted(zones))}. Write offsets: +02:00.")
+    clock = np.array([_clock(stamp) for stamp in stamps])
+    days = [stamp["day"] for stamp in stamps]
+    if not any(days):
+        if clock.max() >= DAY_SECONDS:  # time elapsed, which no midnight interrupts
+            return clock
+        midnights = np.diff(clock, prepend=clock[0]) < -DAY_SECONDS / 2
+        return clock + DAY_SECONDS * np.cumsum(midnights)
+    if not all(days):
+        raise InputError("has times both with and without a date. Give every time its date.")
+    distinct = list(dict.fromkeys(days))
+    readings, faults = {}, []
+    for candidate in [order] if order else _orders(distinct):
+        try:
+            numbered = {day: _day_number(day, candidate) for day in distinct}
+        except InputError as fault:
+            faults.append(fault)
+            continue
+        readings[candidate] = DAY_SECONDS * np.array([numbered[day] for day in days]) + clock
+    if not readings:
+        raise faults[0]
+    return _choose(list(readings.values()), distinct)
+
+
+def _clock(stamp: re.Match[str]) -> float:
+    if not stamp["hour"]:
+        return 0.0
+    hour, minute = int(stamp["hour"]), int(stamp["minute"])
+    second = int(stamp["second"] or 0) + float((stamp["fraction"] or "0").replace(",", "."))
+    if stamp["fraction"] and not stamp["second"] and not stamp["day"]:
+        return 60 * hour + minute + second  # a stopwatch: 01:30.5
+    if minute > 59 or second >= 61 or (hour > 24 and stamp["day"]):
+        raise InputError(f"holds '{stamp[0]}', which is not a time.")
+    if stamp["half"]:
+        hour = hour % 12 + 12 * (stamp["half"][0] in "pP")
+    if offset := (stamp["offset"] or "").replace(":", ""):
+        hour -= int(offset[:3])
+        minute -= int(offset[0] + (offset[3:] or "0"))
+    return 3600 * hour + 60 * minute + second
+
+
+def _orders(days: list[str]) -> list[str]:
+    if all(
+        re.search(r"(?i)[a-z]{3}.*[a-z]{3}|^\d{4}|^\d+\W*[a-z]|^[a-z]{3}\w*\W+\d+\D*\d{4}$", day)
+        for day in days
+    ):
+        return ["dmy"]  # a leading year or a month's name leaves no choice
+    orders = ["dmy"] if all("." in day for day in days) else ["dmy", "mdy"]
+    return orders if any(re.search(r"\d{4}", day) for day in days) else [*orders, "ymd"]
+
+
+def _day_number(day: str, order: str) -> int:
+    fields = re.findall(r"\d+", day)
+    try:
+        if len(fields) < 3:
+            return parser.parse(day, dayfirst=len(fields[0]) < 4).toordinal() - _EPOCH
+        parts = dict(zip("ymd" if len(fields[0]) == 4 else order, map(int, fields), strict=True))
+        century = 0 if parts["y"] > 99 else 2000 if parts["y"] < 69 else 1900
+        return date(parts["y"] + century, parts["m"], parts["d"]).toordinal() - _EPOCH
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"holds '{day}', which is not a date, or not in the same order of day and month "
+            "as the others."
+        ) from None
+
+
+def _choose(readings: list[Array], days: list[str]) -> Array:
+    """The one reading that makes sense as a log, or any if all give the same intervals."""
+    shortest = min(readings, key=np.ptp)
+    several_a_day = len(shortest) > len(days)
+    if several_a_day and np.abs(np.diff(np.sort(shortest))).max() <= 4 * DAY_SECONDS:
+        return shortest
+    # A day read as a year stretches the record a hundredfold.
+    readings = [times for times in readings if np.ptp(times) <= 100 * np.ptp(shortest)]
+    in_order = [t for t in readings if (np.diff(t) >= 0).all() or (np.diff(t) <= 0).all()]
+    first, *others = in_order or readings
+    if all(np.allclose(times - times[0], first - first[0], rtol=0) for times in others):
+        return first
+    raise InputError(
+        f"holds dates such as '{days[-1]}', which may have the day or the month first. "
+        'Set dates = "dmy" or "mdy", or write them like 2024-01-31.'
+    )
