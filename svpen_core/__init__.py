@@ -1,0 +1,74 @@
+"""SVPEN: give it a simulator and a measurement, and get a state that the simulator confirms."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._exceptions import InputError as InputError
+from ._exceptions import unknown_name as unknown_name
+from ._hooks import Entry as Entry
+from ._hooks import hookimpl as hookimpl
+
+if TYPE_CHECKING:
+    from ._arrays import Array as Array
+    from ._arrays import Indices as Indices
+    from ._arrays import Mask as Mask
+    from ._component import InputFile as InputFile
+    from ._component import Settings as Settings
+    from ._component import build as build
+    from ._component import locate as locate
+    from ._component import picks as picks
+    from ._component import validate as validate
+    from ._data.table import Table as Table
+    from ._data.table import read_table as read_table
+    from ._decode import read_text as read_text
+    from ._errors import Candidates as Candidates
+    from ._errors import ErrorComponent as ErrorComponent
+    from ._errors import Form as Form
+    from ._inverter import Inverter as Inverter
+    from ._inverter import solve as solve
+    from ._model import Details as Details
+    from ._model import ForwardModel as ForwardModel
+    from ._model import Input as Input
+    from ._model import Setup as Setup
+    from ._penalties import Band as Band
+    from ._problem import Problem as Problem
+    from ._result import Result as Result
+    from ._search import Ask as Ask
+    from ._search import Search as Search
+    from ._search import Solver as Solver
+    from ._search import Steps as Steps
+    from ._search import Tell as Tell
+    from ._units import convert as convert
+    from ._units import is_unit as is_unit
+    from ._units import parse_quantity as parse_quantity
+    from ._units import quantity as quantity
+
+# Imported on first use, so that `svpen --help` and plugins' entry modules stay quick.
+_LAZY = {
+    "_arrays": ("Array", "Indices", "Mask"),
+    "_component": ("InputFile", "Settings", "build", "locate", "picks", "validate"),
+    "_data.table": ("Table", "read_table"),
+    "_decode": ("read_text",),
+    "_errors": ("Candidates", "ErrorComponent", "Form"),
+    "_inverter": ("Inverter", "solve"),
+    "_model": ("Details", "ForwardModel", "Input", "Setup"),
+    "_penalties": ("Band",),
+    "_problem": ("Problem",),
+    "_result": ("Result",),
+    "_search": ("Ask", "Search", "Solver", "Steps", "Tell"),
+    "_units": ("convert", "is_unit", "parse_quantity", "quantity"),
+}
+_HOMES = {name: module for module, names in _LAZY.items() for name in names}
+
+__all__ = ["Entry", "InputError", "hookimpl", "unknown_name", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'svpen_core' has no attribute '{name}'")
+    globals()[name] = value = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

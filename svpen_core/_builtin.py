@@ -1,0 +1,70 @@
+"""The core's own components, announced through the same hooks as any plugin's."""
+
+from ._data.entries import READERS
+from ._hooks import Entry, hookimpl
+
+
+def _entries(*rows: tuple[str, str, str]) -> list[Entry]:
+    return [Entry(name, summary, f"svpen_core.{target}") for name, summary, target in rows]
+
+
+@hookimpl
+def svpen_models() -> list[Entry]:
+    return _entries(
+        ("function", "Your own Python function", "_function:FunctionModel"),
+        ("command", "Your own program, through input and output files", "_command:CommandModel"),
+    )
+
+
+@hookimpl
+def svpen_errors() -> list[Entry]:
+    return _entries(
+        ("chi-square", "Squared misfit over the noise (the default)", "_misfits:ChiSquare"),
+        ("norm", "A norm of the misfit", "_misfits:Norm"),
+        ("log-distance", "ln(1 + distance to the observation)", "_misfits:LogDistance"),
+        ("domain", "Distance outside a feasible domain", "_penalties:Domain"),
+        ("l1", "Sum of the parameters' absolute values", "_penalties:L1"),
+        ("l2", "Sum of the parameters' squares", "_penalties:L2"),
+        ("band", "Distance of an output or parameter outside a band", "_penalties:Band"),
+    )
+
+
+@hookimpl
+def svpen_solvers() -> list[Entry]:
+    return _entries(
+        ("surrogate", "Fewest calls on any black box", "_solvers.surrogate:Surrogate"),
+        (
+            "gauss-newton",
+            "Quickest on cheap or batched models",
+            "_solvers.gauss_newton:GaussNewton",
+        ),
+        ("svpen", "Algorithm 1 of the SVPEN paper", "_neural.solver:Svpen"),
+    )
+
+
+@hookimpl
+def svpen_readers() -> list[Entry]:
+    return list(READERS)
+
+
+@hookimpl
+def svpen_examples() -> list[Entry]:
+    return [Entry("decay", "A Python function fitted to noisy data", "svpen_core:_examples/decay")]
+
+
+@hookimpl
+def svpen_commands() -> list[Entry]:
+    return _entries(
+        ("solve", "Find the state behind each observation", "_cli.solve:solve"),
+        (
+            "simulate",
+            "Run the model at a state and write what would be measured",
+            "_cli.simulate:simulate",
+        ),
+        ("train", "Train a state estimator for inverse mode", "_cli.train:train"),
+        ("init", "Copy an example into a folder", "_cli.catalogue:init"),
+        ("list", "List components, examples and plugins", "_cli.catalogue:list_entries"),
+        ("describe", "Show a component's settings", "_cli.catalogue:describe"),
+        ("new-plugin", "Write a plugin package to start from", "_cli.plugins:new_plugin"),
+        ("check", "Test that a forward model keeps its promises", "_cli.plugins:check"),
+    )

@@ -1,0 +1,77 @@
+"""`svpen list`, `describe` and `init`: what is on offer."""
+
+import shlex
+import shutil
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._exceptions import InputError, unknown_name
+from .._registry import KINDS, registry
+
+
+def list_entries(
+    kind: Annotated[
+        str | None, typer.Argument(help=f"One of: {', '.join(KINDS)}, plugins.", show_default=False)
+    ] = None,
+) -> None:
+    """List components, examples and plugins."""
+    kinds = [*KINDS, "plugins"]
+    chosen = [name for name in kinds if kind is None or kind.lower() in (name, name[:-1])]
+    if not chosen:
+        raise unknown_name("kind", kind, kinds)
+    for name in chosen:
+        rows = _plugins() if name == "plugins" else [
+            (entry.name, f"{entry.summary}  [{plugin}]")
+            for claimants in registry().claims[name].values()
+            for plugin, entry in claimants.items()
+        ]  # fmt: skip
+        print(f"{name}:")
+        for first, rest in rows:
+            print(f"  {first:<21} {rest}")
+
+
+def _plugins() -> list[tuple[str, str]]:
+    return [
+        (plugin, next((found.version for found in distributions(name=plugin)), ""))
+        for plugin in registry().plugins
+    ]
+
+
+def describe(
+    name: Annotated[
+        str, typer.Argument(help="A name from `svpen list`, or `problem` for the file's keys.")
+    ],
+) -> None:
+    """Show a component's settings, a model's parameters, or an example's problem file."""
+    from .._reference import describe_entry, describe_problem_file
+
+    bare = name.rpartition(":")[2]
+    kinds = [kind for kind in KINDS if {bare, bare.lower()} & registry().claims[kind].keys()]
+    if name == "problem":
+        print(describe_problem_file())
+    elif not kinds:
+        raise unknown_name(
+            "name", name, sorted({n for kind in KINDS for n in registry().claims[kind]})
+        )
+    for kind in kinds:
+        print(describe_entry(kind, name))
+
+
+def init(
+    example: Annotated[str, typer.Argument(help="See `svpen list examples`.")],
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="By default, the example's name.")
+    ] = None,
+) -> None:
+    """Copy an example into a folder, to edit and solve."""
+    source = registry().load("examples", example)
+    folder = folder or Path(source.name)
+    if taken := [file.name for file in source.iterdir() if (folder / file.name).exists()]:
+        raise InputError(f"{folder / taken[0]} exists already. Choose another folder.")
+    shutil.copytree(
+        source, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+    )
+    print(f"Wrote {folder}. Next: svpen solve {shlex.quote(str(folder / 'problem.toml'))}")

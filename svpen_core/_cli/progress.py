@@ -1,0 +1,37 @@
+"""Progress on standard error: a bar in a terminal, an occasional line in a log."""
+
+import sys
+import time
+
+BAR = 24
+
+
+class Progress:
+    """Says nothing until the work has taken a second."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (1 if self._terminal else 3)
+        self._shown = False
+
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def show(self, done: int, total: int, text: str) -> None:
+        if not self.due():
+            return
+        self._due = time.monotonic() + (0.1 if self._terminal else 5)
+        filled = BAR * done // max(total, 1)
+        line = f"[{'#' * filled:-<{BAR}}] {done}/{total}  {text}" if total > 1 else text
+        print(
+            f"\r\x1b[K{line}" if self._terminal else f"{line}\n",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
+        self._shown = self._terminal
+
+    def clear(self) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._shown = False

@@ -1,0 +1,83 @@
+"""`svpen simulate`."""
+
+import csv
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .._exceptions import InputError
+from .common import Device, Example, Overrides, ProblemPath, Seed, open_problem
+
+if TYPE_CHECKING:
+    from .._observations import Observations
+    from .._problem import Problem
+
+
+def simulate(
+    path: ProblemPath = None,
+    example: Example = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="A parameter's value; the others take their start."
+        ),
+    ] = None,
+    noise: Annotated[bool, typer.Option("--noise", help="Add the problem's noise.")] = False,
+    count: Annotated[int, typer.Option(metavar="N", min=1, help="How many noisy copies.")] = 1,
+    seed: Seed = None,
+    device: Device = None,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new CSV file to write.")
+    ] = None,
+) -> None:
+    """Run the model at a state, and write what would be measured as CSV that `solve` can read."""
+    import numpy as np
+
+    from .._data_section import with_noise
+    from .._observations import gather
+    from .._toml import parse_setting
+
+    if out and out.exists():
+        raise InputError(f"{out} exists already. Choose another name, or remove it.")
+    with redirect_stdout(sys.stderr):
+        source = open_problem(path, example, overrides, seed=seed, device=device)
+        problem = source.problem()
+        given = source.document.data.get("simulate", {}).get("state", {})
+        truth = problem.fixed_at(given | dict(map(parse_setting, state or [])))
+        made = gather([truth.simulate()], problem.units)
+    if noise or count > 1:
+        if problem.noise is None:
+            raise InputError("The problem states no noise. Add --set data.noise=LEVEL.")
+        made = with_noise(made, problem, count, np.random.default_rng(problem.options.seed))
+    used = ", ".join(f"{name} = {value:g}" for name, value in truth.space.given.items())
+    print(f"Simulated at {used}", file=sys.stderr)
+    with out.open("x", newline="", encoding="utf-8") if out else nullcontext(sys.stdout) as stream:
+        csv.writer(stream, lineterminator="\n").writerows(_rows(problem, made))
+
+
+def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
+    """A row for each observation of named numbers; otherwise a column for each."""
+
+    def head(name: str, unit: str) -> str:
+        return f"{name} ({unit})" if unit else name
+
+    if made.slices:
+        names = [
+            head(
+                name if place.stop - place.start == 1 else f"{name}[{i}]",
+                problem.units.get(name, ""),
+            )
+            for name, place in made.slices.items()
+            for i in range(place.stop - place.start)
+        ]
+        return [names, *made.values.tolist()]
+    names = ["value"] if len(made) == 1 else [f"value{i + 1}" for i in range(len(made))]
+    names, rows = [head(name, problem.unit) for name in names], made.values.T.tolist()
+    if problem.axis is None or problem.axis.shape != made.values.shape[1:]:
+        return [names, *rows]
+    points = zip(problem.axis.tolist(), rows, strict=True)
+    return [[head("axis", problem.axis_unit), *names], *([x, *row] for x, row in points)]

@@ -1,0 +1,153 @@
+"""`svpen solve`."""
+
+import json
+import sys
+from collections import Counter
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .common import Device, Example, Overrides, Seed, open_problem
+from .progress import Progress
+
+if TYPE_CHECKING:
+    from .._inverter import Inverter
+    from .._result import Result
+
+REJECTED = 1
+INTERRUPTED = 130
+
+
+def solve(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="PROBLEM.toml [DATA ...]", help="Data files replace the problem's own."
+        ),
+    ] = None,
+    example: Example = None,
+    solver: Annotated[
+        str | None, typer.Option(metavar="NAME", help="See `svpen list solvers`.")
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        typer.Option(metavar="E", help="Stop at an error this low; none lifts the file's."),
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(metavar="N", help="Most calls an observation.")
+    ] = None,
+    seed: Seed = None,
+    uncertainty: Annotated[
+        bool | None, typer.Option(help="Spend calls on error bars.", show_default=False)
+    ] = None,
+    alternatives: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Search from N more starts for states that also pass."),
+    ] = None,
+    estimator: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file from `svpen train`.")
+    ] = None,
+    device: Device = None,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep the journal, results and a report here."),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a line of JSON an observation.")
+    ] = False,
+) -> None:
+    """Find the state behind each observation.
+
+    The exit status is 0, or 1 if any observation is rejected, or 2 for bad input.
+    """
+    from .._inverter import Inverter
+
+    data = list(files or [])
+    composed = any(setting.startswith("model") for setting in overrides or [])
+    has_problem = data and (data[0].suffix.lower() == ".toml" or not (example or composed))
+    settings = [*(overrides or []), *([f"threshold={threshold}"] if threshold else [])]
+    source = open_problem(
+        data.pop(0) if has_problem else None, example, settings, budget=budget, seed=seed,
+        uncertainty=uncertainty, alternatives=alternatives, device=device,
+        estimator=estimator and estimator.resolve(),
+    )  # fmt: skip
+    printer = _Printer(as_json, several=len(data) > 1)
+    with ExitStack() as stack:
+        # Whatever a simulator prints must not mix with the results.
+        stack.enter_context(redirect_stdout(sys.stderr))
+        for problem in source.problems(data):
+            inverter = Inverter(problem, solver)
+            observations = problem.observe()
+            if problem.source:
+                print(f"Read {problem.source}", file=sys.stderr)
+            if out and not printer.store:
+                from .._report import Results
+
+                printer.store = stack.enter_context(Results(out, problem, ["svpen", *sys.argv[1:]]))
+            printer.begin(inverter, len(observations))
+            try:
+                for result in inverter.stream(observations):
+                    printer.add(result)
+            except KeyboardInterrupt:
+                for result in inverter.unfinished():
+                    printer.add(result)
+                printer.end()
+                raise typer.Exit(INTERRUPTED) from None
+        printer.end()
+    raise typer.Exit(REJECTED if printer.verdicts["rejected"] else 0)
+
+
+class _Printer:
+    """Writes each result as it comes, and progress in between."""
+
+    def __init__(self, as_json: bool, several: bool) -> None:
+        self.store: Any = None
+        self.verdicts: Counter[str] = Counter()
+        self._as_json, self._several = as_json, several
+        self._stream = sys.stdout
+        self._progress = Progress()
+        self._total = self._calls = 0
+        self._notes: Counter[str] = Counter()
+
+    def begin(self, inverter: "Inverter", count: int) -> None:
+        self._total += count
+        self._several |= count > 1
+
+        def report(search: Any) -> None:
+            # Results leave in blocks, but none waits while the simulator runs.
+            self._stream.flush()
+            best = "" if self._several else f", best error {search.errors[0]:.4g}"
+            self._progress.show(self.verdicts.total(), self._total, f"{inverter.calls} calls{best}")
+
+        inverter.progress = report
+
+    def add(self, result: "Result") -> None:
+        from .._text import batch_line
+
+        self.verdicts[result.verdict] += 1
+        self._calls += result.calls
+        self._notes.update(result.notes)
+        if self.store:
+            self.store.add(result)
+        if self._as_json:
+            text = json.dumps(result.to_dict())
+        else:
+            text = batch_line(result, self.verdicts.total()) if self._several else str(result)
+        if self._stream.isatty():
+            self._progress.clear()
+        print(text, file=self._stream)
+
+    def end(self) -> None:
+        from .._text import wrapped
+
+        self._progress.clear()
+        if self._several and not self._as_json:
+            total = self.verdicts.total()
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
+            print(f"\n{counts}; {self._calls} simulator calls.", file=self._stream)
+            for note, count in self._notes.most_common(8):
+                print(wrapped(note if count == total else f"In {count}: {note}"), file=self._stream)
+        self._stream.flush()

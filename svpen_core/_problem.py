@@ -1,0 +1,201 @@
+"""A problem: parameters, the forward model F, the error E and what counts as solved."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, Mask
+from ._component import build, validate
+from ._errors import ErrorComponent
+from ._evaluator import Evaluator
+from ._exceptions import InputError, match_case
+from ._function import FunctionModel
+from ._layout import Layout, numbers
+from ._misfits import ChiSquare
+from ._model import ForwardModel, Setup
+from ._observations import Observations, gather, screen, spread_of
+from ._options import Options
+from ._penalties import Priors
+from ._space import Space
+
+
+class Problem:
+    """What is to be solved. It holds no state of a search, so any number may share it.
+
+    `model` is a function of named values, a `ForwardModel`, or a table with `use`.
+    `noise` is one standard deviation: a number, one for each point, or one for each name.
+    `errors` are components or tables with `use`; by default, chi-square.
+    `axis`, `axis_unit`, `unit` and `windows` describe the data to models that need to know.
+    `solver` and the other options are the defaults of every `Inverter` on this problem.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        parameters: Mapping[str, Any],
+        noise: Any = None,
+        errors: Sequence[Any] | None = None,
+        *,
+        axis: ArrayLike | None = None,
+        axis_unit: str = "",
+        unit: str = "",
+        windows: Sequence[tuple[float, float]] = (),
+        correlated: bool | None = None,
+        device: str = "cpu",
+        solver: Any = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(parameters, Mapping):
+            raise InputError('Give the parameters by name, such as {"rate": (0.1, 5)}.')
+        self._blank: ForwardModel = (
+            FunctionModel(target=model) if callable(model) else build("models", model, "model")
+        )
+        self.noise = noise
+        self.axis = None if axis is None else _checked_axis(axis)
+        self.axis_unit, self.unit, self.device = axis_unit, unit, device
+        self.windows = tuple(windows)
+        self.solver = solver
+        self.options = validate(Options, options, "The options")
+        self.model = self._blank.model_copy()
+        inputs = self.model.inputs()
+        self.parameters = match_case(parameters, inputs or ())
+        self.space = Space(self.parameters, inputs)
+        self.model.prepare(
+            Setup(
+                self.space.ranges,
+                self.space.names,
+                self.axis,
+                axis_unit,
+                unit,
+                device,
+                self.windows,
+            )
+        )
+        self.correlated = self.model.correlated if correlated is None else correlated
+        self.units = self.space.units | self.model.output_units()
+
+        tables = [errors] if isinstance(errors, str | Mapping | ErrorComponent) else errors
+        chosen = [build("errors", table, "error") for table in tables or [ChiSquare()]]
+        self.demands = any(component.required for component in chosen)
+        """The user has marked a component as required, which is a criterion in itself."""
+        self.errors: list[ErrorComponent] = chosen
+        self.components: list[ErrorComponent] = [
+            *chosen,
+            *([Priors()] if self.space.priors else []),
+            *(c.model_copy(update={"required": True}) for c in self.model.requirements()),
+        ]
+
+        self.own_data: Callable[[], Observations] | None = None
+        """Gives the observations that the problem file names."""
+        self.kept: Mask | None = None
+        """The points of the file's axis that its windows keep."""
+        self.path: Path | None = None
+        self.table: dict[str, Any] = {}
+        """The problem file as it was read, with every override."""
+        self.training: dict[str, Any] = {}
+        """The file's `[training]` table."""
+        self.source = ""
+        """What was read from the data files."""
+
+    @staticmethod
+    def from_file(
+        path: str | Path | None,
+        overrides: Mapping[str, Any] | None = None,
+        data: Sequence[str | Path] = (),
+    ) -> "Problem":
+        """Read a TOML problem file. `overrides` maps dotted keys to values, or to None to remove."""
+        from ._problem_file import ProblemFile
+
+        return ProblemFile(path, overrides or {}).problem([Path(file) for file in data])
+
+    @staticmethod
+    def joint(parts: Mapping[str, "Problem"], shared: Sequence[str], **options: Any) -> "Problem":
+        """One fit over several data sets. A parameter not `shared` is named `"part.name"`."""
+        from ._joint import join
+
+        return join(parts, shared, options)
+
+    @cached_property
+    def linear_basis(self) -> Array | None:
+        """The model's linear terms, made orthonormal and free of repeats."""
+        terms = self.model.linear_terms()
+        if terms is None or not len(terms):
+            return None
+        terms = terms / np.maximum(np.linalg.norm(terms, axis=1, keepdims=True), 1e-300)
+        # Twice through the Gram matrix is as exact as an SVD, and far quicker on long spectra.
+        for _ in range(2):
+            sizes, directions = np.linalg.eigh(terms @ terms.T)
+            strong = sizes > 1e-13 * sizes[-1]
+            terms = (directions[:, strong] / np.sqrt(sizes[strong])).T @ terms
+        return terms
+
+    def options_with(self, overrides: Mapping[str, Any]) -> Options:
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return (
+            validate(Options, vars(self.options) | given, "The options") if given else self.options
+        )
+
+    def solver_table(self, choice: Any) -> Any:
+        """What picks the solver: `choice`, else the problem's own, else the model's default."""
+        own = {"use": self.solver} if isinstance(self.solver, str) else self.solver or {}
+        if not isinstance(choice, str | None) or not isinstance(own, Mapping):
+            return choice or own
+        squares = all(c.form() == "squares" or c.inert() for c in self.components)
+        default = "gauss-newton" if self.model.differentiable and squares else "surrogate"
+        name = choice or own.get("use", default)
+        return {**own, "use": name} if own.get("use", name) == name else name
+
+    def observe(self, rows: Any = None) -> Observations:
+        """Measured rows, or else the problem's own data, as the error needs them."""
+        if rows is not None:
+            return self.ready(gather(rows, self.units), self.noise)
+        if self.own_data:
+            return self.ready(self.own_data(), self.noise)
+        return Observations(np.empty((1, 0)), Layout((0,)))
+
+    def ready(self, observations: Observations, noise: Any) -> Observations:
+        """Cut to the windows, give the noise, turn into the model's quantity, and screen."""
+        values, layout = observations.values, observations.layout
+        if not len(values):
+            return observations
+        if self.kept is not None and layout.shape == self.kept.shape:
+            values = values[:, self.kept]
+            layout = Layout(values.shape[1:])
+        with np.errstate(all="ignore"):
+            values, spread = self.model.from_measured(
+                values, spread_of(noise, values, layout, self.units)
+            )
+        return screen(replace(observations, values=values, layout=layout, noise=spread))
+
+    def simulate(self, **state: Any) -> Array | dict[str, Any]:
+        """What would be measured at this state. Parameters not given take their start."""
+        evaluator = Evaluator(self.fixed_at(state))
+        output = evaluator.evaluate(np.empty((1, 0))).outputs
+        if evaluator.layout is None or np.isnan(output[0, 0]):
+            raise InputError(f"The simulator failed at this state. {evaluator.last_failure}")
+        return evaluator.layout.unflatten(evaluator.problem.model.to_measured(output)[0])
+
+    def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
+        """This problem with nothing free, and perhaps another model. Bounds do not apply."""
+        starts = {name: unknown.start for name, unknown in self.space.unknowns.items()}
+        values = {**starts, **self.space.given, **match_case(state, self.space.units)}
+        tables = {
+            name: {"value": value, "unit": self.space.units.get(name, "")}
+            for name, value in values.items()
+        }
+        return Problem(
+            model or self._blank, tables, axis=self.axis, axis_unit=self.axis_unit,
+            unit=self.unit, windows=self.windows, device=self.device,
+        )  # fmt: skip
+
+
+def _checked_axis(axis: ArrayLike) -> Array:
+    values = numbers(axis, "The axis").copy()
+    if not np.isfinite(values).all():
+        raise InputError("The axis holds NaN or infinity. Remove those points.")
+    return values

@@ -1,0 +1,110 @@
+"""Stands between a solver and the simulator: budget, scores, best state and when to stop."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from ._arrays import Array, Indices
+from ._evaluator import Evaluator, Runs
+from ._search import Ask, Search, Steps, Tell
+
+Requests = Generator[Ask, Runs, None]
+
+
+def referee(
+    steps: Steps[None], search: Search, evaluator: Evaluator, stop: float | None
+) -> Requests:
+    """Pass on what `steps` asks for, until it ends or no observation is active.
+
+    An observation is finished by an error at or below `stop`, by the budget, or by a simulator
+    that keeps failing.
+    """
+    singly = stop is not None and not search.problem.model.batched
+    with closing(steps):
+        ask = next(steps, None) if search.active.any() else None
+        while ask is not None:
+            points = search.space.clip(np.asarray(ask.points, dtype=float))
+            rows = np.zeros(len(points), dtype=np.intp) if ask.rows is None else ask.rows
+            answers: list[tuple[Indices | slice, Tell]] = []
+            # With a threshold, any point may be the last one needed.
+            turn = search.width if singly else len(points)
+            for first in range(0, len(points), max(turn, 1)):
+                chosen = _affordable(search, points, rows, slice(first, first + turn))
+                if len(part := points[chosen]):
+                    runs = yield Ask(part, slopes=ask.slopes)
+                    tell = _score(search, part, rows[chosen], runs, ask.scored)
+                    answers.append((chosen, tell))
+                    _finish(search, evaluator, stop)
+            if not search.active.any():
+                return
+            try:
+                ask = steps.send(_merged(search, points, answers, ask.slopes))
+            except StopIteration:
+                return
+
+
+def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> Indices | slice:
+    """The points of this turn that may run. An observation that cannot pay for any is finished."""
+    owners = rows[turn]
+    allowed = search.active[owners] & np.isfinite(points[turn]).all(axis=1)
+    if search.calls.max() + len(owners) > search.budget:
+        order = np.argsort(owners, kind="stable")
+        queue = np.empty_like(order)
+        queue[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+        allowed &= search.calls[owners] + queue < search.budget
+        search.active[owners[search.calls[owners] >= search.budget]] = False
+    return turn if allowed.all() else turn.start + np.flatnonzero(allowed)
+
+
+def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool) -> Tell:
+    count, objective = len(search.calls), search.objective
+    failed = np.isnan(runs.outputs[:, 0])
+    search.calls += np.bincount(rows[runs.paid], minlength=count)
+    errors, violations = np.full((2, len(points)), np.inf)
+    tell = Tell(points, runs.outputs, runs.slopes, errors, violations)
+    good: Indices | slice = slice(None)
+    if failed.any():
+        search.failures += np.bincount(rows[runs.paid & failed], minlength=count)
+        good = np.flatnonzero(~failed)
+        scored = scored and len(good) > 0
+    if scored:
+        parts = objective.parts(points[good], runs.outputs[good], rows[good] if count > 1 else 0)
+        errors[good], violations[good] = parts @ objective.weights, parts @ objective.required
+        if not (sound := errors < np.inf).all():
+            errors[~sound] = violations[~sound] = np.inf
+        search.record(rows, tell)
+    return tell
+
+
+def _finish(search: Search, evaluator: Evaluator, stop: float | None) -> None:
+    if stop is not None:
+        search.active &= (search.errors > stop) | (search.violations > 0)
+    if keeps_failing(evaluator):
+        search.active[:] = False
+
+
+def keeps_failing(evaluator: Evaluator) -> bool:
+    return evaluator.failures_in_a_row >= 20 + 2 * evaluator.problem.space.size
+
+
+def _merged(
+    search: Search, points: Array, answers: list[tuple[Indices | slice, Tell]], slopes: bool
+) -> Tell:
+    """One answer for all the points that were asked, with NaN for those that did not run."""
+    if len(answers) == 1 and len(answers[0][1].points) == len(points):
+        return answers[0][1]
+    count, width = len(points), search.objective.layout.size
+    whole = Tell(
+        points,
+        np.full((count, width), np.nan),
+        np.full((count, search.space.size, width), np.nan) if slopes else None,
+        np.full(count, np.inf),
+        np.full(count, np.inf),
+    )
+    for chosen, tell in answers:
+        whole.outputs[chosen], whole.errors[chosen] = tell.outputs, tell.errors
+        whole.violations[chosen] = tell.violations
+        if whole.slopes is not None:
+            whole.slopes[chosen] = tell.slopes
+    return whole

@@ -1,0 +1,148 @@
+"""What passes between the loop and a solver."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ._archive import Archive
+from ._arrays import Array, Indices, Mask
+from ._component import Settings
+from ._criterion import Criterion
+from ._objective import Objective
+
+if TYPE_CHECKING:
+    from ._problem import Problem
+
+
+@dataclass
+class Ask:
+    """Points at which a solver wants the simulator run."""
+
+    points: Array
+    """Scaled, shape (points, unknowns). They are moved inside the bounds."""
+    rows: Indices | None = None
+    """The observation that each is for, if the search has several."""
+    slopes: bool = False
+    """Also get the derivatives of a model that declares them."""
+    scored: bool = True
+    """False for points that only probe the model, and need not be compared with the data."""
+
+
+@dataclass
+class Tell:
+    """The answer. A point that failed, or whose observation is finished, has NaN outputs."""
+
+    points: Array
+    outputs: Array
+    slopes: Array | None
+    errors: Array
+    """Infinite for those points, and for any that were not scored."""
+    violations: Array
+    """The sum of the required components; likewise."""
+
+
+T = TypeVar("T")
+Steps = Generator[Ask, Tell, T]
+
+
+class Search:
+    """One solver's work on a group of observations. Every array has a row for each of them.
+
+    The loop keeps the best states, the counts and `active`. A solver reads them, and sets
+    `converged`, and `slopes` and `trace` if it has them.
+    """
+
+    def __init__(
+        self,
+        problem: "Problem",
+        objective: Objective,
+        criterion: Criterion,
+        archive: Archive,
+        budget: int,
+        seed: tuple[int, ...],
+    ) -> None:
+        count = len(objective.observations)
+        self.problem = problem
+        self.space = problem.space
+        self.objective = objective
+        self.criterion = criterion
+        self.archive = archive
+        self.budget = budget
+        self.seed = seed
+        self.width = 1
+        """How many points can run at once, at no cost in time."""
+        self.waiting = count
+        """How many observations are still to come, these included."""
+        self.estimator: Any = None
+        """The trained state estimator, if there is one. Its guess has already been run."""
+        self.origin: Array | None = None
+        """If set, the point from which to find the nearest minimum, and no other."""
+
+        self.active: Mask = np.ones(count, dtype=bool)
+        self.active[list(objective.observations.faults)] = False
+        self.calls: Indices = np.zeros(count, dtype=np.intp)
+        self.failures: Indices = np.zeros(count, dtype=np.intp)
+        self.points: Array = np.full((count, self.space.size), np.nan)
+        self.outputs: Array = np.empty((count, 0))
+        self.errors: Array = np.full(count, np.inf)
+        self.violations: Array = np.full(count, np.inf)
+
+        self.converged: Mask = np.zeros(count, dtype=bool)
+        """The best state is a minimum, to well within its error bars."""
+        self.slopes: dict[int, Array] = {}
+        """The output's slopes at the best state, (unknowns, outputs). They save calls."""
+        self.trace: dict[str, list[float]] = {}
+        """Series to plot, with an entry for each iteration."""
+        self.log: list[tuple[Indices, Indices, Tell]] = []
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def passed(self) -> Mask:
+        """Whose best state meets the criterion. With no criterion, any that ran does."""
+        return self.criterion.met(self.points, self.outputs, self.errors, self.violations)
+
+    def record(self, rows: Indices, tell: Tell) -> None:
+        """Keep, for each observation, the best of these runs: the least violation, then error."""
+        if self.outputs.shape[1] != tell.outputs.shape[1]:
+            self.outputs = np.full((len(self.errors), tell.outputs.shape[1]), np.nan)
+        # Outputs are left out of the log, which would otherwise grow with their size.
+        brief = Tell(tell.points, np.empty(0), None, tell.errors, tell.violations)
+        self.log.append((rows, self.calls[rows], brief))
+        held = self.violations[rows]
+        ties = (tell.violations == held) & (tell.errors < self.errors[rows])
+        better = ((tell.violations < held) | ties).nonzero()[0]
+        if len(better) > 1:
+            ranked = better[np.lexsort((tell.errors[better], tell.violations[better]))]
+            better = ranked[np.unique(rows[ranked], return_index=True)[1]]
+        rows = rows[better]
+        self.points[rows], self.outputs[rows] = tell.points[better], tell.outputs[better]
+        self.errors[rows], self.violations[rows] = tell.errors[better], tell.violations[better]
+        if tell.slopes is not None:
+            self.slopes.update(zip(rows.tolist(), tell.slopes[better], strict=True))
+        elif self.slopes:
+            for row in rows.tolist():
+                self.slopes.pop(row, None)
+
+
+class Solver(Settings):
+    """Proposes states. One instance serves every observation of an `Inverter`, and may learn."""
+
+    def search(self, search: Search) -> Steps[None]:
+        """Yield an `Ask`, receive a `Tell`, and return when nothing more is worth a call.
+
+        The loop ends the search at the threshold or the budget.
+        """
+        raise NotImplementedError
+
+    def budget(self, unknowns: int) -> int:
+        """The calls for each observation, unless the user says otherwise."""
+        return max(1000, 50 * unknowns)
+
+    def together(self, problem: "Problem") -> bool:
+        """Whether one search may hold many observations."""
+        return False
