@@ -1,0 +1,77 @@
+"""The few array operations that NumPy and torch spell differently.
+
+The sum is written once for both. The device "cpu" uses NumPy, which starts a second sooner and
+spends less on each small operation; any other device ("cuda", "mps", "cpu:0") uses torch.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from svpen_core import InputError
+
+Tensor = Any
+"""A single-precision or integer array of either library."""
+
+
+class NumpyBackend:
+    xp: Any = np
+    capacity = 2**17
+    """Elements in one operation: few enough to stay in the processor's cache."""
+
+    def put(self, array: np.ndarray) -> Tensor:
+        return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None)
+
+    def get(self, tensor: Tensor) -> np.ndarray:
+        return tensor
+
+    def zeros(self, *shape: int) -> Tensor:
+        return np.zeros(shape, np.float32)
+
+    def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
+        return tensor.take(indices, -1)
+
+    def runs(self, starts: np.ndarray, length: int) -> Any:
+        """What `sum_runs` needs to know of runs that begin at `starts`."""
+        return starts
+
+    def sum_runs(self, tensor: Tensor, runs: Any) -> Tensor:
+        """The sum of each run along the last axis."""
+        return np.add.reduceat(tensor, runs, -1)
+
+
+class TorchBackend(NumpyBackend):
+    def __init__(self, device: str) -> None:
+        import torch
+
+        self.xp, self.device = torch, device
+        try:
+            if torch.zeros(1, device=device).device.type != "cpu":
+                self.capacity = 2**26
+        except (RuntimeError, AssertionError, ImportError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(f"torch cannot use the device '{device}': {cause}") from None
+
+    def put(self, array: np.ndarray) -> Tensor:
+        return self.xp.tensor(super().put(array), device=self.device)
+
+    def get(self, tensor: Tensor) -> np.ndarray:
+        return tensor.cpu().numpy()
+
+    def zeros(self, *shape: int) -> Tensor:
+        return self.xp.zeros(shape, dtype=self.xp.float32, device=self.device)
+
+    def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
+        return tensor.index_select(-1, indices)
+
+    def runs(self, starts: np.ndarray, length: int) -> Any:
+        lengths = np.diff(starts, append=length)
+        return len(starts), self.put(np.repeat(np.arange(len(starts)), lengths))
+
+    def sum_runs(self, tensor: Tensor, runs: Any) -> Tensor:
+        count, labels = runs
+        return self.zeros(*tensor.shape[:-1], count).index_add_(-1, labels, tensor)
+
+
+def backend_for(device: str) -> NumpyBackend:
+    return NumpyBackend() if device == "cpu" else TorchBackend(device)

@@ -1,0 +1,1 @@
+"""Line lists: users' files, the built-in list and downloads."""

@@ -1,0 +1,170 @@
+"""The instrument's slit function: the gas is computed on a fine grid, smoothed, and sampled."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import model_validator
+
+from svpen_core import Array, InputError, InputFile, Settings, convert, read_table
+
+from ._axis import MAX_POINTS, is_wavelength
+from ._interpolation import spline_weights
+
+Shape = Callable[[Array], Array]
+_SINC_REACH = 30
+
+
+def _sinc(offset: Array) -> Array:
+    taper = np.clip(4 - 4 * abs(offset) / _SINC_REACH, 0, 1)
+    return np.sinc(1.206709 * offset) * np.sin(np.pi / 2 * taper) ** 2
+
+
+# Each shape, of the offset in full widths at half maximum, and how far it reaches.
+_SHAPES: dict[str, tuple[Shape, float]] = {
+    "gaussian": (lambda offset: np.exp(-4 * np.log(2) * offset**2), 2.6),
+    "triangular": (lambda offset: np.maximum(1 - abs(offset), 0), 1.0),
+    "sinc": (_sinc, _SINC_REACH),
+}
+
+
+class Slit(Settings):
+    """The instrument's response to a narrow line. Its full width at half maximum is `slit_width`."""
+
+    shape: Literal["gaussian", "triangular", "sinc"] | None = None
+    """A standard shape."""
+    file: InputFile | None = None
+    """A measured shape instead: a table of position and response. It is centred on its centroid."""
+    unit: str = ""
+    """Of `slit_width` and the file: cm-1, or nm for a width that is constant in wavelength."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, table: object) -> object:
+        return {"shape": table} if isinstance(table, str) else table
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Slit":
+        if (self.shape is None) == (self.file is None):
+            raise InputError("Give either shape (gaussian, triangular or sinc) or file.")
+        return self
+
+    @cached_property
+    def measured(self) -> tuple[Array, Array, float]:
+        """The file's offsets in full widths, its response, and that width."""
+        table = read_table(self.file)
+        columns = table.numeric()
+        if len(columns) != 2:
+            raise InputError(f"The slit {self.file} must have two columns: position and response.")
+        position, response = (table.array(column) for column in columns)
+        if stated := table.unit(columns[0]):
+            position = convert(position, stated, self.unit or "cm-1")
+        order = np.argsort(position)
+        position, response = position[order], response[order]
+        above = np.flatnonzero(response >= response.max() / 2)
+        if not len(above) or above[0] == 0 or above[-1] == len(order) - 1 or response.sum() <= 0:
+            raise InputError(f"The slit {self.file} must fall to below half its peak on each side.")
+        rising, falling = (
+            np.interp(response.max() / 2, response[pair], position[pair])
+            for pair in ([above[0] - 1, above[0]], [above[-1] + 1, above[-1]])
+        )
+        centroid = np.trapezoid(position * response, position) / np.trapezoid(response, position)
+        width = float(falling - rising)
+        return (position - centroid) / width, response, width
+
+    def form(self) -> tuple[Shape, float]:
+        if self.shape:
+            return _SHAPES[self.shape]
+        offsets, response, _ = self.measured
+        return lambda offset: np.interp(offset, offsets, response, 0, 0), abs(offsets).max()
+
+
+class Instrument:
+    """A slit on one axis. Its grid is even in wavelength or wavenumber, as the slit's unit is."""
+
+    def __init__(
+        self,
+        slit: Slit,
+        wavenumber: Array,
+        ranges: Mapping[str, tuple[float, float]],
+    ) -> None:
+        if not np.isfinite([*ranges["slit_width"], *ranges["shift"]]).all():
+            raise InputError("With a slit, slit_width and shift each need bounds or a fixed value.")
+        if ranges["slit_width"][0] <= 0:
+            raise InputError("slit_width must stay above zero. Raise its lower bound.")
+        self.slit, self.wavenumber, self.widths = slit, wavenumber, ranges["slit_width"]
+        self.shifts, unit = ranges["shift"], slit.unit or "cm-1"
+        self.power = -1 if is_wavelength(unit) else 1
+        self.factor = convert(1.0, "cm" if self.power < 0 else "cm-1", unit, spectral=True)
+        seen = self._coordinate(
+            np.subtract.outer([wavenumber.min(), wavenumber.max()], self.shifts)
+        )
+        reach = (slit.form()[1] + 0.5) * self.widths[1]
+        self.span = seen.min() - reach, seen.max() + reach
+        if self.span[0] <= 0:
+            raise InputError(f"slit_width is wider than the spectrum. Its unit is {unit}.")
+
+    def _coordinate(self, wavenumber: Array) -> Array:
+        return self.factor * wavenumber**self.power
+
+    def _wavenumber(self, coordinate: Array) -> Array:
+        return (coordinate / self.factor) ** self.power
+
+    def window(self) -> tuple[float, float]:
+        """The wavenumbers that the slit lets through."""
+        ends = self._wavenumber(np.array(self.span))
+        return ends.min(), ends.max()
+
+    def half_width(self) -> float:
+        """The slit's, roughly, in cm-1."""
+        middle = np.median(self.wavenumber)
+        return float(np.mean(self.widths) / 2 * middle / self._coordinate(middle))
+
+    def grid(self, narrowest: float) -> Array:
+        """Lay out the grid, for lines with this half width in cm-1, and return its wavenumbers."""
+        from scipy.fft import next_fast_len
+
+        highest = self.window()[1]
+        per_wavenumber = self._coordinate(np.array(highest)) / highest
+        self.step = float(min(narrowest / 2 * per_wavenumber, self.widths[0] / 16))
+        count = int((self.span[1] - self.span[0]) / self.step) + 2
+        if count > MAX_POINTS:
+            raise InputError(
+                f"Resolving these lines under the slit would take {count:,} points. Fit a narrower "
+                "window, or raise the lower bounds of slit_width and pressure."
+            )
+        self.length = next_fast_len(count, real=True)
+        return self._wavenumber(self.span[0] + self.step * np.arange(count))
+
+    def _transfer(self, widths: Array) -> Array:
+        """The slit's spectrum, divided by that of the spline which samples the result."""
+        shape, reach = self.slit.form()
+        half = int(reach * self.widths[1] / self.step) + 1
+        steps = np.arange(-half, half + 1)
+        response = shape(steps * self.step / widths[:, None])
+        kernel = np.zeros((len(widths), self.length))
+        kernel[:, steps] = response / response.sum(1, keepdims=True)
+        spline = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(self.length))) / 3
+        return np.fft.rfft(kernel) / spline
+
+    def __call__(self, fine: Array, state: Mapping[str, Array], names: Sequence[str]) -> Array:
+        """From values and slopes (1 + names, states, grid) to the same at the data's points."""
+        widths = state["slit_width"]
+        widths = widths[:1] if (widths == widths[0]).all() else widths
+        spectra = np.fft.rfft(fine, self.length)
+        smoothed = spectra * self._transfer(widths)
+        if "slit_width" in names:
+            change = self._transfer(widths * 1.0001) - self._transfer(widths * 0.9999)
+            smoothed[1 + names.index("slit_width")] = spectra[0] * change / (2e-4 * widths[:, None])
+        at_rest = self.wavenumber - state["shift"][:, None]
+        seen = self._coordinate(at_rest)
+        span, weights, slopes = spline_weights((seen - self.span[0]) / self.step)
+        span = span.clip(1, self.length - 3) + self.length * np.arange(len(seen))[:, None]
+        flat = np.fft.irfft(smoothed, self.length).reshape(len(fine), -1)
+        knots = flat.take(span + np.arange(-1, 3)[:, None, None], 1)
+        found = (knots * weights).sum(1)
+        if "shift" in names:
+            stretch = -self.power * seen / (at_rest * self.step)
+            found[1 + names.index("shift")] = (knots[0] * slopes).sum(0) * stretch
+        return found
