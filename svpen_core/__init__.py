@@ -30,6 +30,11 @@ if TYPE_CHECKING:
     from ._model import ForwardModel as ForwardModel
     from ._model import Input as Input
     from ._model import Setup as Setup
+    from ._neural.buffer import Buffer as Buffer
+    from ._neural.buffer import Region as Region
+    from ._neural.layers import seeded as seeded
+    from ._neural.layers import torch_device as torch_device
+    from ._neural.network import Network as Network
     from ._penalties import Band as Band
     from ._problem import Problem as Problem
     from ._result import Result as Result
@@ -52,6 +57,9 @@ _LAZY = {
     "_errors": ("Candidates", "ErrorComponent", "Form"),
     "_inverter": ("Inverter", "solve"),
     "_model": ("Details", "ForwardModel", "Input", "Setup"),
+    "_neural.buffer": ("Buffer", "Region"),
+    "_neural.layers": ("seeded", "torch_device"),
+    "_neural.network": ("Network",),
     "_penalties": ("Band",),
     "_problem": ("Problem",),
     "_result": ("Result",),

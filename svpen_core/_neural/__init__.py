@@ -1,0 +1,1 @@
+"""The networks of the SVPEN paper. Importing this package does not import torch."""

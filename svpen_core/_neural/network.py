@@ -1,0 +1,32 @@
+"""What a network is: settings that build torch modules. Only using one imports torch."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from .._component import Settings
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+
+class Network(Settings):
+    """An architecture. Its fields are its settings; only `module` has to be written."""
+
+    any_length: ClassVar[bool] = False
+    """Its modules take inputs of any length. Otherwise observations are resampled to fit."""
+
+    def module(self, inputs: int, outputs: int) -> "Module":
+        """A fresh module from shape (batch, inputs) to (batch, outputs).
+
+        As the state estimator G1, it maps a scaled observation to a scaled state.
+        """
+        raise NotImplementedError
+
+    def error_module(self, inputs: int, unknowns: int, members: int) -> "Module":
+        """A fresh error estimator G2: `members` networks, before their bounded output.
+
+        It is called with observations, (1 or batch, inputs), and states, (batch, unknowns), and
+        returns (members, batch). By default each member is a `module` on both, side by side.
+        """
+        from .layers import SideBySide
+
+        return SideBySide([self.module(inputs + unknowns, 1) for _ in range(members)])
