@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from ._neural.network import Network as Network
     from ._penalties import Band as Band
     from ._problem import Problem as Problem
+    from ._report.page import write_report as write_report
+    from ._report.records import read_results as read_results
     from ._result import Result as Result
     from ._search import Ask as Ask
     from ._search import Search as Search
@@ -62,6 +64,8 @@ _LAZY = {
     "_neural.network": ("Network",),
     "_penalties": ("Band",),
     "_problem": ("Problem",),
+    "_report.page": ("write_report",),
+    "_report.records": ("read_results",),
     "_result": ("Result",),
     "_search": ("Ask", "Search", "Solver", "Steps", "Tell"),
     "_units": ("convert", "is_unit", "parse_quantity", "quantity"),

@@ -106,7 +106,7 @@ class ProblemFile:
         if named or not files:
             batches = iter([data.model_copy(update={"file": []}).load()])
         else:
-            batches = iter([data.load(files)])
+            batches = data.load_runs(files)
         for measured in batches:
             with self._here():
                 problem = self._build(part, data, measured, noise, options)

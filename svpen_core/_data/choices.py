@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from .._arrays import Array
 from .._component import Settings
 from .._exceptions import InputError
-from .._units import quantity
+from .._units import parse_quantity, quantity
 from .cells import NUMBER, tidy
 
 MAX_POINTS = 10_000_000
@@ -72,10 +72,6 @@ class Axis(Settings):
         if self.values == []:
             raise InputError("The list of points is empty.")
         return self
-
-    @property
-    def in_file(self) -> bool:
-        return self.column is not None or self.row is not None
 
     @property
     def stated(self) -> bool:
@@ -162,7 +158,7 @@ class Noise(Settings):
     """One for all points, or one a point."""
     column: int | str | None = None
     """The column or array that holds them."""
-    columns: Several | None = None
+    columns: list[int | str] | Span | None = None
     """One column for each observation."""
     unit: str | None = None
     """Their unit, if it is not that of the values."""
@@ -184,10 +180,12 @@ class Noise(Settings):
     def chosen(self) -> Several | None:
         return self.columns if self.column is None else [self.column]
 
-    def levels(self, unit: str, points: int | None) -> Array | None:
+    def levels(self, unit: str, points: int | None) -> Array | str | None:
         """The standard deviations that are stated here, in the `unit` of the values."""
         if self.level is None:
             return None
+        if isinstance(self.level, str) and parse_quantity(self.level)[1] == "%" != unit:
+            return self.level
         listed = self.level if isinstance(self.level, list) else [self.level]
         if self.unit:
             listed = [

@@ -8,14 +8,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
-from .._arrays import Array, Indices, Mask
+from .._arrays import Indices, Mask
 from .._exceptions import InputError
 from .cells import MISSING, NUMBER, is_value, to_number
 from .sheet import Cells, Sheet
+from .table import split_unit
+from .trends import is_tidier
 
 _SUMMARY = re.compile(r"(?i)(grand |sub)?(total|sum|mean|average|avg|min|max|std|count|end)\b")
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
@@ -140,83 +142,56 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
     return np.arange(start, stop)
 
 
-def is_monotonic(values: Array) -> bool:
-    steps = np.diff(values)
-    return bool((steps > 0).all() or (steps < 0).all())
-
-
-def is_even(values: Array) -> bool:
-    steps = np.diff(values)
-    return is_monotonic(values) and bool(np.allclose(steps, steps[:1], rtol=0.02, atol=0))
-
-
 def _numbered_header(rows: Rows, body: Indices, numeric: Mask) -> bool:
     """Whether the first row names its columns by numbers: `time,5,10,20`, or `,0,1` from pandas."""
-    if body[0] == 0 and not np.isnan(rows.cells.numbers[0]).any():
+    row = body[0]
+    if not np.isnan(rows.cells.numbers[row]).any():
         return False
-    first = rows.split(rows.cells.lines[body[0]])
-    while first and not first[-1]:
-        first.pop()
+    first = _trimmed(rows.split(rows.cells.lines[row]))
     lead = next((at for at, cell in enumerate(first) if NUMBER.fullmatch(cell)), 0)
     labels = np.array(
-        [
-            to_number(cell, rows.cells.thousands.get(",") or ",")
-            if "," in cell
-            else to_number(cell)
-            for cell in first[lead:]
-        ],
-        dtype=float,
+        [to_number(cell, ",") if "," in cell else to_number(cell) for cell in first[lead:]], float
     )
-    if not lead or np.isnan(labels).any():
+    above = _trimmed(rows.split(rows.cells.lines[row - 1])) if row else []
+    if not lead or np.isnan(labels).any() or len(above) >= len(first):
         return False
-    if first[lead:] == [str(count) for count in range(len(labels))] and numeric[lead - 1]:
-        return bool(first[lead - 1] or body[0] == 0)
-    if numeric[lead - 1]:
-        named = re.match(r"[^\W\d]", first[lead - 1]) and not MISSING.fullmatch(first[lead - 1])
-        if body[0] > 0 and rows.lengths[body[0] - 1] == len(numeric):
-            return False
-        if first[lead - 1]:
-            return bool(named) and len(labels) > 1 and (is_monotonic(labels) or len(labels) > 2)
-    below = rows.cells.numbers[body[1:4], lead : len(first)]
-    if body[0] > 0 and rows.lengths[body[0] - 1] == len(numeric) or len(labels) < 4:
-        return False
-    return any(test(labels) and not any(map(test, below)) for test in (is_monotonic, is_even))
+    corner = first[lead - 1]
+    if numeric[lead - 1] and first[lead:] == [*map(str, range(len(labels)))]:
+        return True
+    if numeric[lead - 1] and corner:
+        named = corner[0].isalpha() and not MISSING.fullmatch(corner) and not is_value(corner)
+        return named and len(labels) > 1
+    return len(labels) > 3 and is_tidier(labels, rows.cells.numbers[body[1:4], lead : len(first)])
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _heading(rows: Rows, top: int, used: Indices, numeric: Mask) -> tuple[list[str], list[str]]:
     """The names and the units in the lines above `top`."""
-    width, found = len(numeric), []
-    for line in range(top - 1, max(rows.first_line, top - 8) - 1, -1):
-        cells = rows.headings(line, int(used[-1]) + 1)
-        while cells and not cells[-1]:
-            cells.pop()
-        if any(re.search(r"[^-=_:+ ]", cell) for cell in cells):
-            found.append(cells)
+    width, needed = len(numeric), np.flatnonzero(numeric)[-1] + 1
+    nearest = range(top - 1, max(rows.first_line, top - 8) - 1, -1)
+    lines = (_trimmed(rows.headings(line, int(used[-1]) + 1)) for line in nearest)
+    found = [*islice((cells for cells in lines if "".join(cells).strip("-=_:+ ")), 4), []]
 
     def fits(cells: list[str]) -> bool:
-        if len(cells) > width and not rows.aligned:
-            return False
-        return len(cells) > np.flatnonzero(numeric)[-1] and (len(used) == 1 or len(cells) > 1)
+        return needed <= len(cells) and (rows.aligned or len(cells) <= width)
 
     def padded(cells: list[str]) -> list[str]:
         return cells + [""] * (width - len(cells))
 
-    for order, cells in enumerate(found[:3]):
-        above = found[order + 1] if order + 1 < len(found) else []
-        if (
-            fits(above)
-            and _are_units(cells)
-            and (len(used) > 1 or _BRACKETED.fullmatch(cells[0]) or len(above[0].split()) < 3)
-        ):
-            return padded(above), padded(
-                [
-                    _BRACKETED.sub(r"\1\2", cell, count=1) if _BRACKETED.fullmatch(cell) else cell
-                    for cell in cells
-                ]
-            )
+    for cells, above in pairwise(found):
+        # Over a single column, a short title would pass for a name.
+        titled = len(used) == 1 and above and len(above[-1].split()) > 2
+        if fits(above) and _are_units(cells) and not titled:
+            bare = [cell[1:-1] if _BRACKETED.fullmatch(cell) else cell for cell in cells]
+            return padded(above), padded(bare)
         if fits(cells):
             return padded(cells), []
-        if len(cells) == width - 1 > 0 and not numeric[0] and rows.aligned and len(cells) > 1:
+        if rows.aligned and not numeric[0] and 1 < len(cells) == width - 1:
             return ["", *cells], []  # R writes no name above its row names
     return [], []
 
@@ -224,7 +199,11 @@ def _heading(rows: Rows, top: int, used: Indices, numeric: Mask) -> tuple[list[s
 def _are_units(cells: list[str]) -> bool:
     stated = [cell for cell in cells if cell]
     known = [bool(_BRACKETED.fullmatch(cell) or _SHORT_UNIT.fullmatch(cell)) for cell in stated]
-    return 2 * sum(known) >= len(known) and not {"x", "y", "t"} & set(stated)
+    named = any(
+        cell.lower() in ("x", "y", "t", "time") or split_unit(cell)[1] and "/" not in cell
+        for cell in stated
+    )
+    return 2 * sum(known) >= len(known) and not named
 
 
 def _cut(cells: Cells, body: Indices, span: slice) -> Cells:

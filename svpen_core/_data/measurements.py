@@ -13,8 +13,8 @@ class Measurements:
     """Shape (observations, points). It has no rows if the data give only an axis."""
     labels: list[str]
     """A name for each observation: its file or its column."""
-    noise: Array | None = None
-    """Standard deviations; broadcasts against `values`."""
+    noise: Array | str | None = None
+    """Standard deviations that broadcast against `values`, or a share of each, such as "2 %"."""
     axis: Array | None = None
     axis_unit: str = ""
     unit: str = ""

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,19 +12,20 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from .._component import InputFile, Settings, locate
 from .._exceptions import InputError
-from .._units import convert
 from .choices import Axis, Noise, Value
 from .measurements import Measurements
 from .selection import select
-from .table import read_table
+from .table import Table, read_table
 
 
 def _expand(files: Any) -> Any:
     """One file or several, where `*` stands for any part of a name."""
     found = []
     for file in files if isinstance(files, list | tuple) else [files]:
-        pattern = isinstance(file, str) and "*" in file
-        matches = glob.glob(glob.escape(str(locate(file))).replace("[*]", "*")) if pattern else []  # noqa: PTH207
+        matches = []
+        if isinstance(file, str) and "*" in file:
+            pattern = glob.escape(str(locate(file))).replace("[*]", "*")
+            matches = glob.glob(pattern)  # noqa: PTH207
         found += sorted(matches, key=_natural_order) or [file]
     return found
 
@@ -59,62 +60,89 @@ class DataFiles(Settings):
     sheet: str | int | None = None
     """The sheet of a workbook that has several tables: its name, or its position from 0."""
 
+    def table(self, path: Path) -> Table:
+        """One file, read with the keys that settle what it leaves ambiguous."""
+        keys = ("decimal", "separator", "skip", "header", "dates", "encoding", "sheet")
+        return read_table(path, **{key: getattr(self, key) for key in keys})
+
     def load(self, files: Sequence[Path] = ()) -> Measurements:
         """The observations in `files`, or else in `file`. All must be on the same axis."""
+        first, *others = self.load_runs(files)
+        if others:
+            raise InputError(
+                f"The data files differ in their axes or units ({first.source}; "
+                f"{others[0].source}). Load them one at a time."
+            )
+        return first
+
+    def load_runs(self, files: Sequence[Path] = ()) -> Iterator[Measurements]:
+        """The same, for each run of consecutive files that share an axis and a unit.
+
+        A file that cannot be used becomes a faulty row, unless no file can be used.
+        """
         axis, value, noise = self.axis or Axis(), self.value or Value(), self.noise or Noise()
         paths = [Path(file) for file in files or self.file]
         if not paths:
-            points = axis.points()
+            points, unit = axis.points(), value.unit or ""
             count = 0 if points is None else len(points)
-            unit = value.unit or ""
             levels = noise.levels(unit, count or None)
-            return Measurements(np.empty((0, count)), [], levels, points, axis.unit or "", unit)
-        keys = {"decimal", "separator", "skip", "header", "dates", "encoding", "sheet"}
-        options = {key: getattr(self, key) for key in keys}
-        parts = [select(read_table(path, **options), axis, value, noise) for path in paths]
-        found = _join(parts, paths)
-        if len(found.faults) == len(found.values):
-            raise InputError(found.faults[min(found.faults)])
-        return found
+            yield Measurements(np.empty((0, count)), [], levels, points, axis.unit or "", unit)
+            return
+        distinct = len({path.name for path in paths}) == len(set(paths))
+        run: list[Measurements] = []
+        pattern = None
+        for path in paths:
+            name = path.name if distinct else str(path)
+            try:
+                part = select(self.table(path), axis, value, noise)
+            except InputError as error:
+                part = Measurements(np.empty((1, 0)), [""], faults={0: str(error)})
+            if _usable(part):
+                if pattern and not _same_axis(pattern, part):
+                    yield _join(run)
+                    run, pattern = [], None
+                pattern = pattern or part
+            labels = [f"{name}: {label}" for label in part.labels] if paths[1:] else part.labels
+            run.append(replace(part, labels=[name] if part.labels == [""] else labels))
+        if not pattern:
+            raise InputError(run[0].faults[0])
+        yield _join(run)
 
 
-def _join(parts: list[Measurements], paths: list[Path]) -> Measurements:
-    first = parts[0]
-    distinct = len({path.name for path in paths}) == len(set(paths))
-    labels, faults, values, noise = [], {}, [], []
-    for part, path in zip(parts, paths, strict=True):
-        if not _same_axis(first, part):
-            raise InputError(
-                f"{path.name} is not on the same axis as {paths[0].name}. Solve them one at a "
-                "time, or give them on the command line, where each may have its own axis."
-            )
-        faults |= {len(labels) + row: fault for row, fault in part.faults.items()}
-        name = path.name if distinct else str(path)
-        if len(part.labels) == 1 and not part.labels[0]:
-            labels.append(name)
-        else:
-            labels += [f"{name}: {label}" for label in part.labels] if parts[1:] else part.labels
-        values.append(convert(part.values, part.unit, first.unit))
-        if part.noise is not None:
-            noise.append(convert(part.noise, part.unit, first.unit, difference=True))
-    if len(parts) == 1:
-        return replace(first, labels=labels)
-    if not all(
-        np.array_equal(levels, noise[0]) and levels.ndim < 2 for levels in map(np.asarray, noise)
-    ):
-        each = [
-            np.broadcast_to(levels, rows.shape) for levels, rows in zip(noise, values, strict=True)
-        ]
-        first = replace(first, noise=np.concatenate(each))
-    source = f"{first.source}; and {len(parts) - 1} more like it"
-    return replace(
-        first, values=np.concatenate(values), labels=labels, faults=faults, source=source
-    )
+def _usable(part: Measurements) -> bool:
+    return len(part.faults) < len(part.values)
 
 
 def _same_axis(first: Measurements, other: Measurements) -> bool:
-    if first.values.shape[1] != other.values.shape[1] or first.axis_unit != other.axis_unit:
+    if len({(part.values.shape[1], part.axis_unit, part.unit) for part in (first, other)}) > 1:
         return False
     if first.axis is None or other.axis is None:
         return first.axis is other.axis
-    return bool(np.allclose(first.axis, other.axis, rtol=0, atol=1e-9 * np.ptp(first.axis)))
+    return bool(np.abs(first.axis - other.axis).max() <= 1e-9 * np.ptp(first.axis))
+
+
+def _join(parts: list[Measurements]) -> Measurements:
+    if len(parts) == 1:
+        return parts[0]
+    first = next(filter(_usable, parts))
+    labels = [label for part in parts for label in part.labels]
+    values, faults = np.full((len(labels), first.values.shape[1]), np.nan), {}
+    noises = [np.asarray(part.noise) for part in parts if _usable(part)]
+    shared = all(np.array_equal(noise, noises[0]) for noise in noises)
+    own_noise = None if shared and noises[0].ndim < 2 else np.ones_like(values)
+    start = 0
+    for part in parts:
+        faults |= {start + row: fault for row, fault in part.faults.items()}
+        rows = slice(start, start := start + len(part.values))
+        if _usable(part):
+            values[rows] = part.values
+            if own_noise is not None:
+                own_noise[rows] = part.noise
+    return replace(
+        first,
+        values=values,
+        labels=labels,
+        noise=first.noise if own_noise is None else own_noise,
+        faults=faults,
+        source=f"{len(parts)} files, such as {first.source}",
+    )

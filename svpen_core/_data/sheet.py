@@ -45,7 +45,8 @@ class Sheet(Table):
     ) -> None:
         width = cells.numbers.shape[1]
         self.named = any(names)
-        self.names = [name or str(at) for at, name in enumerate(names or [""] * width)]
+        self.headers = list(names) or [""] * width
+        self.names = [name or str(at) for at, name in enumerate(self.headers)]
         self.units = [
             unit or split_unit(name)[1]
             for name, unit in zip(self.names, units or [""] * width, strict=True)

@@ -53,6 +53,7 @@ class Table:
     """For each name, the unit that the file states, or "". Dates and times have "s"."""
     source: str
     """The file's name, for messages."""
+    noun = "column"
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class Table:
             if found:
                 choices = ", ".join(f"{at} ('{self.names[at]}')" for at in found[:8])
                 raise InputError(
-                    f"{self.source} has several columns called '{key}': {choices}. "
+                    f"{self.source} has several {self.noun}s called '{key}': {choices}. "
                     "Give the whole name, or the position."
                 )
             if not key.isdecimal():
@@ -88,7 +89,7 @@ class Table:
         count = len(self.names)
         if not -count <= int(key) < count:
             raise InputError(
-                f"{self.source} has no column {key}: it has {count}, counted from 0 to {count - 1}."
+                f"{self.source} has no {self.noun} {key}: it has {count}, counted from 0."
             )
         return int(key) % count
 
@@ -148,20 +149,17 @@ class Table:
         )
 
     def _unknown(self, name: str) -> str:
-        return str(unknown_name("column", name, self.names))
+        return str(unknown_name(self.noun, name, self.names))
 
     def _matches(self, name: str) -> list[int]:
         if name in self._exact:
             return self._exact[name]
-        keys = (_fold(name), _fold(name), _fold(split_unit(name)[0]))
         whole, short = self._loose
-        found = whole.get(keys[0]) or short.get(keys[1])
-        if found:
+        if found := whole.get(_fold(name)) or short.get(_fold(name)):
             return found
-        # "T (K)" also finds a column T over a unit row, but never "T (degC)".
-        unit = _fold(split_unit(name)[1])
-        near = whole.get(keys[2], []) + short.get(keys[2], [])
-        return sorted({at for at in near if _fold(self.units[at]) == unit})
+        # "T (K)" also finds "T [K]", or T over a unit row, but never "T (degC)".
+        bare, unit = map(_fold, split_unit(name))
+        return [at for at in short.get(bare, []) if _fold(self.units[at]) == unit]
 
     @cached_property
     def _exact(self) -> dict[str, list[int]]:

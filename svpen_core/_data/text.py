@@ -9,17 +9,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from charset_normalizer import from_bytes
 
+from .._decode import open_text
 from .._exceptions import InputError
 from .cells import DAY, NUMBER, decimal_mark, is_value, tidy
-from .layout import Rows, WiderHeader, find_table, is_even
+from .layout import Rows, WiderHeader, find_table
 from .sheet import Cells, Sheet
 from .table import Table, check_size
+from .trends import is_even
 
 SEPARATORS = "\t;| ,"  # in order of preference when two explain the rows equally well
-# Left to choose among all code pages, the library takes the degree sign in "°C" for Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _COMMENT = re.compile(r"\s*\"?(?:#(?!N/A|NV\b|[A-Z/0]+[!?])|%|//|!|```|\x1a)")
 _COMMENT_STARTS = frozenset('#%/!`\x1a"')
 _RULE = re.compile(r"[-=_+|: \t]*(?:---|===|___)[-=_+|: \t]*")
@@ -80,18 +79,8 @@ def read_text(
 
 
 def _read_lines(path: Path, encoding: str) -> list[str]:
-    with path.open("rb") as file:
-        start = file.read(65536)
-        start = start.rstrip(bytes(range(128, 256))) if file.read(1) else start  # whole characters
-    guess = from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if guess is None or "\0" in str(guess).rstrip("\0"):
-        raise InputError(
-            f"{path.name} is not text, and no installed reader knows its format. "
-            "`svpen list readers` shows the suffixes that are known."
-        )
-    with path.open(encoding=encoding or guess.encoding, errors="replace") as text:
+    with open_text(path, encoding) as text:
         lines = [line.rstrip("\n\0") for line in text]
-    lines[0] = lines[0].lstrip("\ufeff")
     for at in [at for at, line in enumerate(lines) if '"' in line and line.count('"') % 2]:
         _join_quoted(lines, at)
     return lines

@@ -1,0 +1,70 @@
+"""What the three ways of laying out observations have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .._arrays import Array
+from .._exceptions import InputError
+from .._units import is_unit
+from .choices import Several, Span
+from .table import Table
+
+
+@dataclass
+class Picked:
+    values: Array
+    """Shape (observations, points), with NaN where `fault` has something to say."""
+    labels: list[str]
+    """A single empty label stands for the file as a whole."""
+    fault: Callable[[int, int], str]
+    """What is wrong with a point of an observation."""
+    described: str
+    unit: str = ""
+    axis: Array | None = None
+    axis_name: str = ""
+    axis_unit: str = ""
+
+    def along(self, table: Table, at: int | None) -> Self:
+        """Take the axis from this column, if there is one."""
+        if at is not None:
+            self.axis, self.axis_unit = table.column(at), table.units[at]
+            self.axis_name = name_of(table, at)
+        return self
+
+
+def unit_of(stated: str | None, in_file: str) -> str:
+    """The user's word comes first. What a header has in brackets may be no unit at all."""
+    if stated is not None:
+        return stated
+    return in_file if is_unit(in_file) else ""
+
+
+def name_of(table: Table, at: int) -> str:
+    return f"column {at}" if table.names[at] == str(at) else f"'{table.names[at]}'"
+
+
+def listing(table: Table, chosen: Sequence[int]) -> str:
+    return ", ".join(table.names[at] for at in chosen[:12]) + ", ..." * (len(chosen) > 12)
+
+
+def positions(table: Table, chosen: Several | None, otherwise: Sequence[int] = ()) -> list[int]:
+    """The columns that are chosen one by one or as a range; for "all" or no choice, `otherwise`."""
+    if isinstance(chosen, list):
+        return [table.position(key) for key in chosen]
+    if not isinstance(chosen, Span):
+        return list(otherwise)
+    first, last = table.position(chosen.first), table.position(chosen.last)
+    if first > last:
+        raise InputError(f"In {table.source}, '{chosen.first}' comes after '{chosen.last}'.")
+    return list(range(first, last + 1))
+
+
+def among(labels: list[str], chosen: Several | None, source: str) -> list[int]:
+    """The same choice among observations, which go by their labels or their positions."""
+    observations = Table({}, source=source)
+    observations.names, observations.units = labels, [""] * len(labels)
+    observations.noun = "observation"
+    return positions(observations, chosen, range(len(labels)))
