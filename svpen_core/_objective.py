@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 Rows = Indices | int
 """Which observation each state is compared with: one for all, or one for each."""
 
-# The search has arrived when a further step would move the state by 0.03 standard deviations.
-ARRIVED = 0.03**2
+# The search has arrived when a further step would move the state by this many standard deviations.
+ARRIVED = 0.03
 
 
 class Objective:
@@ -186,5 +186,6 @@ class Objective:
         variance = squares / max(self.freedom, 1)
         if self.noisy and self.chi_square:
             # Data cleaner than their stated noise are fitted more closely, within reason.
-            variance = np.where(variance < 1, np.maximum(variance, 1e-4), variance)
-        return ARRIVED * variance
+            return ARRIVED**2 * np.maximum(variance, 1e-4)
+        # With no noise to bound them, error bars can be wide enough to change along the way.
+        return (ARRIVED / 3) ** 2 * variance

@@ -20,7 +20,7 @@ def referee(
     An observation is finished by an error at or below `stop`, by the budget, or by a simulator
     that keeps failing.
     """
-    singly = stop is not None and not search.problem.model.batched
+    singly = stop is not None and len(search.calls) == 1 and not search.problem.model.batched
     with closing(steps):
         ask = next(steps, None) if search.active.any() else None
         while ask is not None:

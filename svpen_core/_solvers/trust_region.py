@@ -1,0 +1,98 @@
+"""Gauss-Newton steps inside a trust region and the bounds, for many states at once."""
+
+import numpy as np
+
+from .._arrays import Array, Indices, Mask
+from .._space import Space
+
+# Below this, a step that fails is lost in the simulator's rounding.
+ROUNDING = 1e-8
+SMALLEST_STEP = 1e-12
+
+
+class TrustRegions:
+    """The state of many descents. It asks for nothing: its owner supplies residuals and slopes."""
+
+    def __init__(self, space: Space, starts: Array, radius: float) -> None:
+        count, size = starts.shape
+        self.space = space
+        self.points = starts.copy()
+        self.squares = np.full(count, np.inf)
+        self.converged: Mask = np.zeros(count, dtype=bool)
+        self._curvature, self._gradient = np.zeros((count, size, size)), np.zeros((count, size))
+        self._radii = np.full(count, radius)
+        self._relative = ~(space.bounded | space.log)
+
+    def linearise(self, which: Indices, residuals: Array, jacobian: Array) -> None:
+        """Take the residuals and their slopes (states, unknowns, residuals) at these points."""
+        self.squares[which] = np.vecdot(residuals, residuals)
+        self._curvature[which] = jacobian @ jacobian.mT
+        self._gradient[which] = np.matvec(jacobian, residuals)
+
+    def propose(self, live: Indices, tolerance: Array) -> tuple[Indices, Array]:
+        """Which of `live` could still fall by more than their `tolerance`, and where to try."""
+        here, radii = self.points[live], self._radii[live]
+        reach = np.where(self._relative, np.maximum(np.abs(here), 0.1), 1.0)
+        curvature = self._curvature[live] * (reach[:, :, None] * reach[:, None])
+        gradient = self._gradient[live] * reach
+        down, up = (self.space.lower - here) / reach, (self.space.upper - here) / reach
+        steps, possible = _bounded_steps(curvature, gradient, down, up, radii)
+        lengths = np.sqrt(np.vecdot(steps, steps))
+        foreseen = -np.vecdot(steps, 2 * gradient + np.matvec(curvature, steps))
+        going = (possible > tolerance) & (np.where(lengths, lengths, radii) > SMALLEST_STEP)
+        self.converged[live] = ~going
+        last = (possible < 10 * tolerance) | ((lengths < ROUNDING) & (foreseen > 0))
+        self._tried = lengths[going], foreseen[going], last[going]
+        return live[going], (here + steps * reach)[going]
+
+    def judge(self, live: Indices, points: Array, residuals: Array) -> Mask:
+        """Move to the proposed points that are better, and say which those are."""
+        lengths, foreseen, last = self._tried
+        fall, radii = self.squares[live] - np.vecdot(residuals, residuals), self._radii[live]
+        better = fall > 0
+        grown = np.where(fall > 0.75 * foreseen, np.maximum(radii, 2 * lengths), radii)
+        shrunk = np.where(lengths, lengths, radii) / np.where(better, 2, 4)
+        self._radii[live] = np.where(better & (fall > 0.25 * foreseen), grown, shrunk)
+        self.converged[live] = last & ~better
+        self.points[live[better]] = points[better]
+        return better
+
+
+def _bounded_steps(
+    curvature: Array, gradient: Array, down: Array, up: Array, radii: Array
+) -> tuple[Array, Array]:
+    """Steps between `down` and `up`, and how far the squares could fall with no trust region."""
+    held = np.where(gradient > 0, down, up) == 0
+    steps, possible = _steps(curvature, gradient, held, radii)
+    for _ in range(gradient.shape[1]):
+        clipped = np.minimum(np.maximum(steps, down), up)
+        if not (crossing := clipped != steps).any():
+            return steps, possible
+        # Stop at the first bound in the way, and let the other parameters make up for it.
+        share = np.divide(clipped, steps, out=np.full_like(steps, np.inf), where=crossing)
+        held |= crossing & (share == share.min(axis=1, keepdims=True))
+        base = np.where(held, clipped, 0)
+        steps = base + _steps(curvature, gradient + np.matvec(curvature, base), held, radii)[0]
+    return np.minimum(np.maximum(steps, down), up), possible
+
+
+def _steps(curvature: Array, gradient: Array, held: Mask, radii: Array) -> tuple[Array, Array]:
+    if holding := held.any():
+        curvature = curvature * ~(held[:, :, None] | held[:, None, :])
+        gradient = gradient * ~held
+    sizes, directions = np.linalg.eigh(curvature)
+    sizes = np.maximum(sizes, 1e-15 * sizes[:, -1:] + 1e-150)
+    along = np.vecmat(-gradient, directions)
+    steps = along / sizes
+    possible = np.vecdot(along, steps)
+    # Newton's method on 1/length, which is nearly linear in the damping.
+    for _ in range(12):
+        squares = np.vecdot(steps, steps)
+        excess = np.sqrt(squares) / radii - 1
+        if not excess.max(initial=0) > 0.1:
+            break
+        rate = np.maximum(np.vecdot(steps, steps / sizes), 1e-300)
+        sizes = sizes + (np.maximum(excess, 0) * squares / rate)[:, None]
+        steps = along / sizes
+    steps = np.matvec(directions, steps)
+    return steps * ~held if holding else steps, possible
