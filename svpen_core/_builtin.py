@@ -26,6 +26,9 @@ def svpen_errors() -> list[Entry]:
         ("l1", "Sum of the parameters' absolute values", "_penalties:L1"),
         ("l2", "Sum of the parameters' squares", "_penalties:L2"),
         ("band", "Distance of an output or parameter outside a band", "_penalties:Band"),
+        ("cost", "Technology cost: the parameters' mean level", "_preferences:Cost"),
+        ("mismatch", "Technology mismatch: the spread of their levels", "_preferences:Mismatch"),
+        ("reward", "An exponential reward for a high or low output", "_preferences:Reward"),
     )
 
 

@@ -1,0 +1,34 @@
+"""The working gases and the standard atmosphere."""
+
+import math
+from typing import NamedTuple
+
+R = 287.0  # J/(kg K), for both gases, as Huracan assumes
+GRAVITY = 9.80665
+SEA_LEVEL_TEMPERATURE, SEA_LEVEL_PRESSURE = 288.15, 101325.0
+LAPSE_RATE, TROPOPAUSE = 0.0065, 11000.0
+# The standard atmosphere is defined with a more exact constant than the cycle's.
+STANDARD_R = 287.05287
+
+
+class Medium(NamedTuple):
+    """A perfect gas: its specific heat in J/(kg K), and its ratio of specific heats."""
+
+    cp: float
+    k: float
+
+    def heating(self, pressure_ratio: float) -> float:
+        """The temperature ratio that goes with a pressure ratio at constant entropy."""
+        return pressure_ratio ** ((self.k - 1) / self.k)
+
+
+AIR = Medium(1004.5, 1.4)
+HOT_GAS = Medium(1148.0, 4 / 3)
+
+
+def standard_atmosphere(altitude: float) -> tuple[float, float]:
+    """Temperature in K and pressure in Pa, at a pressure altitude of up to 20 km."""
+    temperature = SEA_LEVEL_TEMPERATURE - LAPSE_RATE * min(altitude, TROPOPAUSE)
+    falling = (temperature / SEA_LEVEL_TEMPERATURE) ** (GRAVITY / (STANDARD_R * LAPSE_RATE))
+    isothermal = math.exp(-GRAVITY * max(altitude - TROPOPAUSE, 0) / (STANDARD_R * temperature))
+    return temperature, SEA_LEVEL_PRESSURE * falling * isothermal
