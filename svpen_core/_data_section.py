@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field
 from ._arrays import Array, Mask
 from ._component import Settings
 from ._data.measurements import Measurements
+from ._data.picked import unit_of
 from ._data.section import DataFiles
-from ._data.table import read_table
 from ._exceptions import InputError
 from ._layout import Layout
 from ._observations import Observations, gather, spread_of
@@ -84,10 +84,10 @@ class Data(DataFiles):
         """Observations of named outputs, one from each row of each file."""
         blocks, labels = [], []
         for file in files:
-            table = read_table(file)
+            table = self.table(file)
             columns = []
             for name, column in self.columns.items():
-                values, unit = table.column(column, gaps=True), table.unit(column)
+                values, unit = table.column(column, gaps=True), unit_of(None, table.unit(column))
                 columns.append(
                     convert(values, unit, units[name]) if unit and units.get(name) else values
                 )

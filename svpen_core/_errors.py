@@ -1,6 +1,6 @@
 """What an error component is. Written once, batched, it serves every solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -123,3 +123,9 @@ class ErrorComponent(Settings):
     def value(self, terms: Array) -> Array:
         """The component before its weight, from terms of shape (states, terms)."""
         return self.outer(FOLDS[self.form()](terms), terms.shape[1])
+
+
+def violations(components: Sequence[ErrorComponent], values: Array) -> str:
+    """The required components that are not zero, in words."""
+    pairs = zip(components, values, strict=True)
+    return "; ".join(f"{c.title()} (by {value:.3g})" for c, value in pairs if c.required and value)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ._arrays import Array, Mask
+from ._errors import violations
 from ._evaluator import Evaluator
 from ._referee import keeps_failing
 from ._result import Cause, History, Result, Verdict
@@ -185,11 +186,7 @@ class Judgement:
         """How the state stands against the criterion."""
         search, criterion = self.search, self.search.criterion
         if search.violations[row] > 0:
-            broken = zip(search.objective.components, self.parts[row], strict=True)
-            missed = [
-                f"{c.title()} (by {part:.3g})" for c, part in broken if c.required and part > 0
-            ]
-            return f"this is violated: {'; '.join(missed)}"
+            return f"this is violated: {violations(search.objective.components, self.parts[row])}"
         if criterion.threshold is not None:
             side = "within" if self.passed[row] else "above"
             return f"the error {search.errors[row]:.4g} is {side} the threshold {criterion.threshold:.4g}"

@@ -1,5 +1,6 @@
 """How arrays and named values become the flat vectors that the core works with."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +37,7 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     def unflatten(self, vector: Array) -> Array | dict[str, Any]:
         if not self.slices:

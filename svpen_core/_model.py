@@ -69,6 +69,11 @@ class ForwardModel(Settings):
     repeatable: ClassVar[bool] = True
     """The same state always gives the same output."""
 
+    @property
+    def precision(self) -> float:
+        """The output's relative rounding error, which sets the step of finite differences."""
+        return 0.0
+
     def simulate(self, *args: Any, **state: Any) -> ArrayLike | Mapping[str, ArrayLike]:
         """The output at one state: an array, or named numbers and arrays.
 

@@ -27,7 +27,12 @@ ARRIVED = 0.03
 class Objective:
     """Scores scaled points (states, unknowns) with their outputs (states, outputs)."""
 
-    def __init__(self, evaluator: "Evaluator", observations: Observations) -> None:
+    def __init__(
+        self,
+        evaluator: "Evaluator",
+        observations: Observations,
+        components: Sequence[ErrorComponent] = (),
+    ) -> None:
         problem = evaluator.problem
         self._evaluator = evaluator
         self._basis = problem.linear_basis
@@ -36,7 +41,7 @@ class Objective:
         self.observations = observations
         self.points = observations.layout.size
         self.noisy = observations.noise is not None
-        self.components: Sequence[ErrorComponent] = problem.components
+        self.components: Sequence[ErrorComponent] = components or problem.components
         self.weights = np.array([component.weight for component in self.components])
         self.required = np.array([component.required for component in self.components])
         self.fits = any(component.fits for component in self.components)
@@ -53,11 +58,9 @@ class Objective:
         self.linear = 0 if self._basis is None else len(self._basis)
         self.freedom = self.points + len(self.space.priors) - self.linear - self.space.size
 
-        self.live = [c for c in self.components if (c.weight or c.required) and not c.inert()]
+        self.live = problem.live
         """The components that matter inside the bounds."""
-        plain = all(type(c).outer is ErrorComponent.outer for c in self.live)
-        squares = all(c.form() == "squares" and not c.required for c in self.live)
-        self.least_squares = squares and (plain or len(self.live) == 1)
+        self.least_squares = problem.least_squares
         """The error rises and falls with the sum of squares of `residuals`."""
         self.chi_square = self.least_squares and all(
             type(c) in (ChiSquare, Priors) and c.weight == 1 for c in self.live

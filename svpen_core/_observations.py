@@ -34,6 +34,8 @@ class Observations:
         return self.layout.slices
 
     def part(self, start: int, stop: int) -> "Observations":
+        if start == 0 and stop >= len(self):
+            return self
         own_noise = self.noise is not None and len(self.noise) > 1
         return replace(
             self,
@@ -109,6 +111,8 @@ def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str
         return spread
     if isinstance(noise, Mapping):
         raise unknown_name("observed value", next(iter(noise), ""), layout.slices)
+    if isinstance(noise, str):
+        return np.atleast_2d(_level(noise, values, units[""]))
     spread = numbers(noise, "The noise")
     if spread.size not in (1, layout.size) and spread.shape not in (values.shape, (len(values), 1)):
         raise InputError(
@@ -123,7 +127,7 @@ def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str
 
 
 def _level(noise: Any, values: Array, unit: str) -> Array | float:
-    """A named value's noise: a number, an amount with a unit, or a percentage of the value."""
+    """One value's noise: a number, an amount with a unit, or a percentage of the value."""
     if not isinstance(noise, str):
         level = numbers(noise, "The noise").ravel()
         if level.size not in (1, values.shape[1]):

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from ._arrays import Array, Mask
 from ._component import build, validate
-from ._errors import ErrorComponent
+from ._errors import ErrorComponent, violations
 from ._evaluator import Evaluator
 from ._exceptions import InputError, match_case
 from ._function import FunctionModel
 from ._layout import Layout, numbers
 from ._misfits import ChiSquare
 from ._model import ForwardModel, Setup
+from ._objective import Objective
 from ._observations import Observations, gather, screen, spread_of
 from ._options import Options
 from ._penalties import Priors
@@ -77,7 +78,8 @@ class Problem:
             )
         )
         self.correlated = self.model.correlated if correlated is None else correlated
-        self.units = self.space.units | self.model.output_units()
+        self.units = self.space.units | self.model.output_units() | {"": unit}
+        """Of the parameters and the named outputs; under "", of a plain output."""
 
         tables = [errors] if isinstance(errors, str | Mapping | ErrorComponent) else errors
         chosen = [build("errors", table, "error") for table in tables or [ChiSquare()]]
@@ -89,6 +91,12 @@ class Problem:
             *([Priors()] if self.space.priors else []),
             *(c.model_copy(update={"required": True}) for c in self.model.requirements()),
         ]
+
+        self.live = [c for c in self.components if (c.weight or c.required) and not c.inert()]
+        plain = all(type(c).outer is ErrorComponent.outer for c in self.live)
+        squares = all(c.form() == "squares" and not c.required for c in self.live)
+        self.least_squares = squares and len(self.live) > 0 and (plain or len(self.live) == 1)
+        """Inside the bounds, the error rises and falls with one sum of squares."""
 
         self.own_data: Callable[[], Observations] | None = None
         """Gives the observations that the problem file names."""
@@ -145,8 +153,9 @@ class Problem:
         own = {"use": self.solver} if isinstance(self.solver, str) else self.solver or {}
         if not isinstance(choice, str | None) or not isinstance(own, Mapping):
             return choice or own
-        squares = all(c.form() == "squares" or c.inert() for c in self.components)
-        default = "gauss-newton" if self.model.differentiable and squares else "surrogate"
+        default = (
+            "gauss-newton" if self.model.differentiable and self.least_squares else "surrogate"
+        )
         name = choice or own.get("use", default)
         return {**own, "use": name} if own.get("use", name) == name else name
 
@@ -174,11 +183,16 @@ class Problem:
 
     def simulate(self, **state: Any) -> Array | dict[str, Any]:
         """What would be measured at this state. Parameters not given take their start."""
-        evaluator = Evaluator(self.fixed_at(state))
-        output = evaluator.evaluate(np.empty((1, 0))).outputs
+        fixed, point = self.fixed_at(state), np.empty((1, 0))
+        evaluator = Evaluator(fixed)
+        output = evaluator.evaluate(point).outputs
         if evaluator.layout is None or np.isnan(output[0, 0]):
             raise InputError(f"The simulator failed at this state. {evaluator.last_failure}")
-        return evaluator.layout.unflatten(evaluator.problem.model.to_measured(output)[0])
+        if requirements := fixed.components[len(fixed.errors) :]:
+            parts = Objective(evaluator, fixed.observe(), requirements).parts(point, output)
+            if broken := violations(requirements, parts[0]):
+                raise InputError(f"This state is not possible: {broken}.")
+        return evaluator.layout.unflatten(fixed.model.to_measured(output)[0])
 
     def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
         """This problem with nothing free, and perhaps another model. Bounds do not apply."""

@@ -1,5 +1,6 @@
 """Stands between a solver and the simulator: budget, scores, best state and when to stop."""
 
+import math
 from collections.abc import Generator
 from contextlib import closing
 
@@ -46,9 +47,12 @@ def referee(
 
 def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> Indices | slice:
     """The points of this turn that may run. An observation that cannot pay for any is finished."""
-    owners = rows[turn]
+    owners, active = rows[turn], search.active
+    tight = np.count_nonzero(search.calls > search.budget - len(owners))
+    if not tight and np.count_nonzero(active) == len(active) and math.isfinite(points.sum()):
+        return turn
     allowed = search.active[owners] & np.isfinite(points[turn]).all(axis=1)
-    if search.calls.max() + len(owners) > search.budget:
+    if tight:
         order = np.argsort(owners, kind="stable")
         queue = np.empty_like(order)
         queue[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
@@ -61,17 +65,18 @@ def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: boo
     count, objective = len(search.calls), search.objective
     failed = np.isnan(runs.outputs[:, 0])
     search.calls += np.bincount(rows[runs.paid], minlength=count)
-    errors, violations = np.full((2, len(points)), np.inf)
+    errors = np.full(len(points), np.inf)
+    violations = errors.copy()
     tell = Tell(points, runs.outputs, runs.slopes, errors, violations)
     good: Indices | slice = slice(None)
-    if failed.any():
+    if np.count_nonzero(failed):
         search.failures += np.bincount(rows[runs.paid & failed], minlength=count)
         good = np.flatnonzero(~failed)
         scored = scored and len(good) > 0
     if scored:
         parts = objective.parts(points[good], runs.outputs[good], rows[good] if count > 1 else 0)
         errors[good], violations[good] = parts @ objective.weights, parts @ objective.required
-        if not (sound := errors < np.inf).all():
+        if np.count_nonzero(sound := errors < np.inf) < len(errors):
             errors[~sound] = violations[~sound] = np.inf
         search.record(rows, tell)
     return tell

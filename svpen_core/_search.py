@@ -113,20 +113,14 @@ class Search:
         # Outputs are left out of the log, which would otherwise grow with their size.
         brief = Tell(tell.points, np.empty(0), None, tell.errors, tell.violations)
         self.log.append((rows, self.calls[rows], brief))
-        held = self.violations[rows]
-        ties = (tell.violations == held) & (tell.errors < self.errors[rows])
-        better = ((tell.violations < held) | ties).nonzero()[0]
-        if len(better) > 1:
-            ranked = better[np.lexsort((tell.errors[better], tell.violations[better]))]
-            better = ranked[np.unique(rows[ranked], return_index=True)[1]]
-        rows = rows[better]
-        self.points[rows], self.outputs[rows] = tell.points[better], tell.outputs[better]
-        self.errors[rows], self.violations[rows] = tell.errors[better], tell.violations[better]
-        if tell.slopes is not None:
-            self.slopes.update(zip(rows.tolist(), tell.slopes[better], strict=True))
-        elif self.slopes:
-            for row in rows.tolist():
+        runs = zip(rows.tolist(), tell.violations.tolist(), tell.errors.tolist(), strict=True)
+        for index, (row, violation, error) in enumerate(runs):
+            if (violation, error) < (self.violations[row], self.errors[row]):
+                self.violations[row], self.errors[row] = violation, error
+                self.points[row], self.outputs[row] = tell.points[index], tell.outputs[index]
                 self.slopes.pop(row, None)
+                if tell.slopes is not None:
+                    self.slopes[row] = tell.slopes[index]
 
 
 class Solver(Settings):

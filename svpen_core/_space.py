@@ -90,6 +90,8 @@ class Space:
         self.log = np.array([unknown.log for unknown in unknowns], dtype=bool)
         self.bounded = np.array([unknown.bounded for unknown in unknowns], dtype=bool)
         self.started = np.array([unknown.started for unknown in unknowns], dtype=bool)
+        self.relative = ~(self.bounded | self.log)
+        """Which have no range to measure steps by, and so use their own size."""
         self._any_log = bool(self.log.any())
         table_ = np.array([(u.low, u.high, u.start, *_axis(u)) for u in unknowns]).reshape(-1, 5)
         self._low, self._high, _, self._origin, self._scale = table_.T.copy()

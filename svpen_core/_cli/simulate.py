@@ -61,9 +61,10 @@ def simulate(
 
 def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
     """A row for each observation of named numbers; otherwise a column for each."""
+    from .._report.records import as_text, with_unit
 
     def head(name: str, unit: str) -> str:
-        return f"{name} ({unit})" if unit else name
+        return as_text(with_unit(name, unit))
 
     if made.slices:
         names = [

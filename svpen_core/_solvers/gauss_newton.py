@@ -7,6 +7,7 @@ from pydantic import Field
 
 from .._arrays import Array, Indices
 from .._search import Ask, Search, Solver, Steps
+from .corners import descend_corners
 from .descent import descend
 from .table import Interpolant, nearest, tabulate
 from .trust_region import TrustRegions
@@ -40,12 +41,12 @@ class GaussNewton(Solver):
         return 500 * (unknowns + 1)
 
     def together(self, problem: "Problem") -> bool:
-        return True
+        return problem.least_squares
 
     def search(self, search: Search) -> Steps[None]:
         rows = search.active.nonzero()[0]
         if search.origin is not None:
-            yield from descend(search, rows, search.origin[None])
+            yield from _descend(search, rows, search.origin[None])
             return
         table = yield from self._tabulated(search, rows)
         if table:
@@ -55,7 +56,7 @@ class GaussNewton(Solver):
         else:
             starts = _starts(search, rows)
         if len(rows):
-            yield from descend(search, rows, starts)
+            yield from _descend(search, rows, starts)
         yield from self._restart(search)
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
@@ -65,7 +66,12 @@ class GaussNewton(Solver):
         width = search.objective.layout.size
         calls = min(3 * waiting // 2, MOST_TERMS, MOST_TABLE_NUMBERS // width)
         affordable = calls < len(rows) * search.budget // 4
-        if affordable and search.objective.fits and calls > 2 * self._table_calls:
+        if (
+            affordable
+            and search.objective.least_squares
+            and search.objective.fits
+            and calls > 2 * self._table_calls
+        ):
             self._table = yield from tabulate(search, rows, calls)
             self._table_calls = calls
         return self._table
@@ -89,8 +95,14 @@ class GaussNewton(Solver):
             if not open_.any():
                 return
             before = search.points[rows[open_]]
-            found = yield from descend(search, rows[open_], design[turn[open_]])
-            repeats[open_] += np.abs(found.points - before).max(axis=1) < 0.01
+            found = yield from _descend(search, rows[open_], design[turn[open_]])
+            repeats[open_] += np.abs(found - before).max(axis=1) < 0.01
+
+
+def _descend(search: Search, rows: Indices, starts: Array) -> Steps[Array]:
+    if search.objective.least_squares:
+        return (yield from descend(search, rows, starts)).points
+    return (yield from descend_corners(search, rows, starts))
 
 
 def _starts(search: Search, rows: Indices) -> Array:

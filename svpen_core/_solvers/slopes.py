@@ -5,38 +5,45 @@ import numpy as np
 from .._arrays import Array, Indices
 from .._search import Ask, Search, Steps
 
-FIRST_STEP = 1e-7
-WIDEST_STEP = 0.03
+# As shares of a parameter's range, or of its size if it has no bounds.
+FINEST_STEP = 1e-7
+WIDEST_STEP = 0.02
 
 
 def measure_slopes(search: Search, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:
     """Shape (points, unknowns, outputs). NaN where the simulator fails on both sides."""
-    if search.problem.model.differentiable:
+    model, space = search.problem.model, search.space
+    if model.differentiable:
         tell = yield Ask(points, rows, slopes=True, scored=False)
         assert tell.slopes is not None
         return tell.slopes
 
-    space = search.space
     count, size = points.shape
-    step = FIRST_STEP if search.problem.model.repeatable else WIDEST_STEP
-    reach = np.where(space.bounded | space.log, 1.0, np.maximum(np.abs(points), 1e-3))
-    steps = np.where(points + step * reach > space.upper, -step, step) * reach
-    slopes = np.full((count, size, outputs.shape[1]), np.nan)
-    state, axis = np.divmod(np.arange(count * size), size)
-    for _ in range(4):
-        probes = points[state]
-        probes[np.arange(len(state)), axis] += steps[state, axis]
-        tell = yield Ask(probes, rows[state], scored=False)
-        moves = tell.points[np.arange(len(state)), axis] - points[state, axis]
-        changes = tell.outputs - outputs[state]
-        slopes[state, axis] = changes / np.where(moves == 0, np.nan, moves)[:, None]
-        # A failed probe is tried on the other side; one that changed nothing, further away.
-        failed, flat = np.isnan(slopes[state, axis, 0]), ~changes.any(axis=1)
-        flat &= np.abs(steps[state, axis]) < WIDEST_STEP * reach[state, axis] / 2
-        if not (again := failed | flat).any():
+    # The step at which rounding and curvature spoil a difference about equally.
+    precision = model.precision if model.repeatable else 1.0
+    step = min(max(precision**0.5, FINEST_STEP), WIDEST_STEP)
+    reach = np.where(space.relative, np.maximum(np.abs(points), 1e-3), 1.0)
+    steps = step * reach
+    steps[points + steps > space.upper] *= -1
+    probes = (points[:, None] + steps[:, None] * np.eye(size)).reshape(-1, size)
+    tell = yield Ask(probes, rows.repeat(size), scored=False)
+    moves = tell.points.reshape(count, -1)[:, :: size + 1] - points
+    slopes = (tell.outputs.reshape(count, size, -1) - outputs[:, None]) / moves[..., None]
+
+    for _ in range(2):
+        # A probe that failed is tried on the other side; one that changed nothing, further away.
+        strength = np.vecdot(slopes, slopes)
+        if np.count_nonzero(strength > 0) == strength.size:
             break
-        steps[state, axis] *= np.where(failed, -1, WIDEST_STEP / FIRST_STEP)
-        outside = space.clip(points + steps) != points + steps
-        steps[state[flat], axis[flat]] *= np.where(outside[state[flat], axis[flat]], -1, 1)
-        state, axis = state[again], axis[again]
+        flat = (strength == 0) & (np.abs(steps) < WIDEST_STEP * reach)
+        again = flat | np.isnan(strength)
+        state, axis = again.nonzero()
+        steps = np.where(flat, WIDEST_STEP * reach, -steps)
+        steps[flat & (points + steps > space.upper)] *= -1
+        if not len(state):
+            break
+        probes = points[state] + steps[state] * np.eye(size)[axis]
+        tell = yield Ask(probes, rows[state], scored=False)
+        moves = (tell.points - points[state])[np.arange(len(state)), axis]
+        slopes[state, axis] = (tell.outputs - outputs[state]) / moves[:, None]
     return slopes

@@ -21,7 +21,6 @@ class TrustRegions:
         self.converged: Mask = np.zeros(count, dtype=bool)
         self._curvature, self._gradient = np.zeros((count, size, size)), np.zeros((count, size))
         self._radii = np.full(count, radius)
-        self._relative = ~(space.bounded | space.log)
 
     def linearise(self, which: Indices, residuals: Array, jacobian: Array) -> None:
         """Take the residuals and their slopes (states, unknowns, residuals) at these points."""
@@ -32,7 +31,7 @@ class TrustRegions:
     def propose(self, live: Indices, tolerance: Array) -> tuple[Indices, Array]:
         """Which of `live` could still fall by more than their `tolerance`, and where to try."""
         here, radii = self.points[live], self._radii[live]
-        reach = np.where(self._relative, np.maximum(np.abs(here), 0.1), 1.0)
+        reach = np.where(self.space.relative, np.maximum(np.abs(here), 0.1), 1.0)
         curvature = self._curvature[live] * (reach[:, :, None] * reach[:, None])
         gradient = self._gradient[live] * reach
         down, up = (self.space.lower - here) / reach, (self.space.upper - here) / reach
@@ -66,7 +65,7 @@ def _bounded_steps(
     steps, possible = _steps(curvature, gradient, held, radii)
     for _ in range(gradient.shape[1]):
         clipped = np.minimum(np.maximum(steps, down), up)
-        if not (crossing := clipped != steps).any():
+        if not np.count_nonzero(crossing := clipped != steps):
             return steps, possible
         # Stop at the first bound in the way, and let the other parameters make up for it.
         share = np.divide(clipped, steps, out=np.full_like(steps, np.inf), where=crossing)
@@ -77,7 +76,7 @@ def _bounded_steps(
 
 
 def _steps(curvature: Array, gradient: Array, held: Mask, radii: Array) -> tuple[Array, Array]:
-    if holding := held.any():
+    if holding := np.count_nonzero(held):
         curvature = curvature * ~(held[:, :, None] | held[:, None, :])
         gradient = gradient * ~held
     sizes, directions = np.linalg.eigh(curvature)
@@ -89,7 +88,7 @@ def _steps(curvature: Array, gradient: Array, held: Mask, radii: Array) -> tuple
     for _ in range(12):
         squares = np.vecdot(steps, steps)
         excess = np.sqrt(squares) / radii - 1
-        if not excess.max(initial=0) > 0.1:
+        if not np.count_nonzero(excess > 0.1):
             break
         rate = np.maximum(np.vecdot(steps, steps / sizes), 1e-300)
         sizes = sizes + (np.maximum(excess, 0) * squares / rate)[:, None]

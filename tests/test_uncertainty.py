@@ -1,0 +1,144 @@
+"""Error bars against analytic answers, certified values and known truths."""
+
+import nist
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from svpen_core import ForwardModel, Inverter, Problem, solve
+
+X = np.linspace(-1, 1, 200)
+
+
+def line(slope, level):
+    return slope * X + level
+
+
+def noise(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape or X.size)
+
+
+@pytest.fixture(params=["surrogate", "gauss-newton"])
+def solver(request):
+    return request.param
+
+
+@pytest.mark.parametrize("name", nist.MODELS)
+def test_nist_certified_values(data_dir, solver, name):
+    case = nist.read(data_dir / "nist", name)
+    result = solve(case.problem(start=2), case.y, solver=solver)
+    values = np.array([*result.state.values()])
+    assert case.reproduced(values, np.array([*result.uncertainty.values()], float))
+
+
+def test_two_deviations_cover_the_truth():
+    truths = np.random.default_rng(1).uniform([0.5, 0.2], [2, 0.6], (1000, 2))
+
+    def peak(height, width):
+        return height * np.exp(-((X / width) ** 2))
+
+    rows = [peak(*truth) for truth in truths] + 0.02 * noise(2, 1000, X.size)
+    problem = Problem(peak, {"height": (0.1, 3), "width": (0.1, 1)}, 0.02)
+    results = Inverter(problem, "gauss-newton").solve_many(rows)
+    misses = np.array([[*r.state.values()] for r in results]) - truths
+    within = np.abs(misses) < 2 * np.array([[*r.uncertainty.values()] for r in results])
+    assert 0.94 < within.mean() < 0.97
+    assert sum(result.verdict == "rejected" for result in results) <= 2
+
+
+@pytest.mark.parametrize("stated", [True, False])
+@pytest.mark.parametrize("memory", [0.0, 0.5, 0.9])
+def test_error_bars_hold_when_residuals_are_correlated(memory, stated):
+    x = np.linspace(-1, 1, 1000)
+    drift = lfilter([(1 - memory**2) ** 0.5], [1, -memory], noise(3, 400, 1200))[:, 200:]
+    shape = np.exp(-((x / 0.1) ** 2))
+    problem = Problem(
+        lambda height: height * shape, {"height": (0, 2)}, 0.05 if stated else None, correlated=True
+    )
+    results = Inverter(problem, "gauss-newton").solve_many(shape + 0.05 * drift)
+    scores = np.array([(r.state["height"] - 1) / r.uncertainty["height"] for r in results])
+    assert 0.85 < scores.std() < 1.2
+
+
+def test_a_prior_gives_the_gaussian_posterior(solver):
+    measured = line(0.5, 0.2) + 0.3 * noise(4)
+    parameters = {"slope": {"bounds": (-2, 2), "prior": {"mean": 0.3, "sd": 0.05}}, "level": 0.2}
+    result = solve(Problem(line, parameters, 0.3), measured, solver=solver)
+    precision = X @ X / 0.3**2 + 1 / 0.05**2
+    mean = (X @ (measured - 0.2) / 0.3**2 + 0.3 / 0.05**2) / precision
+    assert result.state["slope"] == pytest.approx(mean, abs=0.05 * precision**-0.5)
+    assert result.uncertainty["slope"] == pytest.approx(precision**-0.5, rel=0.01)
+
+
+def test_missing_error_bars_say_why(solver):
+    problem = Problem(
+        lambda a, b, level, idle: line(a * b, level),
+        {"a": (0.5, 2), "b": (0.5, 2), "level": (-1, 1), "idle": (0, 1)},
+        0.01,
+    )
+    result = solve(problem, line(1.2, 0.2) + 0.01 * noise(5), solver=solver)
+    assert result.verdict == "accepted"
+    assert result.doubts["a"].endswith("combination with b")
+    assert "no effect" in result.doubts["idle"]
+    bar = pytest.approx(0.01 / X.size**0.5, rel=0.02)
+    assert result.uncertainty == {"a": None, "b": None, "level": bar, "idle": None}
+
+
+def test_an_exact_fit_without_noise_has_no_error_bar_of_zero(solver):
+    result = solve(Problem(lambda a: [a], {"a": (0, 2)}), [1.0], solver=solver)
+    assert result.uncertainty == {"a": None}
+    assert "state the noise" in result.doubts["a"]
+
+
+def test_fewer_observations_than_unknowns_list_other_states(solver):
+    problem = Problem(lambda a, b: [a * b], {"a": (0.5, 4), "b": (0.5, 4)}, 0.01)
+    result = solve(problem, [3.0], solver=solver)
+    assert any("fewer observed values" in note for note in result.notes)
+    assert result.alternatives
+    assert all(abs(s["a"] * s["b"] - 3) < 0.04 for s in result.alternatives)
+
+
+def test_a_mirror_image_is_found_on_purpose(solver):
+    problem = Problem(lambda slope: line(slope**2, 0), {"slope": (-2, 2.5)}, 0.01)
+    result = solve(problem, line(1, 0) + 0.01 * noise(6), solver=solver, alternatives=4)
+    assert len(result.alternatives) == 1
+    assert result.ranges["slope"] == pytest.approx((-1, 1), abs=0.01)
+
+
+def test_a_unique_answer_lists_no_alternative(solver):
+    problem = Problem(line, {"slope": (-2, 2), "level": (-1, 1)}, 1.0)
+    assert not solve(problem, line(1, 0) + noise(6), solver=solver, alternatives=4).alternatives
+
+
+def test_a_joint_fit_matches_linear_algebra(solver):
+    box = {"slope": (-2, 2), "level": (-1, 1)}
+    parts = {"calm": Problem(line, box, 0.01), "rough": Problem(line, box, 0.03)}
+    calm, rough = line(0.7, 0.2) + 0.01 * noise(7), line(0.7, -0.4) + 0.03 * noise(8)
+    problem = Problem.joint(parts, shared=["slope"])
+    result = solve(problem, {"calm": calm, "rough": rough}, solver=solver)
+    precision = X @ X * (0.01**-2 + 0.03**-2)
+    slope = X @ (calm / 0.01**2 + rough / 0.03**2) / precision
+    expected = {"slope": slope, "calm.level": calm.mean(), "rough.level": rough.mean()}
+    assert result.state == pytest.approx(expected, abs=1e-4)
+    assert result.uncertainty["slope"] == pytest.approx(precision**-0.5, rel=0.01)
+
+
+class OnBaseline(ForwardModel):
+    def simulate(self, height):
+        return height * np.exp(-((X / 0.3) ** 2))
+
+    def linear_terms(self):
+        return np.array([X**0, X, 2 * X])
+
+
+@pytest.mark.parametrize("level", [0.02, 0.01 + 0.02 * X**2])
+def test_linear_terms_are_fitted_and_charged_for(solver, level):
+    shape = OnBaseline().simulate(1)
+    measured = 1.5 * shape + line(3, 40) + level * noise(9)
+    design = (np.array([shape, X**0, X]) / level).T
+    covariance = np.linalg.inv(design.T @ design)
+    values = covariance @ design.T @ (measured / level)
+    result = solve(Problem(OnBaseline(), {"height": (0, 3)}, level), measured, solver=solver)
+    assert result.state["height"] == pytest.approx(values[0], abs=2e-4)
+    assert result.uncertainty["height"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.01)
+    assert result.fit == pytest.approx(design @ values * level, abs=1e-3)
