@@ -6,7 +6,7 @@ import numpy as np
 
 from svpen_core import Array
 
-from ._engine.plan import Box
+from ._engine.bounds import Box
 from ._lines.sources import LineList
 from ._lines.table import Lines
 from ._molecules import DENSITY

@@ -19,8 +19,11 @@ def chebyshev_weights(count: int, positions: Array) -> Array:
 def local_cubic(x: Array, known_x: Array, known_y: Array) -> Array:
     """The cubic through the four nearest of the ascending `known_x`, at each `x`."""
     near = np.clip(np.searchsorted(known_x, x) - 2, 0, len(known_x) - 4)[:, None] + np.arange(4)
-    powers = (known_x[near] - x[:, None])[..., None] ** np.arange(4)
-    return np.linalg.solve(powers, known_y[near, None])[:, 0, 0]
+    offsets, values = (known_x[near] - x[:, None]).T, known_y[near].T
+    for gap in (1, 2, 3):  # Neville's scheme
+        low, high = offsets[:-gap], offsets[gap:]
+        values = (high * values[:-1] - low * values[1:]) / (high - low)
+    return values[0]
 
 
 def spline_weights(position: Array) -> tuple[np.ndarray, Array, Array]:

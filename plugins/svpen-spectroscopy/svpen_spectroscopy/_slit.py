@@ -30,7 +30,7 @@ _SHAPES: dict[str, tuple[Shape, float]] = {
 
 
 class Slit(Settings):
-    """The instrument's response to a narrow line. Its full width at half maximum is `slit_width`."""
+    """The instrument's response to a narrow line, with `slit_width` as its full width."""
 
     shape: Literal["gaussian", "triangular", "sinc"] | None = None
     """A standard shape."""

@@ -9,8 +9,8 @@ from svpen_core import Array, InputError, Mask, Setup
 
 from ._axis import is_wavelength, wavenumbers
 from ._baseline import Baseline
+from ._engine.bounds import Box, line_widths
 from ._engine.cross_section import CrossSection
-from ._engine.plan import Box, line_widths
 from ._gas import Gas, Section
 from ._lines.sources import REACH, load
 from ._lines.table import Lines
@@ -76,6 +76,11 @@ class Spectrum(SpectrumSettings):
         for layer in self._layers:
             for gas in layer:
                 gas.prepare()
+
+    @property
+    def _saturates(self) -> bool:
+        """Whether weak features can matter beside far stronger ones, which turn black."""
+        return bool(self.slit) or self.quantity not in DEPTHS
 
     def _on_grid(self, lines: Lines, box: Box) -> Section:
         return self._section(lines, self._points, box)
@@ -204,8 +209,7 @@ class Absorption(Spectrum):
     differentiable = True
 
     def _section(self, lines: Lines, points: Array, box: Box) -> Section:
-        saturates = bool(self.slit) or self.quantity not in DEPTHS
-        return CrossSection(lines, points, box, saturates, self._setup.device)
+        return CrossSection(lines, points, box, self._saturates, self._setup.device)
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Array, Array]:
         stack = self._stack(state, list(names))

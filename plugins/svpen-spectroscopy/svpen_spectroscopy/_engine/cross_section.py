@@ -11,10 +11,11 @@ from svpen_core import Array, Indices
 
 from .._lines.table import Lines
 from .backend import Tensor, backend_for
-from .plan import Box, bounds_of, plan
+from .bounds import Box
+from .plan import Plan
 from .profiles import PROFILES, Evaluator
-from .strengths import AREA_UNIT, Partition, Slopes, Strengths
-from .tiles import NODES, descent, levels_of
+from .strengths import AREA_UNIT, Slopes, Strengths
+from .tiles import NODES, descent
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,11 @@ class CrossSection:
     def __init__(self, lines: Lines, points: Array, box: Box, saturates: bool, device: str) -> None:
         self.backend = backend = backend_for(device)
         self.points = len(points)
-        levels = levels_of(points)
-        partition = Partition(lines, *box["temperature"])
-        line, tile, profile = plan(bounds_of(lines, partition, points, box, saturates), levels)
-        needed = np.bincount(line, minlength=len(lines)) > 0
-        self.lines, line = lines[needed], (np.cumsum(needed) - 1)[line]
-        self.strengths = Strengths(self.lines, partition, box["temperature"][1], backend)
+        plan = Plan(lines, points, box, saturates)
+        self.lines, levels = plan.lines, plan.levels
+        self.strengths = Strengths(self.lines, plan.partition, box["temperature"][1], backend)
         nodes = np.vstack([level.nodes for level in levels])
-        self.blocks = list(self._blocks(line, tile, profile, nodes))
+        self.blocks = list(self._blocks(plan.line, plan.tile, plan.profile, nodes))
         self.tiles, self.leaves = len(nodes), levels[-1].first
         self.descents = [
             (
@@ -53,7 +51,7 @@ class CrossSection:
                 backend.put(descent(upper, lower)),
             )
             for upper, lower in itertools.pairwise(levels)
-            if lower.first > tile.min(initial=self.tiles)
+            if lower.first > plan.tile.min(initial=self.tiles)
         ]
         self.states = max(1, backend.capacity // max(2 * len(self.lines), NODES * self.tiles))
 

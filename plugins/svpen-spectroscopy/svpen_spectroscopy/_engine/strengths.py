@@ -59,7 +59,9 @@ class Strengths:
         self.quantum = put(-C2 * lines.position)
         self.widths = put(np.array([lines.air_width, lines.self_width])[:, None])
         self.exponents = put(-np.array([lines.air_exponent, lines.self_exponent])[:, None])
-        self.shifts = put(np.array([lines.air_shift, lines.self_shift, np.ones(len(lines))]))
+        shifts = lines.air_shift, lines.self_shift, lines.air_drift, lines.self_drift
+        self.shifts = put(np.array([*shifts, np.ones(len(lines))]))
+        self.drifts = lines.air_drift.any() or lines.self_drift.any()
         self.doppler = put(DOPPLER * lines.position / np.sqrt(partition.masses[kind]))
 
     def __call__(
@@ -72,31 +74,35 @@ class Strengths:
         log_kelvin = np.log(kelvin)
         basis = self.partition.basis(log_kelvin)
         own = pressure * fraction
-        air = pressure - own
+        air, warming = pressure - own, kelvin - T_REF
         columns = [1 / kelvin, log_kelvin - np.log(T_REF), np.sqrt(kelvin), air * scale]
-        columns += [own * scale, air, own, state["shift"], np.ones(len(kelvin))]
-        columns += [1 / kelvin - 1 / self.warmest, *(basis @ self.partition.series).T]
+        columns += [own * scale, air, own, air * warming, own * warming, state["shift"]]
+        columns += [
+            np.ones(len(kelvin)),
+            1 / kelvin - 1 / self.warmest,
+            *(basis @ self.partition.series).T,
+        ]
         rows = put(np.array(columns))
         inverse, log_ratio, root = rows[:3, :, None]
 
         found = self.backend.zeros(4, len(kelvin), len(self.doppler))
         area, lorentz, centre, doppler = found
         stimulated = -xp.expm1(self.quantum * inverse)
-        xp.multiply(xp.exp(rows[8:].T @ self.log_area), stimulated, out=area)
+        xp.multiply(xp.exp(rows[10:].T @ self.log_area), stimulated, out=area)
         unit_widths = xp.exp(self.exponents * log_ratio)
         unit_widths *= self.widths
         widths = unit_widths * rows[3:5, :, None]
         xp.add(widths[0], widths[1], out=lorentz)
-        xp.matmul(rows[5:8].T, self.shifts, out=centre)
+        xp.matmul(rows[5:10].T, self.shifts, out=centre)
         xp.multiply(root, self.doppler, out=doppler)
 
         def along_partial_pressures(of_air: Array, of_self: Array, shifting: bool) -> Slopes:
-            change = put(np.array([of_air, of_self]))
-            weighted = unit_widths * change[..., None]
+            change = put(np.array([of_air, of_self, of_air * warming, of_self * warming]))
+            weighted = unit_widths * change[:2, :, None]
             slope = {"lorentz": weighted[0] + weighted[1]}
             if shifting:
                 slope["lorentz"] *= put(scale[:, None])
-                slope["centre"] = (2 * change).T @ self.shifts[:2]
+                slope["centre"] = (2 * change).T @ self.shifts[:4]
             return slope
 
         def along_temperature() -> Slopes:
@@ -107,7 +113,8 @@ class Strengths:
             of_area += (1 / stimulated - 1) * self.quantum * inverse**2
             of_widths = widths * (self.exponents - 0.5)
             of_lorentz = (of_widths[0] + of_widths[1]) * inverse
-            return {"area": of_area, "lorentz": of_lorentz, "doppler": inverse}
+            drift = {"centre": (2 * rows[5:7]).T @ self.shifts[2:4]} if self.drifts else {}
+            return {"area": of_area, "lorentz": of_lorentz, "doppler": inverse, **drift}
 
         slopes = {
             "temperature": along_temperature,

@@ -26,7 +26,7 @@ _HITRAN = {
     "n_air": (55, 59),
     "delta_air": (59, 67),
 }
-_OPTIONAL = ("n_self", "delta_self")
+_OPTIONAL = ("n_self", "delta_self", "deltap_air", "deltap_self")
 _CDSD_EXPONENT = (67, 72)
 _ISOTOPOLOGUES = np.zeros(256, dtype=np.intp)
 _ISOTOPOLOGUES[list(b"1234567890ABC")] = range(1, 14)
@@ -134,6 +134,8 @@ def _parse(records: list[str], layout: _Layout) -> Lines:
         self_exponent=np.where(np.isnan(own_exponent), values["n_air"], own_exponent),
         air_shift=values["delta_air"],
         self_shift=np.nan_to_num(values.get("delta_self", absent)),
+        air_drift=np.nan_to_num(values.get("deltap_air", absent)),
+        self_drift=np.nan_to_num(values.get("deltap_self", absent)),
     )
 
 

@@ -24,6 +24,9 @@ class Lines:
     self_exponent: Array
     air_shift: Array
     self_shift: Array
+    air_drift: Array
+    """The change of the shift with each kelvin."""
+    self_drift: Array
 
     def __len__(self) -> int:
         return len(self.position)

@@ -1,0 +1,56 @@
+"""The `hapi` model."""
+
+import uuid
+from collections.abc import Mapping
+from functools import cache
+
+import numpy as np
+
+from svpen_core import Array
+
+from ._molecules import hapi
+from ._peer import Peer, PeerSection
+from ._quiet import quiet
+
+
+class _HapiSection(PeerSection):
+    def compute(self, state: Mapping[str, float]) -> Array:
+        lines, fraction, scale = self.lines, state["mole_fraction"], state["width_scale"]
+        columns = {
+            "molec_id": lines.molecule,
+            "local_iso_id": lines.isotopologue,
+            "nu": lines.position,
+            "sw": lines.strength,
+            "elower": lines.energy,
+            "gamma_air": lines.air_width * scale,
+            "gamma_self": lines.self_width * scale,
+            "n_air": lines.air_exponent,
+            "n_self": lines.self_exponent,
+            "delta_air": lines.air_shift,
+            "delta_self": lines.self_shift,
+            "deltap_air": lines.air_drift,
+            "deltap_self": lines.self_drift,
+        }
+        # HAPI's tables are global. This one lives in memory, for one call, under a name of its own.
+        name = uuid.uuid4().hex
+        hapi.LOCAL_TABLE_CACHE[name] = {"header": {"number_of_rows": len(lines)}, "data": columns}
+        try:
+            with quiet():
+                _, section = hapi.absorptionCoefficient_Voigt(
+                    SourceTables=name,
+                    WavenumberGrid=self.points - state["shift"],
+                    WavenumberWing=np.inf,
+                    Environment={"T": state["temperature"], "p": state["pressure"]},
+                    Diluent={"air": 1 - fraction, "self": fraction},
+                    partitionFunction=cache(hapi.PYTIPS),
+                )
+        finally:
+            del hapi.LOCAL_TABLE_CACHE[name]
+        return section
+
+
+class Hapi(Peer):
+    """A spectrum whose Voigt cross-sections come from HAPI, with the settings of `absorption`."""
+
+    def _peer(self) -> type[PeerSection]:
+        return _HapiSection
