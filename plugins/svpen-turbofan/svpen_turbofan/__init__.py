@@ -8,6 +8,8 @@ _EXAMPLES = {
     "matching": "The same, where technology levels may also differ",
     "fuel": "Design a turbofan that burns 20 % less fuel",
     "limit": "The most thrust and least fuel that the bounds allow, with no observation",
+    "calibrate": "Fit a turbofan to a real engine's published figures, with ranges",
+    "diagnose": "Find which of a turbofan's efficiencies dropped, from station readings",
 }
 
 

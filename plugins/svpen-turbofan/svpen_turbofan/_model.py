@@ -1,10 +1,26 @@
 """The forward model `huracan`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from svpen_core import Band, ErrorComponent, ForwardModel, Input
+from matplotlib.figure import Figure
+from pydantic import field_validator
+
+from svpen_core import (
+    Band,
+    Details,
+    ErrorComponent,
+    ForwardModel,
+    Input,
+    InputError,
+    Result,
+    Setup,
+    quantity,
+    unknown_name,
+)
 
 from ._cycle import Cycle, run_cycle
+from ._stations import entropy_diagram, station_tables
+from .diagnosis import diagnose
 
 _EFFICIENCY = (0.5, 1.0)
 
@@ -73,6 +89,33 @@ class Turbofan(ForwardModel):
     `thrust_margin` are not negative. No other design is accepted.
     """
 
+    healthy: dict[str, float | str] = {}
+    """For diagnosis: the values that some free parameters had in the healthy engine. Results
+    then say which of them has changed."""
+
+    _watched: dict[str, float] = {}
+
+    @field_validator("healthy")
+    @classmethod
+    def _possible(cls, healthy: dict[str, float | str]) -> dict[str, float]:
+        values = {}
+        for written, amount in healthy.items():
+            if (name := written.lower()) not in INPUTS:
+                raise unknown_name("parameter", written, INPUTS)
+            values[name] = quantity(amount, INPUTS[name].unit)
+            low, high = INPUTS[name].limits
+            if not low <= values[name] <= high or not values[name]:
+                raise InputError(f"{name} must lie between {low:g} and {high:g}, and not be 0.")
+        return values
+
+    def prepare(self, setup: Setup) -> None:
+        self._watched = {n: float(value) for n, value in self.healthy.items() if n in setup.free}
+        if self.healthy and setup.free and not self._watched:
+            raise InputError(
+                "No parameter under [model.healthy] is free, so no change could be found. "
+                "Give them bounds under [parameters]."
+            )
+
     def inputs(self) -> dict[str, Input]:
         return dict(INPUTS)
 
@@ -87,6 +130,40 @@ class Turbofan(ForwardModel):
 
     def notes(self) -> Sequence[str]:
         return ["This is a design-point model: it has no component maps and no cooling air."]
+
+    def remarks(self, result: Result) -> Sequence[str]:
+        if not self._watched or result.verdict == "rejected":
+            return []
+        return [str(diagnose(result, self._watched))]
+
+    def details(self, result: Result) -> Sequence[Details]:
+        if not (cycle := _running(result)):
+            return []
+        outputs = _outputs(cycle)
+        shown = ("thrust", "tsfc", "fuel_flow", "overall_pressure_ratio", "jet_speed_ratio")
+        rows: list[list[str | float]] = [[n, outputs[n], UNITS.get(n, "")] for n in shown]
+        tables = [Details("Performance", ["output", "value", "unit"], rows), *station_tables(cycle)]
+        if self.remarks(result) and (changes := diagnose(result, self._watched).changes):
+            rows = [
+                [c.name, self._watched[c.name], round(c.percent, 2), round(c.deviation, 2)]
+                for c in changes
+            ]
+            heads = ["parameter", "healthy", "change (%)", "+/- 1 sd (%)"]
+            tables.append(Details("Change from the healthy engine, all free to move", heads, rows))
+        return tables
+
+    def figures(self, result: Result) -> Mapping[str, Figure]:
+        cycle = _running(result)
+        return {"T-s diagram": entropy_diagram(cycle)} if cycle else {}
+
+
+def _running(result: Result) -> Cycle | None:
+    """The result's engine, unless it cannot run."""
+    if result.output is None:
+        return None
+    cycle = run_cycle(result.problem.space.fixed | result.state)
+    outputs = _outputs(cycle)
+    return cycle if all(outputs[name] >= 0 for name in MARGINS) else None
 
 
 def _outputs(cycle: Cycle) -> dict[str, float]:
