@@ -1,4 +1,4 @@
-"""Write docs/reference from the components' own settings, or with --check see that it is current."""
+"""Write docs/reference from the components' own settings; --check only compares."""
 
 import sys
 from pathlib import Path

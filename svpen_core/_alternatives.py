@@ -45,14 +45,11 @@ def find_alternatives(
 def list_alternatives(results: list[Result], judgement: Judgement, others: list[Search]) -> None:
     """Add to each result the distinct states that passed, whether met by chance or on purpose."""
     search, space = judgement.search, judgement.search.space
-    entries = [entry for each in (search, *others) for entry in each.log]
-    if not entries or not (search.objective.fits or others):
+    if not (search.objective.fits or others):
         return
-    rows = np.concatenate([entry[0] for entry in entries])
-    points = np.concatenate([entry[2].points for entry in entries])
-    errors = np.concatenate([entry[2].errors for entry in entries])
-    allowed = np.concatenate([entry[2].violations for entry in entries]) == 0
-    passing = allowed & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
+    logs = [each.scored() for each in (search, *others)]
+    rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
+    passing = (violations == 0) & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
     passing &= np.abs(points - search.points[rows]).max(axis=1) > APART
     for row in np.unique(rows[passing]).tolist():
         gaps = np.full(space.size, APART)

@@ -1,4 +1,4 @@
-"""The `[data]` table of a problem file: where the observations come from, and which points count."""
+"""The `[data]` table of a problem file: where observations come from, and which points count."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ class Data(DataFiles):
     exclude: Ranges = []
     """Leave out these ranges of the axis."""
     correlated: bool | None = None
-    """Let error bars allow for residuals that are alike along the axis; by default the model says."""
+    """Widen error bars if neighbouring residuals are alike; by default the model decides."""
 
     @property
     def columns(self) -> dict[str, str | int]:

@@ -120,6 +120,10 @@ class ForwardModel(Settings):
         """What every result should say about this model, such as the data that it used."""
         return ()
 
+    def remarks(self, result: "Result") -> Sequence[str]:
+        """What this result means, such as a diagnosis."""
+        return ()
+
     def details(self, result: "Result") -> Sequence[Details]:
         """Tables to show with a result."""
         return ()

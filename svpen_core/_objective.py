@@ -44,6 +44,10 @@ class Objective:
         self.components: Sequence[ErrorComponent] = components or problem.components
         self.weights = np.array([component.weight for component in self.components])
         self.required = np.array([component.required for component in self.components])
+        self.physical = np.array(
+            [any(c is r for r in problem.requirements) for c in self.components]
+        )
+        """Which components are the model's own requirements."""
         self.fits = any(component.fits for component in self.components)
         if self.fits and not self.points:
             raise InputError(
@@ -62,10 +66,11 @@ class Objective:
         """The components that matter inside the bounds."""
         self.least_squares = problem.least_squares
         """The error rises and falls with the sum of squares of `residuals`."""
-        self.chi_square = self.least_squares and all(
-            type(c) in (ChiSquare, Priors) and c.weight == 1 for c in self.live
+        wishes = [c for c in self.live if not c.required]
+        self.chi_square = [type(c) for c in wishes] in ([ChiSquare], [ChiSquare, Priors]) and all(
+            c.weight == 1 for c in wishes
         )
-        """The error is that sum, and is chi-square if the noise is known."""
+        """Where nothing required is violated, the error is chi-square with the priors."""
 
     @property
     def layout(self) -> Layout:

@@ -85,11 +85,13 @@ class Problem:
         chosen = [build("errors", table, "error") for table in tables or [ChiSquare()]]
         self.demands = any(component.required for component in chosen)
         """The user has marked a component as required, which is a criterion in itself."""
-        self.errors: list[ErrorComponent] = chosen
+        self.requirements = [
+            c.model_copy(update={"required": True}) for c in self.model.requirements()
+        ]
         self.components: list[ErrorComponent] = [
             *chosen,
             *([Priors()] if self.space.priors else []),
-            *(c.model_copy(update={"required": True}) for c in self.model.requirements()),
+            *self.requirements,
         ]
 
         self.live = [c for c in self.components if (c.weight or c.required) and not c.inert()]
@@ -116,7 +118,7 @@ class Problem:
         overrides: Mapping[str, Any] | None = None,
         data: Sequence[str | Path] = (),
     ) -> "Problem":
-        """Read a TOML problem file. `overrides` maps dotted keys to values, or to None to remove."""
+        """Read a TOML problem file. `overrides` sets dotted keys; None removes one."""
         from ._problem_file import ProblemFile
 
         return ProblemFile(path, overrides or {}).problem([Path(file) for file in data])
@@ -188,10 +190,10 @@ class Problem:
         output = evaluator.evaluate(point).outputs
         if evaluator.layout is None or np.isnan(output[0, 0]):
             raise InputError(f"The simulator failed at this state. {evaluator.last_failure}")
-        if requirements := fixed.components[len(fixed.errors) :]:
+        if requirements := fixed.requirements:
             parts = Objective(evaluator, fixed.observe(), requirements).parts(point, output)
             if broken := violations(requirements, parts[0]):
-                raise InputError(f"This state is not possible: {broken}.")
+                raise InputError(f"This state is physically impossible: {broken}.")
         return evaluator.layout.unflatten(fixed.model.to_measured(output)[0])
 
     def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":

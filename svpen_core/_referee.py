@@ -76,9 +76,12 @@ def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: boo
     if scored:
         parts = objective.parts(points[good], runs.outputs[good], rows[good] if count > 1 else 0)
         errors[good], violations[good] = parts @ objective.weights, parts @ objective.required
+        impossible = failed.copy()
+        impossible[good] = parts @ objective.physical > 0
         if np.count_nonzero(sound := errors < np.inf) < len(errors):
             errors[~sound] = violations[~sound] = np.inf
-        search.record(rows, tell)
+            impossible[~sound] = True
+        search.record(rows, tell, impossible)
     return tell
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,16 @@ class Tell:
     """Infinite for those points, and for any that were not scored."""
     violations: Array
     """The sum of the required components; likewise."""
+
+
+class Scored(NamedTuple):
+    """Runs that were compared with an observation, and the calls that it had spent by then."""
+
+    rows: Indices
+    calls: Indices
+    points: Array
+    errors: Array
+    violations: Array
 
 
 T = TypeVar("T")
@@ -89,6 +99,8 @@ class Search:
         self.outputs: Array = np.empty((count, 0))
         self.errors: Array = np.full(count, np.inf)
         self.violations: Array = np.full(count, np.inf)
+        self.impossible: Mask = np.ones(count, dtype=bool)
+        """The best state violates the model's own requirements, or there is none yet."""
 
         self.converged: Mask = np.zeros(count, dtype=bool)
         """The best state is a minimum, to well within its error bars."""
@@ -96,7 +108,8 @@ class Search:
         """The output's slopes at the best state, (unknowns, outputs). They save calls."""
         self.trace: dict[str, list[float]] = {}
         """Series to plot, with an entry for each iteration."""
-        self.log: list[tuple[Indices, Indices, Tell]] = []
+        none = self.calls[:0]
+        self._log = [Scored(none, none, self.points[:0], self.errors[:0], self.errors[:0])]
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -106,17 +119,23 @@ class Search:
         """Whose best state meets the criterion. With no criterion, any that ran does."""
         return self.criterion.met(self.points, self.outputs, self.errors, self.violations)
 
-    def record(self, rows: Indices, tell: Tell) -> None:
-        """Keep, for each observation, the best of these runs: the least violation, then error."""
+    def scored(self) -> Scored:
+        """Every scored run so far, in order."""
+        self._log = [Scored(*map(np.concatenate, zip(*self._log, strict=True)))]
+        return self._log[0]
+
+    def record(self, rows: Indices, tell: Tell, impossible: Mask) -> None:
+        """Keep each observation's best run: a possible one, of least violation, then error."""
         if self.outputs.shape[1] != tell.outputs.shape[1]:
             self.outputs = np.full((len(self.errors), tell.outputs.shape[1]), np.nan)
         # Outputs are left out of the log, which would otherwise grow with their size.
-        brief = Tell(tell.points, np.empty(0), None, tell.errors, tell.violations)
-        self.log.append((rows, self.calls[rows], brief))
-        runs = zip(rows.tolist(), tell.violations.tolist(), tell.errors.tolist(), strict=True)
-        for index, (row, violation, error) in enumerate(runs):
-            if (violation, error) < (self.violations[row], self.errors[row]):
-                self.violations[row], self.errors[row] = violation, error
+        self._log.append(Scored(rows, self.calls[rows], tell.points, tell.errors, tell.violations))
+        ranks = zip(
+            impossible.tolist(), tell.violations.tolist(), tell.errors.tolist(), strict=True
+        )
+        for index, (row, rank) in enumerate(zip(rows.tolist(), ranks, strict=True)):
+            if rank < (self.impossible[row], self.violations[row], self.errors[row]):
+                self.impossible[row], self.violations[row], self.errors[row] = rank
                 self.points[row], self.outputs[row] = tell.points[index], tell.outputs[index]
                 self.slopes.pop(row, None)
                 if tell.slopes is not None:

@@ -100,4 +100,5 @@ def batch_line(result: Result, number: int) -> str:
         for deviation in [result.uncertainty[name]]
     ]
     line = f"{printable(result.label) or number}  {result.verdict}  {', '.join(values)}  ({result.calls} calls)"
-    return line + ("\n" + wrapped(result.reason, "    ") if result.verdict == "rejected" else "")
+    said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
+    return "\n".join([line, *(wrapped(text, "    ") for text in said)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._arrays import Array, Indices, Mask
-from ._objective import Objective
+from ._search import Search
 
 # Slopes are good to about seven digits, so weaker directions cannot be told from no effect.
 UNRESOLVED = 1e-13
@@ -32,12 +32,10 @@ class Spread:
     """There is a noise level: stated, or estimated from a residual that is not zero."""
 
 
-def linearise(
-    objective: Objective, rows: Indices, points: Array, outputs: Array, slopes: Array,
-    converged: Mask, correlated: bool,
-) -> Spread:  # fmt: skip
-    space = objective.space
-    residuals = objective.weighted(outputs, rows)
+def linearise(search: Search, rows: Indices, slopes: Array) -> Spread:
+    objective, space, points = search.objective, search.space, search.points[rows]
+    converged, correlated = search.converged[rows], search.problem.correlated
+    residuals = objective.weighted(search.outputs[rows], rows)
     slopes = objective.weighted_slopes(slopes, rows)
     information, gradient = slopes @ slopes.mT, np.matvec(slopes, residuals)
     prior_information = np.zeros_like(information)

@@ -33,7 +33,8 @@ def descend_corners(search: Search, rows: Indices, starts: Array) -> Steps[Array
         hoped = objective.parts(trial[None], model(trial)[0][None])[0]
         standing = here.violations[0] or here.errors[0]
         fall = standing - hoped @ (objective.required if here.violations[0] else objective.weights)
-        if fall <= ARRIVED * abs(standing):
+        fitting = objective.chi_square and not here.violations[0]
+        if fall <= (objective.tolerance(standing) if fitting else ARRIVED * abs(standing)):
             break
         tell = yield Ask(trial[None])
         if 0 < tell.violations[0] < np.inf and not hoped @ objective.required:

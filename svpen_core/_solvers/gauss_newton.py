@@ -7,7 +7,6 @@ from pydantic import Field
 
 from .._arrays import Array, Indices
 from .._search import Ask, Search, Solver, Steps
-from .corners import descend_corners
 from .descent import descend
 from .table import Interpolant, nearest, tabulate
 from .trust_region import TrustRegions
@@ -102,6 +101,8 @@ class GaussNewton(Solver):
 def _descend(search: Search, rows: Indices, starts: Array) -> Steps[Array]:
     if search.objective.least_squares:
         return (yield from descend(search, rows, starts)).points
+    from .corners import descend_corners  # scipy's optimisers take 0.3 s to import
+
     return (yield from descend_corners(search, rows, starts))
 
 

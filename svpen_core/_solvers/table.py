@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from .._arrays import Array, Indices
 from .._search import Ask, Search, Steps
@@ -17,7 +16,7 @@ from .trust_region import TrustRegions
 
 HIGHEST_ORDER = 48
 # Terms this far below the largest are near single precision, and far below any noise.
-NEGLIGIBLE = 2e-6
+NEGLIGIBLE = 3e-5
 # A table whose last terms are still this large would mislead more than it helps.
 USELESS = 0.03
 
@@ -79,9 +78,7 @@ class Interpolant:
         self.orders = np.vstack([self.orders, orders])
         basis = self.basis(self.points_of(orders))[0].T
         earlier = self.coefficients.reshape(known, outputs.shape[1])
-        surplus = solve_triangular(
-            basis[:, known:], outputs - basis[:, :known] @ earlier, lower=True
-        )
+        surplus = np.linalg.solve(basis[:, known:], outputs - basis[:, :known] @ earlier)
         self.coefficients = np.vstack([earlier, surplus])
 
     def predict(self, points: Array) -> tuple[Array, Array]:
@@ -95,7 +92,7 @@ class Interpolant:
         weighted = objective.weigh(self.coefficients[:, objective.observed], first)
         # The outputs span few directions, and only those need to be compared.
         sizes, mixtures = np.linalg.eigh(weighted @ weighted.T)
-        strong = sizes > 1e-13 * sizes[-1]
+        strong = sizes > 1e-12 * sizes[-1]
         reduced = mixtures[:, strong] * np.sqrt(sizes[strong])
         directions = weighted.T @ (reduced / sizes[strong])
         measured = objective.weigh(objective.observations.values[rows], first)
