@@ -8,7 +8,7 @@ import math
 import tomllib
 from pathlib import Path
 
-from svpen_core import Problem
+from svpen_core import Problem, solve
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "plugins/svpen-turbofan/svpen_turbofan/examples"
 CASES = ("benchmark", "components", "matching", "fuel", "limit")
@@ -61,6 +61,15 @@ def paper_problem(case, **options):
         table["data"]["values"] = dict(PAPER_REFERENCE)
     table["model"] = {"use": "function", "target": f"{Path(__file__).resolve()}:paper_engine"}
     return Problem.from_file(None, table | options)
+
+
+def score(problem, design):
+    """The result of one call at this design."""
+    tables = {
+        name: {"bounds": problem.space.ranges[name], "start": value}
+        for name, value in design.items()
+    }
+    return solve(Problem.from_file(None, problem.table | {"parameters": tables}), budget=1)
 
 
 def paper_engine(
