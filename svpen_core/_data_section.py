@@ -13,6 +13,7 @@ from ._component import Settings
 from ._data.measurements import Measurements
 from ._data.picked import unit_of
 from ._data.section import DataFiles
+from ._data.table import MAX_NUMBERS
 from ._exceptions import InputError
 from ._layout import Layout
 from ._observations import Observations, gather, spread_of
@@ -113,6 +114,8 @@ def with_noise(
     clean: Observations, problem: Problem, count: int, rng: np.random.Generator
 ) -> Observations:
     """`count` copies of the rows, each with its own draw of the problem's noise, if it has one."""
+    if count * clean.values.size > MAX_NUMBERS:
+        raise InputError(f"That would be over {MAX_NUMBERS:,} numbers. Lower the count.")
     values = np.repeat(clean.values, count, axis=0)
     spread = spread_of(problem.noise, values, clean.layout, problem.units)
     if spread is not None:

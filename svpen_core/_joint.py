@@ -35,7 +35,9 @@ class JointModel(ForwardModel):
         for label, part in self.parts.items():
             declared = part.model.inputs() or {}
             for name in part.parameters:
-                found[self.key(label, name)] = replace(declared.get(name, Input()), default=None)
+                found[self.key(label, name)] = replace(
+                    declared.get(name, Input(None)), default=None
+                )
         return found
 
     def simulate(self, **state: Any) -> dict[str, Array]:

@@ -20,12 +20,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Input:
-    """A parameter as its model declares it. Users' values are converted to `unit`."""
+    """A parameter as its model declares it. Users' values are converted to `unit`.
 
-    unit: str = ""
+    A unit of "" is a pure number; None leaves the unit to the user. Without a `default` the
+    user must give the parameter, unless it is `optional`.
+    """
+
+    unit: str | None = ""
     default: float | None = None
     limits: tuple[float, float] = (-math.inf, math.inf)
     summary: str = ""
+    optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,8 +146,6 @@ def inputs_of(function: Any) -> dict[str, Input] | None:
             return None
         if argument.kind is argument.VAR_POSITIONAL:
             continue
-        if argument.default is argument.empty:
-            found[name] = Input()
-        elif isinstance(argument.default, int | float):
-            found[name] = Input(default=argument.default)
+        default = argument.default if isinstance(argument.default, int | float) else None
+        found[name] = Input(None, default, optional=argument.default is not argument.empty)
     return found

@@ -40,7 +40,7 @@ class Problem:
         model: Any,
         parameters: Mapping[str, Any],
         noise: Any = None,
-        errors: Sequence[Any] | None = None,
+        errors: Any = None,
         *,
         axis: ArrayLike | None = None,
         axis_unit: str = "",
@@ -53,6 +53,8 @@ class Problem:
     ) -> None:
         if not isinstance(parameters, Mapping):
             raise InputError('Give the parameters by name, such as {"rate": (0.1, 5)}.')
+        if isinstance(model, type) and issubclass(model, ForwardModel):
+            model = validate(model, {}, model.__name__)
         self._blank: ForwardModel = (
             FunctionModel(target=model) if callable(model) else build("models", model, "model")
         )

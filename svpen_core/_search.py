@@ -106,6 +106,8 @@ class Search:
         """The best state is a minimum, to well within its error bars."""
         self.slopes: dict[int, Array] = {}
         """The output's slopes at the best state, (unknowns, outputs). They save calls."""
+        self.step = 0.0
+        """The step of finite differences, once the simulator has shown what it needs."""
         self.trace: dict[str, list[float]] = {}
         """Series to plot, with an entry for each iteration."""
         none = self.calls[:0]

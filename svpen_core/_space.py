@@ -65,13 +65,13 @@ class Space:
     def __init__(self, parameters: Mapping[str, Any], inputs: dict[str, Input] | None) -> None:
         self.unknowns: dict[str, Unknown] = {}
         self.given: dict[str, float] = {}
-        self.units = {name: declared.unit for name, declared in (inputs or {}).items()}
+        self.units = {name: declared.unit or "" for name, declared in (inputs or {}).items()}
         for name, written in parameters.items():
             if inputs is not None and name not in inputs:
                 raise unknown_name("parameter", name, inputs)
             table = validate(Parameter, _as_table(name, written), f"Parameter '{name}'")
-            declared = inputs[name] if inputs else Input()
-            self.units[name] = declared.unit or table.unit
+            declared = inputs[name] if inputs else Input(None)
+            self.units[name] = table.unit if declared.unit is None else declared.unit
             try:
                 read = _read(table, self.units[name], declared.limits)
             except InputError as error:
@@ -156,7 +156,7 @@ def _as_table(name: str, written: Any) -> Any:
 
 def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, float]:
     absent = {name: declared for name, declared in inputs.items() if name not in given}
-    if missing := [name for name, declared in absent.items() if declared.default is None]:
+    if missing := [name for name, d in absent.items() if d.default is None and not d.optional]:
         raise InputError(
             f"The model needs the parameter {', '.join(map(repr, missing))}. "
             "Give a value to fix it, or bounds to find it."

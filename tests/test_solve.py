@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 
-from svpen_core import Band, ForwardModel, InputError, Inverter, Problem, solve
+from svpen_core import Band, ForwardModel, Input, InputError, Inverter, Problem, solve
 
 T = np.linspace(0, 4, 60)
 BOX = {"rate": (0.1, 5), "amplitude": (0.5, 4)}
@@ -181,6 +181,19 @@ def test_a_design_needs_no_observation(solver):
     assert result.verdict == "accepted"
     assert result.output["area"] >= 12
     assert result.error == pytest.approx(24, rel=1e-3)
+
+
+class Share(ForwardModel):
+    def inputs(self):
+        return {"share": Input(limits=(0, 1))}
+
+    def simulate(self, share):
+        return [share]
+
+
+def test_a_percentage_becomes_the_pure_number_that_the_model_declares():
+    problem = Problem(Share, {"share": {"value": 0.5, "unit": "%"}})
+    assert problem.simulate() == pytest.approx([0.005])
 
 
 class Fragile(ForwardModel):

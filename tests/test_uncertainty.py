@@ -1,5 +1,7 @@
 """Error bars against analytic answers, certified values and known truths."""
 
+import zlib
+
 import nist
 import numpy as np
 import pytest
@@ -58,6 +60,30 @@ def test_error_bars_hold_when_residuals_are_correlated(memory, stated):
     results = Inverter(problem, "gauss-newton").solve_many(shape + 0.05 * drift)
     scores = np.array([(r.state["height"] - 1) / r.uncertainty["height"] for r in results])
     assert 0.85 < scores.std() < 1.2
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        np.float32,
+        lambda values: values.round(6),
+        lambda values: values + 1e-5 * noise(zlib.crc32(values)),
+    ],
+    ids=["single precision", "six digits", "scatter"],
+)
+def test_a_rough_simulator_still_gets_right_error_bars(solver, spoil):
+    measured = np.exp(line(0.7, 0.2)) + 0.01 * noise(10)
+    box = {"slope": (-2, 2), "level": (-1, 1)}
+    smooth, rough = (
+        solve(
+            Problem(lambda s=s, **state: s(np.exp(line(**state))), box, 0.01),
+            measured,
+            solver=solver,
+        )
+        for s in (np.asarray, spoil)
+    )
+    assert rough.state == pytest.approx(smooth.state, abs=2e-4)
+    assert rough.uncertainty == pytest.approx(smooth.uncertainty, rel=0.05)
 
 
 def test_a_prior_gives_the_gaussian_posterior(solver):

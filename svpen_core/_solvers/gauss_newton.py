@@ -87,7 +87,7 @@ class GaussNewton(Solver):
         design, outputs = design[ran], tell.outputs[ran]
         if not len(design):
             return
-        errors = np.array([search.objective.errors(design, outputs, row) for row in rows])
+        errors = np.array([search.objective.errors(design, outputs, row) for row in rows.tolist()])
         ranks, repeats = errors.argsort(axis=1), np.zeros(len(rows), dtype=int)
         for turn in ranks.T[: self.restarts]:
             open_ = (search.active & ~search.passed())[rows] & (repeats < 2)

@@ -142,7 +142,7 @@ def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | N
             if enough or sizes[term] < NEGLIGIBLE * scale:
                 break
             unexplored[term] = False
-            for axis in np.flatnonzero(table.orders[term] < HIGHEST_ORDER):
+            for axis in np.flatnonzero(table.orders[term] < HIGHEST_ORDER).tolist():
                 fresh += _missing(_moved(tuple(table.orders[term].tolist()), axis, 1), known)
     return table if sizes[unexplored].max(initial=0) < USELESS * scale else None
 
@@ -150,7 +150,7 @@ def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | N
 def _missing(orders: Orders, known: dict[Orders, None]) -> Iterator[Orders]:
     """This term and all below it that are not yet known, lowest first; they become known."""
     if orders not in known:
-        for axis in np.flatnonzero(orders):
+        for axis in np.flatnonzero(orders).tolist():
             yield from _missing(_moved(orders, axis, -1), known)
         known[orders] = None
         yield orders
