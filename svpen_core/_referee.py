@@ -89,11 +89,17 @@ def _finish(search: Search, evaluator: Evaluator, stop: float | None) -> None:
     if stop is not None:
         search.active &= (search.errors > stop) | (search.violations > 0)
     if keeps_failing(evaluator):
-        search.active[:] = False
+        # A simulator that has worked before gets a fair chance with each observation.
+        worked = evaluator.calls > evaluator.failures_in_a_row
+        search.active &= search.failures < (_patience(evaluator) if worked else 1)
 
 
 def keeps_failing(evaluator: Evaluator) -> bool:
-    return evaluator.failures_in_a_row >= 20 + 2 * evaluator.problem.space.size
+    return evaluator.failures_in_a_row >= _patience(evaluator)
+
+
+def _patience(evaluator: Evaluator) -> int:
+    return 20 + 2 * evaluator.problem.space.size
 
 
 def _merged(

@@ -137,6 +137,13 @@ def test_failures_around_the_start_are_survived(solver, failure):
     assert result.state["rate"] == pytest.approx(1.3, abs=0.02)
 
 
+def test_an_observation_in_a_failing_region_does_not_spoil_the_next(solver):
+    problem = Problem(lambda **s: decay(**s) if s["rate"] < 3 else 1 / 0, BOX, 0.01)
+    inverter = Inverter(problem, solver)
+    verdicts = [inverter.solve(measure(rate)).verdict for rate in (1, 4.5, 2, 4, 0.5)]
+    assert verdicts == ["accepted", "rejected"] * 2 + ["accepted"]
+
+
 def test_parameters_of_very_different_sizes(solver):
     problem = Problem(
         lambda tiny, huge: decay(tiny * 1e9, huge * 1e-6),
