@@ -110,8 +110,9 @@ def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array | 
         return -np.log(
             positive(values, "Give the noise level, so that black points are skipped")
         ), None
-    black = values < 3 * noise
-    seen = np.where(black, 3 * noise, values)
+    # Any lower, and noise on a black point would now and then pass for light.
+    black = values < 6 * noise
+    seen = np.where(black, 6 * noise, values)
     logs = -np.log(seen)
     logs[black.mean(1) > 0.9] = np.nan
     return logs, np.where(black, 1e6, noise / seen)

@@ -11,21 +11,15 @@ from svpen_core import Array, InputError, InputFile, Settings, convert, read_tab
 
 from ._axis import MAX_POINTS, is_wavelength
 from ._interpolation import spline_weights
+from ._lines.sources import REACH
 
 Shape = Callable[[Array], Array]
-_SINC_REACH = 30
-
-
-def _sinc(offset: Array) -> Array:
-    taper = np.clip(4 - 4 * abs(offset) / _SINC_REACH, 0, 1)
-    return np.sinc(1.206709 * offset) * np.sin(np.pi / 2 * taper) ** 2
-
 
 # Each shape, of the offset in full widths at half maximum, and how far it reaches.
 _SHAPES: dict[str, tuple[Shape, float]] = {
     "gaussian": (lambda offset: np.exp(-4 * np.log(2) * offset**2), 2.6),
     "triangular": (lambda offset: np.maximum(1 - abs(offset), 0), 1.0),
-    "sinc": (_sinc, _SINC_REACH),
+    "sinc": (lambda offset: np.sinc(1.206709 * offset), 200.0),
 }
 
 
@@ -100,8 +94,12 @@ class Instrument:
         seen = self._coordinate(
             np.subtract.outer([wavenumber.min(), wavenumber.max()], self.shifts)
         )
-        reach = (slit.form()[1] + 0.5) * self.widths[1]
-        self.span = seen.min() - reach, seen.max() + reach
+        self.reach = slit.form()[1] * self.widths[1]
+        if slit.shape == "sinc":  # its tails never end, but the lines and the axis do
+            furthest = seen.min() * min(REACH / wavenumber.max(), 0.5)
+            self.reach = max(min(self.reach, furthest), 8 * self.widths[1])
+        margin = self.reach + self.widths[1] / 2
+        self.span = seen.min() - margin, seen.max() + margin
         if self.span[0] <= 0:
             raise InputError(f"slit_width is wider than the spectrum. Its unit is {unit}.")
 
@@ -139,10 +137,11 @@ class Instrument:
 
     def _transfer(self, widths: Array) -> Array:
         """The slit's spectrum, divided by that of the spline which samples the result."""
-        shape, reach = self.slit.form()
-        half = int(reach * self.widths[1] / self.step) + 1
+        half = int(self.reach / self.step) + 1
         steps = np.arange(-half, half + 1)
-        response = shape(steps * self.step / widths[:, None])
+        response = self.slit.form()[0](steps * self.step / widths[:, None])
+        if self.slit.shape == "sinc":
+            response *= np.sin(np.pi / 2 * np.minimum(4 - 4 * abs(steps) / half, 1)) ** 2
         kernel = np.zeros((len(widths), self.length))
         kernel[:, steps] = response / response.sum(1, keepdims=True)
         spline = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(self.length))) / 3
@@ -155,8 +154,8 @@ class Instrument:
         spectra = np.fft.rfft(fine, self.length)
         smoothed = spectra * self._transfer(widths)
         if "slit_width" in names:
-            change = self._transfer(widths * 1.0001) - self._transfer(widths * 0.9999)
-            smoothed[1 + names.index("slit_width")] = spectra[0] * change / (2e-4 * widths[:, None])
+            change = self._transfer(widths * (1 + 1e-6)) - self._transfer(widths * (1 - 1e-6))
+            smoothed[1 + names.index("slit_width")] = spectra[0] * change / (2e-6 * widths[:, None])
         at_rest = self.wavenumber - state["shift"][:, None]
         seen = self._coordinate(at_rest)
         span, weights, slopes = spline_weights((seen - self.span[0]) / self.step)

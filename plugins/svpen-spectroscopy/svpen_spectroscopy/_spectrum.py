@@ -192,6 +192,10 @@ class Spectrum(SpectrumSettings):
         ]
         if not self._setup.axis_unit:
             notes.append("The axis has no unit and was read as cm-1.")
+        if is_wavelength(self._setup.axis_unit) and "medium" not in self.model_fields_set:
+            notes.append(
+                'Wavelengths were read as in vacuum. If they are in air, set medium = "air".'
+            )
         if self._baseline and self._baseline.spline and not self.baseline:
             notes.append(
                 f"The baseline is a spline with knots {self._baseline.spline:g} cm-1 apart."

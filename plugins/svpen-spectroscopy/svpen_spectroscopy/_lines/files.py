@@ -9,6 +9,7 @@ import numpy as np
 
 from svpen_core import Array, InputError, read_text
 
+from . import radis_cache
 from .table import Lines
 
 MAX_BYTES = 2 * 2**30
@@ -52,6 +53,12 @@ def read_lines(path: Path, low: float, high: float) -> tuple[Lines, tuple[float,
         path = path.with_suffix(".data")
     if not path.is_file():
         raise InputError(f"There is no line file {path}.")
+    if path.suffix.lower() in radis_cache.SUFFIXES:
+        try:
+            lines = _checked(radis_cache.read_columns(path, low, high))
+        except _DamagedError as damaged:
+            raise InputError(f"{path} is damaged: {damaged.args[1]}.") from None
+        return lines.between(low, high), (lines.position.min(), lines.position.max())
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 2 GiB. Cut it down to the wavenumbers that you fit.")
     rows = read_text(path).splitlines()
@@ -115,12 +122,17 @@ def _parse(records: list[str], layout: _Layout) -> Lines:
     values = {name: _numbers(name, column) for name, column in cells.items()}
     one_digit = codes.itemsize == 1
     isotopologue = _ISOTOPOLOGUES[codes.view(np.uint8)] if one_digit else _numbers("iso", codes)
+    return _checked(values | {"local_iso_id": isotopologue})
+
+
+def _checked(values: dict[str, Array]) -> Lines:
+    isotopologue = values["local_iso_id"]
     sound = (isotopologue > 0) & (values["molec_id"] > 0) & (values["nu"] > 0)
     sound &= (values["sw"] >= 0) & (values["sw"] < 1e-12)
     sound &= (values["gamma_air"] >= 0) & (values["gamma_self"] >= 0)
     if not sound.all():
         raise _DamagedError(sound.argmin(), "these are not the values of a spectral line")
-    absent = np.full(len(records), np.nan)
+    absent = np.full(len(sound), np.nan)
     own_exponent = values.get("n_self", absent)
     return Lines(
         molecule=values["molec_id"].astype(np.intp),

@@ -1,0 +1,253 @@
+"""Line lists, downloads and spectra as people save them."""
+
+import base64
+import gzip
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+from svpen_spectroscopy._lines.builtin import BUILTIN
+from svpen_spectroscopy._lines.files import read_lines
+from svpen_spectroscopy._molecules import hapi
+from svpen_spectroscopy._quiet import quiet
+
+from svpen_core import InputError, read_table
+
+
+def everything(path):
+    return read_lines(path, 0, np.inf)[0]
+
+
+@pytest.fixture
+def text(record):
+    return "".join(f"{record(position)}\n" for position in (2145.5, 2150, 2155.25))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: f"Lines for the 25 °C cell\n\n{text}\n# end\n".encode("cp1252"),
+        lambda text: text.replace("\n", "\n\n").lower().encode(),
+        lambda text: "\n".join(reversed(text.splitlines())).encode(),
+        lambda text: "\n".join(row[:67] for row in text.splitlines()).encode(),
+        lambda text: text.replace("1.000E-19", " 1.000-19").encode(),
+    ],
+)
+def test_line_files_as_people_save_them(spectrum, tmp_path, text, save):
+    (clean := tmp_path / "clean.par").write_text(text)
+    (other := tmp_path / "raies à l'été.PAR").write_bytes(save(text))
+    assert spectrum(lines=other) == pytest.approx(spectrum(lines=clean), rel=1e-5)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-110], "line 3: the field .* is cut short"),
+        (lambda text: text.replace("2150.000000", "2150.0xx000"), "line 2: the field nu"),
+        (lambda text: text.replace("1.000E-19", "1.000E-x9", 1), "line 1"),
+        (lambda text: text.replace("\n ", "\n"), "line 2"),
+        (lambda text: "wavenumber,absorbance\n2150,0.1\n", "holds no HITRAN"),
+        (lambda text: "", "holds no HITRAN"),
+        (lambda text: text.replace(" 21", " 41"), "no CO lines .* covers 4145.5-4155.25"),
+        (lambda text: text.replace(" 51", " 41"), "no CO lines .* with N2O"),
+    ],
+)
+def test_damaged_or_wrong_line_files_are_named(problem, tmp_path, text, damage, message):
+    (file := tmp_path / "lines.par").write_text(damage(text))
+    with pytest.raises(InputError, match=message):
+        problem(lines=file)
+
+
+def test_temperatures_beyond_the_partition_sums(problem, tmp_path, record):
+    (file := tmp_path / "lines.par").write_text(record(2150, molecule=6))
+    with pytest.raises(InputError, match="partition sums of CH4 cover 1-2500 K"):
+        problem(parameters={"temperature": (300, 3000)}, molecule="CH4", lines=file)
+
+
+def test_a_line_in_two_files_counts_once(spectrum, tmp_path, text):
+    files = [tmp_path / "a.par", tmp_path / "b.par"]
+    files[0].write_text(text)
+    files[1].write_text(text[:161])
+    assert spectrum(lines=files) == pytest.approx(spectrum(lines=files[0]))
+
+
+def test_hapi_tables_with_extra_fields(tmp_path, text):
+    header = hapi.HITRAN_DEFAULT_HEADER | {"extra": ["sd_air", "n_self", "delta_self"]}
+    (tmp_path / "table.header").write_text(json.dumps(header))
+    extras = [",0.1,0.55,-0.01", ",#,#,#", ",0.1,0.6,0.02"]
+    rows = map(str.__add__, text.splitlines(), extras)
+    (tmp_path / "table.data").write_text("\n".join(rows))
+    lines = everything(tmp_path / "table.header")
+    assert lines.self_exponent.tolist() == [0.55, 0.7, 0.6]
+    assert lines.self_shift.tolist() == [-0.01, 0, 0.02]
+
+
+@pytest.mark.parametrize(("engine", "suffix"), [("vaex", ".hdf5"), ("pytables", ".h5")])
+def test_the_cache_of_radis(tmp_path, monkeypatch, text, engine, suffix):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (file := tmp_path / "lines.par").write_text(text)
+    with quiet():
+        for module in ("radis", "hdf5plugin", engine.removeprefix("py")):
+            pytest.importorskip(module)
+        from radis.api.hdf5 import DataFileManager
+        from radis.api.hitranapi import hit2df
+
+        table = hit2df(str(file), cache=False, parse_quanta=False).select_dtypes("number")
+        DataFileManager(engine).write(str(file.with_suffix(suffix)), table)
+    for name, values in vars(everything(file.with_suffix(suffix))).items():
+        assert values == pytest.approx(getattr(everything(file), name), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("file", "count", "isotopologues", "last_self_exponent"),
+    [
+        ("CO2_12iso_thinned_parser_test.par", 5599, 12, None),
+        ("CO2_cdsd_hitemp_2283.7-2285.1.txt", 4096, 3, 0.66),
+        ("H2O_6802-7188_labfit.data", 3781, None, 0.694),
+        ("CO_4100-4400_hitemp.par", 12992, None, None),
+        ("CO2_CO_6200-6500_mixed.data", 6857, None, None),
+    ],
+)
+def test_real_line_files(data_dir, file, count, isotopologues, last_self_exponent):
+    lines = everything(data_dir / "lines" / file)
+    assert len(lines) == count
+    assert isotopologues in (None, len(set(lines.isotopologue)))
+    assert last_self_exponent in (None, lines.self_exponent[0])
+
+
+@pytest.mark.parametrize(
+    ("molecule", "file", "weakest", "misplaced"),
+    [
+        ("CO", "CO_all_hitran2012.par", 1e-30, 0.003),
+        ("CO2", "CO2_626_1800-2500_paper.par", 1e-22, 0.015),
+    ],
+)
+def test_built_in_lines_match_real_ones(data_dir, molecule, file, weakest, misplaced):
+    real = everything(data_dir / "lines" / file).between(*BUILTIN[molecule].window)
+    real = real[(real.isotopologue == 1) & (real.strength > weakest)]
+    ours = BUILTIN[molecule].compute()
+    ours = ours[ours.strength > weakest / 2]
+    apart = (
+        abs(real.position[:, None] - ours.position) + abs(real.energy[:, None] - ours.energy) / 50
+    )
+    match = apart.argmin(1)
+    assert len(real) > 100
+    assert np.percentile(abs(ours.position[match] - real.position), 95) < misplaced
+    assert np.percentile(abs(ours.strength[match] / real.strength - 1), 90) < 0.03
+
+
+@pytest.fixture
+def hitran(monkeypatch, tmp_path, text):
+    """A stand-in for HITRAN's server, on loopback."""
+
+    class Handler(BaseHTTPRequestHandler):
+        status, body, requests = 200, text, []
+
+        def do_GET(self):
+            self.requests.append(self.path)
+            self.send_response(self.status)
+            self.end_headers()
+            self.wfile.write(self.body.encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setitem(hapi.VARIABLES, "GLOBAL_HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("SVPEN_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "*")
+        yield Handler
+        server.shutdown()
+
+
+def test_hitran_is_downloaded_once(spectrum, hitran, tmp_path, text, capsys):
+    (file := tmp_path / "same.par").write_text(text)
+    for _ in range(2):
+        assert spectrum(lines="hitran") == pytest.approx(spectrum(lines=file))
+    assert len(hitran.requests) == 1
+    assert "numin=1800&numax=2500" in hitran.requests[0]
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "message"),
+    [(403, "", "daily limit"), (500, "", "sent no lines"), (200, "<html>Log in</html>", "no ")],
+)
+def test_failed_downloads_leave_nothing(problem, hitran, tmp_path, status, body, message):
+    hitran.status, hitran.body = status, body
+    with pytest.raises(InputError, match=message):
+        problem(lines="hitran")
+    assert not list((tmp_path / "cache" / "hitran").iterdir())
+
+
+def test_no_connection(problem, hitran, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        host = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setitem(hapi.VARIABLES, "GLOBAL_HOST", host)
+        with pytest.raises(InputError, match="no connection"):
+            problem(lines="hitran")
+
+
+JCAMP = """##TITLE=Test
+##JCAMP-DX=4.24
+##XUNITS=1/CM
+##YFACTOR=0.01 $$ per cent
+##FIRSTX=2000
+##LASTX=2005
+##NPOINTS=6
+##XYDATA=(X++(Y..Y))
+2000 10 20 30
+2003 40 50 60
+##END=
+"""
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_jcamp(tmp_path, encoding, line_end):
+    (file := tmp_path / "a.JDX").write_bytes(JCAMP.replace("\n", line_end).encode(encoding))
+    table = read_table(file)
+    assert table.array("x").tolist() == [2000, 2001, 2002, 2003, 2004, 2005]
+    assert table.array("y") == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
+    assert table.unit("x") == "cm-1"
+
+
+def test_a_truncated_jcamp_file_is_refused(tmp_path):
+    (file := tmp_path / "a.jdx").write_text(JCAMP.partition("2003")[0])
+    with pytest.raises(InputError, match="announces 6 points and holds 3"):
+        read_table(file)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bytes])
+def test_spec_files_are_read_without_the_classes_they_name(tmp_path, pack):
+    encoded = "b64:" + base64.b64encode(np.array([0.5, 0.25]).tobytes()).decode()
+    stored = {
+        "_q": {
+            "wavespace": {"__ndarray__": [4200.0, 4201.0], "dtype": "float64", "shape": [2]},
+            "radiance": {"__ndarray__": encoded, "dtype": "float64", "shape": [2]},
+        },
+        "units": {"radiance": "mW/cm2/sr/nm"},
+        "conditions": {"waveunit": "nm_vac"},
+        "lines": {"__instance_type__": ["no_such_module", "Lines"], "attributes": {}},
+    }
+    (file := tmp_path / "a.spec").write_bytes(pack(json.dumps(stored).encode()))
+    table = read_table(file)
+    assert table.array("radiance").tolist() == [0.5, 0.25]
+    assert table.units == ["nm", "mW/cm2/sr/nm"]
+
+
+@pytest.mark.parametrize(
+    ("file", "points"), [("ir_CO_coblentz.jdx", 3574), ("emission_CO_plasma.spec", 14471)]
+)
+def test_real_spectrum_files(data_dir, file, points):
+    assert read_table(data_dir / "spectra" / file).shape(1) == (points,)
