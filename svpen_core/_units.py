@@ -37,6 +37,22 @@ _SPELLINGS = [
     (r"^1? ?/ ?([A-Za-z]+)$", r"\1^-1"),
     (r"^/", "1/"),
 ]
+# Everyday units as (SI unit, factor, offset). They spare most runs the third of a second that pint
+# takes to load.
+_PREFIXES = {"": 0, "p": -12, "n": -9, "u": -6, "m": -3, "c": -2, "h": 2, "k": 3, "M": 6, "G": 9}
+_BASES = {si: (si, 1.0) for si in ("m", "s", "Hz", "Pa", "N", "V", "W")} | {"bar": ("Pa", 1e5)}
+_EVERYDAY = {
+    prefix + name: (si, factor * 10.0**power, 0.0)
+    for name, (si, factor) in _BASES.items()
+    for prefix, power in _PREFIXES.items()
+    if prefix + name != "hbar"
+} | {
+    "K": ("K", 1.0, 0.0),
+    "degC": ("K", 1.0, 273.15),
+    "atm": ("Pa", 101325.0, 0.0),
+    "torr": ("Pa", 101325 / 760, 0.0),
+    "cm^-1": ("m^-1", 100.0, 0.0),
+}
 # Coulomb and farad are what pint reads, but beside a temperature these can only mean degrees.
 _DEGREES = {"C": "degC", "F": "degF"}
 
@@ -60,7 +76,7 @@ def parse_quantity(text: str) -> tuple[float, str]:
 
 
 def quantity(value: float | str, unit: str, *, difference: bool = False) -> float:
-    """`value` in `unit`. A plain number is in `unit` already; a text may carry a unit of its own."""
+    """`value` in `unit`. A plain number is in `unit` already; a text may have its own."""
     if not isinstance(value, str):
         return float(value)
     number, stated = parse_quantity(value)
@@ -93,6 +109,13 @@ def convert(
         (scale, have), (wanted_scale, want) = _spell(source), _spell(target)
         if have == want:
             numbers = numbers * (scale / wanted_scale)
+        elif have in _EVERYDAY and _EVERYDAY[have][0] == _EVERYDAY.get(want, "?")[0]:
+            (_, factor, offset), (_, wanted_factor, wanted_offset) = (
+                _EVERYDAY[have],
+                _EVERYDAY[want],
+            )
+            numbers = numbers * (scale * factor / wanted_factor)
+            numbers = (numbers + (0 if difference else offset - wanted_offset)) / wanted_scale
         else:
             numbers = _through_pint(numbers * scale, source, target, difference, spectral)
             numbers = numbers / wanted_scale
@@ -102,7 +125,7 @@ def convert(
 def is_unit(text: str) -> bool:
     """Whether `text` names a unit. The brackets in a header hold other remarks as well."""
     try:
-        return not _spell(text)[1] or _parse(text) is not None
+        return _spell(text)[1] in ("", *_EVERYDAY) or _parse(text) is not None
     except InputError:
         return False
 

@@ -16,7 +16,7 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Pick
     free = [at for at in free if table.shape(at) != (1,)] or free
     arrays, within = _named(table, value, free)
     if axis.column is not None:
-        along = table.position(axis.column)
+        along: int | None = table.position(axis.column)
     else:
         along = None if axis.stated and arrays else _find_axis(table, free, arrays)
     arrays = arrays or [at for at in free if at != along]

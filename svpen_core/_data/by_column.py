@@ -1,7 +1,6 @@
 """A table with one observation a column."""
 
 import re
-from os.path import commonprefix
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .choices import Axis, Value
 from .picked import Picked, listing, name_of, positions, unit_of
 from .sheet import Sheet
 from .table import split_unit
-from .trends import is_counter, is_monotonic, is_ordered, is_tidier, repeats
+from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
 
 _SPREAD = re.compile(r"(?i)(?<![a-z])(sigma|σ|sd|std\w*|err(or)?s?|noise|unc\w*)(?![a-z])|err$")
 _MEANINGLESS = {"", "c", "v", "x", "col", "column", "field", "var"}
@@ -21,7 +20,7 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Pic
     """`free` are the columns of numbers that nothing else has claimed."""
     named = positions(sheet, value.chosen)
     if axis.column is not None:
-        along = sheet.position(axis.column)
+        along: int | None = sheet.position(axis.column)
     elif named:
         along = None if axis.stated else _axis_beside(sheet, sorted(set(free) - set(named)))
     elif axis.stated:
@@ -77,9 +76,11 @@ def _first_as_axis(sheet: Sheet, free: list[int]) -> int | None:
             raise _no_axis(sheet, f"axis = {free[1]} if that is the axis, or else axis = {free[0]}")
     elif long and is_counter(first) and is_tidier(second, block[2:4]) and len(stems) == 1:
         raise _no_axis(sheet, f"axis = {free[1]} and value = {free[2]} if it only counts the rows")
+    elif (
+        len(free) > 4 and is_tidier(block[:, 0], block[:, 1:4].T) and not (long and is_even(first))
+    ):
+        raise _no_axis(sheet, f"axis = {{ row = 0 }} if the first row is, or else axis = {free[0]}")
     elif not is_ordered(first) or (not long and len(free) > 8):
-        if is_tidier(block[:, 0], block[:, 1:4].T):
-            raise _no_axis(sheet, "axis = { row = 0 } if the first row is the axis")
         raise _no_axis(
             sheet,
             f'axis = {free[0]} if it is. If the file has none, set value = {{ rows = "all" }} or '
@@ -126,6 +127,6 @@ def _alike(sheet: Sheet, columns: list[int]) -> bool:
         return True
     if any(_SPREAD.search(sheet.names[at]) for at in columns):
         return False
-    shared = max(commonprefix(stems), commonprefix([stem[::-1] for stem in stems]), key=len)
+    shared = 1 in (len({stem[:3] for stem in stems}), len({stem[-3:] for stem in stems}))
     lettered = set(stems) <= set("abcdefghijklmnopqrstuvwxyz"[: len(stems)])
-    return len({sheet.units[at] for at in columns}) == 1 and (len(shared) >= 3 or lettered)
+    return len({sheet.units[at] for at in columns}) == 1 and (shared or lettered)

@@ -8,9 +8,15 @@ _SPACED = r"[1-9]\d{0,2}(?:[ '’]\d{3})+(?:[.,]\d+)?"
 # Fortran writes D for E, and leaves the letter out when the exponent has three digits.
 _EXPONENT = r"(?:[eEdD][-+]?\d+|(?<=\d{4})[-+]\d{3}| ?[x×*·] ?10(?:\^|\*\*)[-+]?\d+)"
 NUMBER = re.compile(
-    rf"(?P<digits>[-+]?(?:(?:{_GROUPED}|{_SPACED})(?![\d.,])|\d+,\d+|\d+\.?\d*|\.\d+))"
+    rf"(?P<digits>[-+]?(?:(?:{_GROUPED}|{_SPACED})(?![\d.,])|\d+,\d+|\d+(?:\.\d*)?|\.\d+))"
     rf"(?P<exponent>{_EXPONENT})?"
 )
+UNIT = re.compile(
+    r"-|%[TRA]?|pp[mb]v?|a\.u\.|arb.*|counts?|(°|[Dd]eg ?)[CFK]?|[KC]|[Tt]orr|atm|psi|min|sec|h|rpm"
+    r"|[pnuμmckhMGT]?(m|s|g|V|A|W|N|J|Hz|Pa|bar|mol|eV|rad)(\^?-?\d)?"
+    r"|[\w^.-]{1,5}(/[\w^. -]{1,5}|/\([\w^. -]+\))+"
+)
+"""The look of a unit where a name could stand too. It is no list of the units that convert."""
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _POWER_OF_TEN = re.compile(r"[-+]?\d+$")
 _SUPERSCRIPT = re.compile("[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
@@ -48,6 +54,14 @@ def tidy(text: str) -> str:
 def is_value(cell: str) -> bool:
     """Whether a tidy cell is a number, a date or a time."""
     return bool(NUMBER.fullmatch(cell) or STAMP.fullmatch(cell))
+
+
+def amount(cell: str) -> tuple[str, str] | None:
+    """The number and the unit of a cell such as `21.5 °C`."""
+    number = NUMBER.match(cell)
+    unit = cell[number.end() :].lstrip() if number else ""
+    known = number and not re.match(r"[-/\d]", unit) and UNIT.fullmatch(unit)
+    return (number[0], unit) if number and known else None
 
 
 def decimal_mark(number: str) -> str:

@@ -1,4 +1,4 @@
-"""A column of dates or times, as seconds. The order of day and month comes from the whole column."""
+"""Dates and times as seconds. The order of day and month comes from the whole column."""
 
 import re
 from collections.abc import Sequence
@@ -60,11 +60,9 @@ def _clock(stamp: re.Match[str]) -> float:
 
 
 def _orders(days: list[str]) -> list[str]:
-    if all(
-        re.search(r"(?i)[a-z]{3}.*[a-z]{3}|^\d{4}|^\d+\W*[a-z]|^[a-z]{3}\w*\W+\d+\D*\d{4}$", day)
-        for day in days
-    ):
-        return ["dmy"]  # a leading year or a month's name leaves no choice
+    fields = [re.findall(r"\d+", day) for day in days]
+    if all(len(numbers) < 3 or len(numbers[0]) == 4 for numbers in fields):
+        return ["dmy"]  # a month's name or a leading year leaves no choice
     orders = ["dmy"] if all("." in day for day in days) else ["dmy", "mdy"]
     return orders if any(re.search(r"\d{4}", day) for day in days) else [*orders, "ymd"]
 

@@ -3,7 +3,7 @@
 from .._hooks import Entry
 
 _READERS = {
-    "text:read_text": ("A text table with any usual separator", ".csv .tsv .txt .dat"),
+    "text:read_text_table": ("A text table with any usual separator", ".csv .tsv .txt .dat"),
     "workbook:read_workbook": ("A sheet of a workbook", ".xlsx .xlsm .xlsb .xls .ods"),
     "arrays:read_matlab": ("MATLAB arrays and structs", ".mat"),
     "arrays:read_numpy": ("NumPy arrays", ".npz .npy"),

@@ -8,23 +8,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from .._arrays import Indices, Mask
 from .._exceptions import InputError
-from .cells import MISSING, NUMBER, is_value, to_number
+from .cells import MISSING, NUMBER, STAMP, amount, is_value, to_number
+from .heading import find_heading, trimmed
 from .sheet import Cells, Sheet
-from .table import split_unit
 from .trends import is_tidier
 
+_SPOILT = re.compile(r"[-+<>~≈(]*\d+[.,]\d+(?![.,]\d{4}\b)")
 _SUMMARY = re.compile(r"(?i)(grand |sub)?(total|sum|mean|average|avg|min|max|std|count|end)\b")
-_BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
-_SHORT_UNIT = re.compile(
-    r"|-|%|pp[mb]v?|a\.u\.|arb.*|counts?|(°|deg ?)[CFK]?|[KC]|[Tt]orr|atm|psi|min|sec|h|rpm|rad"
-    r"|[pnuμmckhMGT]?(m|s|g|V|A|W|N|J|Hz|Pa|bar|mol|eV)(\^?-?\d)?|[\w^.() -]+/[\w^.()/ -]+"
-)
 
 
 @dataclass
@@ -38,7 +34,6 @@ class Rows:
     """The cells on a line of the file, as text."""
     headings: Callable[[int, int], list[str]]
     """The same, for a line that may hold this many names. It also looks inside a comment."""
-    first_line: int = 1
     aligned: bool = True
     """False when only spaces part the cells, so that a missing cell shifts the rest."""
 
@@ -53,8 +48,7 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
     # Titles are few and short, so the columns of numbers are those where numbers outweigh words.
     weight = valued.sum(axis=1)
     likely = weight >= max(1, weight.max(initial=0) / 2)
-    numeric = valued[likely].sum(axis=0) > worded[likely].sum(axis=0)
-    numeric |= valued[likely].any(axis=0) & ~numeric.any()
+    numeric = valued[likely].sum(axis=0) >= np.maximum(worded[likely].sum(axis=0), 1)
     if not numeric.any():
         raise InputError(f"{source} holds no table of numbers.")
     body = _body(rows, valued[:, numeric], worded[:, numeric], numeric)
@@ -65,18 +59,19 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
     if not len(body):
         raise InputError(f"{source} has no rows of numbers below its names.")
 
-    filled = (valued | worded)[body].any(axis=0)
-    used = np.flatnonzero(filled)
+    width, used = len(numeric), np.flatnonzero((valued | worded)[body].any(axis=0))
     top = int(cells.lines[body[0]])
-    names, units = ([], []) if header is False else _heading(rows, top, used, numeric)
-    if len(names) > len(filled) and rows.lengths[body].max() > len(filled):
+    nearest = () if header is False else range(top - 1, max(top - 9, 0), -1)
+    above = (rows.headings(line, int(used[-1]) + 1) for line in nearest)
+    names, units = find_heading(above, numeric, rows.aligned, numbered=bool(header))
+    if len(names) > width and rows.lengths[body].max() > width:
         raise WiderHeader(len(names))
     if names:
-        heading = {tuple(rows.split(line)) for line in range(max(rows.first_line, top - 2), top)}
+        heading = {tuple(rows.split(line)) for line in range(max(1, top - 2), top)}
         wordy = body[~valued[body].any(axis=1)].tolist()
         repeats = [row for row in wordy if tuple(rows.split(cells.lines[row])) in heading]
         body = np.setdiff1d(body, repeats) if repeats else body
-        used = np.union1d(used, [at for at, name in enumerate(names[: len(filled)]) if name])
+        used = np.union1d(used, [at for at, name in enumerate(names[:width]) if name])
     span = slice(int(used[0]), int(used[-1]) + 1)
     kept = _cut(cells, body, span)
     kept.broken = _misfits(rows, body, numeric, bool(names))
@@ -92,18 +87,32 @@ def _classify(cells: Cells) -> tuple[Mask, Mask]:
     valued = ~np.isnan(cells.numbers)
     worded = np.zeros_like(valued)
     for at, texts in cells.texts.items():
-        kinds = {
-            text: 1 if is_value(text) else 0 if MISSING.fullmatch(text) else 2
-            for text in set(texts.values())
-        }
-        found = np.array([kinds[text] for text in texts.values()])
-        where = list(texts)
-        valued[where, at], worded[where, at] = found == 1, found == 2
+        kinds = {text: _kind(text) for text in set(texts.values())}
+        found, where = np.array([kinds[text] for text in texts.values()]), list(texts)
+        # A date among numbers belongs to a title.
+        if (found == "d").sum() < (found == "n").sum() + valued[:, at].sum():
+            found[found == "d"] = "w"
+        valued[where, at], worded[where, at] = (found == "n") | (found == "d"), found == "w"
     return valued, worded
 
 
-def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
-    """The rows from the first to the last that may be data."""
+def _kind(text: str) -> str:
+    """Number, date, missing or word, by its first letter."""
+    if NUMBER.fullmatch(text):
+        return "n"
+    return "d" if STAMP.fullmatch(text) else "m" if MISSING.fullmatch(text) else "w"
+
+
+def _is_damaged(cells: list[str]) -> bool:
+    """Whether a row that is no data looks more like spoilt numbers than like names."""
+    words = " ".join(cells).split()
+    if len(cells) < 3 and len(words) == 2 and re.fullmatch(r"[a-z]+|[<>~≈]", words[0]):
+        words = words[1:]  # about 1.5
+    return bool(words) and all(_SPOILT.match(word) and not amount(word) for word in words)
+
+
+def _prose(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Mask:
+    """The rows that are text rather than data, going by the columns of numbers."""
     lines, width = rows.cells.lines, len(numeric)
     values, words = valued.sum(axis=1), worded.sum(axis=1)
     prose = words > values
@@ -111,12 +120,27 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
         first = rows.cells.texts[int(numeric.argmax())][row]
         labelled = first.endswith((":", "=")) or (rows.lengths[row] != width and not rows.aligned)
         prose[row] = labelled or bool(_SUMMARY.match(first))
-    if not numeric[0]:  # beside a column of labels, a title falls wholly outside the numbers
-        alone = (values == 0) & (words == 0)
-        prose |= alone & ((np.cumsum(values) == 0) | (np.cumsum(values[::-1])[::-1] == 0))
-    usual = np.median(values[~prose]) if not prose.all() else 0
-    sound = ~prose & (words == 0) & (values > usual / 2) & ((rows.lengths <= width) | rows.aligned)
+    # Before and after all numbers: a title that lies in a column of labels, or a row of dashes.
+    outside = (np.cumsum(values) == 0) | (np.cumsum(values[::-1])[::-1] == 0)
+    for row in np.flatnonzero(outside & (words == 0) & (width > 1)).tolist():
+        prose[row] = set(compress(rows.split(lines[row]), numeric)) <= {"", "-"}
+    for row in np.flatnonzero(prose[:-1] & ~prose[1:]).tolist():
+        prose[row] = not _is_damaged(rows.split(lines[row]))
+    if not numeric[0] and _SUMMARY.match(rows.split(lines[-1])[0]):
+        numbers = rows.cells.numbers[:, numeric]
+        totals = np.nansum(numbers[:-1], axis=0)
+        prose[-1] |= len(lines) > 4 and np.isclose(numbers[-1], totals, 1e-3, 0).any()
+    return prose
 
+
+def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
+    """The rows from the first to the last that may be data."""
+    lines, width = rows.cells.lines, len(numeric)
+    prose, values = _prose(rows, valued, worded, numeric), valued.sum(axis=1)
+    sound = ~prose & ~worded.any(axis=1) & ((rows.lengths <= width) | rows.aligned)
+    short = rows.lengths <= np.flatnonzero(numeric)[-1]
+    whole = sound & ~short
+    sound &= values > (np.median(values[whole]) / 2 if whole.any() else 0)
     edges = [-1, *np.flatnonzero(prose).tolist(), len(prose)]
     runs = [(a + 1, b) for a, b in pairwise(edges) if sound[a + 1 : b].any()]
     if not runs:
@@ -128,13 +152,16 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
         runs.pop(0)
     start, stop = runs[0][0], runs[-1][1]
 
-    # Rows that open with a word and that an empty line sets apart are titles or a footer.
+    # Short rows, or rows that open with a word, are titles or a footer if a gap sets them apart.
+    stray = worded[:, 0] | short
     first, last = start + sound[start:stop].argmax(), stop - 1 - sound[start:stop][::-1].argmax()
     apart = np.flatnonzero(np.diff(lines) > 1) + 1
     for row in apart[(apart > start) & (apart <= first)][-1:]:
-        start = row if worded[start:row, 0].all() else start
+        start = row if stray[start:row].all() else start
+    if first - start > 1 and worded[start:first, 0].all():
+        start = first  # one such row may be damaged data, but several are settings
     for row in apart[(apart > last) & (apart < stop)][:1]:
-        stop = row if worded[row:stop, 0].all() else stop
+        stop = row if stray[row:stop].all() else stop
     if width > 1 and rows.split(lines[start]) == [str(stop - start - 1)]:
         start += 1  # the number of rows, as Fortran programs write it first
     if stop < len(lines) and lines[stop] == lines[stop - 1] + 1:
@@ -147,12 +174,12 @@ def _numbered_header(rows: Rows, body: Indices, numeric: Mask) -> bool:
     row = body[0]
     if not np.isnan(rows.cells.numbers[row]).any():
         return False
-    first = _trimmed(rows.split(rows.cells.lines[row]))
+    first = trimmed(rows.split(rows.cells.lines[row]))
     lead = next((at for at, cell in enumerate(first) if NUMBER.fullmatch(cell)), 0)
     labels = np.array(
         [to_number(cell, ",") if "," in cell else to_number(cell) for cell in first[lead:]], float
     )
-    above = _trimmed(rows.split(rows.cells.lines[row - 1])) if row else []
+    above = trimmed(rows.split(rows.cells.lines[row - 1])) if row else []
     if not lead or np.isnan(labels).any() or len(above) >= len(first):
         return False
     corner = first[lead - 1]
@@ -162,48 +189,6 @@ def _numbered_header(rows: Rows, body: Indices, numeric: Mask) -> bool:
         named = corner[0].isalpha() and not MISSING.fullmatch(corner) and not is_value(corner)
         return named and len(labels) > 1
     return len(labels) > 3 and is_tidier(labels, rows.cells.numbers[body[1:4], lead : len(first)])
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _heading(rows: Rows, top: int, used: Indices, numeric: Mask) -> tuple[list[str], list[str]]:
-    """The names and the units in the lines above `top`."""
-    width, needed = len(numeric), np.flatnonzero(numeric)[-1] + 1
-    nearest = range(top - 1, max(rows.first_line, top - 8) - 1, -1)
-    lines = (_trimmed(rows.headings(line, int(used[-1]) + 1)) for line in nearest)
-    found = [*islice((cells for cells in lines if "".join(cells).strip("-=_:+ ")), 4), []]
-
-    def fits(cells: list[str]) -> bool:
-        return needed <= len(cells) and (rows.aligned or len(cells) <= width)
-
-    def padded(cells: list[str]) -> list[str]:
-        return cells + [""] * (width - len(cells))
-
-    for cells, above in pairwise(found):
-        # Over a single column, a short title would pass for a name.
-        titled = len(used) == 1 and above and len(above[-1].split()) > 2
-        if fits(above) and _are_units(cells) and not titled:
-            bare = [cell[1:-1] if _BRACKETED.fullmatch(cell) else cell for cell in cells]
-            return padded(above), padded(bare)
-        if fits(cells):
-            return padded(cells), []
-        if rows.aligned and not numeric[0] and 1 < len(cells) == width - 1:
-            return ["", *cells], []  # R writes no name above its row names
-    return [], []
-
-
-def _are_units(cells: list[str]) -> bool:
-    stated = [cell for cell in cells if cell]
-    known = [bool(_BRACKETED.fullmatch(cell) or _SHORT_UNIT.fullmatch(cell)) for cell in stated]
-    named = any(
-        cell.lower() in ("x", "y", "t", "time") or split_unit(cell)[1] and "/" not in cell
-        for cell in stated
-    )
-    return 2 * sum(known) >= len(known) and not named
 
 
 def _cut(cells: Cells, body: Indices, span: slice) -> Cells:

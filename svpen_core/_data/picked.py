@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from .._arrays import Array
 from .._exceptions import InputError
 from .._units import is_unit
 from .choices import Several, Span
 from .table import Table
+
+# To pint these would be astronomical units, or a percentage of a tesla.
+_INSTRUMENT_UNITS = {"AU": "", "au": "", "mAU": "1e-3", "%T": "%", "%R": "%", "%A": "%"}
 
 
 @dataclass
@@ -39,6 +40,7 @@ def unit_of(stated: str | None, in_file: str) -> str:
     """The user's word comes first. What a header has in brackets may be no unit at all."""
     if stated is not None:
         return stated
+    in_file = _INSTRUMENT_UNITS.get(in_file, in_file)
     return in_file if is_unit(in_file) else ""
 
 

@@ -126,7 +126,8 @@ def _join(parts: list[Measurements]) -> Measurements:
         return parts[0]
     first = next(filter(_usable, parts))
     labels = [label for part in parts for label in part.labels]
-    values, faults = np.full((len(labels), first.values.shape[1]), np.nan), {}
+    values = np.full((len(labels), first.values.shape[1]), np.nan)
+    faults: dict[int, str] = {}
     noises = [np.asarray(part.noise) for part in parts if _usable(part)]
     shared = all(np.array_equal(noise, noises[0]) for noise in noises)
     own_noise = None if shared and noises[0].ndim < 2 else np.ones_like(values)

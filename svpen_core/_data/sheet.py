@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Array, Indices
 from .._exceptions import InputError
-from .cells import MISSING, NUMBER, STAMP, decimal_mark, to_number
+from .cells import MISSING, NUMBER, STAMP, amount, decimal_mark, to_number
 from .dates import to_seconds
 from .table import Table, split_unit
 
@@ -58,6 +58,8 @@ class Sheet(Table):
         for at in cells.texts:
             if self._first_stamp(at):
                 self.units[at] = "s"
+            elif at not in self._numeric and (at or width < 5):  # not labels such as 300K
+                self._take_unit_from_cells(at)
 
     @classmethod
     def of(cls, numbers: Array, source: str) -> "Sheet":
@@ -137,6 +139,15 @@ class Sheet(Table):
     def _short_name(self, name: str) -> str:
         return split_unit(name)[0]
 
+    def _take_unit_from_cells(self, at: int) -> None:
+        """A column of cells such as `21.5 °C` holds numbers. Any in another unit stays a fault."""
+        texts = self._cells.texts[at]
+        if first := amount(next(iter(texts.values()), "")):
+            self.units[at], self._numeric = first[1], sorted([*self._numeric, at])
+            for row, text in texts.items():
+                if (found := amount(text)) and found[1] == first[1]:
+                    texts[row] = found[0]
+
     def _first_stamp(self, at: int) -> re.Match[str] | None:
         texts = self._cells.texts.get(at, {}).values()
         return STAMP.fullmatch(next((text for text in texts if not MISSING.fullmatch(text)), ""))
@@ -148,9 +159,11 @@ class Sheet(Table):
         texts = {row: text for row, text in cells.texts[at].items() if NUMBER.fullmatch(text)}
         marks = set(map(decimal_mark, texts.values())) - {""}
         own = marks.pop() if len(marks) == 1 else ""
+        # Where plain fractions stand beside cells with the other mark, neither settles 1,234.
+        mixed = own and own != cells.thousands.get(own) and np.nansum(cells.numbers[:, at] % 1)
         for row, text in texts.items():
             mark = "," if "," in text else "." if "." in text else ""
-            decimal = own or cells.thousands.get(mark, "")
+            decimal = "" if mixed else own or cells.thousands.get(mark, "")
             if decimal or not mark or decimal_mark(text):
                 number = to_number(text, decimal)
                 cells.numbers[row, at] = number if np.isfinite(number or 0) else np.nan

@@ -193,14 +193,14 @@ def read_table(path: str | Path, **options: Any) -> Table:
     `skip` (lines above the table), `header` (whether its first row holds names), `dates` ("dmy",
     "mdy" or "ymd"), `encoding` and `sheet`. A reader is given those that it has a use for.
     """
-    from .text import read_text
+    from .text import read_text_table
 
     path = Path(path)
-    if unknown := options.keys() - {*inspect.signature(read_text).parameters, "sheet"}:
+    if unknown := options.keys() - {*inspect.signature(read_text_table).parameters, "sheet"}:
         raise TypeError(f"read_table has no option {unknown.pop()!r}")
     suffix = path.suffix.lower()
     known = suffix in registry().claims["readers"]
-    reader = registry().load("readers", suffix) if known else read_text
+    reader = registry().load("readers", suffix) if known else read_text_table
     given = {name: value for name, value in options.items() if value is not None}
     usable = inspect.signature(reader).parameters if given else {}
     try:

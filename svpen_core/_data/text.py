@@ -1,35 +1,30 @@
-"""Text tables: finds the separator and the decimal mark, then leaves the bulk to NumPy's parser."""
+"""Text tables. Once the dialect is known, NumPy's parser does the bulk of the work."""
 
-import csv
 import math
 import re
 from collections import Counter
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .._decode import open_text
 from .._exceptions import InputError
-from .cells import DAY, NUMBER, decimal_mark, is_value, tidy
+from . import dialect
+from .cells import is_value
 from .layout import Rows, WiderHeader, find_table
 from .sheet import Cells, Sheet
 from .table import Table, check_size
-from .trends import is_even
 
-SEPARATORS = "\t;| ,"  # in order of preference when two explain the rows equally well
-_COMMENT = re.compile(r"\s*\"?(?:#(?!N/A|NV\b|[A-Z/0]+[!?])|%|//|!|```|\x1a)")
-_COMMENT_STARTS = frozenset('#%/!`\x1a"')
-_RULE = re.compile(r"[-=_+|: \t]*(?:---|===|___)[-=_+|: \t]*")
-_WORD = re.compile(
-    rf'(?i)"[^"]*"|{DAY},? +\d\d?:\d\d\S*(?: [ap]m\b)?|\d\d?:\d\d\S* [ap]m\b|[^ \t]+'
-)
-_SWAP_MARKS = str.maketrans(".,", ",.")
 _CHUNK_CELLS = 20_000
+_LIST = re.compile(r"(?:[-+\[\]\d.,eE\s]|nan|inf)*+")
+_NO_BRACKETS = str.maketrans("[]", "  ")
+_SWAP_MARKS = str.maketrans(".,", ",.")
 
 
-def read_text(
+def read_text_table(
     path: Path,
     decimal: str = "",
     separator: str = "",
@@ -39,21 +34,23 @@ def read_text(
     encoding: str = "",
 ) -> Table:
     lines = _read_lines(path, encoding)
-    kept = [at for at in range(skip, len(lines)) if _has_cells(lines[at])]
+    lines[:skip] = [""] * min(skip, len(lines))
+    kept = [at for at, line in enumerate(lines) if dialect.has_cells(line)]
     content = [lines[at] for at in kept]
-    sample = _sample(content)
+    sample = dialect.sample_of(content)
     if not sample:
         raise InputError(f"{path.name} holds no table of numbers.")
-    separator = separator or _find_separator(sample, lines, content, decimal, path.name)
-    sampled = [_split(line[:300], separator) for line in sample]
-    mark, thousands = read_marks([c for row in sampled for c in row], decimal, separator == ";")
+    settled = bool(separator or decimal)
+    separator = separator or dialect.find_separator(sample, lines, decimal, path.name)
+    sampled = [dialect.raw_cells(line, separator) for line in sample]
+    leading = [[*map(dialect.clean, cells[:12])] for cells in sampled]
+    written = [cell for cells in leading for cell in cells]
+    mark, thousands = dialect.find_marks(written, decimal, commas_usual=separator == ";")
     # A row counts by its numbers, so that the many lines of a long title do not set the width.
     widths: Counter[int] = Counter()
-    for line, cells in zip(sample, sampled, strict=True):
-        length = len(cells if len(line) <= 300 else _raw_cells(line, separator))
-        values = sum(map(is_value, cells[:8]))
-        widths[length] += values * (2 if values == len(cells[:8]) else 1)
-    width = max(widths, key=lambda length: (widths[length], length))
+    for cells, start in zip(sampled, leading, strict=True):
+        values = sum(map(is_value, start))
+        widths[len(cells)] += values * (2 if values == len(start) else 1)
 
     def table(width: int) -> Sheet:
         check_size(path.name, len(content) * width)
@@ -61,29 +58,37 @@ def read_text(
         cells = Cells(numbers, np.array(kept) + 1, thousands=thousands, dates=dates)
         rows = Rows(
             cells,
-            np.array(_fill(cells, content, separator, mark)),
-            lambda line: _split(lines[line - 1], separator),
-            lambda line, count: _headings(lines[line - 1], separator, count),
-            first_line=skip + 1,
+            np.array(_Parser(cells, separator, mark).parse(content)),
+            lambda line: dialect.split(lines[line - 1], separator),
+            lambda line, count: dialect.split_names(lines[line - 1], separator, count),
             aligned=separator != " ",
         )
         return find_table(rows, path.name, header)
 
+    width = max(widths, key=lambda length: (widths[length], length))
     try:
         found = table(width)
     except WiderHeader as wider:
         found = table(wider.args[0])
-    if separator == "," and not found.named and not decimal:
-        _refuse_split_decimals(path.name, content, sample, width)
+    if separator == "," and not found.named and not settled:
+        dialect.refuse_split_decimals(path.name, content[:8], sample, width)
     return found
 
 
 def _read_lines(path: Path, encoding: str) -> list[str]:
     with open_text(path, encoding) as text:
         lines = [line.rstrip("\n\0") for line in text]
+    if lines[0].lstrip().startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
+        raise InputError(f"{path.name} looks like JSON or markup. Save the numbers as a table.")
+    lines = [line.translate(_NO_BRACKETS) if _is_list(line) else line for line in lines]
     for at in [at for at, line in enumerate(lines) if '"' in line and line.count('"') % 2]:
         _join_quoted(lines, at)
     return lines
+
+
+def _is_list(line: str) -> bool:
+    """Numbers in square brackets, as programs print them."""
+    return ("[" in line or "]" in line) and bool(_LIST.fullmatch(line) and re.search(r"\d", line))
 
 
 def _join_quoted(lines: list[str], at: int) -> None:
@@ -95,214 +100,77 @@ def _join_quoted(lines: list[str], at: int) -> None:
                 return
 
 
-def _has_cells(line: str) -> bool:
-    if line[:1].isdigit():
+class _Parser:
+    """Fills `Cells`: plain numbers into its array, and every other cell into its texts."""
+
+    def __init__(self, cells: Cells, separator: str, mark: str) -> None:
+        self.cells, self.width = cells, cells.numbers.shape[1]
+        # With the two marks swapped, 1,5 is a plain number and 1.500 is not.
+        self.swap: Callable[[str], str] = (
+            (lambda text: text.translate(_SWAP_MARKS)) if mark == "," else str
+        )
+        self.separator = self.swap(separator)
+
+    def parse(self, lines: list[str]) -> list[int]:
+        """Returns how many cells each line has."""
+        # The first lines get a chunk of their own, since names and titles need the slow way.
+        edges = [0, *range(4, len(lines), max(4, _CHUNK_CELLS // self.width)), len(lines)]
+        lengths = []
+        for start, stop in pairwise(edges):
+            chunk = [*map(self.swap, lines[start:stop])]
+            if start and self._all_at_once(start, chunk):
+                lengths += [self.width] * len(chunk)
+            else:
+                lengths += [self._one(row, line) for row, line in enumerate(chunk, start)]
+        self.cells.numbers[np.isinf(self.cells.numbers)] = np.nan
+        return lengths
+
+    def _all_at_once(self, start: int, chunk: list[str]) -> bool:
+        """Succeeds if all the lines have their plain numbers where the last line has them."""
+        last = dialect.raw_cells(chunk[-1], self.separator)
+        odd: dict[int, list[str]] = {}
+        if _all_plain(last) is None:
+            odd = {at: [] for at, cell in enumerate(last) if _all_plain([cell]) is None}
+        keepers: Any = {
+            at: lambda cell, keep=found.append: keep(cell) or 0 for at, found in odd.items()
+        }
+        delimiter = None if self.separator == " " else self.separator
+        try:
+            numbers = np.loadtxt(
+                chunk,
+                delimiter=delimiter,
+                converters=keepers,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+        except ValueError:
+            return False
+        if len(last) != self.width or numbers.shape != (len(chunk), self.width):
+            return False
+        for at, found in odd.items():
+            numbers[:, at] = [self._store(row, at, cell) for row, cell in enumerate(found, start)]
+        self.cells.numbers[start : start + len(chunk)] = numbers
         return True
-    bare = line.strip(" \t,;|\xa0")
-    if bare[:1] in _COMMENT_STARTS:
-        return line == '""' or not (_COMMENT.match(bare) or not bare.strip('" \t,;|'))
-    return bool(bare) and not (len(bare) > 3 and _RULE.fullmatch(bare))
 
-
-def _sample(content: list[str]) -> list[str]:
-    """A dozen lines from all over the file, and fewer of them from a title that is mostly words."""
-    picked = content[:: max(1, len(content) // 10)] + content[-3:] * (len(content) >= 20)
-    picked = [line for line in picked if re.search(r"\d", line)]
-    plain = [line for line in picked if not re.search(r"[^\W\d]{4}", line[:300])]
-    return plain if len(plain) > 1 else picked
-
-
-def _raw_cells(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        if line.isascii() and '"' not in line and ":" not in line:
-            return line.split()
-        return [word.strip('"') for word in _WORD.findall(line)]
-    if '"' not in line:
-        return line.split(separator)
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return [_clean(cell) for cell in _raw_cells(line, separator)]
-
-
-def _clean(cell: str) -> str:
-    cell = tidy(cell)
-    # Spreadsheets keep a number as text by writing '1.5 or ="1.5".
-    return cell.strip("='\"") if cell.startswith(("'", '="')) else cell
-
-
-def _headings(line: str, separator: str, count: int) -> list[str]:
-    comment = _COMMENT.match(line)
-    if comment and not re.match(r'\s*"|\s*.[,;\t]|%[A-Z]\b', line):
-        line = line[comment.end() :].lstrip("#% ")
-        # numpy.savetxt writes the header as it is given, whatever the separator of the rows.
-        if separator not in line.strip() or separator == " " and line.count(",") == count - 1 > 0:
-            separator = next((other for other in ",;\t" if other in line), " ")
-    if separator != " ":
-        return _split(line, separator)
-    line = tidy(line)
-    words = re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]]+)?', line)
-    for cells in (
-        words,
-        re.split(r"\s{2,}|\t", line),
-        line.split(),
-        line.split(":", 1)[-1].split(),
-    ):
-        if len(cells) == count:
-            return [cell.strip('"') for cell in cells]
-    return [line]
-
-
-def read_marks(cells: list[str], decimal: str, commas_usual: bool) -> tuple[str, dict[str, str]]:
-    """The decimal mark of a file, and the one with which to read `1,234` and `1.234` in it."""
-    if decimal:
-        return decimal, {",": decimal, ".": decimal}
-    proof = Counter(decimal_mark(cell) for cell in cells if NUMBER.fullmatch(cell))
-    if proof[","] > proof["."]:
-        return ",", {",": ","}
-    if commas_usual and not proof["."] and any("," in cell and is_value(cell) for cell in cells):
-        return ",", {",": ","}
-    return ".", {".": ".", ",": "." if proof["."] and not proof[","] else ""}
-
-
-def _find_separator(
-    sample: list[str], lines: list[str], content: list[str], decimal: str, source: str
-) -> str:
-    starts = [line[:300] for line in sample]
-    present = [mark for mark in SEPARATORS if mark == " " or any(mark in line for line in starts)]
-    if len(present) == 1:
-        return " "
-    if present == [" ", ","]:
-        numeric = [tidy(line) for line in content if line.lstrip()[:1] in "+-−0123456789"]
-        if numeric and all(NUMBER.fullmatch(line) and " " not in line for line in numeric):
-            return _one_column_or_two(numeric, lines, decimal, source)
-    return max(present, key=partial(_merit, starts))
-
-
-def _merit(sample: list[str], separator: str) -> tuple[float, int]:
-    """How well a separator turns the digits of each line into numbers, and how evenly."""
-    total, widths = 0.0, Counter[int]()
-    for line in sample:
-        cells = _split(line, separator)
-        widths[len(cells)] += 1
-        words = [cell for cell in cells if cell and not is_value(cell)]
-        lost = sum(map(str.isdigit, "".join(words)))
-        if lost:
-            total += 1 - lost / max(lost, sum(map(str.isdigit, line)))
-        else:
-            total += 2 - len(words) / max(1, sum(map(bool, cells)))
-    return round(total, 6), max(widths.values())
-
-
-def _one_column_or_two(numeric: list[str], lines: list[str], decimal: str, source: str) -> str:
-    """The separator for lines like `1,5`: one number with a decimal comma, or two numbers."""
-    if decimal:
-        return "," if decimal == "." else " "
-    top = next(at for at, line in enumerate(lines) if tidy(line) == numeric[0])
-    above = next((line for line in reversed(lines[:top]) if line.strip()), "")
-    pairs = [line.split(",") for line in numeric]
-    if above and not _COMMENT.match(above) and len(_split(above, ",")) == len(pairs[0]) > 1:
-        return ","
-    if any(len(pair) == 1 or re.match(r"0\d", pair[1]) or pair[0] == "-0" for pair in pairs):
-        return " "
-    if any("." in line for line in numeric) or len(pairs[0]) > 2:
-        return ","
-    if len(pairs) > 2 and is_even(np.array([float(pair[0]) for pair in pairs])):
-        return ","
-    if above and "," not in above and len(above.split()) <= 2 and not _COMMENT.match(above):
-        return " "
-    raise InputError(
-        f"{source}, line {top + 1}: '{numeric[0]}' may be one number with a decimal comma, or two "
-        'numbers. Set decimal = "," for one or decimal = "." for two, or add a row of names.'
-    )
-
-
-def _refuse_split_decimals(source: str, content: list[str], sample: list[str], width: int) -> None:
-    """`x,y` over `1,5,2,5`: commas serve as both the separator and the decimal mark."""
-    if any("." in line or '"' in line for line in sample):
-        return
-    named = [
-        line
-        for line in content[:8]
-        if re.match(r"\D.*,", line) and not is_value(line.split(",")[0])
-    ]
-    padded = any(re.search(r"\d,0\d", line) for line in sample)
-    if padded or any(1 < len(names := line.split(",")) < width <= 2 * len(names) for line in named):
-        raise InputError(
-            f"{source}: in '{sample[-1][:60]}' commas seem to part the columns and to mark decimals "
-            'too. Save it with semicolons, or set decimal = "." if these are whole numbers.'
-        )
-
-
-def _fill(cells: Cells, content: list[str], separator: str, mark: str) -> list[int]:
-    """Parse the lines into `cells`, and return how many cells each has."""
-    width = cells.numbers.shape[1]
-    lengths = [width] * len(content)
-    # With the two marks swapped, 1,5 is a plain number and 1.500 is not.
-    swap = (lambda text: text.translate(_SWAP_MARKS)) if mark == "," else str
-    step = max(4, _CHUNK_CELLS // width)
-    # The first lines get a chunk of their own, since names and titles need the slow way.
-    edges = [0, *range(min(4, len(content)), len(content), step), len(content)]
-    for start, stop in zip(edges, edges[1:], strict=False):
-        chunk = [swap(line) for line in content[start:stop]]
-        if stop - start > 3 and start and _fill_quickly(cells, start, chunk, swap(separator), swap):
-            continue
-        for row, line in enumerate(chunk, start):
-            raw = _raw_cells(line, swap(separator))
-            lengths[row], raw = len(raw), raw[:width]
-            try:
-                cells.numbers[row, : len(raw)] = [*map(float, raw if "_" not in line else "_")]
-            except ValueError:
-                parsed = [store(cells, row, at, cell, swap) for at, cell in enumerate(raw)]
-                cells.numbers[row, : len(raw)] = parsed
-    cells.numbers[np.isinf(cells.numbers)] = np.nan
-    return lengths
-
-
-def _fill_quickly(cells: Cells, start: int, chunk: list[str], separator: str, swap) -> bool:
-    """NumPy's parser, for a chunk of lines that are all shaped like its last."""
-    last = _raw_cells(chunk[-1], separator)
-    if len(last) != cells.numbers.shape[1]:
-        return False
-    odd: dict[int, list[str]] = {}
-    try:
-        [*map(float, last)]
-    except ValueError:
-        odd = {at: [] for at, cell in enumerate(last) if _plain(cell) is None}
-    try:
-        numbers = np.loadtxt(
-            chunk,
-            delimiter=None if separator == " " else separator,
-            converters={
-                at: lambda cell, put=found.append: put(cell) or 0 for at, found in odd.items()
-            },
-            comments=None,
-            quotechar='"',
-            ndmin=2,
-        )
-    except ValueError:
-        return False
-    if numbers.shape != (len(chunk), len(last)):
-        return False
-    for at, found in odd.items():
-        numbers[:, at] = [
-            store(cells, row, at, cell, swap) for row, cell in enumerate(found, start)
+    def _one(self, row: int, line: str) -> int:
+        cells = dialect.raw_cells(line, self.separator)
+        inside = cells[: self.width]
+        self.cells.numbers[row, : len(inside)] = _all_plain(inside) or [
+            self._store(row, at, cell) for at, cell in enumerate(inside)
         ]
-    cells.numbers[start : start + len(chunk)] = numbers
-    return True
+        return len(cells)
+
+    def _store(self, row: int, at: int, cell: str) -> float:
+        if number := _all_plain([cell]):
+            return number[0]
+        if text := dialect.clean(self.swap(cell)):
+            self.cells.texts[at][row] = text
+        return math.nan
 
 
-def _plain(cell: str) -> float | None:
-    if cell and "_" not in cell:
-        with suppress(ValueError):
-            return float(cell)
-    return None
-
-
-def store(cells: Cells, row: int, at: int, cell: str, swap) -> float:
-    """The value of a plain number. Any other cell is kept as text, and is NaN for now."""
-    number = _plain(cell)
-    if number is None and (text := _clean(swap(cell))):
-        cells.texts[at][row] = text
-    return math.nan if number is None else number
+def _all_plain(cells: list[str]) -> list[float] | None:
+    try:
+        return None if "_" in "".join(cells) else [*map(float, cells)]  # float takes 1_0 for 10
+    except ValueError:
+        return None

@@ -9,10 +9,10 @@ from python_calamine import CalamineWorkbook
 
 from .._exceptions import InputError, unknown_name
 from .cells import tidy
+from .dialect import find_marks
 from .layout import Rows, find_table
 from .sheet import Cells, Sheet
 from .table import Table, check_size
-from .text import read_marks
 
 MAX_BYTES = 200_000_000
 
@@ -34,7 +34,7 @@ def read_workbook(
     with CalamineWorkbook.from_path(path) as book:
         for name in _candidates(book.sheet_names, sheet, path.name):
             source = f"{path.name}, sheet '{name}'" if len(book.sheet_names) > 1 else path.name
-            page = book.get_sheet_by_name(name)
+            page = book.get_sheet_by_name(name, load_merged_cells=False)
             check_size(source, page.total_height * page.total_width)
             rows = _rows(page.to_python(skip_empty_area=False), skip, decimal, dates)
             try:
@@ -62,7 +62,7 @@ def _candidates(names: list[str], sheet: str | int | None, source: str) -> list[
     if sheet is None:
         return names
     wanted = str(sheet).strip().casefold()
-    named = [name for name in names if name.strip().casefold() == wanted and sheet != 0]
+    named = [name for name in names if name.strip().casefold() == wanted]
     placed = names[int(wanted) :][:1] if wanted.isdecimal() else []
     if not (found := placed if isinstance(sheet, int) else named or placed):
         raise InputError(f"{source}: {unknown_name('sheet', sheet, names)}")
@@ -91,10 +91,10 @@ def _rows(grid: list[list[Any]], skip: int, decimal: str, dates: str) -> Rows:
                     cells.texts[at][row] = text
         cells.numbers[row] = values
     written = [text for column in cells.texts.values() for text in list(column.values())[:50]]
-    cells.thousands = read_marks(written, decimal, commas_usual=False)[1]
+    cells.thousands = find_marks(written, decimal, commas_usual=False)[1]
     cells.dates, cells.line_word = dates, "row"
 
     def split(line: int, count: int = 0) -> list[str]:
-        return [_text(cell) for cell in grid[line - 1]]
+        return [_text(cell) for cell in grid[line - 1] if line > skip]
 
-    return Rows(cells, np.full(len(kept), width), split, split, first_line=skip + 1)
+    return Rows(cells, np.full(len(kept), width), split, split)

@@ -41,7 +41,7 @@ def report_blocks(
         yield from _batch(series, problem)
     for place, result in series.in_full().items():
         if series.count > 1:
-            yield Styled("heading", f"Observation {place}{result.label and ': '}{result.label}")
+            yield Styled("heading", f"Observation {place + 1}{result.label and ': '}{result.label}")
         yield from _one(result)
     yield from _rerun(problem, command)
 
@@ -58,7 +58,7 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     titles = [with_unit(name, problem.units.get(name, "")) for name in series.names]
     sound = numbers["rejected"] == 0
     if sound.sum() > 1:
-        rows = [
+        rows: list[list[Any]] = [
             [title, *np.quantile(values, [0.5, 0, 1]), _typical(spreads)]
             for title, values, spreads in zip(
                 titles, numbers["states"][:, sound], numbers["spreads"][:, sound], strict=True
@@ -70,9 +70,9 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     if series.rejections:
         title = _first("Rejections", len(series.rejections), series.verdicts["rejected"])
         yield Details(title, ["observation", "label", "reason"], series.rejections)
-    listed = [
+    listed: list[list[Any]] = [
         [
-            at, label, verdict,
+            at + 1, label, verdict,
             *map(_estimate, numbers["states"][:, at], numbers["spreads"][:, at]),
             numbers["error"][at], int(numbers["calls"][at]),
         ]
@@ -147,7 +147,9 @@ def _tables(result: Result) -> Iterator[Details]:
     if result.alternatives:
         states = [result.state, *result.alternatives]
         columns = ["parameter", "this state", *(f"other {n}" for n in range(1, len(states)))]
-        values = [[with_unit(n, units.get(n, "")), *(state[n] for state in states)] for n in names]
+        values: list[list[Any]] = [
+            [with_unit(n, units.get(n, "")), *(state[n] for state in states)] for n in names
+        ]
         yield Details("Other states that the simulator also confirms", columns, values)
     single = [
         [name or "value", measured[0], fit[0], measured[0] - fit[0], units.get(name, "")]

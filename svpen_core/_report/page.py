@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress, repeat, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,9 @@ def _parts(block: Block) -> Iterator[dict[str, Any]]:
         block = {"": block}
     if isinstance(block, Details):
         rows = [[_cell(cell) for cell in row] for row in block.rows]
-        yield {"role": "table", "title": block.title, "columns": block.columns, "rows": rows}
+        used = [any(column) for column in zip_longest(*rows)] or repeat(True)
+        columns, *rows = ([*compress(row, used)] for row in (block.columns, *rows))
+        yield {"role": "table", "title": block.title, "columns": columns, "rows": rows}
     elif isinstance(block, Mapping):
         for title, figure in block.items():
             try:

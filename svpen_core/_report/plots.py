@@ -45,7 +45,7 @@ def search_figures(result: "Result") -> dict[str, "Figure"]:
 
 
 def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
-    """Measured and fitted values in the units of the data: by name, or under "" if they have none."""
+    """Measured and fitted values in the units of the data, by name or else under ""."""
     if result.observed is None or result.fit is None:
         return {}
     with np.errstate(all="ignore"):
@@ -200,13 +200,8 @@ def _iterations(result: "Result") -> "Figure":
             _log_if_wide(panel, np.concatenate(list(group.values())))
         if group is states or len(group) > 1:
             names = [*map(_literal, group)][:12]
-            panel.legend(
-                lines[:12],
-                names,
-                fontsize="x-small" if len(names) > 4 else "small",
-                ncols=1 + len(names) // 5,
-                loc="best" if len(lines[0].get_xdata()) < 5000 else "upper right",
-            )  # type: ignore[arg-type]
+            size = "x-small" if len(names) > 4 else "small"
+            panel.legend(lines[:12], names, fontsize=size, ncols=1 + len(names) // 5, loc="best")
         panel.set_ylabel(_literal(title))
     for panel in panels[-2:]:
         _whole_numbers(panel, "iteration")
@@ -226,7 +221,7 @@ def _grid(count: int, height: float, columns: int = 2) -> tuple["Figure", list["
 def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
     """Each parameter, and the error, over the observations."""
     numbers, names = series.numbers(), series.names[:MOST_PANELS]
-    rejected, places = numbers["rejected"] > 0, np.arange(series.count)
+    rejected, places = numbers["rejected"] > 0, np.arange(1, series.count + 1)
     columns = 1 if len(names) < 5 else 2
     figure, panels = _grid(len(names) + 1, 1.8, columns)
     size = 7 if series.count <= 100 else 3 if series.count <= 3000 else 1
@@ -241,7 +236,7 @@ def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
         panel.plot(
             lacking, np.full(len(lacking), 0.03), "x", color=REJECTED, markersize=5, transform=edge
         )
-        panel.set_xlim(-0.5 - 0.01 * series.count, 1.01 * series.count - 0.5)
+        panel.set_xlim(0.5 - 0.01 * series.count, 1.01 * series.count + 0.5)
     for panel, name, values, spreads in zip(
         panels, names, numbers["states"], numbers["spreads"], strict=False
     ):
@@ -252,7 +247,7 @@ def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
     panels[-1].set_ylabel("error")
     _log_if_wide(panels[-1], numbers["error"])
     for panel in panels:
-        _whole_numbers(panel, "observation, from 0" if panel in panels[-columns:] else "")
+        _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
     if rejected.any():
         panels[0].legend(
             marks,

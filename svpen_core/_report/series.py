@@ -27,7 +27,7 @@ class Series:
         self.listed: list[tuple[str, str]] = []
         """The label and the verdict of the first results."""
         self.rejections: list[tuple[int, str, str]] = []
-        """The position, the label and the reason of the first rejections."""
+        """The number from 1, the label and the reason of the first rejections."""
         self._numbers = array("d")
 
     def add(self, result: "Result") -> None:
@@ -41,7 +41,7 @@ class Series:
         if self.count < LISTED:
             self.listed.append((result.label, result.verdict))
         if rejected and len(self.rejections) < LISTED:
-            self.rejections.append((self.count, result.label, result.reason))
+            self.rejections.append((self.count + 1, result.label, result.reason))
         if rejected and not self.first_rejected and result.output is not None:
             self.first_rejected = self.count, result
         self.verdicts[result.verdict] += 1
