@@ -120,7 +120,7 @@ def microseconds(options: argparse.Namespace) -> None:
         (
             peak,
             [2, 1.7, 0.6, 0.2],
-            dict(height=(0, 3), centre=(1, 3), width=(0.2, 2), floor=(0, 1)),
+            {"height": (0, 3), "centre": (1, 3), "width": (0.2, 2), "floor": (0, 1)},
         ),
     ]:
         measured = function(*truth) + 0.01 * rng.standard_normal(len(t))
@@ -144,7 +144,13 @@ def microseconds(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = dict(nist=certified, coverage=coverage, wrong=wrong, calls=calls, time=microseconds)
+    parts = {
+        "nist": certified,
+        "coverage": coverage,
+        "wrong": wrong,
+        "calls": calls,
+        "time": microseconds,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("problems", nargs="*")

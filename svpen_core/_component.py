@@ -99,7 +99,7 @@ def _explain(kind: type[Settings], faults: list[ErrorDetails], where: str) -> st
             return f"{place}: {unknown_name('key', fault['loc'][-1], known)}"
         case "missing":
             field = known.get(str(fault["loc"][-1]))
-            return f"{place} is missing. {field and field.description or ''}".strip()
+            return f"{place} is missing. {(field and field.description) or ''}".strip()
         case "value_error":
             return f"{place}: {fault['ctx']['error']}"
     return f"{place}: {fault['msg']}, not {str(fault['input'])[:60]!r}."

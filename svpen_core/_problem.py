@@ -207,9 +207,14 @@ class Problem:
             for name, value in values.items()
         }
         return Problem(
-            model or self._blank, tables, axis=self.axis, axis_unit=self.axis_unit,
-            unit=self.unit, windows=self.windows, device=self.device,
-        )  # fmt: skip
+            model or self._blank,
+            tables,
+            axis=self.axis,
+            axis_unit=self.axis_unit,
+            unit=self.unit,
+            windows=self.windows,
+            device=self.device,
+        )
 
 
 def _checked_axis(axis: ArrayLike) -> Array:

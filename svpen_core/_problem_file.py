@@ -123,10 +123,18 @@ class ProblemFile:
             if np.shape(noise)[-1:] == kept.shape:
                 noise = noise[..., kept]
         problem = Problem(
-            self.document.model | part.model, self.document.parameters | part.parameters, noise,
-            self.document.errors if options else None, axis=axis, axis_unit=measured.axis_unit,
-            unit=measured.unit, windows=data.spans(measured.axis_unit), correlated=data.correlated, device=self.document.device, **options,
-        )  # fmt: skip
+            self.document.model | part.model,
+            self.document.parameters | part.parameters,
+            noise,
+            self.document.errors if options else None,
+            axis=axis,
+            axis_unit=measured.axis_unit,
+            unit=measured.unit,
+            windows=data.spans(measured.axis_unit),
+            correlated=data.correlated,
+            device=self.document.device,
+            **options,
+        )
         problem.kept, problem.source = kept, measured.source
         return problem
 

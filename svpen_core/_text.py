@@ -50,13 +50,11 @@ def describe_result(result: Result) -> str:
         rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
     blocks = [wrapped(result.reason, f"{result.verdict.upper()}  "), aligned(rows)]
 
-    if isinstance(result.output, dict) and result.fit is not None and result.observed is not None:
-        if len(result.observed_names) == len(result.observed):
-            values = zip(
-                result.observed_names, result.observed.tolist(), result.fit.tolist(), strict=True
-            )
-            compared = [[*row, result.problem.units.get(row[0], "")] for row in values]
-            blocks.append(aligned([["output", "observed", "simulated", "unit"], *compared]))
+    names, observed, fit = result.observed_names, result.observed, result.fit
+    if observed is not None and fit is not None and len(names) == len(observed):
+        values = zip(names, observed.tolist(), fit.tolist(), strict=True)
+        compared = [[*row, result.problem.units.get(row[0], "")] for row in values]
+        blocks.append(aligned([["output", "observed", "simulated", "unit"], *compared]))
     if len(result.parts) > 1:
         blocks.append(aligned([["error component", "before its weight"], *result.parts.items()]))
     if result.alternatives:
@@ -99,6 +97,7 @@ def batch_line(result: Result, number: int) -> str:
         for name in result.problem.space.names
         for deviation in [result.uncertainty[name]]
     ]
-    line = f"{printable(result.label) or number}  {result.verdict}  {', '.join(values)}  ({result.calls} calls)"
+    label = printable(result.label) or number
+    line = f"{label}  {result.verdict}  {', '.join(values)}  ({result.calls} calls)"
     said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])
