@@ -7,7 +7,8 @@ from ._evaluator import Evaluator
 from ._judgement import Judgement
 from ._referee import Requests, referee
 from ._result import Result
-from ._search import Search, Solver
+from ._search import Search, Solver, Steps
+from ._uncertainty import linearise
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
 # of its standard deviations where it has one.
@@ -18,28 +19,58 @@ CLOSE = 25.0
 
 
 def find_alternatives(
-    search: Search, solver: Solver, evaluator: Evaluator, tries: int, others: list[Search]
-) -> Requests:
-    """Descend from starts far from all that has passed, and add each descent to `others`."""
+    search: Search, solver: Solver, evaluator: Evaluator, tries: int, others: list[Search],
+    ranges: bool = False,
+) -> Requests:  # fmt: skip
+    """Descend from starts far from all that has passed, and add each descent to `others`.
+
+    With `ranges`, a last search then seeks the ends of whatever the data leave open.
+    """
     if not search.passed()[0]:
         return
     space, seen = search.space, [search.points[0]]
-    for attempt in range(tries):
-        left = search.budget - int(search.calls[0])
-        if left <= 0:
-            return
-        seed = (*search.seed, attempt + 1)
-        other = Search(
-            search.problem, search.objective, search.criterion, search.archive, left, seed
-        )
+    level = float(_good_enough(search)[0])
+    for _ in range(tries):
+        other = _branch(search, others)
         starts = space.sample(16, other.rng)
         origin = starts[np.linalg.norm(starts[:, None] - seen, axis=2).min(axis=1).argmax()]
-        other.origin, other.width = origin, search.width
-        yield from referee(solver.search(other), other, evaluator, _good_enough(search)[0])
-        others.append(other)
-        search.calls += other.calls
-        search.failures += other.failures
+        other.origin = origin
+        yield from _charged(search, other, solver.search(other), evaluator, level)
         seen += [origin, other.points[0]] if other.errors[0] < np.inf else [origin]
+        if search.calls[0] >= search.budget:
+            break
+    if ranges and _loose(search):
+        from ._ranges import push_ranges
+
+        found = [s for s in (search, *others) if s.errors[0] <= level and s.violations[0] == 0]
+        other = _branch(search, others)
+        yield from _charged(search, other, push_ranges(other, found, level), evaluator, None)
+
+
+def _branch(search: Search, others: list[Search]) -> Search:
+    """A further search, with what is left of the budget."""
+    left, seed = search.budget - int(search.calls[0]), (*search.seed, len(others) + 1)
+    other = Search(search.problem, search.objective, search.criterion, search.archive, left, seed)
+    other.width, other.step = search.width, search.step
+    other.active &= left > 0
+    others.append(other)
+    return other
+
+
+def _charged(
+    search: Search, other: Search, steps: Steps[None], evaluator: Evaluator, stop: float | None
+) -> Requests:
+    yield from referee(steps, other, evaluator, stop)
+    search.calls += other.calls
+    search.failures += other.failures
+
+
+def _loose(search: Search) -> bool:
+    """Whether some parameter has no error bar to say how far it can go."""
+    slopes = search.slopes.get(0)
+    if not search.objective.fits or slopes is None or not np.isfinite(slopes).all():
+        return not search.objective.fits or search.objective.freedom < 0
+    return bool(linearise(search, np.arange(1), slopes[None]).unresolved.any())
 
 
 def list_alternatives(results: list[Result], judgement: Judgement, others: list[Search]) -> None:
@@ -51,6 +82,8 @@ def list_alternatives(results: list[Result], judgement: Judgement, others: list[
     rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
     passing = (violations == 0) & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
     passing &= np.abs(points - search.points[rows]).max(axis=1) > APART
+    # Only the search for the ends of the ranges has no origin.
+    pushed = others[-1] if others and others[-1].origin is None else None
     for row in np.unique(rows[passing]).tolist():
         gaps = np.full(space.size, APART)
         if judgement.spread and (place := judgement.places.get(row)) is not None:
@@ -66,14 +99,28 @@ def list_alternatives(results: list[Result], judgement: Judgement, others: list[
         for point in points[mine[np.argsort(errors[mine])]]:
             if (np.abs(point - kept) > gaps).any(axis=1).all() and len(kept) <= max(len(others), 8):
                 kept.append(point)
+        if pushed:
+            every = np.vstack([kept, points[mine]])
+            ends = np.unique([every.argmin(axis=0), every.argmax(axis=0)])
+            kept += list(every[ends[ends >= len(kept)]])
         result = results[row]
         for values in space.states(np.array(kept))[1:].tolist():
             result.alternatives.append(dict(zip(space.names, values, strict=True), **space.given))
         if result.alternatives:
             result.notes.append(
                 f"The answer is not unique: {len(result.alternatives)} other distinct "
-                "state(s) also pass. They are listed as alternatives."
+                "state(s) also pass. They are listed as alternatives." + _coverage(search, pushed)
             )
+
+
+def _coverage(search: Search, pushed: Search | None) -> str:
+    """How much of what passes the ranges can be trusted to span."""
+    if pushed is None:
+        few = search.objective.fits and search.objective.freedom < 0
+        return " They are only a sample: set alternatives = 3 to seek the full ranges." * few
+    if not pushed.converged[0]:
+        return " The ranges may be too narrow: not every end was reached. A larger budget may help."
+    return " The ends of the ranges were sought, each with all other parameters free."
 
 
 def _good_enough(search: Search) -> Array:

@@ -2,17 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ._alternatives import find_alternatives, list_alternatives
-from ._arrays import Mask
 from ._component import build, validate
 from ._criterion import Criterion
-from ._evaluator import Evaluator, Runs
+from ._evaluator import Evaluator
 from ._exceptions import InputError
 from ._judgement import Judgement
 from ._objective import Objective
@@ -21,20 +20,20 @@ from ._options import Options
 from ._problem import Problem
 from ._referee import Requests, keeps_failing, referee
 from ._result import Result
+from ._rounds import Job, costly, run_round
 from ._search import Ask, Search, Solver, Steps
 from ._solvers.slopes import measure_slopes
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 # Numbers that the slopes of one group of observations may take up.
 GROUP_NUMBERS = 2**21
-
-
-@dataclass
-class _Job:
-    search: Search
-    informed: Mask
-    others: list[Search]
-    requests: Requests | None = None
-    ask: Ask | None = None
+# Results of a group come all at once, which must not take for ever with a slow simulator.
+MOST_UNBATCHED = 256
+# Workers solve whole shares of a batch if this many observations are left, and calls this quick.
+SHARED_FROM = 256
+SHARED_BELOW_SECONDS = 0.01
 
 
 class Inverter:
@@ -42,15 +41,31 @@ class Inverter:
 
     `options` are `threshold`, `budget`, `seed`, `uncertainty`, `alternatives` and `estimator`.
     They, and `solver`, override those of the problem.
+
+    With `out`, a folder, every call is journalled there, and the same run started again resumes.
+    Calls run on `workers` processes, on the Dask cluster at `scheduler`, or on any `executor`;
+    with those two, `workers` is how many run at once. Workers are stopped after each solve,
+    unless the inverter is used in a `with` block, which keeps them until its end.
     """
 
-    def __init__(self, problem: Problem, solver: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        solver: Any = None,
+        *,
+        out: str | Path | None = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        executor: "Executor | None" = None,
+        **options: Any,
+    ) -> None:
         if not problem.space.size:
             raise InputError("Every parameter is fixed. Give bounds or a start for at least one.")
         self.problem = problem
         self.options = problem.options_with(options)
-        self.solver: Solver = build("solvers", problem.solver_table(solver), "solver").model_copy()
-        self.evaluator = Evaluator(problem)
+        self.blank_solver: Solver = build("solvers", problem.solver_table(solver), "solver")
+        self.solver = self.blank_solver.model_copy()
+        self.evaluator = Evaluator(problem, out, workers, scheduler, executor)
         self.progress: Callable[[Search], None] | None = None
         """Called after every round of simulator calls."""
         self.estimator = None
@@ -59,7 +74,14 @@ class Inverter:
 
             self.estimator = load_estimator(self.options.estimator, problem)
         self._searches = 0
-        self._jobs: deque[_Job] = deque()
+        self._jobs: deque[Job] = deque()
+
+    def __enter__(self) -> Self:
+        self.evaluator.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.evaluator.__exit__()
 
     @property
     def calls(self) -> int:
@@ -85,42 +107,100 @@ class Inverter:
             threshold = self.options.threshold
         else:
             threshold = validate(Options, {"threshold": threshold}, "The options").threshold
-        if observations.layout.size and not observations.slices:
-            self.evaluator.expect(observations.layout)
-        waiting = self._groups(observations, threshold)
+        if not len(observations):
+            return
+        evaluator, rejected = self.evaluator, False
+        if observations.layout.size:
+            evaluator.expect(observations.layout)
+        evaluator.failures_in_a_row = 0
+        with evaluator:
+            evaluator.begin(
+                observations, threshold, self.options, self.blank_solver, self.problem.components
+            )
+            for result in self._solve(observations, threshold, sharing=evaluator.width > 1):
+                rejected |= result.verdict == "rejected"
+                yield result
+            if rejected or evaluator.failures_in_a_row > 1:
+                evaluator.forget_failures()
+
+    def _solve(
+        self, observations: Observations, threshold: float | None, sharing: bool = False
+    ) -> Iterator[Result]:
+        evaluator, count = self.evaluator, len(observations)
+        size, start = self._group_size(observations), 0
         jobs = self._jobs = deque()
-        while True:
-            room = self.evaluator.width - sum(job.ask is not None for job in jobs)
-            fresh = list(islice(waiting, room))
-            jobs.extend(fresh)
-            if not jobs:
+        running: list[Job] = []
+        while start < count or jobs:
+            shared = sharing and count - start >= SHARED_FROM and self._quick()
+            if shared and not jobs:
+                from ._runs.shares import solve_in_shares
+
+                here = partial(self._solve, threshold=threshold)
+                yield from solve_in_shares(self, observations.part(start, count), threshold, here)
                 return
             with np.errstate(all="ignore"):
-                self._advance(fresh)
+                while start < count and not shared and self._has_room(running):
+                    # A small first group shows how quick the calls are.
+                    probe = sharing and not start and count >= 2 * SHARED_FROM
+                    stop = start + (min(size, 8) if probe else size)
+                    jobs.append(job := self._job(observations, start, stop, threshold))
+                    running.append(job)
+                    self._share_width(running, -(-max(count - stop, 0) // size))
+                    job.requests = self._conduct(job)
+                    job.ask, start = next(job.requests, None), stop
+                if running := [job for job in running if job.ask]:
+                    self._share_width(running, -(-max(count - start, 0) // size))
+                    run_round(evaluator, running)
+                    if self.progress:
+                        self.progress(running[0].search)
+                    running = [job for job in running if job.ask]
             while jobs and jobs[0].ask is None:
-                yield from self._results(jobs[0])
+                evaluator.require_form()
+                results = self._results(jobs[0])
                 jobs.popleft()
+                yield from results
+
+    def _has_room(self, running: list[Job]) -> bool:
+        """Whether another search is needed to keep the workers busy."""
+        width, asks = self.evaluator.width, [job.ask for job in running if job.ask]
+        return not running or (len(running) < width and len(costly(self.evaluator, asks)) < width)
+
+    def _share_width(self, running: list[Job], unstarted: int) -> None:
+        for job in running:
+            job.search.width = max(self.evaluator.width // (len(running) + unstarted), 1)
+
+    def _quick(self) -> bool:
+        """Calls take less time than sending them would, and need not be journalled."""
+        evaluator, journal = self.evaluator, self.evaluator.journal
+        quick = evaluator.seconds_a_call < SHARED_BELOW_SECONDS and not evaluator.time_limit
+        return quick and (journal is None or journal.selective)
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
         return [result for job in self._jobs for result in self._results(job, interrupted=True)]
 
-    def _groups(self, observations: Observations, threshold: float | None) -> Iterator[_Job]:
-        problem, size = self.problem, 1
-        if self.solver.together(problem) and not self._alternatives(observations):
-            terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
-            numbers = max(observations.layout.size, 256) * (problem.space.size + 1 + terms // 8)
-            size = max(GROUP_NUMBERS // numbers, 1)
+    def _group_size(self, observations: Observations) -> int:
+        problem = self.problem
+        if not self.solver.together(problem) or self._alternatives(observations):
+            return 1
+        terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
+        numbers = max(observations.layout.size, 256) * (problem.space.size + 1 + terms // 8)
+        size = max(GROUP_NUMBERS // numbers, 1)
+        return size if problem.model.batched else min(size, MOST_UNBATCHED)
+
+    def _job(
+        self, observations: Observations, start: int, stop: int, threshold: float | None
+    ) -> Job:
+        problem = self.problem
+        objective = Objective(self.evaluator, observations.part(start, stop))
+        criterion = Criterion(objective, threshold, problem.demands)
         budget = self.options.budget or self.solver.budget(problem.space.size)
-        for start in range(0, len(observations), size):
-            objective = Objective(self.evaluator, observations.part(start, start + size))
-            criterion = Criterion(objective, threshold, problem.demands)
-            self._searches += 1
-            seed = (self.options.seed, self._searches)
-            search = Search(problem, objective, criterion, self.evaluator.archive, budget, seed)
-            search.estimator = self.estimator
-            search.waiting = len(observations) - start
-            yield _Job(search, np.zeros(len(search.active), dtype=bool), [])
+        self._searches += 1
+        seed = (self.options.seed, self._searches)
+        search = Search(problem, objective, criterion, self.evaluator.archive, budget, seed)
+        search.estimator = self.estimator
+        search.waiting = len(observations) - start
+        return Job(search, np.zeros(len(search.active), dtype=bool))
 
     def _alternatives(self, observations: Observations) -> int:
         if self.options.alternatives is not None:
@@ -131,34 +211,7 @@ class Inverter:
         fits = any(c.fits for c in problem.components)
         return 3 if self.options.uncertainty and fits and only_fits and too_few else 0
 
-    def _advance(self, fresh: list[_Job]) -> None:
-        """Start the fresh jobs, then run what all jobs ask for in one round."""
-        running = [job for job in self._jobs if job.ask is not None] + fresh
-        for job in running:
-            job.search.width = max(self.evaluator.width // len(running), 1)
-        for job in fresh:
-            job.requests = self._conduct(job)
-            job.ask = next(job.requests, None)
-        for slopes in (False, True):
-            asking = [(job, job.ask) for job in running if job.ask and job.ask.slopes == slopes]
-            if not asking:
-                continue
-            runs = self.evaluator.evaluate(
-                np.concatenate([ask.points for _, ask in asking]), slopes
-            )
-            start = 0
-            for job, ask in asking:
-                part = slice(start, start := start + len(ask.points))
-                found = None if runs.slopes is None else runs.slopes[part]
-                assert job.requests
-                try:
-                    job.ask = job.requests.send(Runs(runs.outputs[part], found, runs.paid[part]))
-                except StopIteration:
-                    job.ask = None
-        if self.progress and running:
-            self.progress(running[0].search)
-
-    def _conduct(self, job: _Job) -> Requests:
+    def _conduct(self, job: Job) -> Requests:
         search, evaluator = job.search, self.evaluator
         taught = self.estimator is not None or len(evaluator.archive) > 0
         yield from referee(self._propose(search), search, evaluator, search.criterion.threshold)
@@ -167,7 +220,8 @@ class Inverter:
             search.active = search.errors < np.inf
             yield from referee(_measure(search), search, evaluator, None)
         if tries := self._alternatives(search.objective.observations):
-            yield from find_alternatives(search, self.solver, evaluator, tries, job.others)
+            asked = self.options.alternatives is not None
+            yield from find_alternatives(search, self.solver, evaluator, tries, job.others, asked)
 
     def _propose(self, search: Search) -> Steps[None]:
         rows = np.flatnonzero(search.active)
@@ -183,7 +237,7 @@ class Inverter:
             point = search.space.sample(1, search.rng)
         yield from self.solver.search(search)
 
-    def _results(self, job: _Job, interrupted: bool = False) -> list[Result]:
+    def _results(self, job: Job, interrupted: bool = False) -> list[Result]:
         with np.errstate(all="ignore"):
             judgement = Judgement(job.search, self.evaluator, self.options.uncertainty)
             results = list(judgement.results(job.informed, interrupted))
