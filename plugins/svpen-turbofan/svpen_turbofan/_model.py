@@ -102,7 +102,7 @@ class Turbofan(ForwardModel):
         for written, amount in healthy.items():
             if (name := written.lower()) not in INPUTS:
                 raise unknown_name("parameter", written, INPUTS)
-            values[name] = quantity(amount, INPUTS[name].unit)
+            values[name] = quantity(amount, INPUTS[name].unit or "")
             low, high = INPUTS[name].limits
             if not low <= values[name] <= high or not values[name]:
                 raise InputError(f"{name} must lie between {low:g} and {high:g}, and not be 0.")
