@@ -63,6 +63,9 @@ class SpectrumSettings(ForwardModel):
     cutoff: NonNegativeFloat = 0.0
     """Leave out lines weaker than this at 296 K, in cm/molecule. It is only for reproducing another
     calculation, and biases hot spectra; lines that cannot matter are left out anyway."""
+    extra_fields: bool = True
+    """Use a list's own temperature exponent and shift for self broadening, and the temperature
+    dependence of its shifts. False keeps to what a standard HITRAN record holds."""
     layers: Annotated[list[Layer], *_SOME] = []
     """Names of further layers between the gas and the detector. A layer "room" has the parameters
     room_temperature, room_pressure and so on."""

@@ -1,6 +1,7 @@
 """The spectral models: from a state to what the instrument records."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -54,6 +55,8 @@ class Spectrum(SpectrumSettings):
         window = self._wavenumber.min(), self._wavenumber.max()
         molecules = [molecule_number(name) for name in self.molecule]
         self._lists = load(self.lines, molecules, self.isotopologues, self.cutoff, window)
+        if not self.extra_fields:
+            self._lists = [replace(found, lines=found.lines.standard()) for found in self._lists]
         shift = {} if self.slit else {"shift": "shift"}
         self._layers = [
             [

@@ -1,7 +1,7 @@
 """Spectral lines, in HITRAN's units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class Lines:
 
     def between(self, low: float, high: float) -> "Lines":
         return self[(self.position >= low) & (self.position <= high)]
+
+    def standard(self) -> "Lines":
+        """With only what a 160-character HITRAN record holds."""
+        zero = np.zeros(len(self))
+        return replace(
+            self, self_exponent=self.air_exponent, self_shift=zero, air_drift=zero, self_drift=zero
+        )
 
     @staticmethod
     def join(parts: Sequence["Lines"]) -> "Lines":
