@@ -9,9 +9,9 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import PositiveFloat, PositiveInt, field_validator
 
-from ._component import locate
+from ._component import InputFile, locate
 from ._exceptions import InputError, unknown_name
 from ._model import ForwardModel, Input, Setup, inputs_of
 
@@ -29,6 +29,12 @@ class FunctionModel(ForwardModel):
     """The function takes arrays of states and returns a row for each."""
     noisy: bool = False
     """The same state can give different outputs."""
+    digits: PositiveInt | None = None
+    """How many digits of the output can be trusted, if fewer than double precision holds."""
+    timeout: PositiveFloat | None = None
+    """Seconds after which a call is ended and counts as failed. Calls then run in a worker."""
+    files: list[InputFile] = []
+    """Files that the function reads. If one changes, the journal's calls are not used."""
 
     @field_validator("target")
     @classmethod
@@ -48,9 +54,27 @@ class FunctionModel(ForwardModel):
     def repeatable(self) -> bool:  # type: ignore[override]
         return not self.noisy
 
+    @property
+    def precision(self) -> float:
+        return 10.0**-self.digits if self.digits else 0.0
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.timeout
+
+    @cached_property
+    def script(self) -> bytes | None:
+        """The text of the target's file. Workers run it, whatever the file holds by then."""
+        source = self.target.rpartition(":")[0] if isinstance(self.target, str) else ""
+        if not source.endswith(".py"):
+            return None
+        if not Path(source).is_file():
+            raise InputError(f"There is no file {source}. Paths are relative to the problem file.")
+        return Path(source).read_bytes()
+
     @cached_property
     def function(self) -> Callable[..., Any]:
-        return _load(self.target) if isinstance(self.target, str) else self.target
+        return _load(self.target, self.script) if isinstance(self.target, str) else self.target
 
     @cached_property
     def constants(self) -> dict[str, Any]:
@@ -76,14 +100,27 @@ class FunctionModel(ForwardModel):
     def simulate(self, **state: Any) -> Any:
         return self.function(**state, **self.constants)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"__dict__": {k: v for k, v in vars(self).items() if k != "function"}}
 
-def _load(target: str) -> Callable[..., Any]:
+    def _identity(self) -> dict[str, Any]:
+        from ._runs.identity import source_digest, variables
+
+        if self.script is None:
+            return {"target": self.function}
+        source, _, name = str(self.target).rpartition(":")
+        # The text shows everything but the tables that it loads.
+        read = variables(self.function) if inspect.isfunction(self.function) else {}
+        tables = {key: value for key, value in read.items() if hasattr(value, "__array__")}
+        return {"target": (name, self.script, source_digest(Path(source)), tables)}
+
+
+def _load(target: str, script: bytes | None) -> Callable[..., Any]:
     source, _, name = target.rpartition(":")
     path = Path(source)
-    if source.endswith(".py") and not path.is_file():
-        raise InputError(f"There is no file {path}. Paths are relative to the problem file.")
     try:
-        module = _run(path) if source.endswith(".py") else pkgutil.resolve_name(source)
+        module = pkgutil.resolve_name(source) if script is None else _run(path, script)
     except (Exception, SystemExit) as error:
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from error
     functions = {key: value for key, value in vars(module).items() if callable(value)}
@@ -92,7 +129,7 @@ def _load(target: str) -> Callable[..., Any]:
     return functions[name]
 
 
-def _run(path: Path) -> Any:
+def _run(path: Path, script: bytes) -> Any:
     spec = spec_from_file_location(f"svpen_user_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
@@ -100,5 +137,5 @@ def _run(path: Path) -> Any:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     # Compiled afresh: cached bytecode misses an edit within the same second, and litters.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    exec(compile(script, path, "exec"), vars(module))
     return module

@@ -1,7 +1,7 @@
 """The one loop: a first guess, then a solver, then error bars, for any number of observations."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -67,7 +67,7 @@ class Inverter:
         self.solver = self.blank_solver.model_copy()
         self.evaluator = Evaluator(problem, out, workers, scheduler, executor)
         self.progress: Callable[[Search], None] | None = None
-        """Called after every round of simulator calls."""
+        """Called before every round of simulator calls."""
         self.estimator = None
         if self.options.estimator:
             from ._neural import load_estimator
@@ -100,7 +100,9 @@ class Inverter:
         """Solve each row. A row that cannot be used is rejected, and the rest go on."""
         return list(self.stream(rows, threshold))
 
-    def stream(self, rows: Any = None, threshold: float | None = None) -> Iterator[Result]:
+    def stream(
+        self, rows: Any = None, threshold: float | None = None
+    ) -> Generator[Result, None, None]:
         """The same, giving each result as soon as it and those before it are ready."""
         observations = rows if isinstance(rows, Observations) else self.problem.observe(rows)
         if threshold is None:
@@ -150,9 +152,9 @@ class Inverter:
                     job.ask, start = next(job.requests, None), stop
                 if running := [job for job in running if job.ask]:
                     self._share_width(running, -(-max(count - start, 0) // size))
-                    run_round(evaluator, running)
                     if self.progress:
                         self.progress(running[0].search)
+                    run_round(evaluator, running)
                     running = [job for job in running if job.ask]
             while jobs and jobs[0].ask is None:
                 evaluator.require_form()

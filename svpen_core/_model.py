@@ -77,7 +77,13 @@ class ForwardModel(Settings):
     @property
     def precision(self) -> float:
         """The output's relative rounding error, which sets the step of finite differences."""
-        return 0.0
+        # The evaluator sets this when outputs are read from text with few digits.
+        return vars(self).get("_read_precision", 0.0)
+
+    @property
+    def time_limit(self) -> float | None:
+        """The seconds after which a call is ended. With a limit, calls run in a worker process."""
+        return None
 
     def simulate(self, *args: Any, **state: Any) -> ArrayLike | Mapping[str, ArrayLike]:
         """The output at one state: an array, or named numbers and arrays.

@@ -1,7 +1,14 @@
 """The arguments that name a problem, shared by every command that takes one."""
 
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from threading import current_thread, main_thread
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -21,6 +28,43 @@ Overrides = Annotated[
 ]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="The same seed gives the same result.")]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="Where torch runs: cpu or cuda.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="Run this many calls at once, in worker processes.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run calls on this Dask cluster.")
+]
+
+
+@contextmanager
+def long_run() -> Iterator[TextIO]:
+    """Gives the stream for results. Meanwhile all else that is printed, by a simulator's C code
+    too, goes to standard error, as do remarks on the journal; and SIGTERM acts like Ctrl-C."""
+    log, handler, results = logging.getLogger("svpen"), logging.StreamHandler(), sys.stdout
+    with ExitStack() as undo:
+        log.addHandler(handler)
+        undo.callback(log.removeHandler, handler)
+        undo.callback(log.setLevel, log.level)
+        log.setLevel(logging.INFO)
+        if current_thread() is main_thread():
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, earlier)
+        if results is sys.__stdout__:
+            results.flush()
+            copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors=results.errors)
+            results = undo.enter_context(copy)
+            os.dup2(2, 1)
+            undo.callback(os.dup2, results.fileno(), 1)
+            if os.name == "posix":
+                undo.callback(_flush_c_streams)
+        undo.enter_context(redirect_stdout(sys.stderr))
+        yield results
+
+
+def _flush_c_streams() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).fflush(None)
 
 
 def open_problem(

@@ -3,13 +3,13 @@
 import json
 import sys
 from collections import Counter
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from .common import Device, Example, Overrides, Seed, open_problem
+from .common import Device, Example, Overrides, Scheduler, Seed, Workers, long_run, open_problem
 from .progress import Progress
 
 if TYPE_CHECKING:
@@ -50,10 +50,12 @@ def solve(
         Path | None, typer.Option(metavar="FILE", help="A file from `svpen train`.")
     ] = None,
     device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     overrides: Overrides = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Keep the journal, results and a report here."),
+        typer.Option(metavar="DIR", help="Keep results, a report and a journal to resume from."),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a line of JSON an observation.")
@@ -74,12 +76,11 @@ def solve(
         uncertainty=uncertainty, alternatives=alternatives, device=device,
         estimator=estimator and estimator.resolve(),
     )  # fmt: skip
-    printer = _Printer(as_json, several=len(data) > 1)
+    interrupted = False
     with ExitStack() as stack:
-        # Whatever a simulator prints must not mix with the results.
-        stack.enter_context(redirect_stdout(sys.stderr))
+        printer = _Printer(stack.enter_context(long_run()), as_json, several=len(data) > 1)
         for problem in source.problems(data):
-            inverter = Inverter(problem, solver)
+            inverter = Inverter(problem, solver, out=out, workers=workers, scheduler=scheduler)
             observations = problem.observe()
             if problem.source:
                 print(f"Read {problem.source}", file=sys.stderr)
@@ -89,25 +90,35 @@ def solve(
                 printer.store = stack.enter_context(Results(out, problem, ["svpen", *sys.argv[1:]]))
             printer.begin(inverter, len(observations))
             try:
-                for result in inverter.stream(observations):
-                    printer.add(result)
+                with closing(inverter.stream(observations)) as results:
+                    for result in results:
+                        printer.add(result)
             except KeyboardInterrupt:
+                interrupted = True
                 for result in inverter.unfinished():
                     printer.add(result)
-                printer.end()
-                raise typer.Exit(INTERRUPTED) from None
+                break
         printer.end()
+    if store := printer.store:
+        if store.earlier:
+            print(f"Earlier results moved to {store.earlier}", file=sys.stderr)
+        if store.paths:
+            print(f"Wrote {', '.join(map(str, store.paths))}", file=sys.stderr)
+    if interrupted:
+        advice = "Run the same command to resume." if out else "With --out DIR a run can resume."
+        print(f"Interrupted. {advice}", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
     raise typer.Exit(REJECTED if printer.verdicts["rejected"] else 0)
 
 
 class _Printer:
     """Writes each result as it comes, and progress in between."""
 
-    def __init__(self, as_json: bool, several: bool) -> None:
+    def __init__(self, stream: TextIO, as_json: bool, several: bool) -> None:
         self.store: Any = None
         self.verdicts: Counter[str] = Counter()
         self._as_json, self._several = as_json, several
-        self._stream = sys.stdout
+        self._stream = stream
         self._progress = Progress()
         self._total = self._calls = 0
         self._notes: Counter[str] = Counter()
@@ -130,10 +141,11 @@ class _Printer:
         self.verdicts[result.verdict] += 1
         self._calls += result.calls
         self._notes.update(result.notes)
+        record = result.to_dict() if self.store or self._as_json else None
         if self.store:
-            self.store.add(result)
+            self.store.add(result, record)
         if self._as_json:
-            text = json.dumps(result.to_dict())
+            text = json.dumps(record)
         else:
             text = batch_line(result, self.verdicts.total()) if self._several else str(result)
         if self._stream.isatty():

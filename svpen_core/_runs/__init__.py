@@ -1,0 +1,1 @@
+"""What stands behind the evaluator: single calls, the journal, workers and their processes."""

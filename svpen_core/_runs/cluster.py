@@ -1,0 +1,88 @@
+"""Workers on a Dask cluster."""
+
+import logging
+from concurrent.futures import CancelledError
+from functools import partial
+from threading import Event, Thread
+from typing import Any
+
+from .._exceptions import InputError
+from .._problem import Problem
+from . import guard, reaper
+from .batch import CallFailed
+from .workers import Borrowed
+
+try:
+    import distributed
+except ImportError:
+    raise InputError(
+        "A scheduler needs Dask, here and on every worker: pip install distributed"
+    ) from None
+
+SECONDS_TO_CONNECT = 10
+SECONDS_FOR_A_WORKER = 600
+
+log = logging.getLogger("svpen")
+
+
+class Cluster(Borrowed):
+    """Dask runs the task of a lost worker again elsewhere. `where` is an address or a client."""
+
+    def __init__(self, problem: Problem, where: Any, width: int | None) -> None:
+        self._own = isinstance(where, str)
+        self._client = _connect(where) if self._own else where
+        try:
+            if not self._client.nthreads():
+                log.warning("The scheduler has no worker yet. Waiting for `dask worker ADDRESS`.")
+                self._client.wait_for_workers(1, SECONDS_FOR_A_WORKER)
+            threads = sum(self._client.nthreads().values())
+        except BaseException:
+            self._leave()
+            raise
+        super().__init__(problem, self._client.get_executor(pure=False), width or threads)
+
+    def _send(self, *call: Any) -> Any:
+        try:
+            return super()._send(partial(_cancellable, *call))
+        except distributed.KilledWorker:
+            raise CallFailed("it ended every Dask worker that tried it.", "transient") from None
+        except ImportError as error:
+            raise InputError(f"Every Dask worker needs SVPEN and its plugins: {error}") from None
+        except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
+            raise InputError(f"The connection to the Dask scheduler is lost. {error}") from None
+
+    def close(self) -> None:
+        super().close()
+        self._leave()
+
+    def _leave(self) -> None:
+        if self._own:
+            self._client.close()
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}: {error}. Start one with `dask scheduler`, "
+            "and give the address that it prints."
+        ) from None
+
+
+def _cancellable(function: Any, *arguments: Any) -> Any:
+    """Dask lets a task run on after its client has gone; the task's processes must not."""
+    worker, done = distributed.get_worker(), Event()
+    task = worker.state.tasks[worker.get_current_task()]
+    mark = guard.thread.mark = guard.new_mark()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            if task.state == "cancelled":
+                reaper.end_marked(mark)
+
+    Thread(target=watch, daemon=True).start()
+    try:
+        return function(*arguments)
+    finally:
+        done.set()

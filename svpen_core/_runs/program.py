@@ -1,0 +1,86 @@
+"""One run of an external program."""
+
+import errno
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event, Timer
+
+from .._exceptions import InputError
+from .batch import CallFailed
+from .guard import Guard
+from .reaper import end_group
+
+STDOUT, STDERR = "stdout.txt", "stderr.txt"
+# What a person or the system sends, as opposed to what a program brings on itself.
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXFSZ")
+_UNRUNNABLE = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
+
+
+def run_program(
+    words: Sequence[str],
+    folder: Path,
+    stdin: Path | None,
+    variables: Mapping[str, str],
+    timeout: float | None,
+    guard: Guard,
+) -> None:
+    """Raise `CallFailed` unless it ends in time with status 0. Nothing of it is left running."""
+    with ExitStack() as files:
+        try:
+            process = subprocess.Popen(
+                words,
+                cwd=folder,
+                env={**os.environ, **variables, **guard.variables},
+                stdin=files.enter_context(stdin.open("rb")) if stdin else subprocess.DEVNULL,
+                stdout=files.enter_context((folder / STDOUT).open("wb")),
+                stderr=files.enter_context((folder / STDERR).open("wb")),
+                start_new_session=True,
+            )
+        except OSError as error:
+            if error.errno not in _UNRUNNABLE:
+                raise
+            raise InputError(
+                f"{words[0]} cannot be run: {error.strerror}. A script needs a first line such as "
+                "#!/bin/sh, and a worker on another machine needs the program under this path."
+            ) from None
+    late = Event()
+
+    def end() -> None:
+        guard.end_processes()
+        end_group(process.pid)
+        process.kill()
+
+    # `wait(timeout)` polls, which would add up to 50 ms to every call.
+    timer = Timer(timeout or 0, lambda: (late.set(), end()))
+    try:
+        if timeout:
+            timer.start()
+        status = process.wait()
+    finally:
+        timer.cancel()
+        end()
+        process.wait()
+    if late.is_set() and status:
+        raise CallFailed(f"it was ended at its time limit of {timeout:g} s.")
+    if status < 0:
+        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
+        raise CallFailed(
+            f"it was ended by {name}.", "transient" if name in _FROM_OUTSIDE else "failed"
+        )
+    if status:
+        raise CallFailed(f"it ended with status {status}.")
+
+
+def last_words(path: Path) -> str:
+    """The end of what a program printed, on one line."""
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 400, 0))
+        lines = file.read(400).decode(errors="replace").splitlines()
+    words = " ".join(" ".join(lines[-4:]).split())
+    return words and f'"{words}".'

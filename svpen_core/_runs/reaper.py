@@ -1,0 +1,54 @@
+"""Ends marked processes. Run as a script, it waits until its parent is gone, and then does so.
+
+It imports nothing from SVPEN, so that it starts quickly and works from any folder.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+VARIABLE = "SVPEN_PROCESS_MARK"
+SPARED = "watcher"
+
+
+def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
+    """Kill every process that has inherited `mark`, and its descendants. `spare` are not read."""
+    seen, deadline = set(spare), time.monotonic() + 5
+    while time.monotonic() < deadline:
+        doomed = []
+        for pid in set(psutil.pids()) - seen:
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if mark in _mark_of(process):
+                    # A descendant may have emptied its environment.
+                    doomed += [process, *process.children(recursive=True)]
+        if not doomed:
+            return
+        for process in doomed:
+            with suppress(psutil.Error, OSError):
+                if _mark_of(process) != SPARED:
+                    process.kill()
+        time.sleep(0.002)
+
+
+def end_group(pid: int) -> None:
+    """Kill the process group that `pid` leads."""
+    with suppress(OSError, AttributeError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _mark_of(process: psutil.Process) -> str:
+    return process.environ().get(VARIABLE, "")
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    end_marked(sys.argv[1])
+    for folder in sys.argv[2:]:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,187 @@
+"""Where calls run in parallel: in processes of our own, or on any `Executor`."""
+
+import multiprocessing
+import os
+import re
+import signal
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Lock, Timer
+from typing import Any, TypeVar
+
+import loky
+
+from .._exceptions import InputError
+from .._problem import Problem
+from .batch import CallFailed
+from .guard import Guard
+from .parcel import Parcel
+
+T = TypeVar("T")
+Task = Callable[[Problem], T]
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_OWN_FAULTS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "EXIT")
+SECONDS_TO_LEAVE = 3
+
+
+class Workers:
+    """Runs `width` tasks at once. A task that hangs or ends its worker raises `CallFailed`."""
+
+    def __init__(self, problem: Problem, width: int) -> None:
+        self.width = width
+        self._parcel = Parcel(problem)
+        self._threads = ThreadPoolExecutor(width, "svpen")
+
+    def submit(self, task: Task[T], limit: float | None = None) -> Future[T]:
+        """`limit` is in seconds."""
+        return self._threads.submit(self._run, task, limit)
+
+    def close(self) -> None:
+        """End whatever still runs."""
+        self._threads.shutdown(cancel_futures=True)
+        self._parcel.close()
+
+    def _run(self, task: Task[T], limit: float | None) -> T:
+        raise NotImplementedError
+
+
+class Processes(Workers):
+    """Local workers. Each has an executor of its own, so that its death harms no other call."""
+
+    def __init__(self, problem: Problem, width: int) -> None:
+        super().__init__(problem, width)
+        threads = str(max(loky.cpu_count() // width, 1))
+        variables = {name: os.environ.get(name, threads) for name in THREAD_VARIABLES}
+        self._all = [_Process(self._parcel, variables) for _ in range(width)]
+        self._free: SimpleQueue[_Process] = SimpleQueue()
+        for process in self._all:
+            self._free.put(process)
+
+    def _run(self, task: Task[T], limit: float | None) -> T:
+        process = self._free.get()
+        try:
+            return process.run(task, limit)
+        finally:
+            self._free.put(process)
+
+    def close(self) -> None:
+        with ThreadPoolExecutor(self.width) as closers:
+            list(closers.map(_Process.close, self._all))
+        super().close()
+
+
+class _Process:
+    """One worker, started when it is needed and again after its death."""
+
+    def __init__(self, parcel: Parcel, variables: dict[str, str]) -> None:
+        self._parcel, self._variables = parcel, variables
+        self._live: tuple[Any, Guard] | None = None
+        self._lock = Lock()
+        self._closed = self._busy = False
+
+    def run(self, task: Task[T], limit: float | None, again: bool = True) -> T:
+        self._busy = True
+        try:
+            if not self._live:
+                # Starting must not count against the time limit.
+                self._parcel.deliver(partial(self._send, None), bool)
+            return self._parcel.deliver(partial(self._send, limit), task)
+        except TimeoutError:
+            self._stop()
+            raise CallFailed(f"it was ended at its time limit of {limit:g} s.") from None
+        except BrokenExecutor as error:
+            self._stop()
+            cause = ", ".join(re.findall(r"[A-Z]{4,}\(-?\d+\)", str(error).rpartition("{")[2]))
+            # Someone else may have killed it, through no fault of this state.
+            if again and not cause.startswith(_OWN_FAULTS):
+                return self.run(task, limit, again=False)
+            raise CallFailed(f"it ended its process: {cause or 'cause unknown'}.") from None
+        finally:
+            self._busy = False
+
+    def _send(self, limit: float | None, *call: Any) -> Any:
+        with self._lock:
+            if self._closed:
+                raise CallFailed("it was interrupted.", "transient")
+            if not self._live:
+                guard = Guard()
+                variables = self._variables | guard.variables
+                self._live = loky.ProcessPoolExecutor(1, initializer=_settle, env=variables), guard
+            future = self._live[0].submit(*call)
+        return future.result(limit)
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._live:
+                (executor, guard), self._live = self._live, None
+                # An idle worker gets a moment to flush its files.
+                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, guard.end_processes)
+                timer.start()
+                executor.shutdown()
+                timer.cancel()
+                timer.join()
+                guard.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+def _settle() -> None:
+    """In a new worker: leave Ctrl-C to the parent, and standard output to its results."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(OSError):
+        os.dup2(2, 1)
+
+
+class Borrowed(Workers):
+    """The workers of someone else's executor, which is left running."""
+
+    def __init__(self, problem: Problem, executor: Executor, width: int | None) -> None:
+        super().__init__(problem, width or getattr(executor, "_max_workers", 0) or loky.cpu_count())
+        self._executor = executor
+        self._closed: Future[None] = Future()
+
+    def _run(self, task: Task[T], limit: float | None) -> T:
+        return self._parcel.deliver(self._send, partial(_within, limit, task) if limit else task)
+
+    def _send(self, *call: Any) -> Any:
+        try:
+            future = self._executor.submit(*call)
+            wait([future, self._closed], return_when="FIRST_COMPLETED")
+            if not future.done():
+                future.cancel()
+                raise CallFailed("it was interrupted.", "transient")
+            return future.result()
+        except (BrokenExecutor, RuntimeError) as error:
+            raise InputError(
+                f"The executor no longer runs calls: {error}. With workers=N alone, SVPEN starts "
+                "its own workers and replaces any that die."
+            ) from error
+
+    def close(self) -> None:
+        self._closed.set_result(None)
+        super().close()
+
+
+def _within(limit: float, task: Task[T], problem: Problem) -> T:
+    """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
+    multiprocessing.current_process().daemon = False
+    with closing(Processes(problem, 1)) as own:
+        return own.submit(task, limit).result()
+
+
+def start_workers(problem: Problem, width: int | None, scheduler: Any, executor: Any) -> Workers:
+    client = executor if hasattr(executor, "get_executor") else getattr(executor, "_client", None)
+    if scheduler or hasattr(client, "get_executor"):
+        from .cluster import Cluster
+
+        return Cluster(problem, scheduler or client, width)
+    return Borrowed(problem, executor, width) if executor else Processes(problem, width or 1)
