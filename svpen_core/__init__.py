@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._arrays import Array as Array
     from ._arrays import Indices as Indices
     from ._arrays import Mask as Mask
+    from ._checks import model_checks as model_checks
     from ._component import InputFile as InputFile
     from ._component import Settings as Settings
     from ._component import build as build
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ._component import validate as validate
     from ._data.table import Table as Table
     from ._data.table import read_table as read_table
+    from ._decode import open_text as open_text
     from ._decode import read_text as read_text
     from ._errors import Candidates as Candidates
     from ._errors import ErrorComponent as ErrorComponent
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from ._neural.layers import seeded as seeded
     from ._neural.layers import torch_device as torch_device
     from ._neural.network import Network as Network
+    from ._neural.summary import Training as Training
+    from ._neural.training import train as train
     from ._penalties import Band as Band
     from ._problem import Problem as Problem
     from ._report.page import write_report as write_report
@@ -53,15 +57,18 @@ if TYPE_CHECKING:
 # Imported on first use, so that `svpen --help` and plugins' entry modules stay quick.
 _LAZY = {
     "_arrays": ("Array", "Indices", "Mask"),
+    "_checks": ("model_checks",),
     "_component": ("InputFile", "Settings", "build", "locate", "picks", "validate"),
     "_data.table": ("Table", "read_table"),
-    "_decode": ("read_text",),
+    "_decode": ("open_text", "read_text"),
     "_errors": ("Candidates", "ErrorComponent", "Form"),
     "_inverter": ("Inverter", "solve"),
     "_model": ("Details", "ForwardModel", "Input", "Setup"),
     "_neural.buffer": ("Buffer", "Region"),
     "_neural.layers": ("seeded", "torch_device"),
     "_neural.network": ("Network",),
+    "_neural.summary": ("Training",),
+    "_neural.training": ("train",),
     "_penalties": ("Band",),
     "_problem": ("Problem",),
     "_report.page": ("write_report",),
