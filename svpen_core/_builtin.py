@@ -46,13 +46,33 @@ def svpen_solvers() -> list[Entry]:
 
 
 @hookimpl
+def svpen_networks() -> list[Entry]:
+    return _entries(
+        ("small", "Dense layers that suit a CPU (the default)", "_neural.networks:Small"),
+        ("mlp", "The SVPEN paper's pair of perceptrons", "_neural.networks:Mlp"),
+        ("vgg13", "The SVPEN paper's 1-D VGG-13 pair, for spectra", "_neural.networks:Vgg13"),
+    )
+
+
+@hookimpl
+def svpen_buffers() -> list[Entry]:
+    return _entries(
+        ("random-walk", "States from the whole domain", "_neural.buffer:RandomWalk"),
+        ("in-situ", "States near the current estimate", "_neural.buffer:InSitu"),
+    )
+
+
+@hookimpl
 def svpen_readers() -> list[Entry]:
     return list(READERS)
 
 
 @hookimpl
 def svpen_examples() -> list[Entry]:
-    return [Entry("decay", "A Python function fitted to noisy data", "svpen_core:_examples/decay")]
+    return [
+        Entry("decay", "A Python function fitted to noisy data", "svpen_core:_examples/decay"),
+        Entry("program", "An external program with an input file", "svpen_core:_examples/program"),
+    ]
 
 
 @hookimpl

@@ -228,7 +228,8 @@ class Inverter:
     def _propose(self, search: Search) -> Steps[None]:
         rows = np.flatnonzero(search.active)
         if self.estimator is not None and search.objective.points:
-            guesses = self.estimator.guess(search.objective.observations.values[rows])
+            observations = search.objective.observations
+            guesses = self.estimator.guess(observations.values[rows], observations.slices)
             slopes = self.options.uncertainty and self.problem.model.differentiable
             yield Ask(guesses, rows, slopes=slopes)
         # Solvers need the form of the output, which only a plain observation gives in advance.

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._arrays import Array
 from .._exceptions import InputError
+from .._layout import Layout
+from .._model import ForwardModel
 from .batch import Batch
 from .identity import model_identity
 from .journal import Journal, Place
@@ -83,10 +86,18 @@ def _same(held: Batch, row: int, fresh: Batch, problem: "Problem") -> bool:
         return False
     if fresh.layout != held.layout or not problem.model.repeatable:
         return fresh.layout == held.layout
-    rounding = max(BATCH_ROUNDING if problem.model.batched else ROUNDING, problem.model.precision)
-    return all(
-        np.abs(fresh.outputs[0, place] - held.outputs[row, place]).max()
-        <= rounding * np.abs(held.outputs[row, place]).max()
-        for place in held.layout.slices.values() or [slice(None)]
-        if held.outputs[row, place].size
+    gap = disagreement(held.outputs[row], fresh.outputs[0], held.layout)
+    return gap <= tolerance(problem.model)
+
+
+def tolerance(model: ForwardModel) -> float:
+    """The `disagreement` of two calls at one state that is no more than rounding."""
+    return max(BATCH_ROUNDING if model.batched else ROUNDING, model.precision)
+
+
+def disagreement(first: Array, second: Array, layout: Layout) -> float:
+    """The largest difference, as a share of the peak of the named output that it is in."""
+    return max(
+        np.abs(second[part] - first[part]).max(initial=0) / np.abs(first[part]).max(initial=1e-300)
+        for part in layout.slices.values() or [slice(None)]
     )

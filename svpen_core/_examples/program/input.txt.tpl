@@ -1,0 +1,5 @@
+initial {{initial}}
+ambient {{ambient}}
+lag {{lag}}
+times
+{{axis}}
