@@ -65,7 +65,7 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
             )
         ]
         columns = ["parameter", "median", "lowest", "highest", "typical error bar"]
-        yield Details("Parameters, without the rejected observations", columns, rows)
+        yield Details("Parameters" + ", without the rejected observations" * mixed, columns, rows)
     yield {"Each parameter over the series": series_figure(series, problem.units)}
     if series.rejections:
         title = _first("Rejections", len(series.rejections), series.verdicts["rejected"])
@@ -86,9 +86,13 @@ def _first(title: str, shown: int, count: int) -> str:
     return title if shown == count else f"{title}: the first {shown} of {count:,} (the CSV has all)"
 
 
+def _two_digits(spread: float) -> float:
+    return float(f"{spread:.2g}")
+
+
 def _typical(spreads: np.ndarray) -> float:
     known = spreads[np.isfinite(spreads)]
-    return float(np.median(known)) if len(known) else np.nan
+    return _two_digits(np.median(known)) if len(known) else np.nan
 
 
 def _estimate(value: float, spread: float | None) -> str:
@@ -96,7 +100,7 @@ def _estimate(value: float, spread: float | None) -> str:
         return ""
     if not spread or not np.isfinite(spread):
         return with_deviation(value, None)
-    return f"{with_deviation(value, spread)} ± {spread:.2g}"
+    return f"{with_deviation(value, spread)} ± {_two_digits(spread):g}"
 
 
 def _one(result: Result) -> Iterator[Block]:
@@ -116,12 +120,19 @@ def _one(result: Result) -> Iterator[Block]:
     yield search_figures(result)
 
 
+def _shared_doubt(result: Result) -> str:
+    """Why there are no error bars, if the reason is the same for several parameters and all."""
+    doubts = [result.doubts.get(name, "") for name in result.problem.space.names]
+    return doubts[0] if len(doubts) > 1 and len(set(doubts)) == 1 else ""
+
+
 def _parameters(result: Result) -> Details:
     space, rows = result.problem.space, []
     for name, value in result.state.items():
         unknown = space.unknowns.get(name)
         searched = f"{unknown.low:.6g} to {unknown.high:.6g}" if unknown and unknown.bounded else ""
-        remark = result.doubts.get(name, "") if unknown else "fixed"
+        doubt = "" if _shared_doubt(result) else result.doubts.get(name, "")
+        remark = doubt and f"no error bar: {doubt}" if unknown else "fixed"
         shown = _estimate(value, result.uncertainty.get(name))
         rows.append([name, shown, result.units[name], searched, remark])
     return Details("Parameters", ["parameter", "value", "unit", "bounds", ""], rows)
@@ -132,6 +143,8 @@ def _standing(result: Result) -> str:
     if result.noise:
         level = "stated noise" if result.noise == "stated" else "noise that the residuals show"
         said.append(f"Error bars are one standard deviation, for the {level}.")
+    if doubt := _shared_doubt(result):
+        said.append(f"No parameter has an error bar: {doubt}.")
     limit = "" if result.threshold is None else f", and up to {result.threshold:.5g} is accepted"
     said.append(f"The error is {result.error:.5g}{limit}.")
     failed = f", of which {result.failures:,} failed" if result.failures else ""

@@ -34,6 +34,8 @@ class Results:
         """The JSON lines, the CSV and the report. Empty until there is a result."""
         self.earlier: Path | None = None
         """Where the files of the run before went."""
+        self.cut_short = False
+        """Set this if the run was stopped, so that the report says so. An exception does too."""
         self._series = Series(problem.space.names)
         self._open = ExitStack()
 
@@ -65,7 +67,8 @@ class Results:
                 from .contents import report_blocks, report_title
                 from .page import write_report
 
-                blocks = report_blocks(self._series, self.problem, self.command, kind is not None)
+                cut_short = self.cut_short or kind is not None
+                blocks = report_blocks(self._series, self.problem, self.command, cut_short)
                 write_report(self.paths[2], report_title(self.problem), *blocks)
         except InputError:
             if kind is None:  # otherwise the fault that stopped the run is the one to show

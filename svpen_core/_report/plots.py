@@ -85,7 +85,7 @@ def _log_if_wide(panel: "Axes", values: Array) -> None:
 
     values = values[np.isfinite(values)]
     positive = values[values > 0]
-    if len(positive) and values.min() >= 0 and positive.max() > 100 * positive.min():
+    if len(positive) and values.min() >= 0 and positive.max() > 30 * positive.min():
         panel.set_yscale("log")
         panel.yaxis.set_major_locator(LogLocator(numticks=7))
         panel.yaxis.set_minor_locator(NullLocator())
@@ -136,12 +136,12 @@ def _misses(values: dict[str, tuple[Array, Array]]) -> "Figure":
     measured, fit = np.array([values[name] for name in names])[:, :, 0].T
     figure, (panel,) = _panels(1, 1, 1.1 + 0.26 * len(names))
     figure.subplots_adjust(left=min(0.4, 0.04 + 0.01 * max(map(len, names))))
-    misses = 100 * (fit - measured) / np.where(measured == 0, np.nan, np.abs(measured))
+    misses = 100 * (measured - fit) / np.where(measured == 0, np.nan, np.abs(measured))
     panel.barh(range(len(names)), misses, color=FIT, height=0.6)
     panel.set_yticks(range(len(names)), [*map(_literal, names)])
     panel.invert_yaxis()
     panel.axvline(0, color=MEASURED, linewidth=0.8)
-    panel.set_xlabel("fit − measured, in % of the measured value")
+    panel.set_xlabel("measured − fit, in % of the measured value")
     return figure
 
 
@@ -195,13 +195,29 @@ def _iterations(result: "Result") -> "Figure":
     groups = {title: group for title, group in groups.items() if group}
     figure, panels = _grid(len(groups), 2.9)
     for panel, (title, group) in zip(panels, groups.items(), strict=True):
-        lines = [panel.plot(np.arange(1, len(v) + 1), v, linewidth=1)[0] for v in group.values()]
-        if group is not states:
+        lines = [
+            panel.plot(
+                np.arange(1, len(values) + 1), values, "--" if at // 10 % 2 else "-", linewidth=1
+            )[0]
+            for at, values in enumerate(group.values())
+        ]
+        names = [*map(_literal, group)][:20]
+        if group is states:
+            room = 0.25 + 0.2 * -(-len(names) // 4)
+            figure.subplots_adjust(top=1 - room / figure.get_figheight())
+            figure.legend(
+                lines[:20],
+                names,
+                loc="upper left",
+                bbox_to_anchor=(0.1, 1),
+                ncols=4,
+                fontsize="small",
+                frameon=False,
+            )
+        else:
             _log_if_wide(panel, np.concatenate(list(group.values())))
-        if group is states or len(group) > 1:
-            names = [*map(_literal, group)][:12]
-            size = "x-small" if len(names) > 4 else "small"
-            panel.legend(lines[:12], names, fontsize=size, ncols=1 + len(names) // 5, loc="best")
+            if len(group) > 1:
+                panel.legend(lines, names, loc="upper right", fontsize="small")
         panel.set_ylabel(_literal(title))
     for panel in panels[-2:]:
         _whole_numbers(panel, "iteration")
