@@ -1,7 +1,9 @@
 """What a network is: settings that build torch modules. Only using one imports torch."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
+from .._arrays import Array
 from .._component import Settings
 
 if TYPE_CHECKING:
@@ -13,6 +15,8 @@ class Network(Settings):
 
     any_length: ClassVar[bool] = False
     """Its modules take inputs of any length. Otherwise observations are resampled to fit."""
+    learning_rate: ClassVar[float] = 1e-2
+    """The highest rate at which Adam trains it well."""
 
     def module(self, inputs: int, outputs: int) -> "Module":
         """A fresh module from shape (batch, inputs) to (batch, outputs).
@@ -30,3 +34,7 @@ class Network(Settings):
         from .layers import SideBySide
 
         return SideBySide([self.module(inputs + unknowns, 1) for _ in range(members)])
+
+    def apply(self, weights: Mapping[str, Array], inputs: Array) -> Array | None:
+        """`module` with this `state_dict`, in NumPy. If written, guesses need not import torch."""
+        return None
