@@ -79,12 +79,13 @@ def list_alternatives(results: list[Result], judgement: Judgement, others: list[
     if not (search.objective.fits or others):
         return
     logs = [each.scored() for each in (search, *others)]
-    rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
+    merged = map(np.concatenate, zip(*logs, strict=True)) if others else logs[0]
+    rows, _, points, errors, violations = merged
     passing = (violations == 0) & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
     passing &= np.abs(points - search.points[rows]).max(axis=1) > APART
     # Only the search for the ends of the ranges has no origin.
     pushed = others[-1] if others and others[-1].origin is None else None
-    for row in np.unique(rows[passing]).tolist():
+    for row in set(rows[passing].tolist()):
         gaps = np.full(space.size, APART)
         if judgement.spread and (place := judgement.places.get(row)) is not None:
             deviations = np.sqrt(np.abs(np.diag(judgement.spread.covariance[place])))

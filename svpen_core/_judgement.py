@@ -167,7 +167,8 @@ class Judgement:
         if self.lowest[row, index] or self.highest[row, index]:
             return self._edge(row, index)
         if spread.unresolved[place, index]:
-            ties = np.abs(spread.coupling[place, index]) * ~spread.idle[place]
+            coupling = spread.coupling[place]
+            ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal()) * ~spread.idle[place]
             ties[index] = 0
             partners = [names[i] for i in np.flatnonzero(ties > 0.3 * ties.max())]
             return f"fixed only in combination with {', '.join(partners) or 'the linear terms'}"

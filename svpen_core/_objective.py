@@ -48,6 +48,7 @@ class Objective:
             [any(c is r for r in problem.requirements) for c in self.components]
         )
         """Which components are the model's own requirements."""
+        self.constrained = any(component.required for component in self.components)
         self.fits = any(component.fits for component in self.components)
         if self.fits and not self.points:
             raise InputError(
@@ -110,8 +111,8 @@ class Objective:
 
     def weigh(self, changes: Array, rows: Rows = 0) -> Array:
         """The linear map behind `weighted`, on shape (states, points) or (states, any, points)."""
-        if self.noisy:
-            noise = np.asarray(self.noise(rows))
+        if (noise := self.observations.noise) is not None:
+            noise = noise[0] if len(noise) == 1 else noise[rows]
             changes = changes / (noise[:, None] if noise.ndim == 2 < changes.ndim else noise)
         if self._basis is None:
             return changes
@@ -161,6 +162,8 @@ class Objective:
 
     def residuals(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:
         """For a `least_squares` error, the vector whose length is to be made small."""
+        if self.chi_square and len(self.live) == 1:
+            return self.weighted(outputs, rows)
         terms = self.terms(points, outputs, rows)
         if len(terms) == 1:
             return terms[0]

@@ -23,7 +23,7 @@ def referee(
     """
     singly = stop is not None and len(search.calls) == 1 and not search.problem.model.batched
     with closing(steps):
-        ask = next(steps, None) if search.active.any() else None
+        ask = next(steps, None) if np.count_nonzero(search.active) else None
         while ask is not None:
             points = search.space.clip(np.asarray(ask.points, dtype=float))
             rows = np.zeros(len(points), dtype=np.intp) if ask.rows is None else ask.rows
@@ -37,7 +37,7 @@ def referee(
                     tell = _score(search, part, rows[chosen], runs, ask.scored)
                     answers.append((chosen, tell))
                     _finish(search, evaluator, stop)
-            if not search.active.any():
+            if not np.count_nonzero(search.active):
                 return
             try:
                 ask = steps.send(_merged(search, points, answers, ask.slopes))
@@ -49,7 +49,11 @@ def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> In
     """The points of this turn that may run. An observation that cannot pay for any is finished."""
     owners, active = rows[turn], search.active
     tight = np.count_nonzero(search.calls > search.budget - len(owners))
-    if not tight and np.count_nonzero(active) == len(active) and math.isfinite(points.sum()):
+    if (
+        not tight
+        and np.count_nonzero(active) == len(active)
+        and math.isfinite(np.vdot(points, points))
+    ):
         return turn
     allowed = search.active[owners] & np.isfinite(points[turn]).all(axis=1)
     if tight:
@@ -65,8 +69,8 @@ def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: boo
     count, objective = len(search.calls), search.objective
     failed = np.isnan(runs.outputs[:, 0])
     search.calls += np.bincount(rows[runs.paid], minlength=count)
-    errors = np.full(len(points), np.inf)
-    violations = errors.copy()
+    errors, violations = np.empty(len(points)), np.empty(len(points))
+    errors[:] = violations[:] = np.inf
     tell = Tell(points, runs.outputs, runs.slopes, errors, violations)
     good: Indices | slice = slice(None)
     if np.count_nonzero(failed):
@@ -75,9 +79,10 @@ def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: boo
         scored = scored and len(good) > 0
     if scored:
         parts = objective.parts(points[good], runs.outputs[good], rows[good] if count > 1 else 0)
-        errors[good], violations[good] = parts @ objective.weights, parts @ objective.required
-        impossible = failed.copy()
-        impossible[good] = parts @ objective.physical > 0
+        errors[good], violations[good], impossible = parts.dot(objective.weights), 0, failed
+        if objective.constrained:
+            violations[good] = parts @ objective.required
+            impossible[good] = parts @ objective.physical > 0
         if np.count_nonzero(sound := errors < np.inf) < len(errors):
             errors[~sound] = violations[~sound] = np.inf
             impossible[~sound] = True

@@ -130,6 +130,7 @@ class Result:
             "rms": self.rms,
             "correlations": [[*pair, value] for pair, value in self.correlations.items()],
             "alternatives": self.alternatives,
+            "ranges": self.ranges if self.alternatives else None,
             "outputs": {name: v for name, v in named.items() if isinstance(v, float)},
             "parts": self.parts,
             "iterations": self.iterations,

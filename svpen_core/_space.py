@@ -96,6 +96,8 @@ class Space:
         table_ = np.array([(u.low, u.high, u.start, *_axis(u)) for u in unknowns]).reshape(-1, 5)
         self._low, self._high, _, self._origin, self._scale = table_.T.copy()
         self.lower, self.upper, self.start = self.points(table_.T[:3])
+        self.walled = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
+        """Some parameter has a limit."""
         self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
 
     @property
@@ -112,7 +114,8 @@ class Space:
 
     def states(self, points: Array) -> Array:
         """The same, and never outside the bounds, not even by rounding."""
-        return np.minimum(np.maximum(self.values(points), self._low), self._high)
+        values = self.values(points)
+        return np.minimum(np.maximum(values, self._low), self._high) if self.walled else values
 
     def points(self, values: Array) -> Array:
         """The reverse of `values`."""
@@ -126,8 +129,12 @@ class Space:
         """The change of each value for a unit change of its scaled coordinate."""
         return self._scale * np.where(self.log, self.values(points), 1.0)
 
+    def reach(self, points: Array, least: float) -> Array:
+        """What steps are measured by: the range or, with none, the size but at least `least`."""
+        return np.where(self.relative, np.maximum(np.abs(points), least), 1.0)
+
     def clip(self, points: Array) -> Array:
-        return np.minimum(np.maximum(points, self.lower), self.upper)
+        return np.minimum(np.maximum(points, self.lower), self.upper) if self.walled else points
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """A Latin hypercube over the bounds, or within a factor of about 3 of the start."""

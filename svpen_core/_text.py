@@ -42,12 +42,18 @@ def with_deviation(value: float, deviation: float | None) -> str:
 def describe_result(result: Result) -> str:
     """Everything that a person needs to know of one result."""
     free, units = result.problem.space.names, result.units
-    rows: list[list[object]] = [["parameter", "value", "+/- 1 sd", "unit", ""]]
+    rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "unit", ""]]
     for name, value in result.state.items():
         deviation = result.uncertainty[name]
         remark = result.doubts.get(name, "") if name in free else "fixed"
         bar = f"{deviation:.2g}" if deviation else "-"
         rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
+    fitted = any(component.fits for component in result.problem.components)
+    if not fitted:
+        rows = [
+            [name, value, unit, remark * (remark == "fixed")]
+            for name, value, _, unit, remark in rows
+        ]
     blocks = [wrapped(result.reason, f"{result.verdict.upper()}  "), aligned(rows)]
 
     names, observed, fit = result.observed_names, result.observed, result.fit
@@ -68,7 +74,7 @@ def describe_result(result: Result) -> str:
 
     facts = [
         f"Error {result.error:.6g}",
-        *([f"rms residual {result.rms:.3g}"] if result.rms else []),
+        *([f"rms residual {result.rms:.3g}"] if result.rms and fitted else []),
     ]
     failed = f", {result.failures} failed" if result.failures else ""
     facts.append(f"{result.calls} simulator calls{failed} ({result.mode} mode).")

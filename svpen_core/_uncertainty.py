@@ -15,15 +15,13 @@ UNRESOLVED = 1e-13
 class Spread:
     """The linearised fit around some states, in scaled coordinates; a row for each."""
 
-    information: Array
-    """Chi-square's curvature: a move d raises it by d' information d."""
     covariance: Array
     unresolved: Mask
     """Parameters that the data do not fix."""
     idle: Mask
     """Those of them that have no effect even with all others held."""
     coupling: Array
-    """Correlations that include the unresolved directions, to name a combination by."""
+    """A covariance that includes the unresolved directions, to name a combination by."""
     gain: Array
     """The share of the misfit that would go if there were no bounds."""
     correlated: Mask
@@ -38,7 +36,7 @@ def linearise(search: Search, rows: Indices, slopes: Array) -> Spread:
     residuals = objective.weighted(search.outputs[rows], rows)
     slopes = objective.weighted_slopes(slopes, rows)
     information, gradient = slopes @ slopes.mT, np.matvec(slopes, residuals)
-    prior_information = np.zeros_like(information)
+    prior_information = np.zeros(information.shape)
     for name, (mean, sd) in space.priors.items():
         i = space.names.index(name)
         slope = space.stretch(points)[:, i] / sd
@@ -46,15 +44,13 @@ def linearise(search: Search, rows: Indices, slopes: Array) -> Spread:
         gradient[:, i] += slope * (space.values(points)[:, i] - mean) / sd
     information += prior_information
 
-    strength = np.sqrt(np.einsum("nii->ni", information))
+    strength = np.sqrt(information.diagonal(0, 1, 2))
     scale = 1 / np.where(strength > 0, strength, 1)
     outer = scale[:, :, None] * scale[:, None, :]
     sizes, directions = np.linalg.eigh(information * outer)
     weak = sizes < UNRESOLVED * space.size
     inverse = (directions / np.where(weak, np.inf, sizes)[:, None]) @ directions.mT * outer
     coupling = (directions / np.maximum(sizes, UNRESOLVED)[:, None]) @ directions.mT
-    spread = np.sqrt(np.einsum("nii->ni", coupling))
-    coupling /= spread[:, :, None] * spread[:, None, :]
 
     step = -np.matvec(inverse, gradient)
     squares = np.vecdot(residuals, residuals)
@@ -69,18 +65,17 @@ def linearise(search: Search, rows: Indices, slopes: Array) -> Spread:
     covariance = inverse * variance[:, None, None]
 
     alike = _alike(residuals) if correlated else np.zeros(len(rows), dtype=bool)
-    if alike.any():
+    if correlated and alike.any():
         middle = _coloured(residuals[alike], slopes[alike], variance[alike], estimate[alike])
         wider = inverse[alike] @ (middle + prior_information[alike]) @ inverse[alike]
         covariance[alike] = _at_least(wider, covariance[alike])
     covariance += step[:, :, None] * step[:, None, :]
 
     loose = np.matvec(directions**2, weak.astype(float)) > 1e-6
-    wide = space.bounded & (np.einsum("nii->ni", covariance) > 1) & known[:, None]
+    wide = space.bounded & (covariance.diagonal(0, 1, 2) > 1) & known[:, None]
     faint = space.bounded & (strength**2 < variance[:, None]) & known[:, None]
     idle = (strength == 0) | faint
-    information = information / np.where(known, variance, 1)[:, None, None]
-    return Spread(information, covariance, loose | wide | idle, idle, coupling, gain, alike, known)
+    return Spread(covariance, loose | wide | idle, idle, coupling, gain, alike, known)
 
 
 def _alike(residuals: Array) -> Mask:
@@ -114,5 +109,5 @@ def _coloured(residuals: Array, slopes: Array, variance: Array, estimate: Array)
 
 def _at_least(covariance: Array, floor: Array) -> Array:
     """`covariance`, with its diagonal raised to that of `floor` where it is lower."""
-    lacking = np.maximum(np.einsum("nii->ni", floor - covariance), 0)
+    lacking = np.maximum((floor - covariance).diagonal(0, 1, 2), 0)
     return covariance + lacking[:, :, None] * np.eye(floor.shape[1])

@@ -32,8 +32,14 @@ class Standing:
         if self.passed and search.criterion.given:
             return "accepted", None, f"The simulator confirms this state: {self._in_words()}."
         if self.passed and (search.converged[row] or not interrupted):
-            advice = "State a noise or a threshold to have it checked."
-            return "unchecked", None, f"This is the best fit found. {advice}"
+            best, criterion = (
+                ("fit", "noise or a threshold") if search.objective.fits else ("state", "threshold")
+            )
+            return (
+                "unchecked",
+                None,
+                f"This is the best {best} found. State a {criterion} to have it checked.",
+            )
         cause, finding, advice = self._cause(interrupted)
         ran = search.errors[row] < float("inf")
         best = f"At the best state found, {self._in_words()}." if ran else ""

@@ -140,7 +140,10 @@ class _Printer:
 
         self.verdicts[result.verdict] += 1
         self._calls += result.calls
-        self._notes.update(result.notes)
+        if self._several and not self._as_json:
+            # A model's remarks stand under each observation's own line.
+            remarks = result.problem.model.remarks(result) if result.output is not None else ()
+            self._notes.update(note for note in result.notes if note not in remarks)
         record = result.to_dict() if self.store or self._as_json else None
         if self.store:
             self.store.add(result, record)

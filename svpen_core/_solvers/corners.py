@@ -26,7 +26,7 @@ def descend_corners(search: Search, rows: Indices, starts: Array) -> Steps[Array
         if slopes is None:
             measured = yield from measure_slopes(search, rows, here.points, here.outputs)
             slopes = np.nan_to_num(measured[0])
-        reach = np.where(space.relative, np.maximum(np.abs(point), 0.1), 1.0)
+        reach = space.reach(point, 0.1)
         box = space.clip(point - radius * reach), space.clip(point + radius * reach)
         model = partial(_linear, point, output, slopes)
         trial = minimise(objective, model, point, *box)

@@ -1,5 +1,7 @@
 """Descents on the simulator itself, to the nearest minimum of a least-squares error."""
 
+import math
+
 import numpy as np
 
 from .._arrays import Array, Indices
@@ -11,7 +13,7 @@ MOST_ITERATIONS = 2000
 
 
 def descend(
-    search: Search, rows: Indices, starts: Array, radius: float = 0.5
+    search: Search, rows: Indices, starts: Array, radius: float = 0.0
 ) -> Steps[TrustRegions]:
     """Take each start to its nearest minimum; return their `points`, `squares` and `converged`.
 
@@ -19,7 +21,9 @@ def descend(
     """
     objective, exact = search.objective, search.problem.model.differentiable
     tell = yield Ask(starts, rows, slopes=exact)
-    regions = TrustRegions(search.space, tell.points, radius)
+    regions = TrustRegions(
+        search.space, tell.points, radius or (0.5 if search.space.bounded.any() else 1.0)
+    )
     slopes = np.empty((*starts.shape, tell.outputs.shape[1]))
     better = tell.errors < np.inf
     live = moved = better.nonzero()[0]
@@ -37,7 +41,8 @@ def descend(
             slopes[moved] = found
             jacobian = objective.residual_slopes(here, outputs, found, owners)
             # Where the simulator fails on both sides, that parameter sits this step out.
-            jacobian[np.isnan(jacobian[..., 0])] = 0
+            if math.isnan(np.vdot(jacobian, jacobian)):
+                jacobian[np.isnan(jacobian[..., 0])] = 0
             regions.linearise(moved, residuals[better], jacobian)
         live = live[search.active[rows[live]] & ~regions.converged[live]]
         live, trials = regions.propose(live, objective.tolerance(regions.squares[live]))

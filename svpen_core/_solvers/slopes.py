@@ -22,14 +22,19 @@ def measure_slopes(search: Search, rows: Indices, points: Array, outputs: Array)
 
     count, size = points.shape
     step = search.step or _step_for(model.precision if model.repeatable else 1.0)
-    reach = np.where(space.relative, np.maximum(np.abs(points), 1e-3), 1.0)
+    reach = space.reach(points, 1e-3)
     steps = step * reach
-    steps[points + steps > space.upper] *= -1
-    probes = (points[:, None] + steps[:, None] * np.eye(size)).reshape(-1, size)
+    if space.walled:
+        steps[points + steps > space.upper] *= -1
+    probes = points.repeat(size, axis=0)
+    probes.reshape(count, -1)[:, :: size + 1] += steps
     owners = rows.repeat(size)
     # Once in a search, a probe between the others shows whether the simulator is smooth enough.
     if checking := not search.step and step < WIDEST_STEP:
-        probes, owners = np.vstack([probes, points[0] + steps[0] / 2]), np.append(owners, rows[0])
+        probes, owners = (
+            np.concatenate([probes, points[:1] + steps[:1] / 2]),
+            np.concatenate([owners, rows[:1]]),
+        )
     tell = yield Ask(probes, owners, scored=False)
     changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
     if checking:

@@ -31,15 +31,20 @@ class TrustRegions:
     def propose(self, live: Indices, tolerance: Array) -> tuple[Indices, Array]:
         """Which of `live` could still fall by more than their `tolerance`, and where to try."""
         here, radii = self.points[live], self._radii[live]
-        reach = np.where(self.space.relative, np.maximum(np.abs(here), 0.1), 1.0)
+        reach = self.space.reach(here, 0.1)
         curvature = self._curvature[live] * (reach[:, :, None] * reach[:, None])
         gradient = self._gradient[live] * reach
-        down, up = (self.space.lower - here) / reach, (self.space.upper - here) / reach
-        steps, possible = _bounded_steps(curvature, gradient, down, up, radii)
+        if self.space.walled:
+            down, up = (self.space.lower - here) / reach, (self.space.upper - here) / reach
+            steps, possible = _bounded_steps(curvature, gradient, down, up, radii)
+        else:
+            steps, possible = _steps(curvature, gradient, radii)
         lengths = np.sqrt(np.vecdot(steps, steps))
-        foreseen = -np.vecdot(steps, 2 * gradient + np.matvec(curvature, steps))
         going = (possible > tolerance) & (np.where(lengths, lengths, radii) > SMALLEST_STEP)
         self.converged[live] = ~going
+        if not np.count_nonzero(going):
+            return live[:0], here[:0]
+        foreseen = -np.vecdot(steps, 2 * gradient + np.matvec(curvature, steps))
         last = (possible < 10 * tolerance) | ((lengths < ROUNDING) & (foreseen > 0))
         self._tried = lengths[going], foreseen[going], last[going]
         return live[going], (here + steps * reach)[going]
@@ -62,7 +67,7 @@ def _bounded_steps(
 ) -> tuple[Array, Array]:
     """Steps between `down` and `up`, and how far the squares could fall with no trust region."""
     held = np.where(gradient > 0, down, up) == 0
-    steps, possible = _steps(curvature, gradient, held, radii)
+    steps, possible = _steps(curvature, gradient, radii, held)
     for _ in range(gradient.shape[1]):
         clipped = np.minimum(np.maximum(steps, down), up)
         if not np.count_nonzero(crossing := clipped != steps):
@@ -71,14 +76,17 @@ def _bounded_steps(
         share = np.divide(clipped, steps, out=np.full_like(steps, np.inf), where=crossing)
         held |= crossing & (share == share.min(axis=1, keepdims=True))
         base = np.where(held, clipped, 0)
-        steps = base + _steps(curvature, gradient + np.matvec(curvature, base), held, radii)[0]
+        steps = base + _steps(curvature, gradient + np.matvec(curvature, base), radii, held)[0]
     return np.minimum(np.maximum(steps, down), up), possible
 
 
-def _steps(curvature: Array, gradient: Array, held: Mask, radii: Array) -> tuple[Array, Array]:
-    if holding := np.count_nonzero(held):
+def _steps(
+    curvature: Array, gradient: Array, radii: Array, held: Mask | None = None
+) -> tuple[Array, Array]:
+    if held is not None and np.count_nonzero(held):
         curvature = curvature * ~(held[:, :, None] | held[:, None, :])
-        gradient = gradient * ~held
+        steps, possible = _steps(curvature, gradient * ~held, radii)
+        return steps * ~held, possible
     sizes, directions = np.linalg.eigh(curvature)
     sizes = np.maximum(sizes, 1e-15 * sizes[:, -1:] + 1e-150)
     along = np.vecmat(-gradient, directions)
@@ -88,10 +96,9 @@ def _steps(curvature: Array, gradient: Array, held: Mask, radii: Array) -> tuple
     for _ in range(12):
         squares = np.vecdot(steps, steps)
         excess = np.sqrt(squares) / radii - 1
-        if not np.count_nonzero(excess > 0.1):
+        if not np.count_nonzero(excess > 0.25):
             break
         rate = np.maximum(np.vecdot(steps, steps / sizes), 1e-300)
         sizes = sizes + (np.maximum(excess, 0) * squares / rate)[:, None]
         steps = along / sizes
-    steps = np.matvec(directions, steps)
-    return steps * ~held if holding else steps, possible
+    return np.matvec(directions, steps), possible
