@@ -37,6 +37,11 @@ class Archive:
         row = self._rows.get(key)
         return None if row is None else self._outputs[row]
 
+    def since(self, added: int) -> tuple[Array, Array]:
+        """The points and outputs that are left of those after the first `added`, oldest first."""
+        rows = np.arange(max(added, self.added - len(self)), self.added) % max(len(self), 1)
+        return self._points[rows], self._outputs[rows]
+
     def add(self, points: Array, outputs: Array) -> None:
         width = outputs.shape[1]
         capacity = min(MOST_CALLS, max(MOST_BYTES // (8 * width), 16))

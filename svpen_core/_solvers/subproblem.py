@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from .._arrays import Array, Indices
 from .._errors import ErrorComponent
@@ -28,13 +27,17 @@ def minimise(
     row: int = 0,
     doubt: Array | None = None,
     precision: float = 1e-9,
+    wall: Array | None = None,
 ) -> Array:
     """The point near `start` with the least violation and then the least error, by `model`.
 
     The box must be finite. `doubt` is how wrong each output may be: required bands are narrowed
-    by as much. `precision` is relative to the change of the error across the box.
+    by as much. `precision` is relative to the change of the error across the box. A `wall`
+    keeps the point where `wall[0] + wall[1:] @ point` is not positive.
     """
     terms = _Terms(objective, model, lower, upper, row)
+    if wall is not None:
+        terms.wall = np.append(wall[0] + wall[1:] @ lower, wall[1:] * terms.width)
     place = np.clip((start - lower) / terms.width, 0, terms.top)
     soft = [(i, c.weight) for i, c in enumerate(objective.live) if not c.required]
     hard = [i for i, c in enumerate(objective.live) if c.required]
@@ -61,6 +64,7 @@ class _Terms:
         self.objective, self.model, self.row, self.lower = objective, model, row, lower
         self.width = np.where(upper > lower, upper - lower, 1.0)
         self.top = (upper > lower).astype(float)
+        self.wall: Array | None = None
         self.margins: dict[int, Array] = {}
         self._moves = STEP * np.eye(len(lower) + 1, len(lower), -1)
         self._key = b""
@@ -182,19 +186,22 @@ class _Programme:
         self.unit = float(np.abs(slopes).max()) or 1.0
 
     def solve(self, precision: float) -> Array:
+        from scipy.optimize import minimize
+
         slacks = self.count - self.size
         limits = {
             "type": "ineq",
             "fun": lambda variables: self._room(variables)[0],
             "jac": lambda variables: self._room(variables)[1:].T,
         }
+        limited = self.terms.wall is not None or any(len(part.near) for part in self.parts)
         result = minimize(
             self._error,
             self.first,
             jac=True,
             method="SLSQP",
             bounds=[*((0, top) for top in self.terms.top), *[(0, None)] * slacks],
-            constraints=[limits] if any(len(part.near) for part in self.parts) else [],
+            constraints=[limits] if limited else [],
             options={"ftol": precision, "maxiter": 60 + 2 * self.size},
         )
         place = result.x[: self.size] if np.isfinite(result.x).all() else self.first[: self.size]
@@ -242,6 +249,10 @@ class _Programme:
                 block[0] += variables[part.slacks]
                 block[1:][part.slacks] = 1 if part.form == "largest" else np.eye(len(columns))
             blocks.append(block)
+        if (wall := self.terms.wall) is not None:
+            blocks.append(np.zeros((self.count + 1, 1)))
+            blocks[-1][: self.size + 1, 0] = -wall
+            blocks[-1][0] -= wall[1:] @ variables[: self.size]
         return np.hstack(blocks)
 
 
