@@ -159,7 +159,7 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
     for row in apart[(apart > start) & (apart <= first)][-1:]:
         start = row if stray[start:row].all() else start
     if first - start > 1 and worded[start:first, 0].all():
-        start = first  # one such row may be damaged data, but several are settings
+        start = int(first)  # one such row may be damaged data, but several are settings
     for row in apart[(apart > last) & (apart < stop)][:1]:
         stop = row if stray[row:stop].all() else stop
     if width > 1 and rows.split(lines[start]) == [str(stop - start - 1)]:
