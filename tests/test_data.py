@@ -128,7 +128,9 @@ def test_units_come_from_the_user_or_else_from_the_file(section):
     assert (found.axis_unit, found.unit) == ("nm", "V")
     assert found.noise == pytest.approx(RUNS[1] / 1000)
     assert found.source == "run 0.csv: 'y (V)' in V against 'x (nm)' in nm, 6 points"
-    assert section(content, value="y", axis={"unit": "um"}).load().axis_unit == "um"
+    assert section(content, value="y", axis={"unit": "nanometer"}).load().axis_unit == "nanometer"
+    with pytest.raises(InputError, match="says 'nm' where the problem says 'cm-1'"):
+        section(content, value="y", axis={"unit": "cm-1"}).load()
     assert section(columns(AXIS, RUNS[0], header="x,y (corrected)")).load().unit == ""
     mixed = section(content, value="all others").load()
     assert mixed.values == pytest.approx(np.array([RUNS[0], RUNS[1] / 1000]))

@@ -6,7 +6,7 @@ from typing import Self
 
 from .._arrays import Array
 from .._exceptions import InputError
-from .._units import is_unit
+from .._units import convert, is_unit
 from .choices import Several, Span
 from .table import Table
 
@@ -37,11 +37,24 @@ class Picked:
 
 
 def unit_of(stated: str | None, in_file: str) -> str:
-    """The user's word comes first. What a header has in brackets may be no unit at all."""
-    if stated is not None:
-        return stated
+    """The user's word, unless the file contradicts it. A header's brackets may hold no unit."""
     in_file = _INSTRUMENT_UNITS.get(in_file, in_file)
-    return in_file if is_unit(in_file) else ""
+    if stated is None:
+        return in_file if is_unit(in_file) else ""
+    if stated and in_file and _contradicts(in_file, stated):
+        raise InputError(
+            f"The data file says '{in_file}' where the problem says '{stated}'. "
+            "Remove or correct the one that is wrong."
+        )
+    return stated
+
+
+def _contradicts(in_file: str, stated: str) -> bool:
+    """Both could be the unit of this column, and they differ."""
+    try:
+        return abs(convert(2.0, in_file, stated, spectral=True) - 2) > 1e-6
+    except InputError:
+        return False
 
 
 def name_of(table: Table, at: int) -> str:
