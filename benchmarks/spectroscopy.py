@@ -1,11 +1,12 @@
 """The spectroscopy plugin beside RADIS and HAPI, on real line lists.
 
-    SVPEN_TEST_DATA=FOLDER python benchmarks/spectroscopy.py [spectra fits scale accuracy] [--device D]
+    SVPEN_TEST_DATA=FOLDER python benchmarks/spectroscopy.py [TABLE ...] [--device cuda]
 
 Times are CPU seconds, so that other work on the machine counts less; with a device, wall seconds.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -154,6 +155,18 @@ def spectra():
         )
 
 
+def command_line(arguments):
+    """Seconds, peak megabytes and JSON lines of `svpen solve`."""
+    command = [Path(sys.executable).with_name("svpen"), "solve", "--json", *arguments]
+    with tempfile.TemporaryFile() as results:
+        start = time.perf_counter()
+        child = subprocess.Popen(command, stdout=results, stderr=subprocess.DEVNULL)
+        usage = os.wait4(child.pid, 0)[2]
+        spent = usage.ru_utime + usage.ru_stime if device == "cpu" else clock() - start
+        results.seek(0)
+        return spent, usage.ru_maxrss / 1024, results.readlines()
+
+
 def through_the_command(case, rows):
     """Seconds and peak megabytes of `svpen solve`, from a .npz file to JSON lines."""
     with tempfile.TemporaryDirectory() as folder:
@@ -162,16 +175,9 @@ def through_the_command(case, rows):
         settings |= {f"parameters.{key}": value for key, value in case.parameters.items()}
         settings |= {"data.axis": '{column = "axis", unit = "cm-1"}', "data.noise": NOISE}
         settings |= {"data.file": f"{folder}/data.npz", "device": device}
-        command = [Path(sys.executable).with_name("svpen"), "solve", "--json"]
-        command += [f"--set={key}={value}" for key, value in settings.items()]
-        with Path(folder, "results").open("w+") as results:
-            start = time.perf_counter()
-            child = subprocess.Popen(command, stdout=results, stderr=subprocess.DEVNULL)
-            usage = os.wait4(child.pid, 0)[2]
-            spent = usage.ru_utime + usage.ru_stime if device == "cpu" else clock() - start
-            results.seek(0)
-            assert sum(1 for _ in results) == len(rows), "svpen solve failed"
-    return spent, usage.ru_maxrss / 1024
+        spent, memory, lines = command_line([f"--set={key}={v}" for key, v in settings.items()])
+    assert len(lines) == len(rows), "svpen solve failed"
+    return spent, memory
 
 
 def fits():
@@ -190,9 +196,7 @@ def fits():
             100,
         ),
     }
-    print(
-        "| work | spectra | rival, s each | ours, s | ratio | command, s | ratio | accepted | apart, sd |"
-    )
+    print("| work | spectra | rival, s | ours, s | ratio | command, s | ratio | accepted | apart |")
     print("|---" * 9 + "|")
     for name, (case, count) in jobs.items():
         rows, simulate = case.measured(max(count, 20)), case.radis()
@@ -223,8 +227,8 @@ def fits():
         accepted = np.mean([result.verdict == "accepted" for result in results])
         whole = f"{command:.2f} | {rival * count / command:.0f}x" if command else "- | -"
         print(
-            f"| {name} | {count} | {rival:.2f} | {ours:.3g} | {rival * count / ours:.0f}x | {whole} "
-            f"| {accepted:.1%} | {apart:.3f} |",
+            f"| {name} | {count} | {rival:.2f} | {ours:.3g} | {rival * count / ours:.0f}x "
+            f"| {whole} | {accepted:.1%} | {apart:.3f} |",
             flush=True,
         )
 
@@ -263,8 +267,25 @@ def accuracy():
         print(f"| {file} | {worst:.1e} |", flush=True)
 
 
+def measurements():
+    """The plugin's problem files, each through the command."""
+    cases = Path(__file__).parents[1] / "plugins" / "svpen-spectroscopy" / "cases"
+    print("| problem file | verdict | found | svpen solve, s |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "data").symlink_to(LINES.parent)
+        for path in sorted(cases.glob("*.toml")):
+            spent, _, lines = command_line([shutil.copy(path, folder)])
+            result = json.loads(lines[9 if len(lines) > 1 else 0])
+            found = ", ".join(
+                f"{name} {result['state'][name]:.5g} +/- {spread:.2g}"
+                for name in ("temperature", "pressure", "mole_fraction")
+                if (spread := result["uncertainty"].get(name))
+            )
+            print(f"| {path.name} | {result['verdict']} | {found} | {spent:.1f} |", flush=True)
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (spectra, fits, scale, accuracy)}
+    tables = {table.__name__: table for table in (spectra, fits, scale, accuracy, measurements)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--device", default=device)

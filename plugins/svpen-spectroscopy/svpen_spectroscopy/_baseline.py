@@ -15,7 +15,7 @@ MAX_NUMBERS = 100_000_000
 class Baseline(Settings):
     """A background that is fitted along with the gas. Each window of the data has its own."""
 
-    degree: int | None = Field(None, ge=0, le=30)
+    degree: int | None = Field(default=None, ge=0, le=30)
     """The degree of a polynomial; 0 is a constant offset."""
     spline: PositiveFloat | None = None
     """The distance between the knots of a cubic spline, in cm-1, instead of a polynomial."""

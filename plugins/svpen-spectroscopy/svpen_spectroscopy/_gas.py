@@ -44,9 +44,9 @@ class Gas:
             self._section((np.inf,) * len(_CELLS))
 
     def likely_box(self) -> Box:
-        """The declared ranges, with room conditions in place of those that are open."""
-        room = {"temperature": 296.0, "pressure": 1.0, "width_scale": 1.0, "path_length": 1.0}
-        return self.box | {role: (room.get(role, 0.0),) * 2 for role in self.unbounded}
+        """The declared ranges, with stand-ins for open ones that allow for the narrowest lines."""
+        usual = {"temperature": (200.0, 300.0), "shift": (0.0, 0.0)}
+        return self.box | {role: usual.get(role, (0.0, 1.0)) for role in self.unbounded}
 
     def add_depth(self, total: Array, state: Mapping[str, Array], names: Sequence[str]) -> None:
         """Add the optical depth and its slopes to `total`: shape (1 + names, states, points)."""

@@ -50,7 +50,7 @@ class _HapiSection(PeerSection):
 
 
 class Hapi(Peer):
-    """A spectrum whose Voigt cross-sections come from HAPI, with the settings of `absorption`."""
+    """Cross-sections from HAPI, with the settings and parameters of `absorption`."""
 
     def _peer(self) -> type[PeerSection]:
         return _HapiSection

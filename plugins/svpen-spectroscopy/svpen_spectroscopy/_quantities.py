@@ -120,7 +120,7 @@ def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array | 
 
 def positive(values: Array, advice: str) -> Array:
     """Spectra that reach zero become NaN, so that the others go on."""
-    spoilt = (values <= 0).any(1)
+    spoilt = np.count_nonzero(values <= 0, axis=1) > 0
     if spoilt.all() and len(values):
         raise InputError(
             f"The measured values reach {values.min():g}, but must be above zero. {advice}."

@@ -95,7 +95,7 @@ class _RadisSection(PeerSection):
 
 
 class Radis(Peer):
-    """A spectrum whose cross-sections come from RADIS, with the settings of `absorption`."""
+    """Cross-sections from RADIS, with the settings and parameters of `absorption`."""
 
     def _peer(self) -> type[PeerSection]:
         if not find_spec("radis"):

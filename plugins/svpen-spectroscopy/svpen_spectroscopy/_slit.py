@@ -47,7 +47,7 @@ class Slit(Settings):
     @cached_property
     def measured(self) -> tuple[Array, Array, float]:
         """The file's offsets in full widths, its response, and that width."""
-        table = read_table(self.file)
+        table = read_table(str(self.file))
         columns = table.numeric()
         if len(columns) != 2:
             raise InputError(f"The slit {self.file} must have two columns: position and response.")
@@ -116,7 +116,7 @@ class Instrument:
 
     def half_width(self) -> float:
         """The slit's, roughly, in cm-1."""
-        middle = np.median(self.wavenumber)
+        middle = np.asarray(np.median(self.wavenumber))
         return float(np.mean(self.widths) / 2 * middle / self._coordinate(middle))
 
     def grid(self, narrowest: float) -> Array:
@@ -124,16 +124,19 @@ class Instrument:
         from scipy.fft import next_fast_len
 
         highest = self.window()[1]
-        per_wavenumber = self._coordinate(np.array(highest)) / highest
-        self.step = float(min(narrowest / 2 * per_wavenumber, self.widths[0] / 16))
-        count = int((self.span[1] - self.span[0]) / self.step) + 2
+        per_wavenumber = float(self._coordinate(np.array(highest))) / highest
+        fine = min(narrowest / 2 * per_wavenumber, self.widths[0] / 16)
+        count = int((self.span[1] - self.span[0]) / fine) + 2
         if count > MAX_POINTS:
             raise InputError(
                 f"Resolving these lines under the slit would take {count:,} points. Fit a narrower "
                 "window, or raise the lower bounds of slit_width and pressure."
             )
-        self.length = next_fast_len(count, real=True)
-        return self._wavenumber(self.span[0] + self.step * np.arange(count))
+        # Once smoothed, the spectrum needs only every so many points.
+        self.thinning = 2 ** int(np.log2(max(self.widths[0] / 48 / fine, 1)))
+        self.step = fine * self.thinning
+        self.length = next_fast_len(count // self.thinning + 1, real=True)
+        return self._wavenumber(self.span[0] + fine * np.arange(count))
 
     def _transfer(self, widths: Array) -> Array:
         """The slit's spectrum, divided by that of the spline which samples the result."""
@@ -151,7 +154,8 @@ class Instrument:
         """From values and slopes (1 + names, states, grid) to the same at the data's points."""
         widths = state["slit_width"]
         widths = widths[:1] if (widths == widths[0]).all() else widths
-        spectra = np.fft.rfft(fine, self.length)
+        spectra = np.fft.rfft(fine, self.length * self.thinning)[..., : self.length // 2 + 1]
+        spectra /= self.thinning
         smoothed = spectra * self._transfer(widths)
         if "slit_width" in names:
             change = self._transfer(widths * (1 + 1e-6)) - self._transfer(widths * (1 - 1e-6))

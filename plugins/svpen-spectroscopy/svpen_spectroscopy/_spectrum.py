@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -29,6 +29,11 @@ from ._quantities import (
 )
 from ._settings import SpectrumSettings
 from ._slit import Instrument
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from svpen_core import Result
 
 _CHUNK = 2**17  # numbers in the spectra that are worked on at a time
 
@@ -205,12 +210,29 @@ class Spectrum(SpectrumSettings):
             )
         return notes
 
+    def figures(self, result: "Result") -> dict[str, "Figure"]:
+        from ._figures import depth_figure
+
+        if result.output is None or len(self._layers) * len(self.molecule) == 1:
+            return {}
+        values = {name: low for name, (low, _) in self._setup.ranges.items()} | result.state
+        state, depths = {name: np.array([value]) for name, value in values.items()}, {}
+        for name, layer in zip(["", *self.layers], self._layers, strict=True):
+            for gas in layer:
+                gas.add_depth(depth := np.zeros((1, 1, len(self._points))), state, ())
+                depths[f"{name} {gas.source.name}".strip()] = depth[0, 0]
+        return {"Optical depth of each gas": depth_figure(self._points, depths)}
+
     def _wings(self) -> str:
         return f"Voigt profiles with uncut wings, from up to {REACH:g} cm-1 away."
 
 
 class Absorption(Spectrum):
-    """A line-by-line Voigt spectrum of a gas in equilibrium, with its instrument and baseline."""
+    """A line-by-line Voigt spectrum of a gas in equilibrium, with its instrument and baseline.
+
+    Its parameters are temperature (K), pressure (atm), mole_fraction and path_length (cm); then, if
+    wanted, width_scale, shift (cm-1), scale and offset; and slit_width with a slit.
+    """
 
     batched = True
     differentiable = True
@@ -224,7 +246,10 @@ class Absorption(Spectrum):
 
 
 class Emission(Absorption):
-    """The radiance of a gas in equilibrium, line by line, with self-absorption."""
+    """The radiance of a gas in equilibrium, line by line, with self-absorption.
+
+    Its parameters are those of `absorption`.
+    """
 
     quantity: Literal["radiance"] = "radiance"
     """In the data's unit; without one, in mW/(cm2 sr cm-1), or per nm on an axis of wavelengths."""

@@ -45,6 +45,15 @@ def test_a_cold_layer_absorbs_what_the_hot_gas_emits(spectrum):
     assert spectrum(parameters=room, use="emission", layers="room") == pytest.approx(expected)
 
 
+def test_each_layer_is_drawn(problem, spectrum):
+    room = {"room_temperature": 300, "room_pressure": 1, "room_mole_fraction": 1e-3}
+    room["room_path_length"] = 10
+    result = solve(problem(None, BOX | room, layers="room"), spectrum(None, room, layers="room"))
+    hot, cold = result.plot()["Optical depth of each gas"].axes
+    assert hot.lines[0].get_ydata() == pytest.approx(spectrum(), abs=1e-3)
+    assert cold.get_ylabel() == "room CO"
+
+
 def test_species_add(spectrum, record, tmp_path):
     (file := tmp_path / "n2o.par").write_text(record(2150, molecule=4))
     fractions = {"mole_fraction": None, "mole_fraction_CO": 0.01, "mole_fraction_N2O": "200 ppm"}

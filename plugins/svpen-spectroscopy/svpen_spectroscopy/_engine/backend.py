@@ -15,9 +15,12 @@ Tensor = Any
 
 
 class NumpyBackend:
-    xp: Any = np
-    capacity = 2**17
+    capacity = 2**18
     """Elements in one operation: few enough to stay in the processor's cache."""
+
+    @property
+    def xp(self) -> Any:
+        return np
 
     def put(self, array: np.ndarray) -> Tensor:
         return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None)
@@ -42,15 +45,19 @@ class NumpyBackend:
 
 class TorchBackend(NumpyBackend):
     def __init__(self, device: str) -> None:
-        import torch
-
-        self.xp, self.device = torch, device
+        self.device = device
         try:
-            if torch.zeros(1, device=device).device.type != "cpu":
+            if self.xp.zeros(1, device=device).device.type != "cpu":
                 self.capacity = 2**26
         except (RuntimeError, AssertionError, ImportError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise InputError(f"torch cannot use the device '{device}': {cause}") from None
+
+    @property
+    def xp(self) -> Any:
+        import torch
+
+        return torch
 
     def put(self, array: np.ndarray) -> Tensor:
         return self.xp.tensor(super().put(array), device=self.device)

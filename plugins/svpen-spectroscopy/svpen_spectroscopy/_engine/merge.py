@@ -27,7 +27,7 @@ def merge_distant(lines: Lines, bounds: Bounds, points: Array, box: Box) -> Line
     far, point, offset = lines[distant], point[distant], offset[distant]
     # Each coordinate changes a line's wing by about one part in e for a unit step.
     cooling = C2 * (1 / coldest - 1 / warmest)
-    coordinates = np.log(abs(offset)), 3 * np.log1p(cooling * far.energy.clip(0) / 3)
+    coordinates = np.log(abs(offset)), cooling * far.energy / 2
     side = (2 * point + (offset > 0)) * 16 + far.isotopologue
     cell = _groups(side, *coordinates)
     shares = np.sqrt(np.bincount(cell, bounds.wing[distant] / offset**2))
@@ -63,7 +63,7 @@ def _merged(lines: Lines, group: Indices, offset: Array, kelvin: float) -> Lines
     member = np.zeros(group.max() + 1, np.intp)
     member[group] = np.arange(len(group))
     distance = np.sqrt(np.bincount(group, area) / np.bincount(group, seen))
-    position = (lines.position - offset)[member] + np.sign(offset[member]) * distance
+    position = mean(lines.position - offset, wing) + np.sign(offset[member]) * distance
     energy = mean(lines.energy, wing)
     air_exponent = mean(lines.air_exponent, wing)
     self_exponent = mean(lines.self_exponent, seen * own)

@@ -43,9 +43,9 @@ class Plan:
 def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indices]:
     line = np.arange(len(bounds.centre))
     tile = np.zeros_like(line)
-    settled = []
-    for depth, level in enumerate(levels):
-        if depth:
+    settled: list[tuple[np.ndarray, ...]] = []
+    for level in levels:
+        if level.first:
             line, tile = np.repeat(line, 2), (2 * tile[:, None] + (0, 1)).ravel()
             line, tile = line[tile < len(level)], tile[tile < len(level)]
         if len(line) + sum(len(pairs[0]) for pairs in settled) > _MAX_PAIRS:
@@ -54,35 +54,30 @@ def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indic
                 "bounds of temperature and shift."
             )
         radius = level.radius[tile].astype("f")
-        offset = abs(bounds.centre[line] - level.centre[tile]).astype("f")
-        nearest = np.maximum(offset - bounds.slack[line] - radius, 0)
-        height, wing, doppler = bounds.height[line], bounds.wing[line], bounds.most_doppler[line]
-        core = height * np.exp(-np.minimum((nearest / doppler) ** 2, 80))
-        size = np.minimum(height, core + 1.3 * wing / (nearest**2 + 1e-12))
+        offset = abs(bounds.centre[line] - level.centre[tile]).astype("f") - bounds.slack[line]
+        nearest, doppler = np.maximum(offset - radius, 0), bounds.most_doppler[line]
+        if level is levels[-1]:  # nothing between a leaf's points counts
+            apart = abs(level.nodes.T[:, tile] - bounds.centre[line]).min(0, initial=np.inf)
+            nearest = np.maximum(apart.astype("f") - bounds.slack[line], 0)
+        core = np.exp(-np.minimum((nearest / doppler) ** 2, 80))
+        wing = 1.3 * bounds.wing[line] / (nearest**2 + 1e-12)
+        size = np.minimum(bounds.height[line], bounds.height[line] * core + wing)
         kept = np.flatnonzero(~_negligible(size, tile, len(level)))
         line, tile, radius, offset, nearest, doppler, size = (
             values[kept] for values in (line, tile, radius, offset, nearest, doppler, size)
         )
-        lorentz, slack = bounds.least_lorentz[line], bounds.slack[line]
         # Where a line is opaque on its own, its relative error is what counts.
-        faintest = bounds.wing[line] / ((offset + slack + radius) ** 2 + (lorentz + doppler) ** 2)
-        allowed = _TOLERANCE * np.clip(np.minimum(faintest, size), 1, None)
-        done = np.ones(len(line), bool)
-        if level is not levels[-1]:
-            across = np.maximum(offset - slack - 2 * doppler, 0) / radius
-            done = (
-                size
-                * _interpolation_error(
-                    across, (lorentz + 0.7 * bounds.least_doppler[line]) / radius
-                )
-                < allowed
-            )
-        envelope = np.minimum(bounds.height[line], bounds.broad_wing[line] / (nearest**2 + 1e-12))
-        cell = error_cell(nearest[done] / doppler[done], lorentz[done] / doppler[done])
-        settled.append((line[done], level.first + tile[done], cell, envelope[done] / allowed[done]))
+        furthest = offset + 2 * bounds.slack[line] + radius
+        faintest = bounds.wing[line] / (furthest**2 + bounds.widest[line] ** 2)
+        allowed = _TOLERANCE * np.maximum(np.minimum(faintest, size), 1)
+        width = bounds.least_lorentz[line] + 0.7 * bounds.least_doppler[line]
+        error = _interpolation_error(np.maximum(offset - 2 * doppler, 0) / radius, width / radius)
+        done = (size * error < allowed) | (level is levels[-1])
+        pairs = line, level.first + tile, nearest, size, allowed
+        settled.append(tuple(values[done] for values in pairs))
         line, tile = line[~done], tile[~done]
-    line, tile, cell, demand = (np.concatenate(part) for part in zip(*settled, strict=True))
-    return line, tile, _cheapest_profiles(cell, demand)
+    line, tile, *rest = (np.concatenate(part) for part in zip(*settled, strict=True))
+    return line, tile, _cheapest_profiles(bounds, line, *rest)
 
 
 def _negligible(size: Array, tile: Indices, tiles: int) -> np.ndarray:
@@ -100,12 +95,22 @@ def _interpolation_error(across: Array, above: Array) -> Array:
     return 4 * (ellipse + np.sqrt(np.maximum(ellipse**2 - 1, 0))) ** -NODES
 
 
-def _cheapest_profiles(cell: Indices, demand: Array) -> Indices:
-    chosen = np.full(len(cell), len(PROFILES) - 1)
-    waiting = np.arange(len(cell))
+def _cheapest_profiles(
+    bounds: Bounds, line: Indices, nearest: Array, size: Array, allowed: Array
+) -> Indices:
+    doppler = bounds.most_doppler[line]
+    cell = error_cell(nearest / doppler, bounds.least_lorentz[line] / doppler)
+    envelope = np.minimum(bounds.height[line], bounds.broad_wing[line] / (nearest**2 + 1e-12))
+    # Outside the Doppler core, real poles err in proportion to the wing, however faint it is.
+    for_real = np.where(nearest > 6 * doppler, size, envelope)
+    chosen = np.full(len(line), len(PROFILES) - 1)
+    waiting = np.arange(len(line))
     for place, (profile, dearer) in enumerate(itertools.pairwise(PROFILES)):
-        enough = profile.error(cell[waiting]) * demand[waiting] < 1
-        if enough.all() or enough.sum() * (dearer.count - profile.count) > _WORTH_A_PASS:
+        error = profile.error(cell[waiting]) * (for_real if profile.real else envelope)[waiting]
+        enough = error < allowed[waiting]
+        saved = enough.sum() * (dearer.count - profile.count)
+        # Far from a line, complex poles cancel so closely that rounding would drown its wing.
+        if enough.all() or saved > _WORTH_A_PASS or profile.real != dearer.real:
             chosen[waiting[enough]] = place
             waiting = waiting[~enough]
     return chosen

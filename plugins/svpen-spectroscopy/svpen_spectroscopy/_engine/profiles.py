@@ -82,7 +82,7 @@ class Evaluator:
     """One profile on one device."""
 
     def __init__(self, profile: Profile, backend: NumpyBackend) -> None:
-        self.profile, self.xp = profile, backend.xp
+        self.profile, self.backend = profile, backend
         parts = profile.poles.real, profile.poles.imag, profile.residues.real, profile.residues.imag
         self.constants = tuple(backend.put(part.reshape(-1, 1, 1, 1)) for part in parts)
 
@@ -95,17 +95,17 @@ class Evaluator:
         "doppler" is the part of the logarithmic one that the value and "lorentz" do not give.
         """
         pole_re, pole_im, weight_re, weight_im = self.constants
-        many, real = self.profile.count > 1, self.profile.real
+        xp, many, real = self.backend.xp, self.profile.count > 1, self.profile.real
         u = distance - doppler * pole_re if many else distance
         v = lorentz if real else lorentz - doppler * pole_im
         even = area * weight_re if many else area
         squared = u * u
         squared += v * v
         if real:
-            terms = self.xp.divide(even * v, squared, out=None if slopes else squared)
+            terms = xp.divide(even * v, squared, out=None if slopes else squared)
         else:
             odd = area * -weight_im
-            terms = self.xp.multiply(u, odd, out=None if slopes else u)
+            terms = xp.multiply(u, odd, out=None if slopes else u)
             terms += even * v
             terms /= squared
         found = {"area": terms}

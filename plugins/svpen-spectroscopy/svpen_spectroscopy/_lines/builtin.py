@@ -68,7 +68,7 @@ def _lines(
     strength = 4.16238e-19 * position * moment * population
     return Lines(
         molecule * ones, ones, position, strength, energy, air, own, exponent, exponent,
-        shift * ones, *[0.0 * ones] * 3,
+        np.full(len(ones), shift), *[np.zeros(len(ones))] * 3,
     )  # fmt: skip
 
 

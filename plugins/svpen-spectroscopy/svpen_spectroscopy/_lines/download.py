@@ -37,7 +37,13 @@ def hitran_file(molecule: int, low: float, high: float) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             fetched = _fetch(molecule, start, stop, Path(scratch))
-            read_lines(fetched, 0, 0)  # only sound records are kept
+            try:
+                read_lines(fetched, 0, 0)
+            except InputError:
+                raise InputError(
+                    f"HITRAN's answer holds no sound {name} lines for {start}-{stop} cm-1. Check "
+                    "the window and the network, or set lines to a file saved from hitran.org."
+                ) from None
             fetched.replace(path)
     except OSError as error:
         raise InputError(f"Cannot keep lines in {folder} ({error}). Set SVPEN_CACHE.") from None

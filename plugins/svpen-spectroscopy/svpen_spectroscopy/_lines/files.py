@@ -1,5 +1,6 @@
 """Line files: HITRAN and HITEMP records, HAPI tables, and CDSD."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass, field
@@ -7,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from svpen_core import Array, InputError, read_text
+from svpen_core import Array, InputError, open_text, read_text
 
 from . import radis_cache
 from .table import Lines
 
-MAX_BYTES = 2 * 2**30
-_BATCH = 200_000  # records parsed at a time
+MAX_BYTES = 20 * 10**9
+_BATCH = 50_000  # records parsed at a time
 
 # Columns by HAPI's names.
 _HITRAN = {
@@ -31,7 +32,7 @@ _OPTIONAL = ("n_self", "delta_self", "deltap_air", "deltap_self")
 _CDSD_EXPONENT = (67, 72)
 _ISOTOPOLOGUES = np.zeros(256, dtype=np.intp)
 _ISOTOPOLOGUES[list(b"1234567890ABC")] = range(1, 14)
-_RECORD = re.compile(r"\s*\d.*\d[eE]?[-+]\d")
+_RECORD = re.compile(r".{0,3}\d[\d ,]{0,12}\.\d{4}.{0,200}?\d[eE]?[-+]\d")
 _BARE_EXPONENT = re.compile(r"(?<=\d)[dD]?(?=[-+]\d)")  # Fortran writes 2.700-164
 
 
@@ -60,25 +61,25 @@ def read_lines(path: Path, low: float, high: float) -> tuple[Lines, tuple[float,
             raise InputError(f"{path} is damaged: {damaged.args[1]}.") from None
         return lines.between(low, high), (lines.position.min(), lines.position.max())
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over 2 GiB. Cut it down to the wavenumbers that you fit.")
-    rows = read_text(path).splitlines()
-    first = next((i for i, row in enumerate(rows) if _RECORD.match(row)), len(rows))
-    numbers = [i for i in range(first, len(rows)) if rows[i].lstrip(" \t\x1a")[:1] not in "#"]
-    if not numbers:
+        raise InputError(f"{path} is over 20 GB. Cut it down to the wavenumbers that you fit.")
+    parts, ends, layout = [], [], None
+    with open_text(path) as text:
+        body = itertools.dropwhile(lambda row: not _RECORD.match(row[1]), enumerate(text, 1))
+        rows = (row for row in body if row[1].lstrip(" \t\x1a\n")[:1] not in "#")
+        while batch := list(itertools.islice(rows, _BATCH)):
+            layout = layout or _layout(path, batch[0][1])
+            try:
+                lines = _parse([record.rstrip("\n") for _, record in batch], layout)
+            except _DamagedError as damaged:
+                index, fault = damaged.args
+                raise InputError(
+                    f"{path}, line {batch[index][0]}: {fault}. Line records have fixed columns; "
+                    "use the file as HITRAN, HAPI or CDSD wrote it."
+                ) from None
+            parts.append(lines.between(low, high))
+            ends += [lines.position.min(), lines.position.max()]
+    if not parts:
         raise InputError(f"{path} holds no HITRAN, HAPI or CDSD line records.")
-    layout = _layout(path, rows[first])
-    parts, ends = [], []
-    for start in range(0, len(numbers), _BATCH):
-        try:
-            lines = _parse([rows[i] for i in numbers[start : start + _BATCH]], layout)
-        except _DamagedError as damaged:
-            index, fault = damaged.args
-            raise InputError(
-                f"{path}, line {numbers[start + index] + 1}: {fault}. Line records have fixed "
-                "columns; use the file as HITRAN, HAPI or CDSD wrote it."
-            ) from None
-        parts.append(lines.between(low, high))
-        ends += [lines.position.min(), lines.position.max()]
     return Lines.join(parts), (min(ends), max(ends))
 
 
@@ -122,7 +123,7 @@ def _parse(records: list[str], layout: _Layout) -> Lines:
     values = {name: _numbers(name, column) for name, column in cells.items()}
     one_digit = codes.itemsize == 1
     isotopologue = _ISOTOPOLOGUES[codes.view(np.uint8)] if one_digit else _numbers("iso", codes)
-    return _checked(values | {"local_iso_id": isotopologue})
+    return _checked(values | {"local_iso_id": isotopologue.astype(float)})
 
 
 def _checked(values: dict[str, Array]) -> Lines:

@@ -55,7 +55,8 @@ def _slab(file: Any, vaex: bool, rows: slice) -> dict[str, np.ndarray]:
     if vaex:
         columns = file["table/columns"]
         return {name: columns[name]["data"][rows] for name in _NAMES if name in columns}
-    table, found = file["df/table"], {}
+    table = file["df/table"]
+    found: dict[str, np.ndarray] = {}
     records = table[rows]
     for block in records.dtype.names[1:]:
         # pandas pickles each block's list of names. It is read here as text, and never run.
