@@ -24,6 +24,8 @@ LOWEST_RATE = 0.1
 # about a tenth of a standard deviation, or would be lost in single precision.
 SLACK = 25
 SHORTEST_STEP = 1e-6
+# A search for the nearest minimum takes steps this much shorter, so as to stay in its basin.
+NEARBY = 0.2
 
 
 class Algorithm:
@@ -32,13 +34,14 @@ class Algorithm:
         self.pair, self._first_focus = make_pair(settings, search)
         self.replay = Replay(settings.buffers, settings.share, search.rng)
         self._domains = [c for c in search.objective.components if c.inert() and c.weight]
+        self._radius = settings.radius * (1.0 if search.origin is None else NEARBY)
         self._penalty = 1.0
         self._lowest = np.inf
 
     def run(self) -> Steps[None]:
         search, settings = self.search, self.settings
         current, first = yield from self._begin()
-        descent = Descent(current, first, settings.radius, self._reach)
+        descent = Descent(current, first, self._radius, self._reach)
         unseen = 0
         for iteration in range(settings.limit(search)):
             if (phase := iteration % settings.cycle) == 0:
@@ -51,7 +54,7 @@ class Algorithm:
                     # The lowest random state since the last descent began may lie in another basin.
                     others, unseen = self.replay.stored[0][unseen:], len(self.replay.stored[0])
                     start = min(others, key=lambda sample: sample.error)
-                    descent = Descent(start, first, settings.radius, self._reach)
+                    descent = Descent(start, first, self._radius, self._reach)
                 current = descent.best if iteration else current
                 focus = (None if iteration else self._first_focus) or descent.focus
                 self.pair.restart()
@@ -70,7 +73,7 @@ class Algorithm:
         else:
             point = self.space.start
         point = self.space.clip(point)
-        radius = self.settings.radius * self._reach(point)
+        radius = self._radius * self._reach(point)
         points = np.vstack([point, self.replay.first_points(self._region(point, radius))])
         tell = yield Ask(points)
         ran = tell.errors < np.inf

@@ -71,17 +71,14 @@ def simulated(
 ) -> Dataset:
     """A Latin hypercube of `count` states, after whatever the evaluator's journal holds."""
     problem = evaluator.problem
+    _check_size(count, problem.space.size)
     old_points, old_outputs = evaluator.earlier()
     points, rounds, done = problem.space.sample(count, rng), [], 0
     while done < count:
         size = max(min(done, LARGEST_ROUND), FIRST_ROUND, 4 * evaluator.width)
         rounds.append(evaluator.evaluate(points[done : done + size]).outputs)
         done += len(rounds[-1])
-        if evaluator.layout and count * evaluator.layout.size > MAX_NUMBERS:
-            raise InputError(
-                f"{count:,} samples of {evaluator.layout.size:,} values are more than the limit "
-                f"of {MAX_NUMBERS:,} numbers. Lower --samples, or narrow the data with windows."
-            )
+        _check_size(count, rounds[-1].shape[1])
         # In a domain where most runs fail, a few dozen failures in a row are no accident.
         if keeps_failing(evaluator) and (not evaluator.layout or evaluator.failures_in_a_row > 200):
             break
@@ -111,6 +108,14 @@ def simulated(
         parts = Objective(evaluator, nothing, problem.requirements).parts(data.points, data.outputs)
         data.keep(parts <= 0, "the state is not possible")
     return data
+
+
+def _check_size(count: int, values: int) -> None:
+    if count * values > MAX_NUMBERS:
+        raise InputError(
+            f"{count:,} samples of {values:,} values are more than the limit of "
+            f"{MAX_NUMBERS:,} numbers. Lower --samples, or narrow the data with windows."
+        )
 
 
 def _part(layout: Layout, names: Sequence[str]) -> Layout:

@@ -15,6 +15,9 @@ MOST_ROWS = 2000
 # Components weaker than this share of the first are not raised to its size: in a real observation,
 # they hold mostly noise and the model's own error.
 WHITENING = 0.01
+# Where the noise is known, that level lies between these multiples of it, and components below the
+# third are left out.
+NOISE_FLOORS, DROWNED = (10.0, 100.0), 0.3
 # Far outside its training data a network says nothing useful, and must not overflow.
 LARGEST_INPUT = 100.0
 
@@ -81,11 +84,11 @@ def by_components(rows: Array, noise: Array | None, alike: bool, most: int) -> S
         np.maximum(variances[::-1][:most], 1e-300),
         directions[:, ::-1][:, :most],
     )
-    strong = variances >= 1e-12 * variances[0]
+    strong = variances >= min(1e-12 * variances[0] if noise is None else DROWNED**2, variances[0])
     variances, directions = variances[strong], directions[:, strong]
     if wide:
         directions = scaled.T @ directions / np.sqrt(variances)
     floor = WHITENING**2 * variances[0]
     if noise is not None:
-        floor = min(max(floor, 3.0**2), 100.0**2)
+        floor = float(np.clip(floor, *np.square(NOISE_FLOORS)))
     return Scaling(middle, spread, directions / np.sqrt(variances + floor + 1e-30))

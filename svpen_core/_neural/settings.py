@@ -12,7 +12,7 @@ from .networks import Small
 class TrainingSettings(Settings):
     """Settings of `svpen train`."""
 
-    samples: int = Field(default=10_000, ge=0, le=10_000_000)
+    samples: int = Field(default=10_000, ge=0, le=1_000_000)
     """How many states to simulate, spread over the bounds."""
     data: InputFile | None = None
     """Your own samples, in place of simulations: a row each, with the free parameters by name."""

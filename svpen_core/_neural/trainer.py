@@ -92,7 +92,8 @@ class Trainer:
         return self.data.observations(rows, self.problem, self.noise)
 
     def _scaling(self) -> Scaling:
-        rows, noise = without_linear_terms(self.training.values, self.problem), self.training.noise
+        clean = self.data.observations(self.sets[0], self.problem)
+        rows, noise = without_linear_terms(clean.values, self.problem), clean.noise
         if not np.ptp(rows, axis=0).any():
             raise InputError(
                 "The observation is the same in every sample: there is nothing to learn."
