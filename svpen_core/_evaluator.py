@@ -70,6 +70,8 @@ class Evaluator:
         """The time that the simulator has taken in this process and its workers."""
         self.failures_in_a_row = 0
         self.last_failure = ""
+        self.cut_short: set[bytes] = set()
+        """The points that had finished when Ctrl-C broke off their round."""
         self.layout: Layout | None = None
         """The form of the output, once a call has shown it."""
         self.out = None if out is None else Path(out).expanduser().resolve()
@@ -202,12 +204,16 @@ class Evaluator:
         batch = Batch(space.states(points), slopes, self.layout, self._observed, self.failed_folder)
         paid = np.empty(count, dtype=bool)
         paid.fill(True)
-        if self.out or self._where:
-            with self:
-                self._gather(batch, paid)
-        else:
-            run_batch(self.problem, batch)
-            self._timed += count
+        try:
+            if self.out or self._where:
+                with self:
+                    self._gather(batch, paid)
+            else:
+                run_batch(self.problem, batch)
+                self._timed += count
+        except KeyboardInterrupt:
+            self._keep_finished(points, batch)
+            raise
         self.seconds += batch.seconds
         self._learn(batch, len(batch.failures) == count)
         self._count(batch, paid)
@@ -215,14 +221,19 @@ class Evaluator:
         if outputs is None:
             outputs = np.full((count, self._size), np.nan)
             found = np.full((count, space.size, self._size), np.nan) if slopes else None
-        elif batch.failures:
-            outputs[list(batch.failures)] = np.nan
         if found is not None:
             found = found * space.stretch(points)[:, :, None]
             found[list(batch.failures)] = np.nan
         new = paid if self.journal is not None else slice(None)
         self.archive.add(points[new], outputs[new])
         return Runs(outputs, found, paid)
+
+    def _keep_finished(self, points: Array, batch: Batch) -> None:
+        if batch.outputs is not None:
+            finished = np.isfinite(batch.outputs).all(axis=1)
+            self._learn(batch, failed=False)
+            self.archive.add(points[finished], batch.outputs[finished])
+            self.cut_short = {point.tobytes() for point in points[finished]}
 
     def _learn(self, batch: Batch, failed: bool) -> None:
         """Take the form and the precision of the output from these calls."""

@@ -148,8 +148,8 @@ class Inverter:
                     jobs.append(job := self._job(observations, start, stop, threshold))
                     running.append(job)
                     self._share_width(running, -(-max(count - stop, 0) // size))
-                    job.requests = self._conduct(job)
-                    job.ask, start = next(job.requests, None), stop
+                    job.start(self._conduct(job))
+                    start = stop
                 if running := [job for job in running if job.ask]:
                     self._share_width(running, -(-max(count - start, 0) // size))
                     if self.progress:
@@ -179,7 +179,13 @@ class Inverter:
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
-        return [result for job in self._jobs for result in self._results(job, interrupted=True)]
+        results = []
+        for job in self._jobs:
+            interrupted = not job.done
+            with np.errstate(all="ignore"):
+                job.salvage(self.evaluator)
+            results += self._results(job, interrupted)
+        return results
 
     def _group_size(self, observations: Observations) -> int:
         problem = self.problem

@@ -34,7 +34,7 @@ def referee(
                 chosen = _affordable(search, points, rows, slice(first, first + turn))
                 if len(part := points[chosen]):
                     runs = yield Ask(part, slopes=ask.slopes)
-                    tell = _score(search, part, rows[chosen], runs, ask.scored)
+                    tell = score(search, part, rows[chosen], runs, ask.scored)
                     answers.append((chosen, tell))
                     _finish(search, evaluator, stop)
             if not np.count_nonzero(search.active):
@@ -65,7 +65,7 @@ def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> In
     return turn if allowed.all() else turn.start + np.flatnonzero(allowed)
 
 
-def _score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool) -> Tell:
+def score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool) -> Tell:
     count, objective = len(search.calls), search.objective
     failed = np.isnan(runs.outputs[:, 0])
     search.calls += np.bincount(rows[runs.paid], minlength=count)

@@ -6,13 +6,13 @@ import numpy as np
 
 from ._arrays import Mask
 from ._evaluator import Evaluator, Runs
-from ._referee import Requests
+from ._referee import Requests, score
 from ._search import Ask, Search
 
 
 @dataclass(eq=False)
 class Job:
-    """A search under way. It is over when it has no `ask`."""
+    """A search under way."""
 
     search: Search
     informed: Mask
@@ -21,6 +21,11 @@ class Job:
     ask: Ask | None = None
     answers: list[Runs] = field(default_factory=list)
     """For the points of the request that have run; `ask` holds the rest."""
+    done: bool = False
+
+    def start(self, requests: Requests) -> None:
+        self.requests, self.ask = requests, next(requests, None)
+        self.done = self.ask is None
 
     def tell(self, runs: Runs) -> None:
         """Answer the first points of `ask`."""
@@ -34,7 +39,18 @@ class Job:
         try:
             self.ask = self.requests.send(runs)
         except StopIteration:
-            self.ask = None
+            self.ask, self.done = None, True
+
+    def salvage(self, evaluator: Evaluator) -> None:
+        """After an interruption, score those calls of the last request that had finished."""
+        if self.ask and len(self.search.calls) == 1:
+            points = self.ask.points
+            known = points[[evaluator.archive.recall(p.tobytes()) is not None for p in points]]
+            if len(known):
+                runs = evaluator.evaluate(known)
+                runs.paid = np.array([p.tobytes() in evaluator.cut_short for p in known])
+                score(self.search, known, np.zeros(len(known), dtype=np.intp), runs, True)
+        self.ask = None
 
 
 def costly(evaluator: Evaluator, asks: list[Ask]) -> list[int]:
@@ -54,8 +70,11 @@ def run_round(evaluator: Evaluator, jobs: list[Job]) -> None:
     """
     asks = {job: job.ask for job in jobs if job.ask}
     first = next(iter(asks.values()))
-    if len(asks) == 1:
-        next(iter(asks)).tell(evaluator.evaluate(first.points, first.slopes))
+    # Whoever needs no call goes first, so as to have something to ask of the next round.
+    alone = [job for job, ask in asks.items() if len(asks) == 1 or not costly(evaluator, [ask])]
+    for job in alone:
+        job.tell(evaluator.evaluate(asks[job].points, asks[job].slopes))
+    if alone:
         return
     asks = {job: ask for job, ask in asks.items() if ask.slopes == first.slopes}
     points = np.concatenate([ask.points for ask in asks.values()])

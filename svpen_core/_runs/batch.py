@@ -74,6 +74,7 @@ class Batch:
         if self.outputs is None:
             self.layout = layout
             self.outputs = np.empty((len(self.states), layout.size))
+            self.outputs.fill(np.nan)
             if self.with_slopes:
                 self.slopes = np.empty((*self.states.shape, layout.size))
         return self.outputs
@@ -229,7 +230,7 @@ def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:
 def _mark_failures(problem: "Problem", batch: Batch, outputs: Array) -> None:
     # One sum shows that all is finite, which is the usual case.
     total = np.add.reduce(outputs, None) + (0 if batch.slopes is None else batch.slopes.sum())
-    if math.isfinite(total) and not batch.failures:
+    if math.isfinite(total):
         return
     good = np.isfinite(outputs).all(axis=1)
     if batch.slopes is not None:

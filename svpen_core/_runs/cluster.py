@@ -48,8 +48,13 @@ class Cluster(Borrowed):
             raise CallFailed("it ended every Dask worker that tried it.", "transient") from None
         except ImportError as error:
             raise InputError(f"Every Dask worker needs SVPEN and its plugins: {error}") from None
-        except (CancelledError, OSError, distributed.client.ClosedClientError) as error:
-            raise InputError(f"The connection to the Dask scheduler is lost. {error}") from None
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise InputError(
+                "The connection to the Dask scheduler is lost. With an output folder, the same "
+                "command goes on from the calls that have finished."
+            ) from None
 
     def close(self) -> None:
         super().close()

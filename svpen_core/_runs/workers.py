@@ -155,20 +155,27 @@ class Borrowed(Workers):
     def _send(self, *call: Any) -> Any:
         try:
             future = self._executor.submit(*call)
-            wait([future, self._closed], return_when="FIRST_COMPLETED")
-            if not future.done():
-                future.cancel()
-                raise CallFailed("it was interrupted.", "transient")
+        except RuntimeError as error:
+            raise _stopped(error) from error
+        wait([future, self._closed], return_when="FIRST_COMPLETED")
+        if not future.done():
+            future.cancel()
+            raise CallFailed("it was interrupted.", "transient")
+        try:
             return future.result()
-        except (BrokenExecutor, RuntimeError) as error:
-            raise InputError(
-                f"The executor no longer runs calls: {error}. With workers=N alone, SVPEN starts "
-                "its own workers and replaces any that die."
-            ) from error
+        except BrokenExecutor as error:
+            raise _stopped(error) from error
 
     def close(self) -> None:
         self._closed.set_result(None)
         super().close()
+
+
+def _stopped(error: Exception) -> InputError:
+    return InputError(
+        f"The executor no longer runs calls ({error}). With workers=N alone, SVPEN starts its own "
+        "workers and replaces any that die."
+    )
 
 
 def _within(limit: float, task: Task[T], problem: Problem) -> T:

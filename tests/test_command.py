@@ -1,0 +1,209 @@
+"""The `command` model, on a compiled program."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from svpen_core import InputError, Problem, solve
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+TIMES = 0.1 * np.arange(41)
+MEASURED = 2.5 * np.exp(-1.3 * TIMES) + np.random.default_rng(0).normal(0, 0.01, 41)
+# The program misbehaves on the 30 % of these bounds above 2.2, and the search starts there.
+BOX = {"rate": {"bounds": (0.1, 3.1), "start": 2.6}, "amplitude": (1, 5)}
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    program = tmp_path_factory.mktemp("build") / "cooler"
+    subprocess.run(["cc", Path(__file__).with_name("cooler.c"), "-o", program, "-lm"], check=True)
+    return program
+
+
+@pytest.fixture
+def cooler(compiled, tmp_path, monkeypatch):
+    """Makes the problem in a folder with a space and an accent in its name."""
+    folder = tmp_path / "mesure d'été"
+    (folder / "tmp").mkdir(parents=True)
+    shutil.copy(compiled, folder)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("TMPDIR", str(folder / "tmp"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+
+    def problem(mode="fine", parameters=BOX, axis=None, **settings):
+        Path("in.txt.tpl").write_text("{{rate}} {{amplitude}} " + mode)
+        model = {"use": "command", "arguments": ["./cooler", "in.txt"], "template": "in.txt.tpl"}
+        return Problem(model | {"output": "out.txt"} | settings, parameters, 0.01, axis=axis)
+
+    return problem
+
+
+def survivors(folder):
+    """The live processes that work in this folder or below it."""
+    found = psutil.process_iter(["cwd", "status"])
+    mine = [p for p in found if Path(p.info["cwd"] or "/").is_relative_to(folder)]
+    return [p for p in mine if p.pid != os.getpid() and "resource_tracker" not in str(p.cmdline())]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def echo(tmp_path, text, parameters, **settings):
+    """The input file that a program is handed."""
+    (tmp_path / "deck").write_bytes(text)
+    keep = ["sh", "-c", f"cat > '{tmp_path}/seen'; echo 1"]
+    model = {"use": "command", "arguments": keep, "template": tmp_path / "deck", **settings}
+    Problem(model, parameters, axis=[0.5, 2]).simulate()
+    return (tmp_path / "seen").read_bytes()
+
+
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+def test_six_printed_digits_give_the_answer_of_the_exact_function(cooler, solver):
+    exact = Problem(lambda rate, amplitude: amplitude * np.exp(-rate * TIMES), BOX, 0.01)
+    truth, result = solve(exact, MEASURED, solver=solver), solve(cooler(), MEASURED, solver=solver)
+    assert result.verdict == "accepted"
+    for name, deviation in truth.uncertainty.items():
+        assert result.state[name] == pytest.approx(truth.state[name], abs=0.1 * deviation)
+        assert result.uncertainty[name] == pytest.approx(deviation, rel=0.03)
+    assert not list(Path("tmp").iterdir())
+
+
+@pytest.mark.parametrize("mode", ["crash", "garbage", "short", "stars", "hang"])
+def test_trouble_on_a_third_of_the_box_is_survived(cooler, mode):
+    result = solve(cooler(mode, timeout=0.5), MEASURED, out="out")
+    assert result.verdict == "accepted"
+    assert result.state["rate"] == pytest.approx(1.3, abs=0.02)
+    kept = list(Path("out/failed").iterdir())
+    assert len(kept) == result.failures > 0
+    assert float((kept[0] / "in.txt").read_text().split()[0]) > 2.2
+    assert (kept[0] / "stderr.txt").read_text() == ("mesh is tangled\n" if mode == "crash" else "")
+    assert survivors(Path.cwd()) == []
+
+
+def test_a_program_that_always_fails_stops_early_with_its_own_words(cooler):
+    result = solve(cooler("unlicensed"), MEASURED)
+    assert (result.verdict, result.cause) == ("rejected", "simulator")
+    assert "no licence for cooler" in result.reason and "status 3" in result.reason
+    assert result.calls < 40
+
+
+def test_a_program_that_never_gives_the_right_length_is_bad_input(cooler):
+    with pytest.raises(InputError, match="returns 41 values, but the observation has 40"):
+        solve(cooler(), MEASURED[:40])
+
+
+def test_the_output_is_interpolated_to_the_axis_of_the_data(cooler):
+    model = {"use": "command", "arguments": "./cooler", "template": "in.txt.tpl", "axis": "time"}
+    cooler()
+    state = {"rate": 1.0, "amplitude": 2.0}
+    problem = Problem(model | {"output": "out.txt"}, state, axis=[3.0, 0.05, 1.0])
+    assert problem.simulate() == pytest.approx(2 * np.exp(-problem.axis), rel=2e-3)
+    with pytest.raises(InputError, match="its axis runs from 0 to 4"):
+        Problem(model | {"output": "out.txt"}, state, axis=[1.0, 5.0]).simulate()
+
+
+@pytest.mark.parametrize(
+    "printed",
+    ["lift drag\\n{{a}} 2\\n", "lift = {{a}}\\ndrag = 2\\n", "Results\\ndrag: 2\\nlift: {{a}}\\n"],
+)
+def test_named_outputs_come_from_columns_or_rows(printed):
+    model = {"use": "command", "arguments": ["printf", printed], "outputs": ["lift", "drag"]}
+    assert Problem(model, {"a": 0.25}).simulate() == {"lift": 0.25, "drag": 2}
+
+
+@pytest.mark.parametrize("printed", ["{{a}} 2 3", "{{a}}\\n2\\n3", "x,y\\n7,{{a}}\\n8,2\\n9,3"])
+def test_a_row_a_column_and_a_table_are_read_alike(printed):
+    model = {"use": "command", "arguments": ["printf", printed]}
+    assert Problem(model, {"a": 0.25}).simulate().tolist() == [0.25, 2, 3]
+
+
+def test_a_template_keeps_its_own_braces_dollars_and_bytes(tmp_path):
+    text = (
+        b'{"a":{"b":{{rate}}}} $HOME ${rate} {rate} {{1,2}} \xb0C\r\n{{ n }}|{{rate:9.2e}}|{{axis}}'
+    )
+    assert echo(tmp_path, text, {"rate": 1 / 3, "n": 7}) == (
+        b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} \xb0C\r\n7| 3.33e-01|0.5\n2.0'
+    )
+    assert echo(tmp_path, b"{{x}} <<a>>", {"a": 1e-20}, delimiters=["<<", ">>"]) == b"{{x}} 1e-20"
+
+
+def test_arguments_never_meet_a_shell(cooler):
+    model = {"use": "command", "arguments": ["printf", "%s\\n%.0s", "{{a}}", "; touch ../../hit"]}
+    assert Problem(model, {"a": 2.0}).simulate() == [2.0]
+    assert not Path("hit").exists()
+
+
+def test_files_beside_the_problem_are_found_and_left_unharmed(cooler):
+    Path("table.txt").write_text("4\n")
+    model = {"use": "command", "arguments": ["sh", "-c", 'cat "$0"; echo 5 > "$0"', "table.txt"]}
+    assert Problem(model, {}).simulate() == [4]
+    assert Path("table.txt").read_text() == "4\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"arguments": ["./absent"]}, "no program './absent'"),
+        ({"arguments": ["./in.txt.tpl"]}, "Make it executable"),
+        ({"arguments": ["./cooler", "{{rat}}"]}, "placeholder 'rat'. Did you mean 'rate'"),
+        ({"template": None}, "never given 'rate'"),
+        ({"output": "../out.txt"}, "inside the folder"),
+    ],
+)
+def test_mistakes_are_bad_input_before_any_call(cooler, settings, message):
+    with pytest.raises(InputError, match=message):
+        cooler(**settings)
+
+
+@pytest.mark.parametrize("changed", ["cooler", "in.txt.tpl", "extra.dat"])
+def test_a_changed_program_template_or_file_has_another_journal(cooler, changed):
+    Path("extra.dat").write_text("1")
+    model = {"use": "command", "arguments": "./cooler", "template": "in.txt.tpl"}
+    cooler()
+
+    def calls(budget):
+        problem = Problem(model | {"output": "out.txt", "files": ["extra.dat"]}, BOX, 0.01)
+        solve(problem, MEASURED, budget=budget, out="out")
+        return len(list(Path("out/journal").iterdir()))
+
+    assert [calls(2), calls(3)] == [1, 1]
+    with Path(changed).open("ab") as file:
+        file.write(b"\n")
+    assert calls(2) == 2
+
+
+@pytest.mark.parametrize("workers", [[], ["--workers", "2"]], ids=["serial", "workers"])
+@pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=str)
+def test_no_process_outlives_the_run(cooler, sign, workers):
+    cooler("hang")
+    Path("problem.toml").write_text(
+        'model = {use = "command", arguments = ["./cooler"], template = "in.txt.tpl"}\n'
+        f"parameters = {{rate = [2.3, 3], amplitude = [1, 5]}}\ndata.values = {MEASURED.tolist()}"
+    )
+    command = [sys.executable, "-m", "svpen_core", "solve", "problem.toml", "--json", *workers]
+    run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_until(lambda: len(survivors(Path.cwd() / "tmp")) >= 3)
+        run.send_signal(sign)
+        out, err = run.communicate(timeout=30)
+    finally:
+        run.kill()
+    wait_until(lambda: not survivors(Path.cwd()), 10)
+    assert not list(Path("tmp").iterdir())
+    if sign != signal.SIGKILL:
+        assert (run.returncode, json.loads(out)["cause"]) == (130, "interrupted")
+        assert "Traceback" not in err
