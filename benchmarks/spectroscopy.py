@@ -92,11 +92,11 @@ class Case:
         simulate(**self.state(self.truths(1)[0]))
         return simulate
 
-    def least_squares(self, simulate, row, **options):
+    def least_squares(self, simulate, row):
         low, high = np.array(list(self.free.values())).T
         return least_squares(
             lambda values: (simulate(**self.state(values)) - row) / NOISE,
-            (low + high) / 2, bounds=(low, high), x_scale=high - low, **options,
+            (low + high) / 2, bounds=(low, high), x_scale=high - low,
         ).x  # fmt: skip
 
 
@@ -219,7 +219,7 @@ def fits():
             for row, result in zip(rows[:20], results, strict=False)
             for name, value in zip(
                 case.free,
-                case.least_squares(exact, row, diff_step=1e-3, jac="3-point"),
+                case.least_squares(exact, row),
                 strict=True,
             )
             if result.uncertainty[name]

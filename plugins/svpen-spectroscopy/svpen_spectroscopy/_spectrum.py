@@ -198,6 +198,13 @@ class Spectrum(SpectrumSettings):
         notes = [
             f"{source.name} lines from {source.origin}. {self._wings()}" for source in self._lists
         ]
+        for source in self._lists:
+            first, last = source.lines.position.min(), source.lines.position.max()
+            if self._wavenumber.min() < first - 5 or self._wavenumber.max() > last + 5:
+                notes.append(
+                    f"The data reach beyond the {source.name} lines, which span {first:.0f}-"
+                    f"{last:.0f} cm-1 here. Check that the list was not cut short."
+                )
         if not self._setup.axis_unit:
             notes.append("The axis has no unit and was read as cm-1.")
         if is_wavelength(self._setup.axis_unit) and "medium" not in self.model_fields_set:

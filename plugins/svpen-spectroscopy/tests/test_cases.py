@@ -49,6 +49,12 @@ def test_real_measurements(solved, name, published):
     assert {key: result.state[key] for key in published} == published
 
 
+def test_an_emission_spectrum_in_air_needs_almost_no_shift(solved):
+    (result,) = solved("co2-emission")
+    assert result.verdict == "accepted"
+    assert abs(result.state["shift"]) < 0.15  # read as vacuum wavelengths, it would be 0.6
+
+
 def test_the_shock_tube(solved):
     results = solved("co-shock-tube")
     assert len(results) == 37

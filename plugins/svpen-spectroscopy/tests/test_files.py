@@ -72,6 +72,11 @@ def test_temperatures_beyond_the_partition_sums(problem, tmp_path, record):
         problem(parameters={"temperature": (300, 3000)}, molecule="CH4", lines=file)
 
 
+def test_a_list_that_ends_inside_the_window_is_noted(problem, tmp_path, text):
+    (file := tmp_path / "lines.par").write_text(text)
+    assert "span 2146-2155 cm-1" in " ".join(problem(lines=file).model.notes())
+
+
 def test_a_line_in_two_files_counts_once(spectrum, tmp_path, text):
     files = [tmp_path / "a.par", tmp_path / "b.par"]
     files[0].write_text(text)

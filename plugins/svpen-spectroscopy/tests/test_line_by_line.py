@@ -125,16 +125,15 @@ def test_slopes_match_differences_and_batches_match_single_states(problem, setti
     model = problem(axis, boxes, options={"device": device}, **settings).model
     value, slopes = model.derivatives(list(state), **state)
     for name, slope in zip(state, slopes, strict=True):
-        step = state[name] * (2e-4 if name == "slit_width" else 5e-3)  # a sinc's tails ripple
+        step = 1e-5 * state[name]
         steps = state[name] + np.array([-step, 0, step])
         below, same, above = model.simulate(**state | {name: steps})
-        assert same == pytest.approx(value, abs=1e-5 * abs(value).max())
-        rounding = 1e-6 * abs(value).max() / step
-        assert abs((above - below) / (2 * step) - slope).max() < 3e-3 * abs(slope).max() + rounding
+        assert same == pytest.approx(value, abs=1e-12 * abs(value).max())
+        assert abs((above - below) / (2 * step) - slope).max() < 1e-4 * abs(slope).max()
 
 
 def test_torch_gives_what_numpy_gives(spectrum):
-    assert spectrum(options={"device": "cpu:0"}) == pytest.approx(spectrum(), rel=1e-4, abs=1e-7)
+    assert spectrum(options={"device": "cpu:0"}) == pytest.approx(spectrum(), rel=1e-10)
 
 
 def test_a_state_beyond_the_list_fails_alone(problem):

@@ -11,25 +11,29 @@ import numpy as np
 from svpen_core import InputError
 
 Tensor = Any
-"""A single-precision or integer array of either library."""
+"""An array of either library."""
 
 
 class NumpyBackend:
-    capacity = 2**18
+    capacity = 2**17
     """Elements in one operation: few enough to stay in the processor's cache."""
+
+    def __init__(self, precision: str = "float64") -> None:
+        # Single precision's rounding moves a fit by a tenth of its error bar at ordinary noise.
+        self.precision = precision
 
     @property
     def xp(self) -> Any:
         return np
 
     def put(self, array: np.ndarray) -> Tensor:
-        return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None)
+        return np.ascontiguousarray(array, self.precision if array.dtype.kind == "f" else None)
 
     def get(self, tensor: Tensor) -> np.ndarray:
         return tensor
 
     def zeros(self, *shape: int) -> Tensor:
-        return np.zeros(shape, np.float32)
+        return np.zeros(shape, self.precision)
 
     def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
         return tensor.take(indices, -1)
@@ -45,6 +49,9 @@ class NumpyBackend:
 
 class TorchBackend(NumpyBackend):
     def __init__(self, device: str) -> None:
+        super().__init__(
+            "float32" if device.startswith("mps") else "float64"
+        )  # Apple has no doubles
         self.device = device
         try:
             if self.xp.zeros(1, device=device).device.type != "cpu":
@@ -66,7 +73,7 @@ class TorchBackend(NumpyBackend):
         return tensor.cpu().numpy()
 
     def zeros(self, *shape: int) -> Tensor:
-        return self.xp.zeros(shape, dtype=self.xp.float32, device=self.device)
+        return self.xp.zeros(shape, dtype=getattr(self.xp, self.precision), device=self.device)
 
     def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
         return tensor.index_select(-1, indices)

@@ -42,7 +42,7 @@ def nearest_points(points: Array, positions: Array) -> Indices:
 def _sampled(lines: Lines, partition: Partition, box: Box) -> Iterator[tuple[float, Tensor]]:
     """The most molecules along the path and the lines' parameters, at states across the box."""
     low, high = box["temperature"]
-    strengths = Strengths(lines, partition, high, NumpyBackend())
+    strengths = Strengths(lines, partition, high, NumpyBackend("float32"))
     kelvins = np.geomspace(low, high, 1 + int(np.ceil(2 * np.log(high / low))))
     widths = dict.fromkeys(zip(box["pressure"], box["width_scale"], strict=True))
     names = "temperature", "mole_fraction", "pressure", "width_scale", "shift"

@@ -109,7 +109,7 @@ def _cheapest_profiles(
         error = profile.error(cell[waiting]) * (for_real if profile.real else envelope)[waiting]
         enough = error < allowed[waiting]
         saved = enough.sum() * (dearer.count - profile.count)
-        # Far from a line, complex poles cancel so closely that rounding would drown its wing.
+        # Far from a line, complex poles are the worse: their error does not fade with the wing.
         if enough.all() or saved > _WORTH_A_PASS or profile.real != dearer.real:
             chosen[waiting[enough]] = place
             waiting = waiting[~enough]

@@ -12,7 +12,7 @@ from .._molecules import C2, DOPPLER, T_REF, log_partition_ratio, mass
 from .backend import NumpyBackend, Tensor
 
 AREA_UNIT = 1e-22
-"""Areas are counted in this many cm/molecule, which suits single precision."""
+"""Areas are counted in this many cm/molecule, which keeps them within single precision."""
 _DEGREES = np.arange(20)
 
 Slopes = dict[str, Tensor]
