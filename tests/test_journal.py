@@ -206,7 +206,7 @@ def test_a_full_disk_loses_no_finished_call(run, world, monkeypatch, free):
 
     with monkeypatch.context() as patch:
         patch.setattr(journal, "_write_all", write)
-        with pytest.raises(InputError, match="No space left on device. Make room"):
+        with pytest.raises(InputError, match=r"No space left on device. Make room"):
             run()
     checks = bool(world.calls)
     assert checks == (free > 5000)
@@ -232,7 +232,7 @@ def test_a_missing_licence_poisons_no_later_run(run, world, solver):
     world.licensed = True
     interrupt(run, world, 6, solver=solver)
     world.licensed = False
-    with pytest.raises(InputError, match="fails where it ran before.*no licence"):
+    with pytest.raises(InputError, match=r"fails where it ran before.*no licence"):
         run(solver=solver)
     world.licensed = True
     assert run(solver=solver) == unbroken

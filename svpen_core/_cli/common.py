@@ -49,9 +49,9 @@ def long_run() -> Iterator[TextIO]:
         if current_thread() is main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, earlier)
-        if results is sys.__stdout__:
+        if results and results is sys.__stdout__:
             results.flush()
-            copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors=results.errors)
+            copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
             results = undo.enter_context(copy)
             os.dup2(2, 1)
             undo.callback(os.dup2, results.fileno(), 1)

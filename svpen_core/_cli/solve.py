@@ -95,6 +95,8 @@ def solve(
                         printer.add(result)
             except KeyboardInterrupt:
                 interrupted = True
+                if printer.store:
+                    printer.store.cut_short = True
                 for result in inverter.unfinished():
                     printer.add(result)
                 break

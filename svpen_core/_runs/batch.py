@@ -150,7 +150,7 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             if batch.with_slopes:
                 output, slopes = model.derivatives(names, **state)
             else:
-                output = model.simulate(**state)  # type: ignore[assignment]
+                output = model.simulate(**state)
             layout = batch.layout
             if (
                 layout

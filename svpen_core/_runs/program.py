@@ -54,8 +54,12 @@ def run_program(
         end_group(process.pid)
         process.kill()
 
+    def expire() -> None:
+        late.set()
+        end()
+
     # `wait(timeout)` polls, which would add up to 50 ms to every call.
-    timer = Timer(timeout or 0, lambda: (late.set(), end()))
+    timer = Timer(timeout or 0, expire)
     try:
         if timeout:
             timer.start()
