@@ -99,9 +99,10 @@ class Data(DataFiles):
 
     def simulated(self, problem: Problem, model: dict[str, Any]) -> Observations:
         assert self.simulate
-        changes = self.simulate.model
-        truth = problem.fixed_at(self.simulate.state, model | changes if changes else None)
-        output = truth.simulate()
+        state, changes = self.simulate.state, self.simulate.model
+        output = (problem.fixed_at(state, model | changes) if changes else problem).simulate(
+            **state
+        )
         if isinstance(output, dict) and self.columns:
             output = {name: output[name] for name in self.columns if name in output}
         clean = gather([output], problem.units)

@@ -54,9 +54,9 @@ class Objective:
             raise InputError(
                 "There is no observation to fit. Give data, or choose errors that need none."
             )
-        if self.space.priors and not self.noisy:
+        if self.space.priors and not self.noisy and not components:
             raise InputError("A prior must be weighed against the data: state their noise too.")
-        if self._basis is not None and self._basis.shape[1] != self.points:
+        if self._basis is not None and self.points not in (0, self._basis.shape[1]):
             raise InputError(
                 f"The observation has {self.points} values and the axis {self._basis.shape[1]}."
             )

@@ -24,6 +24,8 @@ from ._options import Options
 from ._penalties import Priors
 from ._space import Space
 
+NOTHING = Observations(np.empty((1, 0)), Layout((0,)))
+
 
 class Problem:
     """What is to be solved. It holds no state of a search, so any number may share it.
@@ -169,7 +171,7 @@ class Problem:
             return self.ready(gather(rows, self.units), self.noise)
         if self.own_data:
             return self.ready(self.own_data(), self.noise)
-        return Observations(np.empty((1, 0)), Layout((0,)))
+        return NOTHING
 
     def ready(self, observations: Observations, noise: Any) -> Observations:
         """Cut to the windows, give the noise, turn into the model's quantity, and screen."""
@@ -186,29 +188,36 @@ class Problem:
         return screen(replace(observations, values=values, layout=layout, noise=spread))
 
     def simulate(self, **state: Any) -> Array | dict[str, Any]:
-        """What would be measured at this state. Parameters not given take their start."""
-        fixed, point = self.fixed_at(state), np.empty((1, 0))
-        evaluator = Evaluator(fixed)
+        """What would be measured at this state. Bounds do not apply; the default is the start."""
+        values, ranges = self.state_at(state), self.space.ranges
+        inside = all(k in ranges and ranges[k][0] <= v <= ranges[k][1] for k, v in values.items())
+        # A model is prepared for its ranges, and outside them must be prepared anew.
+        problem = self if inside else self.fixed_at(values)
+        point = problem.space.points(np.array([[values[name] for name in problem.space.names]]))
+        evaluator = Evaluator(problem)
         output = evaluator.evaluate(point).outputs
         if evaluator.layout is None or np.isnan(output[0, 0]):
             raise InputError(f"The simulator failed at this state. {evaluator.last_failure}")
-        if requirements := fixed.requirements:
-            parts = Objective(evaluator, fixed.observe(), requirements).parts(point, output)
+        if requirements := problem.requirements:
+            parts = Objective(evaluator, NOTHING, requirements).parts(point, output)
             if broken := violations(requirements, parts[0]):
                 raise InputError(f"This state is physically impossible: {broken}.")
-        return evaluator.layout.unflatten(fixed.model.to_measured(output)[0])
+        return evaluator.layout.unflatten(problem.model.to_measured(output)[0])
 
-    def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
-        """This problem with nothing free, and perhaps another model. Bounds do not apply."""
+    def state_at(self, state: Mapping[str, Any]) -> dict[str, float]:
+        """`state` in the model's units, completed from the starts and the fixed values."""
+        return Space(self._fixing(state), self.model.inputs()).given
+
+    def _fixing(self, state: Mapping[str, Any]) -> dict[str, Any]:
         starts = {name: unknown.start for name, unknown in self.space.unknowns.items()}
         values = {**starts, **self.space.given, **match_case(state, self.space.units)}
-        tables = {
-            name: {"value": value, "unit": self.space.units.get(name, "")}
-            for name, value in values.items()
-        }
+        return {k: {"value": v, "unit": self.space.units.get(k, "")} for k, v in values.items()}
+
+    def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
+        """This problem with nothing free, and perhaps another model."""
         return Problem(
             model or self._blank,
-            tables,
+            self._fixing(state),
             axis=self.axis,
             axis_unit=self.axis_unit,
             unit=self.unit,

@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -82,6 +83,8 @@ def _remarks(field: FieldInfo) -> str:
 
 
 def _choices(annotation: Any) -> list[Any]:
+    if annotation is Path:
+        return ["PATH"]
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [choice for part in get_args(annotation) for choice in _choices(part)]

@@ -47,13 +47,13 @@ def simulate(
         source = open_problem(path, example, overrides, seed=seed, device=device)
         problem = source.problem()
         given = source.document.data.get("simulate", {}).get("state", {})
-        truth = problem.fixed_at(given | dict(map(parse_setting, state or [])))
-        made = gather([truth.simulate()], problem.units)
+        truth = problem.state_at(given | dict(map(parse_setting, state or [])))
+        made = gather([problem.simulate(**truth)], problem.units)
     if noise or count > 1:
         if problem.noise is None:
             raise InputError("The problem states no noise. Add --set data.noise=LEVEL.")
         made = with_noise(made, problem, count, np.random.default_rng(problem.options.seed))
-    used = ", ".join(f"{name} = {value:g}" for name, value in truth.space.given.items())
+    used = ", ".join(f"{name} = {value:g}" for name, value in truth.items())
     print(f"Simulated at {used}", file=sys.stderr)
     with out.open("x", newline="", encoding="utf-8") if out else nullcontext(sys.stdout) as stream:
         csv.writer(stream, lineterminator="\n").writerows(_rows(problem, made))
