@@ -23,9 +23,20 @@ def _jumps(u: Array, spread: float) -> Array:
     if len(u) < 12:
         return np.zeros(len(u), bool)
     steps = abs(np.diff(u, prepend=u[1]))
-    usual = np.maximum(ndimage.median_filter(steps, 11, mode="mirror"), np.median(steps))
+    least = np.median(steps[steps > 0]) if steps.any() else 0  # a logger's resolution, at least
+    usual = np.maximum(ndimage.median_filter(steps, 11, mode="mirror"), least)
     jumps = abs(u - ndimage.median_filter(u, 7, mode="nearest")) > 6 * usual + 0.05 * spread
     return np.asarray(jumps)
+
+
+def _bursts(u: Array, low: float, high: float) -> Array:
+    """Runs of readings far outside the range of all sensors, entered and left in one step."""
+    reach = (high - low) / 2
+    far = (u < low - reach) | (u > high + reach)
+    for (run,) in ndimage.find_objects(ndimage.label(far)[0]):
+        edges = [i for i in (run.start, run.stop) if 0 < i < len(u)]
+        far[run] = len(edges) == 2 and all(abs(u[i] - u[i - 1]) > reach for i in edges)
+    return np.asarray(far)
 
 
 def without_spikes(samples: Samples) -> Samples:
@@ -36,7 +47,8 @@ def without_spikes(samples: Samples) -> Samples:
     spike, index = np.zeros(len(samples), bool), samples.sensors[1]
     order = np.argsort(index, kind="stable")
     for rows in np.split(order, np.cumsum(np.bincount(index))[:-1]):
-        spike[rows] = _jumps(samples.u[rows], (high - low) / 4)
+        u = samples.u[rows]
+        spike[rows] = _jumps(u, (high - low) / 4) | _bursts(u, low, high)
     if is_dense(samples) and spike.any():  # a passing pulse also shows at the next positions
         padded = np.r_[False, spike, False]
         spike &= ~(padded[2:] | padded[:-2])
@@ -64,6 +76,10 @@ def fastest_cycles(u: Array) -> float:
     return float(np.searchsorted(excess, 0.93 * excess[-1]))
 
 
+def _white_noise(u: Array) -> float:
+    return float(np.sqrt(np.mean(np.diff(u, 4, axis=0) ** 2) / 70))
+
+
 def resolvable(grid: Grid) -> bool:
     """Whether the polynomials of the forward fit follow each sensor to within its noise."""
     if len(grid.t) <= 200:
@@ -72,7 +88,7 @@ def resolvable(grid: Grid) -> bool:
     t, u = grid.t[::stride], grid.u[::stride]
     basis = legendre((t - t[0]) / np.ptp(t), MAX_SIGNALS - 8)
     left = np.sum((u - basis @ np.linalg.lstsq(basis, u)[0]) ** 2) / u[MAX_SIGNALS - 8 :].size
-    return bool(left <= 1.3 * np.mean(np.diff(grid.u, 4, axis=0) ** 2) / 70 + 2e-5 * u.var())
+    return bool(left <= 1.3 * _white_noise(grid.u) ** 2 + 2e-5 * u.var())
 
 
 def as_table(samples: Samples) -> Grid | None:
@@ -87,22 +103,23 @@ def as_table(samples: Samples) -> Grid | None:
     return Grid(positions, t, np.column_stack([np.interp(t, s.t, s.u) for s in series]))
 
 
-def condensed(samples: Samples) -> tuple[Samples, list[str]]:
+def condensed(samples: Samples) -> tuple[Samples, list[str], float]:
     """The liveliest stretch of a long record, filtered if need be, and notes that say so.
 
-    A filter in time leaves a linear equation as it is.
+    A filter in time leaves a linear equation as it is. The last value is the noise that passed
+    the filter, or infinite without one.
     """
     table = as_table(samples)
     if table is None or len(table.t) <= 130:
-        return samples, []
-    t, u, notes = table.t, table.u, []
+        return samples, [], np.inf
+    t, u, notes, noise = table.t, table.u, [], np.inf
     span = max(int(len(t) * min(1, _CYCLES / max(fastest_cycles(u), 1))), 100)
     activity = np.cumsum(np.r_[0, np.sum((u - u.mean(axis=0)) ** 2, axis=1)])
     first = int(np.argmax(activity[span:] - activity[:-span]))
     stretch = slice(first, first + span)
     if resolvable(Grid(table.x, t[stretch], u[stretch])):
         if span == len(t):
-            return samples, []
+            return samples, [], np.inf
         samples = samples.take((samples.t >= t[first]) & (samples.t <= t[first + span - 1]))
     else:
         reach = span // 9
@@ -112,9 +129,8 @@ def condensed(samples: Samples) -> tuple[Samples, list[str]]:
         rows = np.linspace(*limits, round(_ROWS * np.ptp(limits) / span)).round().astype(int)
         filtered = np.array([kernel @ u[row + lags] for row in rows]) / kernel.sum()
         samples = Grid(table.x, t[rows], filtered).samples()
+        noise = float(1.5 * _white_noise(u) * np.linalg.norm(kernel) / kernel.sum())
         notes.append(f"Periods below {span * (t[1] - t[0]) / _CUTOFF:.3g} were filtered out.")
     low, high = samples.t[[0, -1]] - t[0]
-    return samples, [
-        f"The fit used the record from {low:.4g} to {high:.4g} after its start.",
-        *notes,
-    ]
+    stretch_note = f"The fit used the record from {low:.4g} to {high:.4g} after its start."
+    return samples, [stretch_note, *notes], noise

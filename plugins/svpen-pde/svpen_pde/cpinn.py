@@ -14,12 +14,11 @@ from svpen_core import Region, seeded
 from .networks import Cpinn
 from .outcome import Candidate, Outcome
 from .regression import enclosing, subsets
-from .routes import forward_candidate, forward_outcome
+from .routes import forward_outcome
 from .samples import Samples
 from .search import Search, pointwise_columns
 from .structure import BUMP_WIDTHS, NONE, STATIC_BUMP, Library, Source, Structure
 from .terms import U_XX, Array, Derivative, U, residual, well_posed
-from .trajectory import fit
 
 _RESOLUTION = 0.01  # of the data's spread: misfits below it differ only by the luck of training
 _TRAINING_SAMPLES = 1000
@@ -235,21 +234,28 @@ def cpinn_outcome(search: Search, settings: Cpinn, seed: int) -> Outcome:
             )
     ranked.sort(key=lambda candidate: candidate.aic)
 
-    fits = []
+    board, fits = search.board, []
     for candidate in ranked[:8]:
-        own = fit(setup, search.start(candidate.structure, candidate.values))
-        alike = [f for s, f in search.fits.items() if s.same_operator(candidate.structure)]
-        alike = [f for f in alike if f.structure.source.name == candidate.structure.source.name]
-        fits.append(min(filter(None, (own, *alike)), key=lambda f: f.evidence, default=None))
+        structure = candidate.structure
+        search.attempt(search.start(structure, candidate.values))
+        alike = [
+            found
+            for found in board.ranking()
+            if (found.structure.order, found.structure.terms) == (structure.order, structure.terms)
+            and found.structure.source.name == structure.source.name
+        ]
+        fits.append(alike[0] if alike else None)
     if not fits or fits[0] is None:
         fault = "The networks found no well-posed equation that can be run forward."
         return Outcome([], smoother.on_grid, smoother.noise, faults=[fault])
 
-    outcome = forward_outcome(search, setup.samples, fits[0])
+    outcome = forward_outcome(search, setup.samples, fits[0].structure)
     forward, outcome.ties = outcome.candidates[0], outcome.equivalents()
-    if search.score(search.ranking()[0]) < forward.score - 11:
-        rival = forward_candidate(search, search.ranking()[0]).structure
-        outcome.faults.append(f"Forward fits find that {rival} explains the data far better.")
+    rival = min(outcome.candidates, key=lambda candidate: candidate.score)
+    if rival.score < forward.score - 11:
+        outcome.faults.append(
+            f"Forward fits find that {rival.structure} explains the data far better."
+        )
     gap = abs(ranked[0].values - forward.values)
     if (gap > 0.3 * abs(forward.values) + 3 * forward.errors).any():
         outcome.faults.append(

@@ -61,17 +61,27 @@ def discover(
     notes = [f"{len(samples) - len(kept)} spikes were left out."] * (len(kept) < len(samples))
     # The matrices are small: threads would only get in each other's way.
     with threadpool_limits(1):
+        if ends is None and _contradicted(kept, conditions):
+            conditions = {}
+            notes.append(
+                "The outermost readings do not have the stated boundary values, so the boundary "
+                "conditions were not used. If the ends lie further out, give the domain."
+            )
         outcome, scale = _analyse(kept, library, conditions, ends, networks, seed)
-        if conditions and not networks and outcome.verdict()[0] == "rejected":
-            without = _analyse(kept, library, {}, None, None, seed)
-            if without[0].verdict()[0] != "rejected":
-                (outcome, scale), conditions = without, {}
-                notes.append(
-                    "The boundary conditions do not fit the data and were not used. If the "
-                    "outermost samples are not at the ends, give the domain."
-                )
     outcome.notes = notes + outcome.notes
     return Discovery.of(outcome, scale, kept, conditions, "cpinn" if networks else "fast")
+
+
+def _contradicted(samples: Samples, conditions: Conditions) -> bool:
+    """Whether an outermost sensor clearly does not read the value stated for its end."""
+    for (end, dx), value in conditions.items():
+        if dx == 0 and samples.sensors is not None:
+            errors = samples.u[samples.x == samples.sensors[0][-end]][1:] - value
+            # Noise is new in each reading, so it drops out of the products of neighbours.
+            shared = np.mean(errors[1:] * errors[:-1]) if len(errors) > 8 else 0.0
+            if shared > 4 * np.mean(errors**2) / len(errors) ** 0.5 + 0.02 * samples.u.var():
+                return True
+    return False
 
 
 def _analyse(
@@ -91,10 +101,12 @@ def _analyse(
             return weak_outcome(weak, ranking), scale
         seeds = [(s, v * scale.units(s.order, s.terms)) for s, v in weak_seeds(ranking)]
 
-    samples, notes = condensed(samples)
+    samples, notes, noise = condensed(samples)
     scale = Scale.of(samples, ends if conditions else None)
     scaled, loose_ends = scale.apply(samples), ends is None and samples.sensors is None
-    search = prepare_search(scaled, scale.level, scale.conditions(conditions), library, loose_ends)
+    search = prepare_search(
+        scaled, scale.level, scale.conditions(conditions), library, loose_ends, noise / scale.spread
+    )
     if free:
         doubt = (
             "With a source that is free in x and t, every operator fits. Only the field is given."

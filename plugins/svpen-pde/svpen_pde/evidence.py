@@ -30,7 +30,7 @@ class Posterior:
     variances: Array  # of the prior
     noise: float
     evidence: float  # minus twice the log of the marginal likelihood, without n log(2 pi)
-    freedom: float  # effective number of fitted values
+    used: dict[str, float]  # the effective number of fitted values in each block
     hyper: dict[str, Array]
 
 
@@ -52,7 +52,7 @@ def regress(
     rounds: int = 5,
 ) -> Posterior:
     """Maximise the evidence over the noise and each block's prior, starting from `hyper`."""
-    n, width = design.shape
+    (n, width), names = design.shape, [block.name for block in blocks]
     gram, moment = design.T @ design, design.T @ target
     owner = np.repeat(np.arange(len(blocks)), [block.count for block in blocks])
     degree = np.hstack([np.arange(b.count) if b.degrees is None else b.degrees for b in blocks])
@@ -96,8 +96,8 @@ def regress(
             variances,
             noise,
             float(value + occam),
-            float(used.sum()),
-            {block.name: row for block, row in zip(blocks, point, strict=True)},
+            dict(zip(names, np.bincount(owner, used), strict=True)),
+            dict(zip(names, point, strict=True)),
         )
 
         # Fisher scoring, with each block's curvature set so that one step reaches the optimum
@@ -107,7 +107,7 @@ def regress(
         excess = np.where(abs(excess - 1) < 1e-6, 1 + 1e-6, abs(excess))
         stretch = np.repeat(np.sqrt((excess - 1) / np.log(excess)), 2)
         step = np.linalg.solve(fisher * np.outer(stretch, stretch) + prior, gradient)
-        estimate = max(np.sqrt(misfit / max(n - best.freedom, 0.05 * n)), NOISE_FLOOR)
+        estimate = max(np.sqrt(misfit / max(n - used.sum(), 0.05 * n)), NOISE_FLOOR)
         if gradient @ step + 2 * n * np.log(estimate / noise) ** 2 < 0.3:
             break
         step = step.reshape(-1, 2)

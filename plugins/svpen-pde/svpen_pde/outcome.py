@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .structure import Structure
-from .terms import Array
+from .terms import ONE, Array
 from .validation import Validation
 
 _RIVAL = 11.0  # a different equation within this score of the winner has not been ruled out
@@ -44,8 +44,8 @@ class Candidate:
         mine, theirs = self.structure, winner.structure
         if mine.same_operator(theirs):
             return False
-        larger = mine.order == theirs.order and set(mine.terms) > set(theirs.terms)
-        as_simple = len(mine.terms) <= len(theirs.terms) and mine.source.cost <= theirs.source.cost
+        larger = mine.order == theirs.order and {ONE, *mine.terms} > {ONE, *theirs.terms}
+        as_simple = mine.cost <= theirs.cost + 4 and mine.source.cost <= theirs.source.cost + 2
         close = self.score - winner.score < (_LARGER_RIVAL if larger else _RIVAL)
         return close or (as_simple and self.misfit < winner.misfit + 6)
 

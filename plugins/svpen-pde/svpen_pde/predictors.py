@@ -2,6 +2,7 @@
 to predict, and returns one row for each time of the readings.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,8 @@ from .frequency import Drive, Harmonics
 from .mesh import Mesh
 from .routes import prepare_search
 from .samples import Grid, Scale
-from .structure import SOURCES, Library, Source
-from .terms import Array, space_order
+from .structure import SOURCES, Library, Source, Structure
+from .terms import ONE, Array, Derivative, Term, U, space_order
 from .trajectory import fit
 from .validation import interpolation_weights
 
@@ -59,13 +60,28 @@ def _with_corrections(table: Grid, name: str, run: Predictor) -> dict[str, Predi
     return found
 
 
+def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
+    """The linear equation that holds for small departures from a flat u."""
+
+    def flat(derivative: Derivative) -> float:
+        return level * (derivative == U)
+
+    structure, terms = equation.structure(), defaultdict[Term, float](float)
+    for term, value in zip(structure.terms, equation.values(), strict=True):
+        terms[ONE] += value * term.value(flat) * (1 - len(term.factors))
+        for factor, rest in term.partials():
+            terms[Term((factor,))] += value * rest.value(flat)
+    structure = Structure(structure.order, tuple(term for term in terms if terms[term]))
+    return structure, np.array([terms[term] for term in structure.terms])
+
+
 def by_frequency(equation: Equation, table: Grid) -> dict[str, Predictor]:
-    """Runs of a linear equation that the sensors drive. The corrections stand in for a source."""
-    structure = equation.structure()
-    if not structure.linear or not space_order(structure.terms) or not equation.values().all():
+    """Runs of the linearised equation that the sensors drive. The corrections stand in for a source."""
+    structure, values = _linearised(equation, float(table.u.mean()))
+    if not space_order(structure.terms):
         return {}
     even = table.evenly_timed()
-    harmonics = Harmonics(even, structure, equation.values())
+    harmonics = Harmonics(even, structure, values)
 
     def run(drive: Drive, columns: Array, x: Array) -> Array:
         return Grid(x, even.t, harmonics.run(drive, columns, x)).filled(table.t).u
@@ -90,7 +106,7 @@ class _Stretch:
         values = equation.values() / scale.units(structure.order, structure.terms)
         sources = [s for s in SOURCES if s.name == equation.source]
         library = Library((structure.order,), structure.terms, tuple(sources))
-        search = prepare_search(scale.apply(samples), scale.level, {}, library, False)
+        search = prepare_search(scale.apply(samples), scale.level, {}, library)
         starts = [search.start(replace(structure, source=s), values) for s in sources]
         setups = [search.setup]
         # What was known at discovery is used again only if these readings bear it out.

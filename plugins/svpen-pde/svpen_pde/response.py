@@ -5,9 +5,10 @@ each mode of the initial state, the boundary values and the source, and to each 
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.polynomial.hermite import hermvander
 
 from .evidence import Block
 from .mesh import STAGES, Field, Mesh, legendre, sweep
@@ -16,6 +17,7 @@ from .structure import FREE, RANK_ONE, STATIC, Conditions, Structure, bump, need
 from .terms import Array, Derivative, Term, U
 
 _MAX_PROFILE = 20  # polynomials in a source's profile
+_PULSE_SHAPES = 6
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,31 @@ def constrain(
     return operators, test, units
 
 
+@lru_cache(maxsize=8)
+def _pulses(mesh: Mesh) -> tuple[Array, Array, Array]:
+    """Centres, widths, and the normalised amplitudes of those bumps without their means."""
+    widths = np.geomspace(1.2 / mesh.modes, 0.22, 14)
+    centres, widths = (a.ravel() for a in np.meshgrid(np.linspace(0, 1, 101), widths))
+    shapes = (bump(mesh.x, centres[:, None], widths[:, None]) @ mesh.project)[:, 1:]
+    return centres, widths, shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
+
+
+def _pulse_shapes(mesh: Mesh, start: Array) -> Array | None:
+    """Hermite functions around the pulse in an initial state, if it is mostly one.
+
+    Polynomials describe a pulse so wastefully that a brief localised source would win instead.
+    """
+    centres, widths, shapes = _pulses(mesh)
+    likeness = abs(shapes @ start[1:])
+    best = likeness.argmax()
+    if likeness[best] <= 0.75 * np.linalg.norm(start[1:]):
+        return None
+    distance = (mesh.x - centres[best]) / widths[best]
+    functions = hermvander(2**0.5 * distance, _PULSE_SHAPES - 1) * np.exp(-(distance**2))[:, None]
+    norms = np.sqrt(np.cumprod(np.r_[1, 2 * np.arange(1, _PULSE_SHAPES)]) * widths[best])
+    return np.asarray(mesh.project.T @ functions / norms)
+
+
 @dataclass(frozen=True)
 class Response:
     """Solutions by column. Column 0 is what is known; the others follow `blocks`."""
@@ -160,11 +187,14 @@ def respond(setup: Setup, state: State, terms: tuple[Term, ...]) -> Response:
         parts.append((Block(f"shift {index}", 1, 4.0, 1e-3), (shift @ to_rows)[..., None]))
 
     starts = [Block("initial", mesh.modes, relative=False), Block("rate", mesh.modes)]
-    starts = starts[: structure.order]
-    first = 1 + structure.order * mesh.modes
-    forcing = np.zeros((*known.shape, first + sum(block.count for block, _ in parts)))
+    starts, initial = starts[: structure.order], np.eye(structure.order * mesh.modes)
+    if (pulse := _pulse_shapes(mesh, about.amplitudes[0, 0])) is not None:
+        starts.append(Block("pulse", _PULSE_SHAPES, 0.0, 2.0, relative=False))
+        initial = np.hstack([initial, initial[:, : mesh.modes] @ pulse])
+    first, rest = 1 + initial.shape[1], sum(block.count for block, _ in parts)
+    forcing = np.zeros((*known.shape, first + rest))
     forcing[..., 0] = known
-    initial = np.eye(first - 1, forcing.shape[-1], 1).reshape(structure.order, mesh.modes, -1)
+    initial = np.pad(initial, ((0, 0), (1, rest))).reshape(structure.order, mesh.modes, -1)
     for block, column in parts:
         forcing[..., first : first + block.count] = column
         first += block.count

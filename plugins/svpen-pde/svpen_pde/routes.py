@@ -32,37 +32,53 @@ SEARCH_SAMPLES = 2400
 _FINAL_SAMPLES = 16_000
 _NO_CLASS = (
     "No candidate equation with a source of a declared class fits: {} explains the data better. "
-    "A term may be missing, the source may move, or coefficients or sensor gains may vary."
+    "A term may be missing, the source may move, coefficients or sensor gains may vary, or a "
+    "boundary condition may not hold at the end of the domain."
 )
 _NO_FIT = "No well-posed equation could be made of the candidate terms."
 
 
 def prepare_search(
-    samples: Samples, level: float, conditions: Conditions, library: Library, loose_ends: bool
+    samples: Samples,
+    level: float,
+    conditions: Conditions,
+    library: Library,
+    loose_ends: bool = False,
+    noise: float = np.inf,
 ) -> Search:
+    """A search on scaled samples. `noise` is their noise, if it is known from elsewhere."""
     few, smoother = smoothed_without_outliers(samples.thinned(SEARCH_SAMPLES))
-    return Search(Setup(few, level, conditions, smoother.mesh(), loose_ends), smoother, library)
+    setup = Setup(few, level, conditions, smoother.mesh(), loose_ends)
+    return Search(setup, smoother, library, min(smoother.noise, max(noise, NOISE_FLOOR)))
 
 
-def forward_candidate(search: Search, found: Fit) -> Candidate:
+def _candidate(found: Fit, score: float) -> Candidate:
     variance = max(found.rms, NOISE_FLOOR) ** 2
     return Candidate.of(
         found.structure,
         found.state.values,
         found.errors,
-        (search.score(found), found.evidence),
+        (score, found.evidence),
         (len(found.residuals), variance, found.freedom),
     )
 
 
-def forward_outcome(search: Search, samples: Samples, winner: Fit | None = None) -> Outcome:
-    """Judge the best fit of a finished search, or the given one, and polish it on all samples."""
-    setup, smoother, ranking = search.setup, search.smoother, search.ranking()
-    if not ranking:
+def forward_outcome(search: Search, samples: Samples, chosen: Structure | None = None) -> Outcome:
+    """Judge the best fit of a finished search, or the chosen one, and polish it on all samples."""
+    setup, smoother, board = search.setup, search.smoother, search.board
+    candidates = [_candidate(board.fits[s], score) for s, score in board.scores().items()]
+    if not candidates:
         return Outcome([], smoother.on_grid, smoother.noise, faults=[_NO_FIT])
-    winner = winner or ranking[0]
-    ranking = [winner, *(other for other in ranking if other is not winner)]
-    candidates, faults = [forward_candidate(search, other) for other in ranking], []
+    candidates.sort(key=lambda candidate: candidate.structure != chosen)
+    winner, faults, doubts = board.fits[candidates[0].structure], [], []
+    sensors = len(setup.samples.sensors[0]) if setup.samples.sensors else 7
+    if sensors < 2 * winner.inputs:
+        doubts.append(
+            f"It needs {winner.inputs} unknown functions of time, for its ends and its source, "
+            "and so few sensors hardly test it. Give boundary conditions or add sensors."
+        )
+    if board.mismatch > 0.5:
+        doubts.append("The equation is only approximate: it leaves more than the noise.")
     above_floor = winner.state.noise > 1.25 * NOISE_FLOOR
     if above_floor and smoother.evidence < winner.evidence - 8:
         faults.append(_NO_CLASS.format("a plain smoother"))
@@ -71,6 +87,9 @@ def forward_outcome(search: Search, samples: Samples, winner: Fit | None = None)
     validation = validate(setup, winner.state)
 
     final, notes = winner, []
+    if np.sum(winner.offsets**2) > 0.5 * len(winner.offsets) * winner.rms**2:
+        validation = validation.without_offsets()
+        notes.append("The sensors have offsets, so held-out errors are taken about their means.")
     if len(samples) > SEARCH_SAMPLES:
         many = samples.thinned(_FINAL_SAMPLES)
         near = abs(many.u - winner.state.solution.at(many.x, many.t)) < 6 * winner.rms + 0.02
@@ -84,20 +103,24 @@ def forward_outcome(search: Search, samples: Samples, winner: Fit | None = None)
             finer = replace(finer, errors=np.hypot(finer.errors, moved))
         final = debiased(setup, finer)
     # Structure left in the residuals means fewer independent readings than there are rows.
-    inflation = np.sqrt(1 + search.mismatch * len(setup.samples) / 10)
+    inflation = np.sqrt(1 + board.mismatch * len(setup.samples) / 10)
     state = final.state
     candidates[0] = replace(candidates[0], values=state.values, errors=final.errors * inflation)
     positions = setup.samples.sensors[0] if setup.samples.sensors else np.zeros(0)
     return Outcome(
         candidates,
         state.solution.on_grid,
-        min(state.noise, 1.2 * smoother.noise),
+        min(
+            final.rms / np.sqrt(max(1 - final.freedom / len(final.residuals), 0.05)),
+            1.2 * smoother.noise,
+        ),
         state.source_profile,
         state.source_signal,
         validation,
         dict(zip(positions, final.offsets, strict=False)),
         faults,
-        notes=notes,
+        doubts,
+        notes,
     )
 
 
@@ -133,7 +156,7 @@ def _validate_on_patches(weak: WeakForm, found: WeakFit) -> Validation | None:
     for patch in _patches(weak):
         samples = patch.samples().thinned(900)
         scale = replace(Scale.of(samples), mean=0.0, spread=1.0)
-        search = prepare_search(scale.apply(samples), weak.level, {}, library, False)
+        search = prepare_search(scale.apply(samples), weak.level, {}, library)
         setup = replace(search.setup, mesh=Mesh(24, 14))
         values = found.values / scale.units(structure.order, structure.terms)
         run = fit(setup, search.start(structure, values), 8, frozen=True)
@@ -171,7 +194,7 @@ def weak_outcome(weak: WeakForm, ranking: list[WeakFit]) -> Outcome:
         )
         for found, score in zip(ranking, weak.scores(ranking), strict=True)
     ]
-    winner, outcome = ranking[0], Outcome(candidates, weak.on_grid, weak.noise)
+    winner, outcome = ranking[0], Outcome(candidates, weak.on_grid, weak.measured_noise)
     if winner.structure.source != NONE:
         profile, signal = weak.source_factors(winner)
         outcome.profile = lambda x: np.interp(x, np.linspace(0, 1, len(profile)), profile)

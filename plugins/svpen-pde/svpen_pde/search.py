@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from .board import Board
 from .mesh import Field, Mesh, legendre
 from .regression import MAX_TERMS, Columns, best_subsets, enclosing, subsets
 from .response import Setup, State
@@ -20,7 +21,6 @@ from .structure import (
     Source,
     Structure,
     bump,
-    needed_conditions,
 )
 from .terms import U_XX, Array, Term, admissible, parse_terms, well_posed
 from .trajectory import Fit, fit, solve_step
@@ -52,33 +52,19 @@ def pointwise_columns(field: Field, order: int, library: Library, level: float) 
     return Columns(order, terms, tables, weights, np.ones(len(weights)), np.ones(width), level)
 
 
-def implausibility(candidate: Fit, setup: Setup) -> float:
-    """The prior cost of a fitted equation: that of its parts, and of four ways to overfit."""
-    state, terms = candidate.state, candidate.structure.terms
-    # Coefficients that may as well be zero.
-    cost = np.interp(abs(state.values) / (candidate.errors + 1e-300), (1.5, 3.5), (8, 0)).sum()
-    # Terms so small that they could be a simulation's truncation error must cut the misfit.
-    cost += np.interp(candidate.shares, (0.015, 0.04), (0.2, 0)).sum() * len(setup.samples)
-    # Separate curves in time, which no space derivative couples, can mimic much.
-    spatial = sum(share for share, t in zip(candidate.shares, terms, strict=True) if t.space_order)
-    cost += np.interp(spatial, (0.05, 0.2), (20, 0))
-    # An end that the user has described is unlikely to hide a further input.
-    described = {end for end, _ in setup.conditions}
-    needed = needed_conditions(terms, state.values, setup.level, setup.conditions)
-    cost += 8 * sum(c[0] in described and c not in setup.conditions for c in needed)
-    return float(candidate.structure.cost + cost)
-
-
 class Search:
     """Holds every fit made so far, and proposes the next from the best of them."""
 
-    def __init__(self, setup: Setup, smoother: Smoother, library: Library) -> None:
-        self.setup, self.smoother, self.library = setup, smoother, library
-        self.fits: dict[Structure, Fit] = {}
+    def __init__(self, setup: Setup, smoother: Smoother, library: Library, noise: float) -> None:
+        self.smoother, self.library, self.board = smoother, library, Board(setup, noise)
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
         self._columns = cache(self._smoothed_columns)
         self.rate = 1 + float(np.sqrt(np.mean(self.smoothed.at_stages((0, 1)) ** 2)))
+
+    @property
+    def setup(self) -> Setup:
+        return self.board.setup
 
     @property
     def smoothed(self) -> Field:
@@ -87,25 +73,6 @@ class Search:
 
     def _smoothed_columns(self, order: int, mesh: Mesh) -> Columns:
         return pointwise_columns(self.smoothed, order, self.library, self.setup.level)
-
-    @property
-    def mismatch(self) -> float:
-        """The share of the best fit's residual that is structure and not noise."""
-        if not self.fits:
-            return 0.0
-        best = min(self.fits.values(), key=lambda f: f.evidence)
-        share = 1 - (self.smoother.noise / best.state.noise) ** 2
-        return max(0.0, share - 0.1 - 4 / np.sqrt(len(self.setup.samples)))
-
-    def score(self, candidate: Fit, mismatch: float | None = None) -> float:
-        """Evidence and prior. Where nothing fits, a term must also remove much of the misfit."""
-        mismatch = self.mismatch if mismatch is None else mismatch
-        weight = 1 + mismatch * len(self.setup.samples) / 25
-        return candidate.evidence + weight * implausibility(candidate, self.setup)
-
-    def ranking(self) -> list[Fit]:
-        mismatch = self.mismatch
-        return sorted(self.fits.values(), key=lambda f: self.score(f, mismatch))
 
     def attempt(self, start: State, iterations: int = 10, again: bool = False) -> None:
         """Fit from a start, unless one like it has been tried."""
@@ -117,13 +84,11 @@ class Search:
         tried = self._attempts.setdefault(structure, [])
         if not again and any(np.allclose(start.values, v, rtol=0.15, atol=0) for v in tried):
             return
-        bar = min((self.score(f, 0) for f in self.fits.values()), default=np.inf)
-        result = fit(self.setup, start, iterations, bar + _NEAR - structure.cost)
+        result = fit(self.setup, start, iterations, self.board.bar + _NEAR - structure.cost)
         tried.append(start.values)
         if result is not None:
             tried.append(result.state.values)
-            if result.evidence <= self.fits.get(structure, result).evidence:
-                self.fits[structure] = result
+            self.board.add(result)
 
     def start(self, structure: Structure, values: Array, parent: State | None = None) -> State:
         """A start from the smoothed data or from a fit, with a guess at the source's shape."""
@@ -240,7 +205,7 @@ class Search:
     def _climb(self, leaders: Callable[[list[Fit]], list[Fit]]) -> None:
         """Expand the leaders of the ranking until each has been expanded at its present fit."""
         for _ in range(12):
-            ranking = self.ranking()
+            ranking = self.board.ranking()
             fresh = [
                 f
                 for f in leaders(ranking)
@@ -249,7 +214,7 @@ class Search:
             if not fresh:
                 return
             self.attempt(fresh[0].state, again=True)
-            parent = self.fits[fresh[0].structure]
+            parent = self.board.fits[fresh[0].structure]
             self._expanded[parent.structure] = parent.evidence
             for start in self._neighbours(parent, 3 if fresh[0] is ranking[0] else 1):
                 self.attempt(start)
@@ -263,19 +228,26 @@ class Search:
         return ranking[:3] + [f for f in unforced if f is not None]
 
     def _refine(self) -> bool:
-        """Move to a finer mesh if the best equation fits clearly better on it."""
-        best, mesh = self.ranking()[0], self.setup.mesh
+        """Move to a finer mesh if a leading equation does clearly better there than any so far."""
+        board, mesh = self.board, self.setup.mesh
+        ranking = board.ranking()
         modes = min(round(mesh.modes * 1.5), _MAX_MODES)
         degree = min(round(mesh.degree * 1.5), _MAX_DEGREE)
-        sizes = {(modes, mesh.degree), (mesh.modes, degree)} - {(mesh.modes, mesh.degree)}
-        for size in sorted(sizes, reverse=True):
+        # A source can make up for a front that the mesh misses, so try a fit without one too.
+        fronts = [f for f in ranking if f.structure.source == NONE and not f.structure.linear]
+        trials = [(ranking[0], (modes, mesh.degree)), (ranking[0], (mesh.modes, degree))]
+        trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not ranking[0]]
+        for coarse, size in trials:
+            if size == (mesh.modes, mesh.degree):
+                continue
             setup = replace(self.setup, mesh=Mesh(*size))
-            finer = fit(setup, best.state, 6, best.evidence)
-            if finer is not None and finer.evidence < best.evidence - 8:
-                rivals = self.ranking()[1:6]
-                self.setup, self.fits = setup, {finer.structure: finer}
+            bar = ranking[0].evidence + ranking[0].structure.cost - coarse.structure.cost
+            finer = fit(setup, coarse.state, 8, bar)
+            if finer and not finer.oscillator and finer.evidence < bar - 8 * board.weight:
+                self.board = Board(setup, board.noise)
+                self.board.add(finer)
                 self._attempts, self._expanded = {}, {}
-                for rival in rivals:
+                for rival in ranking[:6] + self._contenders(ranking):
                     self.attempt(rival.state)
                 return True
         return False
@@ -286,16 +258,16 @@ class Search:
             self.attempt(self.start(structure, values))
         for start in self._first_guesses():
             self.attempt(start, 6)
-        if not self.fits:
-            return
-        self._climb(lambda ranking: ranking[:1])
-        for _ in range(2):
-            while self._refine():
-                self._climb(lambda ranking: ranking[:1])
-            best = self.ranking()[0].structure
+        while self.board.fits:
+            self._climb(lambda ranking: ranking[:1])
+            if self._refine():
+                continue
+            if self.board.mismatch > 0.8:
+                return  # nothing comes near the noise, so there are no ties to find
+            best = self.board.ranking()[0].structure
             self._climb(self._contenders)
-            if self.ranking()[0].structure == best:
-                break
+            if self.board.ranking()[0].structure == best or not self._refine():
+                return
 
     def gain_from_free_source(self, winner: Fit) -> float:
         """How much better the data are explained once the source may be any function.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from svpen_core import InputError, unknown_name
@@ -96,14 +97,33 @@ def _quality(predicted: Array, measured: Array) -> dict[str, float | None]:
     return {"rmse": rmse(predicted - measured), "correlation": correlation(predicted, measured)}
 
 
+def _by_merit(errors: dict[str, Array]) -> list[str]:
+    """The predictors, which come best first, with those that may have won by luck put last.
+
+    Linear corrections never amplify a sensor's fault. Another kind must beat the best of them
+    by much, or at nearly every sensor.
+    """
+    squares = {name: np.nanmean(error**2, axis=0) for name, error in errors.items()}
+    safe = next((s for name, s in squares.items() if name.endswith("linear")), np.array(np.inf))
+
+    def lucky(name: str) -> bool:
+        clear = squares[name].mean() < 0.6 * safe.mean() or np.mean(squares[name] < safe) > 0.8
+        return not (clear or name.endswith("linear"))
+
+    return sorted(errors, key=lucky)
+
+
 def _margins(x: Array, sensors: Array, folds: Array, errors: Array) -> Array:
     """95 % of the errors at the left-out sensors on either side, or at a typical one if more.
 
-    Leaving a sensor out doubles the gap, so this errs on the wide side between sensors.
+    A constant error is one draw for each sensor, so it gets Student's factor. Leaving a sensor
+    out doubles the gap, so the rest errs on the wide side.
     """
-    widths = np.nanquantile(abs(errors), 0.95, axis=0)
+    means = np.nanmean(errors, axis=0)
+    widths = np.nanquantile(abs(errors - means), 0.95, axis=0)
     beside = interpolation_weights(sensors[folds], x, "linear") > 0
-    margins = np.maximum((beside * widths).max(axis=1), np.sqrt(np.mean(widths**2)))
+    margins = np.maximum((beside * widths).max(axis=1), rmse(widths))
+    margins = np.hypot(margins, stdtrit(max(len(folds), 3), 0.975) * rmse(means))
     gaps = np.diff(sensors)[[0, -1]]
     beyond = np.maximum((sensors[0] - x) / gaps[0], (x - sensors[-1]) / gaps[1])
     return np.asarray(margins * np.maximum(beyond, 1))
@@ -166,7 +186,8 @@ def predict(
         scores = {n: _quality(v, truth) for n, v in left_out.items() if np.isfinite(v).all()}
         scores = dict(sorted(scores.items(), key=lambda item: item[1]["rmse"] or 0))
         eligible = [n for n in scores if predictor in ("auto", "all") or n.startswith(predictor)]
-        results = ((name, offered[name](columns, x)) for name in eligible)
+        preferred = _by_merit({name: left_out[name] - truth for name in eligible})
+        results = ((name, offered[name](columns, x)) for name in preferred)
         chosen, u = next(((n, u) for n, u in results if np.isfinite(u).all()), ("", measured))
     if not chosen:
         raise InputError(f"The predictor {predictor} cannot run on these readings. Try auto.")

@@ -68,7 +68,8 @@ class Structure:
         return bool(self.terms) and not absorbed and admissible(self.order, self.terms)
 
     def same_operator(self, other: "Structure") -> bool:
-        return (self.order, self.terms) == (other.order, other.terms)
+        """Whether only the source differs. The constant term counts as a source."""
+        return self.order == other.order and set(self.terms) ^ set(other.terms) <= {ONE}
 
 
 @dataclass(frozen=True)

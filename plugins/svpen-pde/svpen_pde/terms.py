@@ -61,6 +61,8 @@ class Term:
         """Minus twice the log of the prior odds of this term: rarer physics costs more."""
         if self.factors == ((2, 0),):
             return 6.0
+        if not self.factors:
+            return 5.0
         mixed = any(dx and dt for dx, dt in self.factors)
         return 9.0 + 1.5 * max(len(self.factors) - 1, 0) + 2.0 * (mixed or self.space_order > 2)
 

@@ -42,6 +42,7 @@ class Fit:
     freedom: float
     offsets: Array
     level: float
+    inputs: int  # unknown functions of time that the fit makes use of
 
     @property
     def structure(self) -> Structure:
@@ -56,7 +57,17 @@ class Fit:
         sizes = np.sqrt([np.sum(field.mesh.interior * part**2) for part in parts])
         return np.asarray(abs(self.state.values) * sizes[1:] / (sizes[0] + 1e-300))
 
+    @cached_property
+    def coupling(self) -> float:
+        """The share of the terms that have a space derivative."""
+        return float(self.shares @ [term.space_order > 0 for term in self.structure.terms])
+
     @property
+    def oscillator(self) -> bool:
+        """Any record at one frequency obeys u_tt = -w^2 u, which says nothing about the medium."""
+        return self.structure.order == 2 and self.coupling < 0.15
+
+    @cached_property
     def rms(self) -> float:
         return float(np.sqrt(np.mean(self.residuals**2)))
 
@@ -80,7 +91,11 @@ def solve_step(setup: Setup, state: State, terms: tuple[Term, ...], rounds: int 
         weight = _NORM_WEIGHT * state.noise
         design, target = np.vstack([design, weight * row]), np.r_[target, weight]
         correction = -2 * np.log(weight)
-    posterior = regress(design, target, blocks, state.hyper, state.noise, rounds)
+    # Offsets shrink readily from a large start, but hardly grow from a small one.
+    hyper = {"offsets": np.array([-3.5, 1.1])} | state.hyper
+    posterior = regress(design, target, blocks, hyper, state.noise, rounds)
+
+    correction += 6 * min(posterior.used.get("pulse", 0), 1)  # for its centre and width
 
     weights = np.r_[1.0, posterior.mean[design.shape[1] - columns.shape[1] + 1 :]]
     shifts = slice(design.shape[1] - response.shifts, None)
@@ -181,8 +196,12 @@ def fit(
                 variances = step.posterior.covariance.diagonal()[::-1][: len(step.shift)][::-1]
                 errors = np.sqrt(_resized(variances[: len(terms)], len(state.values)))
                 offsets = step.parts.get("offsets", np.zeros(0))
-                freedom = step.posterior.freedom
-                best = Fit(ahead, promise + doubt, errors, residuals, freedom, offsets, setup.level)
+                used = step.posterior.used
+                inputs = sum(
+                    n > 4 for name, n in used.items() if name.startswith(("end", "signal"))
+                )
+                total = promise + doubt, errors, residuals, sum(used.values())
+                best = Fit(ahead, *total, offsets, setup.level, inputs)
             hopeless = iteration >= 2 and promise - 3 * np.clip(gain, 0, None) - doubt > bar
             if (doubt < 0.3 and gain < 1) or (gain > 0 and hopeless):
                 break

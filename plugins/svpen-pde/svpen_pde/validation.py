@@ -49,6 +49,15 @@ class Validation:
         bar = max(1.1 * min(errors["linear"], errors["cubic"]), 1.5 * max(noise, 2 * NOISE_FLOOR))
         return errors["equation"] <= bar
 
+    def without_offsets(self) -> "Validation":
+        """Each prediction shifted by its mean error at each sensor, which nothing can foresee."""
+        index = np.unique(self.held.x, return_inverse=True)[1]
+        shifted = {
+            name: values - (np.bincount(index, values - self.held.u) / np.bincount(index))[index]
+            for name, values in self.predictions.items()
+        }
+        return Validation(self.held, shifted)
+
     @classmethod
     def join(cls, parts: list["Validation"]) -> "Validation":
         held = Samples(*(np.concatenate([getattr(p.held, k) for p in parts]) for k in "xtu"))

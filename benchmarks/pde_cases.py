@@ -1,4 +1,4 @@
-"""Known equations solved by finite differences, independently of the package."""
+"""Known equations solved by finite differences, independently of svpen-pde, and published data."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -7,6 +7,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.interpolate import RectBivariateSpline
 from scipy.sparse import diags, kron
+from svpen_pde import read_samples
 
 
 @dataclass(frozen=True)
@@ -169,3 +170,41 @@ def paper_samples(seed, noise=0.001):
     t[:30], x[30:55], x[55:80] = 0, 0, 1
     x, t = (np.pi * x).round(6), (10 * t).round(6)
     return x, t, (4 - 3 * np.exp(-t / 4)) * np.sin(x / 2) + noise * random.standard_normal(200)
+
+
+BURGERS = {"u*u_x": -1.0, "u_xx": 0.1}
+DENSE = {
+    "Burgers": ("burgers", BURGERS),
+    "KdV": ("kdv", {"u*u_x": -6.0, "u_xxx": -1.0}),
+    "KS": ("kuramoto_sivishinky", {"u*u_x": -1.0, "u_xx": -1.0, "u_xxxx": -1.0}),
+    "forced Burgers": ("Burgers_SineSource", BURGERS),
+}
+
+
+def dense_field(data, name, noise, seed=0):
+    """x, t and u[x, t] of a published simulation, with noise added."""
+    grid = read_samples(data / "pde" / "simulated" / f"{DENSE[name][0]}.mat").grid
+    random = np.random.default_rng(seed)
+    return grid.x, grid.t, grid.u.T + noise * grid.u.std() * random.standard_normal(grid.u.T.shape)
+
+
+def real_log(data, name):
+    """A published log, in metres and seconds; the soil's depths are in centimetres."""
+    folder = data / "pde" / "real"
+    if name.startswith("rod"):
+        positions = np.array([3, 8, 13, 18, 23, 28, 33, 43]) / 1000
+        return read_samples(
+            folder / f"al_{name[4:6]}s.csv", sensors=["therm*"], positions=positions
+        )
+    if name == "bar":
+        path = folder / "Modulated Temperature Data Vertical Setup Jun 12th.csv"
+        positions = [0.0502, 0.1, 0.1495, 0.2008, 0.2509]
+        return read_samples(path, sensors=[2, 4, 6, 8, 10], positions=positions)
+    if name.startswith("soil"):
+        six = [f"T{depth}cm" for depth in (5, 30, 60, 100, 150, 225)]
+        path = folder / "fargo_hourly_deep_soil_temperature.csv"
+        return read_samples(path, sensors=six if "6" in name else None)
+    beam = read_samples(
+        folder / "velocity-clean-Al1-02-09.mat", x="0:0.1", t="0:0.004537", rows="x"
+    )
+    return beam.take(np.isin(beam.sensors[1], [2, 13, 27, 38, 55, 66, 81, 95]))

@@ -1,0 +1,88 @@
+"""The forward fits made so far, and how they rank."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .response import Setup
+from .structure import NONE, Structure, needed_conditions
+from .terms import Term, U
+from .trajectory import Fit
+
+_SAME_FIT = 10.0  # chi-square within which a simpler equation has explained as much
+
+
+def _implausibility(found: Fit, setup: Setup) -> float:
+    """The prior cost of a fitted equation: that of its parts, and of five ways to overfit."""
+    state = found.state
+    # Coefficients that may as well be zero.
+    cost = np.interp(abs(state.values) / (found.errors + 1e-300), (1.5, 3.5), (8, 0)).sum()
+    # Terms so small that they could be a simulation's truncation error must cut the misfit.
+    cost += np.interp(found.shares, (0.015, 0.04), (0.2, 0)).sum() * len(setup.samples)
+    # Separate curves in time, which no space derivative couples, can mimic much.
+    cost += np.interp(found.coupling, (0.05, 0.2), (20, 0))
+    # Where u stays near a large level, u*u_xx is u_xx under another name.
+    terms = found.structure.terms
+    disguised = (t for t in terms if not t.linear and U in t.factors)
+    if abs(setup.level) > 5:
+        cost += 12 * sum(Term(term.factors[-1:]) not in terms for term in disguised)
+    # Each unknown boundary value is a hidden input, unlikely at an end that the user described.
+    described = {end for end, _ in setup.conditions}
+    needed = needed_conditions(terms, state.values, setup.level, setup.conditions)
+    cost += sum(8 if c[0] in described else 2 for c in needed if c not in setup.conditions)
+    return float(found.structure.cost + cost)
+
+
+@dataclass
+class Board:
+    """The best fit of each structure on one set-up. `noise` is what a true equation leaves."""
+
+    setup: Setup
+    noise: float
+    fits: dict[Structure, Fit] = field(default_factory=dict)
+    _costs: dict[Structure, float] = field(default_factory=dict)
+
+    def add(self, found: Fit) -> None:
+        best = self.fits.get(found.structure, found)
+        if not found.oscillator and found.evidence <= best.evidence:
+            self.fits[found.structure] = found
+            self._costs[found.structure] = _implausibility(found, self.setup)
+
+    @property
+    def mismatch(self) -> float:
+        """The share of the best fit's residual that is structure and not noise."""
+        least = min((found.state.noise for found in self.fits.values()), default=self.noise)
+        share = 1 - (self.noise / least) ** 2
+        return max(0.0, share - 0.1 - 4 / len(self.setup.samples) ** 0.5)
+
+    @property
+    def weight(self) -> float:
+        """Where nothing fits, each part of an equation must remove much of the misfit."""
+        return 1 + self.mismatch * len(self.setup.samples) / 11
+
+    @property
+    def bar(self) -> float:
+        """The best sum of evidence and prior cost."""
+        return min((f.evidence + self._costs[s] for s, f in self.fits.items()), default=np.inf)
+
+    def scores(self) -> dict[Structure, float]:
+        """Best first. An equation never leads one that fits as well with fewer of its terms."""
+        weight, count = self.weight, len(self.setup.samples)
+        scores = {}
+        for structure, found in self.fits.items():
+            cost = self._costs[structure]
+            # The extra weight goes by the number of parts more than by how rare they are.
+            parts = 8 * len(structure.terms) + 6 * (structure.source != NONE) + 3 * found.inputs
+            scores[structure] = found.evidence + cost + (weight - 1) * (0.7 * parts + 0.3 * cost)
+        for larger in sorted(scores, key=lambda s: len(s.terms)):
+            mine = self.fits[larger]
+            for smaller, theirs in self.fits.items():
+                alike = (smaller.order, smaller.source) == (larger.order, larger.source)
+                if alike and set(smaller.terms) < set(larger.terms) and theirs.coupling > 0.05:
+                    loss = 2 * count * np.log(theirs.rms / mine.rms) + theirs.freedom - mine.freedom
+                    if loss < _SAME_FIT:
+                        scores[larger] = max(scores[larger], scores[smaller] + 5)
+        return dict(sorted(scores.items(), key=lambda item: item[1]))
+
+    def ranking(self) -> list[Fit]:
+        return [self.fits[structure] for structure in self.scores()]
