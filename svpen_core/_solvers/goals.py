@@ -37,8 +37,8 @@ class Region:
 @dataclass
 class Proposal:
     point: Array
-    violation: float
-    error: float
+    gain: float
+    """The fall in sight: of the violation if there is one, and else of the error."""
     hope: float
     """The lowest error that the surrogate finds credible there."""
     held: bool = False
@@ -110,13 +110,19 @@ class Squares:
         return table @ table.T, covariance
 
     def propose(
-        self, local: Local, start: Array, region: Region, floor: float, enough: float
+        self,
+        local: Local,
+        start: Array,
+        region: Region,
+        floor: float,
+        enough: float,
+        violated: bool,
     ) -> Proposal:
         """Levenberg-Marquardt on the expected sum of squares, with part of the variance in it."""
         caution, reach = 0.2, local.process.sample.reach
         point, damping = start, 1e-14
         gram, covariance = self.products(local, point)
-        table = gram + caution * covariance
+        table, before = gram + caution * covariance, gram[0, 0]
         # A pull towards the start keeps weak directions out of the corners of the box.
         pull = np.diag(np.append(0, _pull(table, reach, start, region) / reach**2))
         table += pull
@@ -146,7 +152,7 @@ class Squares:
                 damping = max(5 * damping, step @ curvature @ step / (step**2 @ sizes))
         point = np.minimum(np.maximum(point, region.lower), region.upper)
         hope = max(gram[0, 0] ** 0.5 - 3 * abs(covariance[0, 0]) ** 0.5, 0) ** 2
-        return Proposal(point, 0.0, gram[0, 0], hope, pull.any())
+        return Proposal(point, before - gram[0, 0], hope, pull.any())
 
 
 def _pull(table: Array, reach: Array, start: Array, region: Region) -> float:
@@ -246,7 +252,13 @@ class General:
         return base / scale, changes / scale, scale
 
     def propose(
-        self, local: Local, start: Array, region: Region, floor: float, enough: float
+        self,
+        local: Local,
+        start: Array,
+        region: Region,
+        floor: float,
+        enough: float,
+        violated: bool,
     ) -> Proposal:
         process = local.process
 
@@ -278,5 +290,7 @@ class General:
             )
             features, variance = process.means(point[None])
             doubt[self.columns] = 1 * np.sqrt(variance[0] * shares) * local.scale
-        violations, errors = self.scores(point[None], (features + local.base) * local.scale)
-        return Proposal(point, violations[0], errors[0], -np.inf)
+        ends = np.array([start, point])
+        violations, errors = self.scores(ends, (process.means(ends)[0] + local.base) * local.scale)
+        gain = violations[0] - violations[1] + (0 if violated else errors[0] - errors[1])
+        return Proposal(point, gain, -np.inf)

@@ -22,6 +22,10 @@ class Memory:
     """What the searches of one `Inverter` share, besides the archive."""
 
     shape: Shape
+    units: Array
+    """Below 1 for an unknown whose start was given, and near which the output is sharp."""
+    step: float
+    """That of finite differences."""
     axes: list[int] = field(default_factory=list)
     """Those of the first stencil that no search has taken yet."""
     hub: Array | None = None
@@ -61,10 +65,10 @@ class Known:
         """Calls that are no use as the start of a descent."""
         self._fitted = 0
         self.refresh()
-        ends = self.goal.features(
-            np.tile(self.space.start, (2, 1)), np.array([output, output * (1 + 1e-6)])
+        here, empty = self.goal.features(
+            np.tile(self.space.start, (2, 1)), np.array([output, 0 * output])
         )
-        self.signal = 1e6 * float(np.linalg.norm(ends[1] - ends[0]))
+        self.signal = float(np.nan_to_num(np.linalg.norm(empty if empty.any() else here), posinf=0))
         """The size of the output, in the unit of the features."""
         self.rounding = (4e-16 * self.signal) ** 2
         self.least = np.full(size, 0.1)
@@ -130,7 +134,10 @@ class Known:
 
     def reach(self, point: Array) -> Array:
         """The natural size of a move: the range, or without bounds the size of the value."""
-        return np.where(self.space.relative, np.maximum(np.abs(point), self.least), 1.0)
+        return (
+            np.where(self.space.relative, np.maximum(np.abs(point), self.least), 1.0)
+            * self.memory.units
+        )
 
     def around(self, anchor: int, learn: bool = True) -> Local | None:
         """The surrogate through the calls nearest to this one; None if there is no other."""
@@ -170,7 +177,7 @@ class Known:
             self.lost[np.append(anchor, rows)]
             + (self.rounding + self.scatter) / np.mean(scale) ** 2
         )
-        offset = np.where(self.space.bounded, point - 0.5, 0)
+        offset = np.where(self.space.bounded & (self.memory.units == 1), point - 0.5, 0)
         sample = Sample(point, reach, offset, moves[rows], changes, noise)
         effort = 0
         if learn and len(rows) > len(point) and len(self.errors) > self._fitted:

@@ -23,7 +23,11 @@ class Surrogate(Solver):
 
     def search(self, search: Search) -> Steps[None]:
         if self._memory is None:
-            self._memory = Memory(Shape(_bends(search.space)))
+            self._memory = Memory(
+                Shape(_bends(search.space)),
+                np.ones(search.space.size),
+                1e-7 if search.space.relative.any() else 1e-5,
+            )
         with closing(_strategy(search, self._memory)) as steps:
             tell = None
             while True:
@@ -118,20 +122,39 @@ def _first_calls(search: Search, memory: Memory) -> Steps[Array]:
         )
         memory.axes = list(range(space.size)) if ran.sum() <= space.size + 1 else []
         stencil = _stencil(space, memory.hub)
-        memory.axes = [i for i in memory.axes if archive.recall(stencil[i].tobytes()) is None]
-    output = archive.outputs[ran.argmax()].copy()
+        memory.axes = [
+            i
+            for i in memory.axes
+            if space.started[i] or archive.recall(stencil[i].tobytes()) is None
+        ]
+    output = archive.recall(memory.hub.tobytes())
+    output = (archive.outputs[ran.argmax()] if output is None else output).copy()
     while memory.axes:
         axes, memory.axes = memory.axes[: search.width], memory.axes[search.width :]
         points = _stencil(space, memory.hub)[axes]
         tell = yield Ask(points)
         if (failed := np.isnan(tell.outputs[:, 0])).any():
             yield Ask(2 * memory.hub - points[failed])
+        for axis, found in zip(axes, tell.outputs, strict=True):
+            # A step that changes the output beyond recognition has jumped over a narrow feature.
+            while (
+                space.started[axis]
+                and memory.units[axis] > 1e-5
+                and np.linalg.norm(found - output) > 0.5 * np.linalg.norm(output) > 0
+            ):
+                memory.units[axis] /= 30
+                found = (
+                    yield Ask(
+                        memory.hub
+                        + (_stencil(space, memory.hub)[[axis]] - memory.hub) * memory.units
+                    )
+                ).outputs[0]
     return output
 
 
 def _stencil(space: Space, hub: Array) -> Array:
     """Wide steps where only bounds are known, and short ones from a start that the user chose."""
-    steps = np.where(space.bounded, np.where(space.started, 0.05, 0.15), 0.01)
+    steps = np.where(space.bounded, np.where(space.started, 0.02, 0.15), 0.01)
     steps = steps * np.where(space.relative, np.maximum(np.abs(hub), 0.1), 1)
     return hub + np.diag(np.where(hub + steps > space.upper, -steps, steps))
 
@@ -225,6 +248,24 @@ def _restart(known: Known, best: Walk, descents: int) -> Steps[int]:
             changes, variances = local.process.means(kept)
             hopes = np.linalg.norm(changes + local.base, axis=1) - 1 * np.sqrt(variances)
             kept = kept[np.argsort(hopes)]
+        elif local and 1:
+            starts = kept[: max(2, search.width)]
+            ends = [
+                known.goal.propose(
+                    local,
+                    x,
+                    Region(*space.clip(x + np.array([[-1], [1]]) * 0.2 * known.reach(x))),
+                    0,
+                    0,
+                    False,
+                ).point
+                for x in starts
+            ]
+            kept = np.array(ends)
+            violations, errors = known.goal.scores(
+                kept, (local.process.means(kept)[0] + local.base) * local.scale
+            )
+            kept = kept[np.argsort(errors + violations)]
         points = (
             kept[:1]
             if search.width == 1

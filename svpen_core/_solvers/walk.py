@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._search import Steps
+from .._search import Ask, Steps
 from .goals import Local, Proposal, Region, Squares
 from .known import Known
 from .slopes import FINEST_STEP, measure_slopes
@@ -26,6 +26,8 @@ class Walk:
         self.radius, self.length = 0.4, 0.15
         self.misses = self.probes = 0
         self.failed: list[int] = []
+        self.wary = self.warned = 0
+        """For how many more steps to keep behind the wall, and how often ignoring it has failed."""
         self.measured: tuple[int, Array] | None = None
         """The last call at which finite differences were taken, and the slopes that they gave."""
         self.local: Local | None = None
@@ -47,14 +49,13 @@ class Walk:
             return 0.0
         return self.target
 
-    def fall(self, violation: float, error: float) -> float:
-        if self.known.violations[self.centre]:
-            return self.level - violation
-        return self.level - error - violation
+    @property
+    def violated(self) -> bool:
+        return bool(self.known.violations[self.centre])
 
     def descend(self, patience: float, rival: float = np.inf) -> Steps[None]:
         """Step until less than `patience` of the way is in sight, or nothing to beat `rival`."""
-        known, slow = self.known, 0
+        known, levels = self.known, []
         while self.radius > self.shortest:
             local = yield from self.look()
             if local is None:
@@ -68,8 +69,10 @@ class Walk:
                 and isinstance(known.goal, Squares)
             ):
                 enough = max(min(enough, self.level / 4), 300 * self.tolerance())
-            proposal = known.goal.propose(local, self.point, self.region(), self.floor, 0)
-            gain = self.fall(proposal.violation, proposal.error)
+            proposal = known.goal.propose(
+                local, self.point, self.region(), self.floor, 0, self.violated
+            )
+            gain = proposal.gain
             length = self.distance(proposal.point)
             beaten = (
                 proposal.hope > rival
@@ -78,15 +81,20 @@ class Walk:
                 and gain < 0.3 * gap
             )
             stalled = gain <= enough or beaten or length <= self.shortest
+            stalled |= gain < self.jitter() and self.misses > 0
+            if stalled and self.wary > 0 and self.warned < 4:
+                self.wary = 0
+                continue
             if stalled or self.misses >= 2:
                 doubts, directions, hidden = self.doubts(local, self.point, 0.1 * gap)
-                if known.memory.blur is None and self.misses >= 2 and self.radius < 0.01:
+                if known.memory.blur is None and self.misses >= 2 and self.length < 0.002:
                     yield from self.measure_blur(local)
                     continue
                 if hidden > (enough if stalled else 0.3 * gain) and self.probes < self.space.size:
                     count = min(
                         self.search.width, max(np.count_nonzero(doubts > 0.1 * doubts[0]), 1)
                     )
+                    count = max(count, int(0 * np.count_nonzero(doubts > 0.5)))
                     self.probes, self.misses = self.probes + count, 0
                     yield from self.run(
                         self.beside(local, self.point, directions[:count], 0.3 * self.length)
@@ -97,8 +105,9 @@ class Walk:
                     return
             fall = yield from self.step(local, proposal, gain)
             self.probes *= fall <= enough
-            slow = slow + 1 if fall <= enough / 4 else 0
-            if slow > 8 + self.space.size:
+            levels.append(self.level)
+            span = int(6 + 0.5 * self.space.size)
+            if len(levels) > span and 0 <= levels[-span] - self.level < 2 * enough:
                 break
         self.end = self.level
 
@@ -111,28 +120,40 @@ class Walk:
             if local is None:
                 return
             tolerance = self.tolerance()
-            proposal = known.goal.propose(local, self.point, self.region(), 0.0, tolerance)
-            gain, length = (
-                self.fall(proposal.violation, proposal.error),
-                self.distance(proposal.point),
+            proposal = known.goal.propose(
+                local, self.point, self.region(), 0.0, tolerance, self.violated
             )
+            gain, length = proposal.gain, self.distance(proposal.point)
             arrived = (
                 gain <= tolerance
                 and (length < 0.99 * self.radius and not proposal.held or self.misses)
             ) or length <= self.shortest
+            if arrived and self.wary > 0 and self.warned < 4:
+                self.wary = 0
+                continue
             near = gain < 300 * tolerance and self.measured is None
             if arrived or near or self.misses >= 2:
                 doubts, _, hidden = self.doubts(local, self.point, self.variance())
                 fresh = self.measured is None or (
                     self.measured[0] != self.centre and not known.scatter
                 )
-                sure = min(10 * hidden, abs(self.level)) <= tolerance or 0 < length <= self.shortest
+                sure = (
+                    min((0.3 if self.measured else 10) * hidden, abs(self.level)) <= tolerance
+                    or 0 < length <= self.shortest
+                )
                 if fresh and (not sure or self.misses >= 2):
                     yield from self.measure(local)
                     self.misses = 0
                     continue
                 if arrived:
                     break
+            if known.scatter and gain < 5 * self.jitter():
+                # The error of one run is too noisy to judge this step, so the surrogate does.
+                if self.measured is None:
+                    yield from self.measure(local)
+                    continue
+                yield from self.outdo(local, proposal.point)
+                break
             fall = yield from self.step(local, proposal, gain)
             slow = slow + 1 if fall <= tolerance / 4 else 0
         if (self.point == search.points[0]).all() or self.known.scatter or self.known.lost.any():
@@ -140,19 +161,47 @@ class Walk:
             if search.objective.fits and search.origin is None:
                 yield from self.leave_slopes()
 
+    def jitter(self) -> float:
+        """The standard deviation that the simulator's scatter gives to the error."""
+        known = self.known
+        if not isinstance(known.goal, Squares):
+            return 0.0
+        return 2 * (self.level * known.scatter / max(self.search.objective.points, 1)) ** 0.5
+
+    def outdo(self, local: Local, point: Array) -> Steps[None]:
+        """Run states at the minimum until one replaces a best state that was merely lucky."""
+        known = self.known
+        for _ in range(12):
+            ends = np.array([self.point, point])
+            errors = known.goal.scores(
+                ends, (local.process.means(ends)[0] + local.base) * local.scale
+            )[1]
+            if errors[0] - errors[1] < 0.3 * self.variance() or self.distance(point) < 1e-6:
+                return
+            yield from self.run(
+                point
+                + 0.01 * (self.point - point) * self.search.rng.uniform(size=(self.search.width, 1))
+            )
+
     @property
     def shortest(self) -> float:
-        return max(SHORTEST_STEP, self.known.memory.blur or 0)
+        if (
+            self.search.criterion.threshold is None
+            and self.level < (1e-6 * self.known.signal) ** 2
+            and isinstance(self.known.goal, Squares)
+        ):
+            return 1e-7
+        return max(SHORTEST_STEP, 0.03 * (self.known.memory.blur or 0))
 
     def variance(self) -> float:
         """The rise of the error that one standard deviation causes."""
-        return self.tolerance() * 1e3
+        return self.tolerance(False) * 1e3
 
-    def tolerance(self) -> float:
+    def tolerance(self, blurred: bool = True) -> float:
         """The fall that is too small to be worth a call."""
         known, objective = self.known, self.search.objective
         if isinstance(known.goal, Squares):
-            noise = known.rounding + known.scatter
+            noise = known.rounding + blurred * known.scatter
             return (
                 float(objective.tolerance(np.array(self.level)))
                 + noise / max(objective.points, 1) * self.space.size
@@ -182,7 +231,7 @@ class Walk:
         for shrink in range(4):
             if (
                 local := known.around(
-                    anchor, learn=anchor == self.centre and self.measured is None or self.misses > 0
+                    anchor, learn=self.measured is None or self.misses > 0 or known.scatter > 0
                 )
             ) is not None:
                 break
@@ -196,6 +245,9 @@ class Walk:
         if local and self.space.relative.any():
             slopes = np.sqrt(self.steepness(local)) / known.reach(self.point) * np.mean(local.scale)
             known.least = np.clip(0.3 * (known.signal + 1e-300) / slopes, 1e-9, 0.1)
+        if local and known.memory.blur is None and not self.search.problem.model.repeatable:
+            yield from self.measure_blur(local)
+            self.local = local = known.around(anchor)
         if local and (blur := known.memory.blur) and not known.scatter:
             known.scatter = blur**2 * self.steepness(local).max() * np.mean(local.scale) ** 2
             self.local = local = known.around(anchor)
@@ -218,7 +270,7 @@ class Walk:
 
     def wall(self) -> Array | None:
         """The plane midway between this descent's failed calls and the nearest that ran."""
-        if not self.failed:
+        if not self.failed or self.wary <= 0:
             return None
         from scipy.optimize import nnls
 
@@ -276,7 +328,7 @@ class Walk:
 
     def beside(self, local: Local, point: Array, directions: Array, length: float) -> Array:
         """A probe along each direction, on the side that is inside the bounds or else downhill."""
-        length = max(min(length, 0.1), 1e-7, 30 * self.shortest if self.known.memory.blur else 0)
+        length = max(min(length, 0.1), 1e-7, 1000 * self.shortest if self.known.memory.blur else 0)
         moves = length * directions * local.process.sample.reach
         points = self.space.clip(np.concatenate([point + moves, point - moves]))
         errors = self.known.goal.scores(
@@ -320,6 +372,14 @@ class Walk:
         before, violated = self.level, known.violations[self.centre] > 0
         rows = yield from self.run(points)
         fall = before - float(known.violations[self.centre] if violated else self.level)
+        ran = len(rows) and known.errors[rows[0]] < np.inf
+        if ran and self.wary <= 0 and self.failed:
+            self.warned, self.failed = 0, []
+        elif ran:
+            self.wary -= 1
+        elif self.wary <= 0:
+            self.warned += 1
+            self.wary = self.warned
         if fall > 0:
             self.misses = 0 if fall > 0.1 * gain else self.misses + 1
             if fall > 0.5 * gain:
@@ -327,46 +387,56 @@ class Walk:
                     max(self.radius, 2 * (self.radius if proposal.held else length)), 1
                 )
         else:
-            ran = len(rows) and known.errors[rows[0]] < np.inf
             self.misses += bool(ran)
-            self.radius = min(self.radius, max(0.7 * length, 0.3 * self.radius))
+            self.radius = min(self.radius, max(0.7 * length, (0.3 if ran else 0.7) * self.radius))
         return fall
 
     def measure_blur(self, local: Local) -> Steps[None]:
-        """Find the simulator's own scatter from the second difference along one short line."""
+        """Find the simulator's own scatter from second differences along the steepest axis."""
         known, memory, model = self.known, self.known.memory, self.search.problem.model
-        axis, memory.blur = self.steepness(local).argmax(), 0.0
-        slope = self.steepness(local)[axis] ** 0.5 * np.mean(local.scale)
-        step = max(self.fine_step(), 10 * model.precision)
-        for _ in range(4):
-            size = max(abs(self.point[axis]), 1e-3) if self.space.relative[axis] else 1.0
-            move = step * size * np.eye(self.space.size)[axis]
-            move *= -1 if self.point[axis] + move[axis] > self.space.upper[axis] else 1
-            rows = yield from known.ask(self.point + np.array([move, 0.4 * move]), scored=False)
-            known.spent[rows] = True
-            whole, part = (
-                known.features[rows] - known.features[self.centre]
-                if len(rows) == 2
-                else np.full((2, 1), np.nan)
-            )
-            scatter, signal = np.linalg.norm(part - 0.4 * whole) / 1.23, np.linalg.norm(whole)
-            if not np.isfinite(scatter) or scatter < 1e-4 * signal:
+        axis, memory.blur = int(self.steepness(local).argmax()), 0.0
+        step = max(memory.step, 10 * model.precision)
+        scatter, signal, moved = yield from self.second_difference(axis, step)
+        if not scatter > 1e-4 * signal and (signal or not self.steepness(local).any()):
+            return
+        if model.repeatable and not model.precision and moved and scatter < 0.3 * signal:
+            # Curvature fades with the square of the step, and scatter does not.
+            finer = yield from self.second_difference(axis, step / 100)
+            if finer[0] < scatter / 1000 and finer[1]:
+                memory.step = step / 100
                 return
-            # Rounded outputs show their true scatter only once most of them have changed.
-            if (
-                signal > 0
-                and np.count_nonzero(part) > 0.9 * np.count_nonzero(whole)
-                and np.count_nonzero(part) >= 0.3 * len(part)
-                or step > 1e-3
-            ):
-                break
+        # Rounded outputs show their true scatter only once most of them have changed.
+        while not moved and step < 1e-3:
             step *= 30
-        if slope > 0:
-            memory.blur, known.scatter = min(scatter / slope, 0.1), scatter**2
+            scatter, signal, moved = yield from self.second_difference(axis, step)
+        if scatter > 0:
+            known.scatter = scatter**2
+            # So far the scatter was taken for structure.
+            memory.shape.values, memory.shape.amplitude = memory.shape.expected, 0.0
+            for _ in range(2):
+                known._fitted = 0
+                local = known.around(self.centre) or local
+            memory.blur = min(
+                scatter / (self.steepness(local).max() ** 0.5 * np.mean(local.scale)), 0.1
+            )
+            self.radius, self.misses = max(self.radius, 0.03), 0
 
-    def fine_step(self) -> float:
-        """Where the range is known, probes are kept far enough apart to serve later searches."""
-        return FINEST_STEP if self.space.relative.any() else 1e-5
+    def second_difference(self, axis: int, step: float) -> Steps[tuple[float, float, bool]]:
+        """The scatter, the change over the step, and whether most outputs felt a part of it."""
+        known, move = self.known, np.zeros(self.space.size)
+        move[axis] = step * self.space.reach(self.point, 1e-3)[axis]
+        move *= -1 if self.point[axis] + move[axis] > self.space.upper[axis] else 1
+        rows = yield from known.ask(self.point + np.array([move, 0.4 * move]), scored=False)
+        known.spent[rows] = True
+        if len(rows) < 2 or known.errors[rows].max() == np.inf:
+            return np.nan, np.nan, True
+        whole, part = known.features[rows] - known.features[self.centre]
+        moved = np.count_nonzero(part) > max(0.9 * np.count_nonzero(whole), 0)
+        return (
+            float(np.linalg.norm(part - 0.4 * whole)) / 1.23,
+            float(np.linalg.norm(whole)),
+            bool(moved),
+        )
 
     def measure(self, local: Local) -> Steps[None]:
         """Probe every direction around the centre."""
@@ -389,30 +459,36 @@ class Walk:
             yield from known.ask(self.point + np.vstack([moves, -moves[both]]), scored=False)
             self.measured = self.centre, np.empty(0)
         else:
-            search.step = self.fine_step()
+            search.step = known.memory.step
             output = (yield from self.output())[None]
             slopes = yield from measure_slopes(
                 search, np.zeros(1, dtype=np.intp), self.point[None], output
             )
+            for share in (2, -2, 3, -3, 4, -4):
+                if not len(axes := np.flatnonzero(np.isnan(slopes[0, :, 0]))):
+                    break
+                moves = np.diag(share * search.step * known.reach(self.point))[axes]
+                tell = yield Ask(self.point + moves, scored=False)
+                slopes[0, axes] = (tell.outputs - output) / (tell.points - self.point).sum(axis=1)[
+                    :, None
+                ]
             known.refresh()
             self.measured = self.centre, slopes[0]
         known.spent[count:] = True
 
     def output(self) -> Steps[Array]:
-        from .._search import Ask
-
         return (yield Ask(self.point[None], scored=False)).outputs[0]
 
     def leave_slopes(self) -> Steps[None]:
         """Give the search the slopes at its best state, if they are known well enough."""
         known, search = self.known, self.search
-        if known.scatter and self.measured is None and self.local:
+        if (known.scatter or search.failures[0]) and self.measured is None and self.local:
             yield from self.measure(self.local)
         if self.measured and self.measured[0] == self.centre and not known.scatter:
             search.slopes[0] = self.measured[1]
             return
         if not known.memory.blur and known.memory.blur is not None:
-            search.step = self.fine_step()
+            search.step = known.memory.step
         local = yield from self.look()
         if local is None:
             return
