@@ -27,7 +27,7 @@ from turbofan_cases import (
 )
 from turbofan_engines import calibration, diagnoses, real_engines
 
-from svpen_core import InputError, solve
+from svpen_core import solve
 
 SEEDS = range(5)
 BUDGET = 1000
@@ -129,13 +129,13 @@ def design(_):
 
 def paper(_):
     heading("The paper's designs", "design", "its arithmetic", "its burner (K)", "correct model")
+    engine = correct_problem("limit")
     for name, state in DESIGNS.items():
         its = paper_engine(**state)
-        try:
-            outputs = correct_problem("limit").simulate(**state)
-            correct = f"{outputs['thrust']:.2f} / {outputs['tsfc']:.2f}"
-        except InputError as error:
-            correct = error
+        outputs = engine.model.simulate(**engine.space.fixed, **state)
+        correct = f"{outputs['thrust']:.2f} / {outputs['tsfc']:.2f}"
+        if outputs["core_nozzle_margin"] < 0:
+            correct = f"cannot run: {outputs['P5'] / 101.325:.2f}"
         row(name, f"{its['thrust']:.2f} / {its['tsfc']:.2f}", f"{its['T4']:.0f}", correct)
 
     results = [solve(correct_problem(case)) for case in CASES]
