@@ -14,7 +14,7 @@ from ._exceptions import InputError, unknown_name
 from ._problem import Problem
 from ._problem_file import ProblemFile
 from ._registry import KINDS, registry
-from ._runs.batch import Batch, describe_state, mismatch, run_batch
+from ._runs.batch import Batch, describe_state, mismatch
 from ._runs.identity import digest
 from ._runs.reuse import disagreement, tolerance
 
@@ -53,8 +53,7 @@ class Trial:
         return rows
 
     def run(self, states: Array, slopes: bool = False) -> Batch:
-        with np.errstate(all="ignore"):
-            return run_batch(self.problem, Batch(states, slopes))
+        return Evaluator(self.problem).try_out(Batch(states, slopes))
 
     def compare(self, row: int, outputs: Array | None, how: str) -> None:
         """Require these outputs to be those that the first run gave in this row."""

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -23,6 +23,7 @@ from ._runs.program import STDERR, STDOUT, last_words, run_program
 from ._template import Template
 
 TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".template")
+PROGRAM_SUFFIXES = ("", ".exe", ".x", ".bin")
 SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua", ".jar", ".ps1")
 # Numbers that are read to see how many digits the program prints.
 SAMPLE = 16
@@ -62,6 +63,10 @@ class CommandModel(ForwardModel):
     """A column of the output that holds the axis. The output is interpolated to the data's."""
     skip: int | None = Field(default=None, ge=0)
     """Lines of the output above its table, if they cannot be told from it."""
+    separator: str | None = None
+    """Between the output's columns, if it cannot be told."""
+    decimal: Literal[".", ","] | None = None
+    """The output's decimal mark, if it cannot be told."""
     timeout: PositiveFloat | None = None
     """Seconds after which the program and all that it has started are ended, as a failed call."""
     environment: dict[str, str] = {}
@@ -76,6 +81,8 @@ class CommandModel(ForwardModel):
     _words: list[Template] = []
     _text: Template | None = None
     _copies: dict[str, Path] = {}
+    _outside: list[Path] = []
+    """Files that the program reaches in their own place, be it to read or to write."""
     _constants: dict[str, Any] = {}
     _axis: Array | None = None
     _coarsest: float = 0.0
@@ -91,7 +98,7 @@ class CommandModel(ForwardModel):
             self._text = Template(self.template.read_bytes().decode("latin-1"), self._as_bytes())
         if outside := [name for name in (self.input, self.output) if not _stays_inside(name)]:
             raise InputError(f"'{outside[0]}' must be a name inside the folder of the call.")
-        self._copies = {file.name: file for file in self.files}
+        self._copies, self._outside = {file.name: file for file in self.files}, []
         program = _find_program(self.arguments[0])
         words = [str(program), *map(self._place, self.arguments[1:])]
         self._words = [Template(word, self.delimiters) for word in words]
@@ -102,14 +109,18 @@ class CommandModel(ForwardModel):
         return opening, closing
 
     def _place(self, word: str) -> str:
-        """A script runs from its own place; any other file is copied, out of harm's way."""
+        """Code runs from its own place; any other file is copied, out of harm's way."""
         made = (Path(self.input), Path(self.output), *map(Path, self._copies))
         if Path(word) in made or not _is_file(word):
             return word
         file = locate(word)
-        if file.suffix.lower() not in SCRIPT_SUFFIXES and _stays_inside(word):
+        program = file.suffix.lower() in PROGRAM_SUFFIXES and shutil.which(file)
+        if program or file.suffix.lower() in SCRIPT_SUFFIXES:
+            return str(file)
+        if _stays_inside(word):
             self._copies[word] = file
             return word
+        self._outside.append(file)
         return str(file)
 
     @property
@@ -180,7 +191,7 @@ class CommandModel(ForwardModel):
         if not path.exists():
             raise CallFailed(f"it wrote no {path.name}.")
         try:
-            table = read_table(path, skip=self.skip)
+            table = read_table(path, skip=self.skip, separator=self.separator, decimal=self.decimal)
             parts = {name: _named(table, name) for name in self.outputs} or {"": self._plain(table)}
             rounding = max(map(_rounding, parts.values()))
             if self.axis is not None:
@@ -220,9 +231,9 @@ class CommandModel(ForwardModel):
     def _identity(self) -> dict[str, Any]:
         from ._runs.identity import file_digest, source_digest
 
-        words = [word.fill({}) for word in self._words if not word.placeholders]
-        named = [Path(word) for word in words if Path(word).is_absolute() and _is_file(word)]
-        files = [*self._copies.values(), *named]
+        fixed = [Path(word.fill({})) for word in self._words if not word.placeholders]
+        named = [file for file in fixed if file.is_absolute() and _is_file(str(file))]
+        files = [file for file in [*self._copies.values(), *named] if file not in self._outside]
         digests = [source_digest(f) if f.suffix == ".py" else file_digest(f) for f in files]
         return {"arguments": (self.arguments, digests)}
 

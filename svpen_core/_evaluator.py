@@ -119,8 +119,8 @@ class Evaluator:
         from ._runs.identity import digest
         from ._runs.reuse import open_journal
 
-        with self, np.errstate(all="ignore"):
-            journal = open_journal(self.out, self.problem, self.width, self._run_once)
+        with self:
+            journal = open_journal(self.out, self.problem, self.width, self.try_out)
             self.journal = journal
             journal.begin(digest(run, self.problem.space.unknowns, self.width))
         if len(journal):
@@ -224,8 +224,7 @@ class Evaluator:
         if found is not None:
             found = found * space.stretch(points)[:, :, None]
             found[list(batch.failures)] = np.nan
-        new = paid if self.journal is not None else slice(None)
-        self.archive.add(points[new], outputs[new])
+        self.archive.add(points, outputs)
         return Runs(outputs, found, paid)
 
     def _keep_finished(self, points: Array, batch: Batch) -> None:
@@ -315,8 +314,12 @@ class Evaluator:
                     fail(self.problem, answer := batch.ask(part), 0, error)
                 yield part, answer
 
-    def _run_once(self, batch: Batch) -> Batch:
-        return next(self._run(batch, [0]))[1]
+    def try_out(self, batch: Batch) -> Batch:
+        """Fill `batch` by calls that are neither counted nor remembered."""
+        with self, np.errstate(all="ignore"):
+            for rows, part in self._run(batch, [*range(len(batch.states))]):
+                _join(batch, rows, part, slice(None))
+        return batch
 
 
 def _join(batch: Batch, rows: list[int], part: Batch, source: Any) -> None:

@@ -165,11 +165,15 @@ class Inverter:
     def _has_room(self, running: list[Job]) -> bool:
         """Whether another search is needed to keep the workers busy."""
         width, asks = self.evaluator.width, [job.ask for job in running if job.ask]
-        return not running or (len(running) < width and len(costly(self.evaluator, asks)) < width)
+        # Until something is known, all searches would ask for the same.
+        if not running or not len(self.evaluator.archive):
+            return not running
+        return len(running) < width and len(costly(self.evaluator, asks)) < width
 
     def _share_width(self, running: list[Job], unstarted: int) -> None:
+        sharers = len(running) + (unstarted if len(self.evaluator.archive) else 0)
         for job in running:
-            job.search.width = max(self.evaluator.width // (len(running) + unstarted), 1)
+            job.search.width = max(self.evaluator.width // sharers, 1)
 
     def _quick(self) -> bool:
         """Calls take less time than sending them would, and need not be journalled."""

@@ -27,6 +27,15 @@ class JointModel(ForwardModel):
     def repeatable(self) -> bool:  # type: ignore[override]
         return all(part.model.repeatable for part in self.parts.values())
 
+    @property
+    def precision(self) -> float:
+        return max(super().precision, *(part.model.precision for part in self.parts.values()))
+
+    @property
+    def time_limit(self) -> float | None:
+        limits = [part.model.time_limit for part in self.parts.values()]
+        return max(filter(None, limits), default=0) * len(limits) or None
+
     def key(self, label: str, name: str) -> str:
         return name if name in self.shared else f"{label}.{name}"
 

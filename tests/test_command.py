@@ -207,3 +207,38 @@ def test_no_process_outlives_the_run(cooler, sign, workers):
     if sign != signal.SIGKILL:
         assert (run.returncode, json.loads(out)["cause"]) == (130, "interrupted")
         assert "Traceback" not in err
+
+
+def test_of_files_named_by_their_whole_path_inputs_count_and_logs_do_not(tmp_path):
+    gain, log = tmp_path / "gain", tmp_path / "log"
+    gain.write_text("3")
+    log.touch()
+    script = 'echo . >> "$1"; echo {{a}} | awk "{print \\$1 * $(cat "$0")}"'
+    model = {"use": "command", "arguments": ["sh", "-c", script, gain, log]}
+
+    def calls_made():
+        before = len(log.read_text().split())
+        solve(Problem(model, {"a": (0, 9)}, 0.1), [6.0], out=tmp_path / "out")
+        return len(log.read_text().split()) - before
+
+    first = calls_made()
+    assert first > calls_made() == 1
+    gain.write_text("3\n")
+    assert calls_made() == first
+
+
+def test_a_child_of_a_python_simulator_ends_with_a_killed_run(cooler):
+    Path("sim.py").write_text("import os\ndef f(a): os.system('cd tmp; sleep 600')")
+    settings = [
+        "model.use=function",
+        "model.target=sim.py:f",
+        "parameters.a=[0,1]",
+        "data.values=[1]",
+    ]
+    options = [word for setting in settings for word in ("--set", setting)]
+    with subprocess.Popen([sys.executable, "-m", "svpen_core", "solve", *options]) as run:
+        try:
+            wait_until(lambda: survivors(Path.cwd() / "tmp"))
+        finally:
+            run.kill()
+    wait_until(lambda: not survivors(Path.cwd()), 10)

@@ -40,6 +40,8 @@ Scheduler = Annotated[
 def long_run() -> Iterator[TextIO]:
     """Gives the stream for results. Meanwhile all else that is printed, by a simulator's C code
     too, goes to standard error, as do remarks on the journal; and SIGTERM acts like Ctrl-C."""
+    from .._runs.guard import guard_this_process
+
     log, handler, results = logging.getLogger("svpen"), logging.StreamHandler(), sys.stdout
     with ExitStack() as undo:
         log.addHandler(handler)
@@ -49,11 +51,12 @@ def long_run() -> Iterator[TextIO]:
         if current_thread() is main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, earlier)
-        if results and results is sys.__stdout__:
+        if results and results is sys.__stdout__:  # the process is ours alone
             results.flush()
             copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
             results = undo.enter_context(copy)
             os.dup2(2, 1)
+            guard_this_process()
             undo.callback(os.dup2, results.fileno(), 1)
             if os.name == "posix":
                 undo.callback(_flush_c_streams)

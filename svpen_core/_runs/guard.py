@@ -1,8 +1,10 @@
 """No process that SVPEN starts outlives it, however it ends."""
 
+import atexit
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from secrets import token_hex
 from threading import local
@@ -57,3 +59,11 @@ class Guard:
         self.end_processes()
         with self._watcher:
             self._watcher.kill()
+
+
+@cache
+def guard_this_process() -> None:
+    """End, when this process does, whatever a simulator that runs inside it may start."""
+    guard = Guard()
+    os.environ.update(guard.variables)
+    atexit.register(guard.close)

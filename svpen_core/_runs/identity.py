@@ -59,20 +59,25 @@ def file_digest(path: Path) -> str:
         return "unreadable"
 
 
-def source_digest(script: Path) -> str:
-    """Of a Python file, with the modules of the user's that it imports, directly or not."""
-    found, waiting = {}, [script]
+def source_digest(*scripts: Path) -> str:
+    """Of Python files, with the modules of the user's that they import, directly or not."""
+    found, waiting, imported = {}, list(scripts), set()
     while waiting:
-        if (file := waiting.pop()) in found:
-            continue
-        found[file] = file_digest(file)
-        with suppress(SyntaxError, ValueError, OSError):
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    module = getattr(node, "module", None)
-                    for name in [module] if module else [alias.name for alias in node.names]:
-                        waiting += _own_files(name, file.parent)
+        if (file := waiting.pop()) not in found:
+            found[file] = file_digest(file)
+            for module in {(name, file.parent) for name in _imports(file)} - imported:
+                imported.add(module)
+                waiting += _own_files(*module)
     return digest(sorted(found.values()))
+
+
+def _imports(file: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError, OSError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = getattr(node, "module", None)
+                for name in [module] if module else [alias.name for alias in node.names]:
+                    yield name.partition(".")[0]
 
 
 def is_library(module: str | None) -> bool:
@@ -172,11 +177,11 @@ def _parts(thing: Any) -> Any:
 
 def _module(name: str | None) -> list[Any]:
     top = (name or "builtins").partition(".")[0]
-    version = vars(sys.modules.get(top, sys)).get("__version__") if is_library(name) else None
-    if is_library(name) and top not in _plugin_packages():
-        return [name, str(version)]
-    read = file_digest if top in _plugin_packages() else source_digest
-    return [name, *map(read, _own_files(top))]
+    if top in _plugin_packages():
+        return [name, *map(file_digest, _own_files(top))]
+    if is_library(name):
+        return [name, str(getattr(sys.modules.get(top), "__dict__", {}).get("__version__"))]
+    return [name, source_digest(*_own_files(top))]
 
 
 def _function(function: FunctionType) -> list[Any]:

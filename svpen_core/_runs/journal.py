@@ -57,6 +57,9 @@ class Journal:
         self._cached: tuple[tuple[int, int], Batch] | None = None
         self.fault = ""
         """Why no further call could be kept, if that is so."""
+        self._watched: dict[str, tuple[str, int | None]] = {}
+        self.inputs: dict[str, str] = {}
+        """The digests of those watched files that proved to be inputs."""
         self.resumed = False
         self.selective = False
         """Quick calls are no longer kept."""
@@ -76,6 +79,10 @@ class Journal:
             self._write({"run": run, "began_with": began})
             if self.fault:
                 raise InputError(self.fault)
+
+    def watch(self, digests: dict[str, str]) -> None:
+        """Of these files, those that the first call leaves alone are inputs; the rest are logs."""
+        self._watched = {name: (digest, _changed_at(name)) for name, digest in digests.items()}
 
     def is_earlier(self, place: Place) -> bool:
         """The call was there before this run first began."""
@@ -103,6 +110,9 @@ class Journal:
         return self._cached[1]
 
     def add(self, batch: Batch) -> None:
+        if self._watched and batch.outputs is not None:
+            files, self._watched = self._watched.items(), {}
+            self._write({"inputs": {name: d for name, (d, at) in files if _changed_at(name) == at}})
         size = sum(array.nbytes for array in (batch.outputs, batch.slopes) if array is not None)
         quick = min(QUICK_SECONDS * len(batch.states), (size + 200) / QUICK_BYTES_A_SECOND)
         if batch.seconds < quick and sum(self._sizes.values()) + size > ALLOWANCE:
@@ -151,6 +161,8 @@ class Journal:
     def _note(self, record: dict[str, Any], number: int, offset: int) -> None:
         if "run" in record:
             self._runs.setdefault(record["run"], record["began_with"])
+        elif "inputs" in record:
+            self.inputs = record["inputs"] | self.inputs
         elif "forget" in record:
             for slopes, known in self._places.items():
                 self._places[slopes] = {k: place for k, place in known.items() if not place.failed}
@@ -216,6 +228,10 @@ class Journal:
             self._reserve = TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
         if (lacking := size - self._reserve.tell()) > 0:
             _write_all(self._reserve, os.urandom(lacking))
+
+
+def _changed_at(name: str) -> int | None:
+    return Path(name).stat().st_mtime_ns if Path(name).exists() else None
 
 
 def _write_all(file: IO[bytes], content: bytes) -> None:

@@ -25,16 +25,22 @@ def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
         for pid in set(psutil.pids()) - seen:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if mark in _mark_of(process):
+                if mark in _mark_of(process) and not _tidies_up(process):
                     # A descendant may have emptied its environment.
                     doomed += [process, *process.children(recursive=True)]
         if not doomed:
             return
         for process in doomed:
             with suppress(psutil.Error, OSError):
-                if _mark_of(process) != SPARED:
+                if not _tidies_up(process):
                     process.kill()
         time.sleep(0.002)
+
+
+def _tidies_up(process: psutil.Process) -> bool:
+    """Watchers and Python's resource trackers end by themselves, once their work is done."""
+    tracker = any(".resource_tracker import main" in word for word in process.cmdline())
+    return tracker or _mark_of(process) == SPARED
 
 
 def end_group(pid: int) -> None:

@@ -12,7 +12,7 @@ from .._exceptions import InputError
 from .._layout import Layout
 from .._model import ForwardModel
 from .batch import Batch
-from .identity import model_identity
+from .identity import file_digest, model_identity
 from .journal import Journal, Place
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 ROUNDING, BATCH_ROUNDING = 1e-11, 1e-5
 # A simulator that fails now and then gets this many chances to show that it still runs.
 CHANCES = 4
+DISAGREES = (
+    "The simulator no longer gives the output that the journal holds (if that output is random, "
+    "say so with noisy = true)."
+)
 
 log = logging.getLogger("svpen")
 
@@ -36,13 +40,14 @@ def open_journal(
         journal = Journal(folder, problem.space.names, width)
         if others:
             log.info("The journal has no calls of this model with these settings and files.")
-        if len(journal) and not _agrees(journal, problem, run):
-            log.warning(
-                "The simulator no longer gives the output that the journal holds, so the journal "
-                "is set aside as %s. If its output is random, say so with noisy = true.",
-                journal.set_aside(),
-            )
+        outside = {str(file): file_digest(file) for file in getattr(problem.model, "_outside", ())}
+        changed = [name for name, held in journal.inputs.items() if outside.get(name) != held]
+        if changed or (len(journal) and not _agrees(journal, problem, run)):
+            cause = f"{changed[0]} has changed." if changed else DISAGREES
+            log.warning("%s The journal is set aside as %s", cause, journal.set_aside())
             journal = Journal(folder, problem.space.names, width)
+        if all(place.failed for place in journal.places()):
+            journal.watch(outside)
     except OSError as error:
         raise InputError(f"The journal in {out} cannot be opened: {error}") from None
     return journal
