@@ -1,9 +1,8 @@
 """Turbofan design against general optimisers, the paper's tables, calibration and diagnosis.
 
-    python benchmarks/turbofan.py [design] [paper] [engines] [diagnosis] [svpen] [--draws N]
+    python benchmarks/turbofan.py [design] [paper] [engines] [diagnosis] [--draws N]
 
-With no part named, all but `svpen` (Algorithm 1, which takes minutes) run. `engines` needs
-SVPEN_TEST_DATA.
+With no part named, all run. `engines` needs SVPEN_TEST_DATA.
 """
 
 import argparse
@@ -146,19 +145,12 @@ def paper(_):
         row(name, *(f"{result.output[name]:.2f}" for result in results))
     row("error", *(f"{result.error:.4f}" for result in results))
     row("calls", *(result.calls for result in results))
-    on_the_arithmetic("surrogate", SEEDS)
 
-
-def algorithm_1(_):
-    on_the_arithmetic("svpen", [0])
-
-
-def on_the_arithmetic(solver, seeds):
     heading("Errors on the paper's arithmetic", "", *CASES)
     row("Table 4", *TABLE_4_ERRORS.values())
-    runs = [[solve(paper_problem(c), solver=solver, seed=s) for s in seeds] for c in CASES]
-    for name, pick in (("median", np.median), ("worst", np.max))[: len(seeds)]:
-        row(f"{solver}, {name}", *(f"{pick([r.error for r in each]):.4f}" for each in runs))
+    runs = [[solve(paper_problem(c), seed=s) for s in SEEDS] for c in CASES]
+    for name, pick in (("median", np.median), ("worst", np.max)):
+        row(name, *(f"{pick([r.error for r in each]):.4f}" for each in runs))
     row("median calls", *(f"{np.median([r.calls for r in each]):.0f}" for each in runs))
 
 
@@ -202,7 +194,6 @@ PARTS = {
     "paper": paper,
     "engines": engines,
     "diagnosis": diagnosis,
-    "svpen": algorithm_1,
 }
 
 if __name__ == "__main__":
@@ -210,5 +201,5 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--draws", type=int, default=100, help="sets of readings for each fault")
     arguments = parser.parse_args()
-    for part in arguments.parts or list(PARTS)[:-1]:
+    for part in arguments.parts or PARTS:
         PARTS[part](arguments)
