@@ -140,7 +140,7 @@ def simulate(**state):
     with open("calls.log", "a") as log:
         log.write(repr(state) + "\\n")
     time.sleep(0.02)
-    if state["h0"] + state["w1"] > 1.7:
+    if int(1e9 * sum(state.values())) % 7 == 0:
         raise RuntimeError("diverged")
     return peaks(**state)
 """
@@ -157,8 +157,8 @@ def kills(options):
             + "data.noise = 0.01\n[parameters]\n"
             + "".join(f"{name} = {list(pair)}\n" for name, pair in PEAKS.items())
         )
-        files = [f"{i}.txt" for i in range(4)]
-        for file, row in zip(files, observations(peaks, PEAKS, 4), strict=True):
+        files = [f"{i}.txt" for i in range(8)]
+        for file, row in zip(files, observations(peaks, PEAKS, 8), strict=True):
             np.savetxt(folder / file, row)
 
         def start(out):

@@ -94,8 +94,9 @@ class CommandModel(ForwardModel):
         if self.template:
             short = self.template.suffix.lower() in TEMPLATE_SUFFIXES
             self.input = self.input or (self.template.stem if short else self.template.name)
-            # Latin-1 maps every byte to itself, so the program gets the encoding that it had.
-            self._text = Template(self.template.read_bytes().decode("latin-1"), self._as_bytes())
+            # Bytes that are not UTF-8 pass through, so the program gets the encoding that it had.
+            text = self.template.read_bytes().decode(errors="surrogateescape")
+            self._text = Template(text, self.delimiters)
         if outside := [name for name in (self.input, self.output) if not _stays_inside(name)]:
             raise InputError(f"'{outside[0]}' must be a name inside the folder of the call.")
         self._copies, self._outside = {file.name: file for file in self.files}, []
@@ -103,10 +104,6 @@ class CommandModel(ForwardModel):
         words = [str(program), *map(self._place, self.arguments[1:])]
         self._words = [Template(word, self.delimiters) for word in words]
         return self
-
-    def _as_bytes(self) -> tuple[str, str]:
-        opening, closing = (mark.encode().decode("latin-1") for mark in self.delimiters)
-        return opening, closing
 
     def _place(self, word: str) -> str:
         """Code runs from its own place; any other file is copied, out of harm's way."""
@@ -181,7 +178,9 @@ class CommandModel(ForwardModel):
             if Path(name) != Path(self.output):
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
         if self._text:
-            (folder / self.input).write_bytes(self._text.fill(values).encode("latin-1"))
+            (folder / self.input).write_bytes(
+                self._text.fill(values).encode(errors="surrogateescape")
+            )
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None

@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -138,7 +140,10 @@ def test_a_template_keeps_its_own_braces_dollars_and_bytes(tmp_path):
     assert echo(tmp_path, text, {"rate": 1 / 3, "n": 7}) == (
         b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} \xb0C\r\n7| 3.33e-01|0.5\n2.0'
     )
-    assert echo(tmp_path, b"{{x}} <<a>>", {"a": 1e-20}, delimiters=["<<", ">>"]) == b"{{x}} 1e-20"
+    assert (
+        echo(tmp_path, "{{x}} <<λ>>".encode(), {"λ": 1e-20}, delimiters=["<<", ">>"])
+        == b"{{x}} 1e-20"
+    )
 
 
 def test_arguments_never_meet_a_shell(cooler):
@@ -242,3 +247,16 @@ def test_a_child_of_a_python_simulator_ends_with_a_killed_run(cooler):
         finally:
             run.kill()
     wait_until(lambda: not survivors(Path.cwd()), 10)
+
+
+def test_ctrl_c_ends_the_programs_on_the_users_own_threads(cooler):
+    def interrupt():
+        wait_until(lambda: survivors(Path.cwd() / "tmp"))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    start = time.monotonic()
+    with ThreadPoolExecutor(2) as threads, pytest.raises(KeyboardInterrupt):
+        threads.submit(interrupt)
+        solve(cooler("hang", timeout=60), MEASURED, executor=threads)
+    assert survivors(Path.cwd()) == []
+    assert time.monotonic() - start < 30

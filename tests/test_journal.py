@@ -193,7 +193,7 @@ def test_a_torn_or_damaged_line_costs_only_its_own_call(run, world, tmp_path, da
     assert len(world.calls) == unbroken["calls"] + 3
 
 
-@pytest.mark.parametrize("free", [0, 3000, 6000, 8000])
+@pytest.mark.parametrize("free", [0, 3000, 5500, 6500])
 def test_a_full_disk_loses_no_finished_call(run, world, monkeypatch, free):
     unbroken, files = run(out=None), {}
     world.calls.clear()

@@ -264,11 +264,11 @@ def test_a_program_on_dask_ends_with_the_run_that_started_it(cluster):
 
 def test_a_dask_worker_killed_in_mid_run_loses_no_observation(cluster, tmp_path):
     address, workers = cluster
-    victim, (rates, rows) = workers[0].pid, series(12)
+    victim, (rates, rows) = workers[0].pid, series(30)
 
     def simulate(rate, amplitude):
         with (tmp_path / str(os.getpid())).open("a") as log:
-            if os.getpid() == victim and log.tell() == 4:
+            if os.getpid() == victim and log.tell() == 2:
                 os.kill(victim, signal.SIGKILL)
             log.write(".")
         time.sleep(0.02)

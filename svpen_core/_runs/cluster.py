@@ -62,7 +62,9 @@ class Cluster(Borrowed):
 
     def _leave(self) -> None:
         if self._own:
-            self._client.close()
+            # A client that has lost its scheduler logs a traceback as it closes.
+            with distributed.utils.silence_logging_cmgr(logging.CRITICAL):
+                self._client.close()
 
 
 def _connect(address: str) -> Any:
@@ -79,7 +81,7 @@ def _cancellable(function: Any, *arguments: Any) -> Any:
     """Dask lets a task run on after its client has gone; the task's processes must not."""
     worker, done = distributed.get_worker(), Event()
     task = worker.state.tasks[worker.get_current_task()]
-    mark = guard.thread.mark = guard.new_mark()
+    mark = guard.thread.task = guard.new_mark()
 
     def watch() -> None:
         while not done.wait(0.2):

@@ -18,7 +18,7 @@ from . import reaper
 _WAIT = ["/bin/sh", "-c", 'read line; exec "$@"', "svpen-watcher"] if os.name == "posix" else []
 
 thread = local()
-"""`thread.mark`, if set, is added to all that this thread starts, so that it can be cancelled."""
+"""Its attributes are further marks for all that this thread starts, to cancel it by."""
 
 
 def new_mark() -> str:
@@ -34,7 +34,7 @@ class Guard:
 
     def __init__(self, scratch: Path | None = None) -> None:
         self._mark, self._older = new_mark(), psutil.pids()
-        marks = [os.environ.get(reaper.VARIABLE, ""), getattr(thread, "mark", ""), self._mark]
+        marks = [os.environ.get(reaper.VARIABLE, ""), *vars(thread).values(), self._mark]
         self.variables = {reaper.VARIABLE: " ".join(filter(None, marks))}
         script = [sys.executable, "-P", reaper.__file__, self._mark]
         self._watcher = subprocess.Popen(

@@ -123,7 +123,7 @@ class _Reader:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
         self._seen: dict[int, Any] = {}
-        self._depth = 0
+        self._depth = self._count = 0
 
     def add(self, thing: Any) -> None:
         if isinstance(thing, _PLAIN):
@@ -131,8 +131,12 @@ class _Reader:
         elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
             self.add((thing.dtype, thing.shape))
             self.hash.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8).data)
-        elif (isinstance(thing, tuple) or id(thing) not in self._seen) and self._depth < DEEPEST:
-            self._seen[id(thing)] = thing
+        elif id(thing) in self._seen and not isinstance(thing, tuple):
+            self.add(self._seen[id(thing)][0])
+        elif self._depth < DEEPEST:
+            # The thing is kept, or another could be given its id.
+            self._count += 1
+            self._seen[id(thing)] = f"see {self._count}", thing
             self._depth += 1
             self.hash.update(b"(")
             for part in _parts(thing):

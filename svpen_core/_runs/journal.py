@@ -6,6 +6,7 @@ No two processes write to one file, so there are no locks, and a network drive i
 import json
 import math
 import os
+import time
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
@@ -202,10 +203,12 @@ class Journal:
 
     def _append(self, line: bytes, sync: bool) -> int:
         if self._file is None and self._number:
-            self._file = self._path(self._number).open("ab", buffering=0)
+            self._file = self._path(self._number).open("r+b", buffering=0)
+            self._file.seek(0, os.SEEK_END)
         elif self._file is None:
             self.folder.mkdir(parents=True, exist_ok=True)
-            for number in count(max(self._sizes, default=0) + 1):
+            # Numbered by the time, so that no file takes the name of one that was set aside.
+            for number in count(max([time.time_ns() // 10**6, *self._sizes]) + 1):
                 with suppress(FileExistsError):
                     self._file = self._path(number).open("xb", buffering=0)
                     break

@@ -7,7 +7,6 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
-from secrets import token_hex
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 from .._exceptions import InputError
 from .._function import FunctionModel
 from .._problem import Problem
+from . import guard
 from .identity import is_library
 
 # Someone else's workers may serve several runs in turn.
@@ -37,7 +37,7 @@ class Parcel:
     """A problem that workers know by `token` once they have been sent it."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.token = problem, token_hex(8)
+        self.problem, self.token = problem, guard.new_mark()
         self._packed: dict[bool, bytes] = {}
         self._with_code = False
         # Threads share a user's function, as they would anywhere else, but no other model.
@@ -119,5 +119,6 @@ def serve(token: str, problem: bytes | None, task: bytes) -> Any:
             return Missing(f"{type(error).__name__}: {error}".rstrip("."))
         while len(held) > MOST_HELD:
             del held[next(iter(held))]
+    guard.thread.run = token
     with np.errstate(all="ignore"):
         return pickle.loads(task)(found)

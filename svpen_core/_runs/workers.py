@@ -19,6 +19,7 @@ from .._problem import Problem
 from .batch import CallFailed
 from .guard import Guard
 from .parcel import Parcel
+from .reaper import end_marked
 
 T = TypeVar("T")
 Task = Callable[[Problem], T]
@@ -169,6 +170,8 @@ class Borrowed(Workers):
     def close(self) -> None:
         self._closed.set_result(None)
         super().close()
+        # An executor cannot stop a running task, but on this machine its programs can be found.
+        end_marked(self._parcel.token)
 
 
 def _stopped(error: Exception) -> InputError:
