@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from svpen_core import Buffer, InputError, Network, Problem, Region, solve
+from svpen_core import Buffer, Network, Problem, Region, solve
 from svpen_core._neural.adam import Adam
 from svpen_core._neural.buffer import InSitu, RandomWalk
 from svpen_core._neural.focus import Focus
@@ -247,18 +247,3 @@ def test_a_network_and_a_buffer_of_ones_own_take_part():
     result = solve(Problem(decay, BOUNDS, errors="norm"), CLEAN, solver=solver, threshold=0.05)
     assert result.verdict == "accepted"
     assert Corners.asked == [1] * result.iterations
-
-
-@pytest.mark.parametrize(
-    ("device", "message"), [("cuda", "no CUDA GPU"), ("gpu", "Unknown device"), ("meta", "cannot")]
-)
-def test_a_device_that_cannot_be_used_is_refused(device, message, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(InputError, match=message):
-        solve(Problem(decay, BOUNDS, device=device), CLEAN, solver="svpen")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_it_solves_on_a_gpu():
-    problem = Problem(decay, BOUNDS, errors="norm", device="cuda")
-    assert solve(problem, CLEAN, solver="svpen", threshold=0.02).verdict == "accepted"

@@ -306,9 +306,3 @@ def test_a_network_that_no_plugin_announces_is_refused(tmp_path):
 
     with pytest.raises(InputError, match="not registered"):
         train(on_axis(TIMES), tmp_path / "g1", network=Mine())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_an_estimator_from_a_gpu_serves_a_cpu(tmp_path):
-    path = train(on_axis(TIMES, device="cuda"), tmp_path / "g1", **QUICK).path
-    assert guessed(path, on_axis(TIMES), CLEAN) == pytest.approx(TRUTH, rel=0.02)

@@ -25,7 +25,12 @@ LOWEST_RATE = 0.1
 SLACK = 25
 SHORTEST_STEP = 1e-6
 # A search for the nearest minimum takes steps this much shorter, so as to stay in its basin.
-NEARBY = 0.2
+NEARBY = 0.08
+# After this share of the iterations, the best descent is taken to its end before any other begins.
+EXPLORING = 0.7
+# A descent gives way if it would not reach its goal in this many cycles like its last, or if that
+# cycle changed its error by less than this share.
+PATIENCE, STALLED = 4, 0.02
 
 
 class Algorithm:
@@ -41,26 +46,33 @@ class Algorithm:
     def run(self) -> Steps[None]:
         search, settings = self.search, self.settings
         current, first = yield from self._begin()
-        descent = Descent(current, first, self._radius, self._reach)
-        unseen = 0
-        for iteration in range(settings.limit(search)):
-            if (phase := iteration % settings.cycle) == 0:
-                if iteration:
-                    descent.refocus()
-                if descent.spent(self._tolerance(descent.best.error), self._lowest):
+        descents = [descent := Descent(current, first, self._radius, self._reach)]
+        focus, limit, unseen = self._first_focus or descent.focus, settings.limit(search), 0
+        for iteration in range(limit):
+            phase = iteration % settings.cycle
+            if iteration and not phase:
+                descent.refocus()
+                exploring = iteration < EXPLORING * limit and search.origin is None
+                leader = min(descents, key=lambda each: each.best.error)
+                if self._settled(descent):
                     yield from self._confirm(descent)
                     if search.origin is not None or (search.converged[0] and self._fits()):
                         return
-                    # The lowest random state since the last descent began may lie in another basin.
+                    if descent is leader and not search.converged[0]:
+                        descent.widen()
+                if not exploring and not self._settled(leader):
+                    descent = leader
+                elif self._spent(descent, leader):
+                    # The best random state since the last descent began may lie in another basin.
                     others, unseen = self.replay.stored[0][unseen:], len(self.replay.stored[0])
                     start = min(others, key=lambda sample: sample.error)
-                    descent = Descent(start, first, self._radius, self._reach)
-                current = descent.best if iteration else current
-                focus = (None if iteration else self._first_focus) or descent.focus
+                    descents.append(descent := Descent(start, first, self._radius, self._reach))
+                current, focus = descent.best, descent.focus
+            if not phase:
                 self.pair.restart()
             rate = LOWEST_RATE + (1 - LOWEST_RATE) * cosine(phase / settings.cycle)
             current = yield from self._iterate(current, focus, rate, descent)
-        yield from self._confirm(descent)
+        yield from self._confirm(min(descents, key=lambda each: each.best.error))
 
     def _begin(self) -> Steps[tuple[Sample, list[Sample]]]:
         """The first estimate (lines 2 to 4), and the states that start the buffers (line 9)."""
@@ -151,6 +163,20 @@ class Algorithm:
             return SLACK * float(objective.tolerance(np.array(error)))
         return (1e-6 if objective.least_squares else 1e-4) * abs(error)
 
+    def _settled(self, descent: Descent) -> bool:
+        return descent.stir < np.inf and descent.stir <= self._tolerance(descent.best.error)
+
+    def _spent(self, descent: Descent, leader: Descent) -> bool:
+        """Whether another start promises more than another cycle."""
+        error, threshold = descent.best.error, self.search.criterion.threshold
+        if self._settled(descent) or PATIENCE * descent.stir < error - leader.best.error:
+            return True
+        if self.search.objective.least_squares:
+            return False
+        # Corners and jumps make many minima, and slow the last stretch towards each of them.
+        within_reach = threshold is not None and error - threshold < PATIENCE * descent.stir
+        return descent.stir < STALLED * min(abs(error), descent.relief) and not within_reach
+
     def _fits(self) -> bool:
         """Whether the best state fits data whose noise is known, so that no other is needed."""
         return self.search.criterion.limit is not None and bool(self.search.passed()[0])
@@ -161,9 +187,8 @@ class Algorithm:
         if search.errors[0] == np.inf:
             return
         if not objective.least_squares:
-            tolerance = self._tolerance(descent.best.error)
-            if descent.best.error <= self._lowest + tolerance:
-                search.converged[0] |= descent.settled(tolerance)
+            if descent.best.error <= self._lowest + self._tolerance(self._lowest):
+                search.converged[0] |= self._settled(descent)
             return
         rows, points, outputs = np.zeros(1, np.intp), search.points.copy(), search.outputs.copy()
         if 0 not in search.slopes:

@@ -17,6 +17,7 @@ USABLE = 0.9
 # After a cycle the radius becomes the distance gained, but changes by no more than these factors.
 NARROWEST, WIDEST = 0.4, 2.0
 SMALLEST_RADIUS = 1e-8
+WIDEN = 20.0
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ class Descent:
         self._reach, self._largest = reach, share
         self._share = np.full(len(start.point), share)
         self._near: list[float] = []
-        self._stir = np.inf
+        self.stir = np.inf
+        """By how much the error fell, or varied nearby, in the last cycle."""
         errors = [sample.error for sample in (start, *scattered)]
         lowest = min(errors)
         floor = start.error if start.error < np.inf else lowest if lowest < np.inf else 0.0
-        spread = _typical(errors, lowest) or abs(floor) or 1.0
-        self.focus = Focus(start.point, share * reach(start.point), floor, spread)
+        self.relief = _typical(errors, lowest) or abs(floor) or 1.0
+        """By how much the error varies over the domain."""
+        self.focus = Focus(start.point, share * reach(start.point), floor, self.relief)
 
     def add(self, current: Sample, others: Sequence[Sample]) -> None:
         """Take the runs of one iteration. The last buffer's tells how the error varies nearby."""
@@ -80,18 +83,20 @@ class Descent:
         moved = np.sqrt((squares + squares.mean()) / 2)
         share = np.minimum(self._share * np.clip(moved, NARROWEST, WIDEST), self._largest)
         rise = _typical(near, best.error)
-        self._stir = max(rise, old.floor - best.error) if min(near) < np.inf else np.inf
-        spread = (rise or old.spread) * np.mean(share / self._share)
+        self.stir = max(rise, old.floor - best.error) if min(near) < np.inf else np.inf
+        if share.max() < SMALLEST_RADIUS:
+            self.stir = 0.0
+        self._zoom(share, rise or old.spread)
+
+    def widen(self) -> None:
+        """Look further again: the focus has closed in on a state that is no minimum."""
+        self._zoom(np.minimum(WIDEN * self._share, self._largest), self.focus.spread)
+        self.stir = np.inf
+
+    def _zoom(self, share: Array, spread: float) -> None:
+        point, spread = self.best.point, spread * float(np.mean(share / self._share))
         self._share = share
-        self.focus = Focus(best.point, share * self._reach(best.point), best.error, spread)
-
-    def settled(self, tolerance: float) -> bool:
-        """Whether the error neither fell nor varied by more than `tolerance` in the last cycle."""
-        return self._stir <= tolerance or self._share.max() < SMALLEST_RADIUS
-
-    def spent(self, tolerance: float, lowest: float) -> bool:
-        """Whether it has settled, or is too slow to catch up with the `lowest` error known."""
-        return self._stir < np.inf and self.settled(max(tolerance, (self.best.error - lowest) / 4))
+        self.focus = Focus(point, share * self._reach(point), self.best.error, spread)
 
 
 def _typical(errors: Sequence[float], floor: float) -> float:

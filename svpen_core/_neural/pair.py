@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 # Below Adam's usual 0.9, since what both networks chase moves at every iteration.
 MOMENTUM = 0.7
+# A restart takes the weights this far back to their first values. Left to grow, they saturate G2's
+# tanh, and it stops learning.
+FORGET = 0.3
 # An untrained network of fixed size is shown no more of the observation than this.
 MOST_INPUTS = 256
 
@@ -77,6 +80,7 @@ class Pair:
         self._g1, self._g2 = (m.to(device, torch.float32).eval() for m, _ in (state, error))
         self._y1, self._y2 = (self._tensor(y[None]) for _, y in (state, error))
         self._adam1, self._adam2 = Adam(self._g1, MOMENTUM), Adam(self._g2, MOMENTUM)
+        self._first = self._adam1.weights.clone(), self._adam2.weights.clone()
         self._size = len(self._adam1.weights) + len(self._adam2.weights)
 
     def _tensor(self, values: Array) -> Tensor:
@@ -87,7 +91,9 @@ class Pair:
         return self._settings.ceiling * self._g2(self._y2, offsets.asinh()).tanh()
 
     def restart(self) -> None:
-        """Forget G1's momentum, and measure how far a step of its weights moves the state."""
+        """Begin a cycle, and measure how far a step of G1's weights now moves the state."""
+        for adam, first in zip((self._adam1, self._adam2), self._first, strict=True):
+            adam.weights.lerp_(first, FORGET)
         self._adam1.reset()
         with learning(self._size):
             output = self._g1(self._y1)[0]

@@ -38,7 +38,7 @@ class Svpen(Solver):
     """Of G2, at the start of a cycle. By default, what suits the network."""
     step: PositiveFloat = 0.5
     """Sets the learning rate of G1: how many radii an update moves the estimate, at most."""
-    radius: float = Field(default=0.2, gt=0, le=1)
+    radius: float = Field(default=0.5, gt=0, le=1)
     """The share of each range that the first cycle is focused on. Later cycles narrow it."""
     buffers: list[Annotated[Buffer, picks("buffers")]] = Field(
         default_factory=lambda: [RandomWalk(), InSitu()], min_length=1
