@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 from ._arrays import Array
 from ._component import InputFile, locate
 from ._data.table import Table, read_table
+from ._decode import read_text
 from ._exceptions import InputError, unknown_name
 from ._layout import flatten
 from ._model import ForwardModel, Setup
@@ -94,9 +95,7 @@ class CommandModel(ForwardModel):
         if self.template:
             short = self.template.suffix.lower() in TEMPLATE_SUFFIXES
             self.input = self.input or (self.template.stem if short else self.template.name)
-            # Bytes that are not UTF-8 pass through, so the program gets the encoding that it had.
-            text = self.template.read_bytes().decode(errors="surrogateescape")
-            self._text = Template(text, self.delimiters)
+            self._text = Template(read_text(self.template), self.delimiters)
         if outside := [name for name in (self.input, self.output) if not _stays_inside(name)]:
             raise InputError(f"'{outside[0]}' must be a name inside the folder of the call.")
         self._copies, self._outside = {file.name: file for file in self.files}, []
@@ -178,9 +177,7 @@ class CommandModel(ForwardModel):
             if Path(name) != Path(self.output):
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
         if self._text:
-            (folder / self.input).write_bytes(
-                self._text.fill(values).encode(errors="surrogateescape")
-            )
+            (folder / self.input).write_bytes(self._text.fill(values).encode())
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None

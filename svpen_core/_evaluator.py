@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ._runs.workers import Workers
 
 MOST_WORKERS = 4096
-# This many outputs of the wrong form, before any of the right one, are a mistake and no accident.
+# This many rounds with outputs of the wrong form, and none of the right one, are no accident.
 MOST_MISSHAPEN = 6
 # Quick calls go to a worker in bundles that take about this long.
 SECONDS_A_TASK = 0.05
@@ -254,7 +254,7 @@ class Evaluator:
         if batch.failures:
             self.last_failure = batch.failures[max(batch.failures)].message
             if self.layout is None:
-                self._misshapen += [message for kind, message in failures if kind == "misshapen"]
+                self._misshapen += [text for kind, text in failures if kind == "misshapen"][:1]
             if len(self._misshapen) >= MOST_MISSHAPEN:
                 self.require_form()
 

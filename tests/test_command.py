@@ -133,17 +133,21 @@ def test_a_row_a_column_and_a_table_are_read_alike(printed):
     assert Problem(model, {"a": 0.25}).simulate().tolist() == [0.25, 2, 3]
 
 
-def test_a_template_keeps_its_own_braces_dollars_and_bytes(tmp_path):
-    text = (
-        b'{"a":{"b":{{rate}}}} $HOME ${rate} {rate} {{1,2}} \xb0C\r\n{{ n }}|{{rate:9.2e}}|{{axis}}'
-    )
+def test_a_template_keeps_its_own_braces_dollars_and_line_ends(tmp_path):
+    text = b'{"a":{"b":{{rate}}}} $HOME ${rate} {rate} {{1,2}} C\r\n{{ n }}|{{rate:9.2e}}|{{axis}}'
     assert echo(tmp_path, text, {"rate": 1 / 3, "n": 7}) == (
-        b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} \xb0C\r\n7| 3.33e-01|0.5\n2.0'
+        b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} C\r\n7| 3.33e-01|0.5\n2.0'
     )
     assert (
         echo(tmp_path, "{{x}} <<λ>>".encode(), {"λ": 1e-20}, delimiters=["<<", ">>"])
         == b"{{x}} 1e-20"
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_template_reaches_the_program_as_plain_utf_8(tmp_path, encoding):
+    text = "{{a}}   # température du réservoir, en °C\n"
+    assert echo(tmp_path, text.encode(encoding), {"a": 2}) == ("2" + text[5:]).encode()
 
 
 def test_arguments_never_meet_a_shell(cooler):

@@ -51,7 +51,7 @@ def long_run() -> Iterator[TextIO]:
         if current_thread() is main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, earlier)
-        if results and results is sys.__stdout__:  # the process is ours alone
+        if sys.stdout is sys.__stdout__:  # the process is ours alone
             results.flush()
             copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
             results = undo.enter_context(copy)

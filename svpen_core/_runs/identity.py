@@ -61,7 +61,8 @@ def file_digest(path: Path) -> str:
 
 def source_digest(*scripts: Path) -> str:
     """Of Python files, with the modules of the user's that they import, directly or not."""
-    found, waiting, imported = {}, list(scripts), set()
+    found, waiting = {}, list(scripts)
+    imported: set[tuple[str, Path]] = set()
     while waiting:
         if (file := waiting.pop()) not in found:
             found[file] = file_digest(file)

@@ -61,10 +61,17 @@ class Processes(Workers):
         self._free: SimpleQueue[_Process] = SimpleQueue()
         for process in self._all:
             self._free.put(process)
+        self._cold = True
 
     def _run(self, task: Task[T], limit: float | None) -> T:
         process = self._free.get()
         try:
+            if self._cold:
+                # Those that the first round leaves idle start while its calls run.
+                process.run(bool, None)
+                cold, self._cold = self._cold, False
+                for _ in range(self._free.qsize() * cold):
+                    self.submit(bool)
             return process.run(task, limit)
         finally:
             self._free.put(process)
