@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 
 from svpen_core import Band, ForwardModel, InputError, Inverter, Network, Problem, solve, train
 from svpen_core._neural import load_estimator, storage
+from svpen_core._neural.dataset import from_file
 
 TIMES = np.linspace(0, 4, 40)
 BOUNDS = {"rate": {"bounds": (0.5, 3), "unit": "1/s"}, "amplitude": (1, 4)}
@@ -170,6 +171,20 @@ def test_noise_is_learnt_so_that_guesses_are_as_good_as_fits(tmp_path):
     assert (np.sqrt(np.mean(errors**2, axis=0)) < 1.3 * np.array([*deviations.values()])).all()
 
 
+def test_training_without_noise_still_bears_some(trained):
+    rows = CLEAN + 0.01 * np.random.default_rng(0).standard_normal((300, 40))
+    deviations = solve(Problem(decay, BOUNDS, noise=0.01), CLEAN).uncertainty
+    scatter = load_estimator(trained.path, trained.problem).states(rows).std(axis=0)
+    assert (scatter < 2 * np.array([*deviations.values()])).all()
+
+
+@pytest.mark.parametrize("header", ["y3,y1,y2", "t=7.5,t=0.5,t=2"])
+def test_columns_are_put_in_the_order_that_their_names_give(header, tmp_path):
+    (tmp_path / "set.csv").write_text(f"rate,amplitude,{header}\n1,2,30,10,20\n2,3,31,11,21\n")
+    data = from_file(tmp_path / "set.csv", on_axis(np.array([0.5, 2, 7.5])), [])
+    assert data.outputs.tolist() == [[10, 20, 30], [11, 21, 31]]
+
+
 class Sloping(ForwardModel):
     def simulate(self, rate, amplitude):
         return decay(rate, amplitude)
@@ -196,7 +211,8 @@ class Named(ForwardModel):
 
 def test_named_outputs_go_by_name_and_unusable_runs_are_counted(tmp_path):
     problem = Problem(Named(), {"a": (0, 1), "b": (0, 1)})
-    training = train(problem, tmp_path / "g1", observed=["sum", "gap"], **QUICK)
+    problem.own_data = lambda: problem.observe([{"sum": 1e6, "gap": 0}])
+    training = train(problem, tmp_path / "g1", **QUICK)
     assert training.dropped["the simulator failed"] == 40
     assert 60 <= training.dropped["the state is not possible"] <= 80
     assert sum(training.sizes) + sum(training.dropped.values()) == 400

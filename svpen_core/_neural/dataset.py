@@ -1,5 +1,6 @@
 """The states and observations that an estimator learns from: simulated, or the user's own."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -98,7 +99,10 @@ def simulated(
     firsts = np.unique(both, axis=0, return_index=True)[1]
     old = np.sort(firsts[firsts >= count]) - count
     # Rounds before the first success have no output to tell the width by.
-    blocks = [np.broadcast_to(b, (len(b), layout.size)) for b in (*rounds, old_outputs[old])]
+    blocks = [
+        block if block.shape[1] == layout.size else np.full((len(block), layout.size), np.nan)
+        for block in (*rounds, old_outputs[old])
+    ]
     data = Dataset(
         np.vstack([points, old_points[old]]), np.vstack(blocks), layout, _part(layout, names)
     )
@@ -190,6 +194,8 @@ def _plain(table: Table, problem: Problem, names: Sequence[str], count: int, for
     # Beside an array with a row for each sample, the rest is an axis or the like.
     arrays = [at for at in others if len(table.shape(at)) > 1]
     chosen = [table.position(name) for name in names] or arrays or others
+    if not (names or arrays):
+        chosen = _in_order(table, chosen, problem.axis)
     parts = [_by_sample(_column(table, at, problem.unit), count, table, at) for at in chosen]
     values = np.hstack([np.empty((count, 0)), *parts])
     if problem.kept is not None and values.shape[1:] == problem.kept.shape:
@@ -202,6 +208,22 @@ def _plain(table: Table, problem: Problem, names: Sequence[str], count: int, for
             "[training] observed."
         )
     return values
+
+
+def _in_order(table: Table, columns: list[int], axis: Array | None) -> list[int]:
+    """Columns named after the axis, or numbered like y1, y2, ..., are put in that order."""
+    found = [re.search(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", table.names[at]) for at in columns]
+    numbers = np.array([float(number[0]) for number in found if number])
+    if not 0 < len(numbers) == len(columns) == len(set(numbers)):
+        return columns
+    ascending = np.array(columns)[np.argsort(numbers)]
+    counted = numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all()
+    if axis is not None and axis.shape == numbers.shape:
+        slack = 0.1 * np.ptp(axis) / len(axis)
+        if np.abs(np.sort(numbers) - np.sort(axis)).max() <= slack:
+            by_axis = ascending[np.argsort(np.argsort(axis))].tolist()
+            return columns if counted and by_axis != ascending.tolist() else by_axis
+    return ascending.tolist() if counted else columns
 
 
 def _column(table: Table, key: str | int, wanted: str) -> Array:

@@ -12,12 +12,13 @@ if TYPE_CHECKING:
 
 # Principal components are found from this many rows, at most.
 MOST_ROWS = 2000
-# Components weaker than this share of the first are not raised to its size: in a real observation,
-# they hold mostly noise and the model's own error.
-WHITENING = 0.01
-# Where the noise is known, that level lies between these multiples of it, and components below the
-# third are left out.
-NOISE_FLOORS, DROWNED = (10.0, 100.0), 0.3
+# A network that has seen no noise leans on differences so fine that the slightest error throws it
+# off. So a noise is assumed: this share of the data's whole variation along any one direction, and
+# at most this share of each point's.
+ASSUMED_NOISE, MOST_NOISE = 0.0015, 0.03
+# In multiples of the noise: components below the first are left out, and those below the second
+# are not raised to the size of the others.
+DROWNED, WEAK = 0.3, 10.0
 # Far outside its training data a network says nothing useful, and must not overflow.
 LARGEST_INPUT = 100.0
 
@@ -66,29 +67,26 @@ def by_range(rows: Array) -> Scaling:
     return Scaling(np.array([rows.min()]), np.array([np.ptp(rows) or 1.0]))
 
 
-def by_components(rows: Array, noise: Array | None, alike: bool, most: int) -> Scaling:
-    """At most `most` principal components, of about equal size.
+def assumed_noise(rows: Array, alike: bool) -> Array:
+    """For each point. `alike` says that all hold one quantity, so that none is free of noise."""
+    spread = rows[:MOST_ROWS].std(axis=0)
+    share = min(ASSUMED_NOISE * len(spread) ** 0.5, MOST_NOISE)
+    return share * np.maximum(spread, np.sqrt(np.mean(spread**2)) * alike)
 
-    `alike` says that all points hold one quantity. `noise` is that of each point, if it is known.
-    """
+
+def by_components(rows: Array, noise: Array, most: int) -> Scaling:
+    """At most `most` principal components, the strong ones of equal size."""
     rows = rows[:MOST_ROWS]
-    middle, spread = rows.mean(axis=0), rows.std(axis=0)
-    # A point that hardly varies, such as a saturated one, must not be blown up.
-    least = 0.1 * np.sqrt(np.mean(spread**2)) if alike else 1e-9 * np.abs(middle)
-    spread = np.maximum(spread, least) if noise is None else noise
-    spread = np.where(spread > 0, spread, 1.0)
+    middle = rows.mean(axis=0)
+    # What never varied in training says nothing, and an infinite spread silences it.
+    spread = np.where((noise > 0) & (np.ptp(rows, axis=0) > 0), noise, np.inf)
     scaled = (rows - middle) / spread / len(rows) ** 0.5
     wide = scaled.shape[1] > len(scaled)
     variances, directions = np.linalg.eigh(scaled @ scaled.T if wide else scaled.T @ scaled)
-    variances, directions = (
-        np.maximum(variances[::-1][:most], 1e-300),
-        directions[:, ::-1][:, :most],
-    )
-    strong = variances >= min(1e-12 * variances[0] if noise is None else DROWNED**2, variances[0])
-    variances, directions = variances[strong], directions[:, strong]
+    top = max(variances[-1], 1e-300)
+    least = min(max(DROWNED**2, 1e-12 * top), top)
+    strong = np.flatnonzero(np.maximum(variances, 1e-300) >= least)[-most:]
+    variances, directions = np.maximum(variances[strong], 1e-300), directions[:, strong]
     if wide:
         directions = scaled.T @ directions / np.sqrt(variances)
-    floor = WHITENING**2 * variances[0]
-    if noise is not None:
-        floor = float(np.clip(floor, *np.square(NOISE_FLOORS)))
-    return Scaling(middle, spread, directions / np.sqrt(variances + floor + 1e-30))
+    return Scaling(middle, spread, directions / np.sqrt(variances + min(WEAK**2, top + 1)))

@@ -1,20 +1,20 @@
 """The settings of Algorithm 1."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from .._component import picks
 from .._search import Search, Solver, Steps
-from .buffer import Buffer, InSitu, RandomWalk
+from .buffer import Buffer
 from .network import Network
 
 ITERATIONS = 1000
 
 
 class Svpen(Solver):
-    """Algorithm 1 of the SVPEN paper. A network G2 learns the error from the simulator's runs, and
-    its gradient trains the state estimator G1. It needs far more calls than the default solver.
+    """A network G2 learns the error from the simulator's runs, and its gradient trains the state
+    estimator G1. It needs far more calls than the default solver.
 
     An iteration costs one call for the estimate and one for each buffer. With an `estimator`, G1
     starts as a copy of it. Without one, both networks start untrained.
@@ -41,10 +41,10 @@ class Svpen(Solver):
     radius: float = Field(default=0.5, gt=0, le=1)
     """The share of each range that the first cycle is focused on. Later cycles narrow it."""
     buffers: list[Annotated[Buffer, picks("buffers")]] = Field(
-        default_factory=lambda: [RandomWalk(), InSitu()], min_length=1
+        default=cast(list[Buffer], ["random-walk", "in-situ"]), validate_default=True, min_length=1
     )
-    """By default "random-walk" and "in-situ". The first is filled before the first iteration, and
-    stands in for the others until they have their share."""
+    """The first is filled before the first iteration, and stands in for the others until they
+    have their share. The last should stay near the estimate: its errors set the scale of G2."""
     share: int = Field(default=8, ge=1, le=10_000)
     """Points that each buffer gives to a batch. The current estimate joins them."""
 

@@ -17,7 +17,7 @@ from .dataset import Dataset
 from .estimator import Estimator
 from .fitting import Batch, fit
 from .focus import Focus
-from .scaling import Scaling, by_components, by_range, without_linear_terms
+from .scaling import Scaling, assumed_noise, by_components, by_range, without_linear_terms
 from .settings import TrainingSettings
 from .solver import Svpen
 from .summary import Training
@@ -48,6 +48,7 @@ class Trainer:
         wanted = not settings.data if settings.add_noise is None else settings.add_noise
         self.noise = rng if wanted and self.problem.noise is not None else None
         self.training, self.validation = (self._observe(rows) for rows in self.sets[:2])
+        self.jitter: Array | None = None
         self.scaling = self._scaling()
 
     def run(self, network: dict[str, Any]) -> tuple[storage.Header, dict[str, Array]]:
@@ -101,12 +102,17 @@ class Trainer:
         named = bool(self.data.observed.slices)
         if self.settings.network.any_length and not named:
             return by_range(rows)
-        if noise is not None:
+        if noise is None:
+            noise = self.jitter = assumed_noise(rows, alike=not named)
+        else:
             noise = np.broadcast_to(np.median(noise, axis=0), rows.shape[1])
-        return by_components(rows, noise, not named, max(32, 3 * self.problem.space.size))
+        return by_components(rows, noise, max(32, 3 * self.problem.space.size))
 
     def _inputs(self, observations: Observations) -> Array:
-        return self.scaling(without_linear_terms(observations.values, self.problem))
+        values = observations.values
+        if self.jitter is not None:
+            values = values + self.jitter * self.rng.standard_normal(values.shape)
+        return self.scaling(without_linear_terms(values, self.problem))
 
     def _batches(self, count: int) -> list[Indices]:
         return np.array_split(self.rng.permutation(count), -(-count // self.batch))
@@ -149,7 +155,7 @@ class Trainer:
         ]
 
         draws = [self._inputs(self.training)]
-        if self.noise:
+        if self.noise or self.jitter is not None:
             most = min(MOST_DRAWS, self.settings.epochs, DRAWN_NUMBERS // self.training.values.size)
             draws += [self._inputs(self._observe(training)) for _ in range(most - 1)]
 
