@@ -1,6 +1,6 @@
 """What workers gain, what the journal and a `command` call cost, and what a kill loses.
 
-python benchmarks/scale.py workers|overhead|kills|batch [--seconds S] [--count N]
+python benchmarks/scale.py workers|overhead|kills|batch [--seconds S] [--count N] [--long]
 """
 
 import argparse
@@ -88,6 +88,8 @@ def workers(options):
             run = f"SVPEN, {width or 1} worker{'s' * bool(width)}"
             figures = f"{inverter.calls:6} {seconds:8.1f} {serial / seconds:7.2f} {accepted:9}"
             print(f"{title:16} {run:17} {figures}", flush=True)
+        if count > 1 and not options.long:
+            continue
         calls, seconds = timed(with_scipy, slow, bounds, rows)
         print(
             f"{title:16} {'SciPy, 8 threads':17} {calls:6} {seconds:8.1f} {serial / seconds:7.2f}"
@@ -224,6 +226,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seconds", type=float, default=0.25, help="how long the simulator sleeps")
     parser.add_argument("--count", type=int, help="of kills, or of spectra")
+    parser.add_argument("--long", action="store_true", help="run SciPy on all 64 observations too")
     parser.add_argument("--solver")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)

@@ -177,7 +177,7 @@ class CommandModel(ForwardModel):
             if Path(name) != Path(self.output):
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
         if self._text:
-            (folder / self.input).write_bytes(self._text.fill(values).encode())
+            (folder / self.input).write_text(self._text.fill(values), encoding="utf-8")
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None

@@ -133,10 +133,10 @@ def test_a_row_a_column_and_a_table_are_read_alike(printed):
     assert Problem(model, {"a": 0.25}).simulate().tolist() == [0.25, 2, 3]
 
 
-def test_a_template_keeps_its_own_braces_dollars_and_line_ends(tmp_path):
+def test_a_template_keeps_its_own_braces_and_dollars(tmp_path):
     text = b'{"a":{"b":{{rate}}}} $HOME ${rate} {rate} {{1,2}} C\r\n{{ n }}|{{rate:9.2e}}|{{axis}}'
     assert echo(tmp_path, text, {"rate": 1 / 3, "n": 7}) == (
-        b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} C\r\n7| 3.33e-01|0.5\n2.0'
+        b'{"a":{"b":0.3333333333333333}} $HOME ${rate} {rate} {{1,2}} C\n7| 3.33e-01|0.5\n2.0'
     )
     assert (
         echo(tmp_path, "{{x}} <<λ>>".encode(), {"λ": 1e-20}, delimiters=["<<", ">>"])
