@@ -98,14 +98,15 @@ def simulated(
     both = np.vstack([points, old_points]).round(DECIMALS)
     firsts = np.unique(both, axis=0, return_index=True)[1]
     old = np.sort(firsts[firsts >= count]) - count
-    # Rounds before the first success have no output to tell the width by.
-    blocks = [
-        block if block.shape[1] == layout.size else np.full((len(block), layout.size), np.nan)
-        for block in (*rounds, old_outputs[old])
-    ]
-    data = Dataset(
-        np.vstack([points, old_points[old]]), np.vstack(blocks), layout, _part(layout, names)
-    )
+    outputs = np.empty((count + len(old), layout.size))
+    rounds.append(old_outputs[old])
+    end = len(outputs)
+    while rounds:
+        # Rounds before the first success have no output to tell the width by.
+        block = rounds.pop()
+        outputs[end - len(block) : end] = block if block.shape[1] == layout.size else np.nan
+        end -= len(block)
+    data = Dataset(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
     data.keep(np.isfinite(data.outputs), "the simulator failed")
     if problem.requirements and len(data.points):
         nothing = Observations(np.empty((1, 0)), Layout((0,)))

@@ -24,6 +24,8 @@ from .summary import Training
 
 # Each epoch sees the next of several draws of the noise, as many as fit in this many numbers.
 MOST_DRAWS, DRAWN_NUMBERS = 32, 50_000_000
+# Long observations are scaled in parts of this size, to spare memory.
+NUMBERS_AT_ONCE = 5_000_000
 
 
 class Trainer:
@@ -47,7 +49,7 @@ class Trainer:
         self.batch = settings.batch or min(max(len(self.sets[0]) // 30, 8), 256)
         wanted = not settings.data if settings.add_noise is None else settings.add_noise
         self.noise = rng if wanted and self.problem.noise is not None else None
-        self.training, self.validation = (self._observe(rows) for rows in self.sets[:2])
+        self._at_once = max(NUMBERS_AT_ONCE // data.observed.size, 1)
         self.jitter: Array | None = None
         self.scaling = self._scaling()
 
@@ -93,7 +95,7 @@ class Trainer:
         return self.data.observations(rows, self.problem, self.noise)
 
     def _scaling(self) -> Scaling:
-        clean = self.data.observations(self.sets[0], self.problem)
+        clean = self.data.observations(self.sets[0][: max(self._at_once, 200)], self.problem)
         rows, noise = without_linear_terms(clean.values, self.problem), clean.noise
         if not np.ptp(rows, axis=0).any():
             raise InputError(
@@ -113,6 +115,11 @@ class Trainer:
         if self.jitter is not None:
             values = values + self.jitter * self.rng.standard_normal(values.shape)
         return self.scaling(without_linear_terms(values, self.problem))
+
+    def _draw(self, rows: Indices) -> Array:
+        """The inputs for these samples, with fresh noise."""
+        parts = np.array_split(rows, -(-len(rows) // self._at_once))
+        return np.vstack([self._inputs(self._observe(part)) for part in parts])
 
     def _batches(self, count: int) -> list[Indices]:
         return np.array_split(self.rng.permutation(count), -(-count // self.batch))
@@ -154,16 +161,17 @@ class Trainer:
             )
         ]
 
-        draws = [self._inputs(self.training)]
+        draws = [self._draw(training)]
         if self.noise or self.jitter is not None:
-            most = min(MOST_DRAWS, self.settings.epochs, DRAWN_NUMBERS // self.training.values.size)
-            draws += [self._inputs(self._observe(training)) for _ in range(most - 1)]
+            numbers = len(training) * self.data.observed.size
+            most = min(MOST_DRAWS, self.settings.epochs, DRAWN_NUMBERS // numbers)
+            draws += [self._draw(training) for _ in range(most - 1)]
 
         def epoch(index: int) -> Iterator[Batch]:
             for rows in self._batches(len(training)):
                 yield [draws[index % len(draws)][rows]], targets[training[rows]]
 
-        inputs = self._inputs(self.validation)
+        inputs = self._draw(validation)
         checks = [([inputs[r]], targets[validation[r]]) for r in self._batches(len(validation))]
         module = self.settings.network.module(inputs.shape[1], space.size)
         return outputs, self._fit(module, epoch, checks, "G1")
@@ -182,8 +190,9 @@ class Trainer:
                 data.points[others], data.outputs[others], np.arange(len(rows))
             )
 
+        training, validation = (self._observe(rows) for rows in self.sets[:2])
         points = data.points[self.sets[0]]
-        errors = pairs(self.sets[0], self.training)[1]
+        errors = pairs(self.sets[0], training)[1]
         floor = float(errors.min())
         focus = Focus(
             points.mean(axis=0), points.std(axis=0), floor, float(np.median(errors)) - floor or 1.0
@@ -196,13 +205,13 @@ class Trainer:
             for part in self._batches(len(rows)):
                 yield [inputs[part], states[part]], labels[part]
 
-        inputs = self._inputs(self.training)
+        inputs = self._inputs(training)
         module = self.settings.network.error_module(
             inputs.shape[1], problem.space.size, solver.members
         )
         weights = self._fit(
-            module, lambda _: batches(self.sets[0], self.training, inputs),
-            list(batches(self.sets[1], self.validation, self._inputs(self.validation))), "G2",
+            module, lambda _: batches(self.sets[0], training, inputs),
+            list(batches(self.sets[1], validation, self._inputs(validation))), "G2",
             output=lambda values: solver.ceiling * values.tanh(),
         )  # fmt: skip
         saved = storage.Pretraining(
