@@ -6,7 +6,7 @@ import numpy as np
 
 from .response import Setup
 from .structure import NONE, Structure, needed_conditions
-from .terms import Term, U
+from .terms import U_XX, Term, U
 from .trajectory import Fit
 
 _SAME_FIT = 10.0  # chi-square within which a simpler equation has explained as much
@@ -31,6 +31,20 @@ def _implausibility(found: Fit, setup: Setup) -> float:
     needed = needed_conditions(terms, state.values, setup.level, setup.conditions)
     cost += sum(8 if c[0] in described else 2 for c in needed if c not in setup.conditions)
     return float(found.structure.cost + cost)
+
+
+def _is_simpler(smaller: Structure, larger: Structure) -> bool:
+    """It has only some of the other's terms, or it is plain diffusion."""
+    if len(smaller.terms) >= len(larger.terms) or smaller.source != larger.source:
+        return False
+    part = smaller.order == larger.order and set(smaller.terms) < set(larger.terms)
+    return part or (smaller.order, smaller.terms) == (1, (U_XX,))
+
+
+def _fits_as_well(simpler: Fit, other: Fit) -> bool:
+    extra = simpler.freedom - other.freedom
+    loss = 2 * len(other.residuals) * np.log((simpler.rms + 1e-12) / (other.rms + 1e-12)) + extra
+    return bool(simpler.coupling > 0.05 and loss < _SAME_FIT + 2 * np.sqrt(2 * max(extra, 0)))
 
 
 @dataclass
@@ -66,8 +80,8 @@ class Board:
         return min((f.evidence + self._costs[s] for s, f in self.fits.items()), default=np.inf)
 
     def scores(self) -> dict[Structure, float]:
-        """Best first. An equation never leads one that fits as well with fewer of its terms."""
-        weight, count = self.weight, len(self.setup.samples)
+        """Best first. An equation never leads one that is simpler and fits as well."""
+        weight = self.weight
         scores = {}
         for structure, found in self.fits.items():
             cost = self._costs[structure]
@@ -75,13 +89,9 @@ class Board:
             parts = 8 * len(structure.terms) + 6 * (structure.source != NONE) + 3 * found.inputs
             scores[structure] = found.evidence + cost + (weight - 1) * (0.7 * parts + 0.3 * cost)
         for larger in sorted(scores, key=lambda s: len(s.terms)):
-            mine = self.fits[larger]
-            for smaller, theirs in self.fits.items():
-                alike = (smaller.order, smaller.source) == (larger.order, larger.source)
-                if alike and set(smaller.terms) < set(larger.terms) and theirs.coupling > 0.05:
-                    loss = 2 * count * np.log(theirs.rms / mine.rms) + theirs.freedom - mine.freedom
-                    if loss < _SAME_FIT:
-                        scores[larger] = max(scores[larger], scores[smaller] + 5)
+            for smaller, simpler in self.fits.items():
+                if _is_simpler(smaller, larger) and _fits_as_well(simpler, self.fits[larger]):
+                    scores[larger] = max(scores[larger], scores[smaller] + 5)
         return dict(sorted(scores.items(), key=lambda item: item[1]))
 
     def ranking(self) -> list[Fit]:

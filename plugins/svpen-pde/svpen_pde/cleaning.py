@@ -56,9 +56,9 @@ def without_spikes(samples: Samples) -> Samples:
 
 
 def smoothed_without_outliers(samples: Samples) -> tuple[Samples, Smoother]:
-    """Fit the smoother, drop the few readings far from it, and fit it again."""
+    """Fit the smoother, drop the few scattered readings far from it, and fit it again."""
     smoother = Smoother.fit(samples)
-    for _ in range(3):
+    for _ in range(3 if samples.sensors is None else 0):  # a sensor's spikes are gone already
         distance = abs(samples.u - smoother.at(samples.x, samples.t))
         far = distance > max(9 * np.median(distance), 0.45 * distance.max(), 0.03)
         if not 0 < far.sum() <= 0.04 * len(samples):

@@ -71,12 +71,9 @@ def _read(
         positions=numbers(positions, "--positions") if positions else None,
         **options,
     )
-    if len(samples):
-        spans = (
-            f"{k} from {getattr(samples, k).min():.6g} to {getattr(samples, k).max():.6g}"
-            for k in "xtu"
-        )
-        print(f"Read {len(samples)} readings: {', '.join(spans)}.", file=sys.stderr)
+    columns = {"x": samples.x, "t": samples.t, "u": samples.u}
+    spans = (f"{name} from {v.min():.6g} to {v.max():.6g}" for name, v in columns.items())
+    print(f"Read {len(samples)} readings: {', '.join(spans)}.", file=sys.stderr)
     return samples
 
 
@@ -211,11 +208,12 @@ def predict(
     if out is not None:
         from svpen_core import write_report
 
-        blocks = (
+        write_report(
+            out / "prediction.html",
+            f"A soft sensor on {file.name}",
             f"Equation: {equation}",
             *found.summary(),
             found.plot(),
             f"To rerun: {_command()}",
         )
-        write_report(out / "prediction.html", f"A soft sensor on {file.name}", *blocks)
         print(f"Wrote prediction.csv and prediction.html to {out}.", file=sys.stderr)

@@ -158,6 +158,13 @@ class Trainer:
             misfit = float(self.misfit(net_u).detach())
             if not misfit < hopeless:
                 break
+        if held is not None:
+            # With the operator known nothing can collapse, so both networks may move together.
+            def hybrid() -> Tensor:
+                balance = physics(*self.columns(net_u, structure), net_g(self.points))
+                return self.misfit(net_u) + 0.2 * balance
+
+            minimise([*net_u.parameters(), *net_g.parameters()], hybrid, 6 * settings.iterations)
         return Trained(structure, values.numpy(), misfit, net_u, net_g, size)
 
 

@@ -29,10 +29,12 @@ from .structure import parse_conditions
 from .terms import LEFT_SIDES, Array, Derivative, Term, admissible, residual
 
 Expression = float | str
-_FUNCTIONS = {
-    name: getattr(np, name)
-    for name in "sin cos tan sinh cosh tanh exp log sqrt abs minimum maximum".split()
-} | {"step": lambda value: np.heaviside(value, 0.5)}
+_NAMES = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt", "abs")
+_FUNCTIONS = {name: getattr(np, name) for name in _NAMES} | {
+    "min": np.minimum,
+    "max": np.maximum,
+    "step": lambda value: np.heaviside(value, 0.5),
+}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -140,13 +140,13 @@ def sweep(mesh: Mesh, operators: list[Array], forcing: Array, initial: Array) ->
     for step, size in enumerate(mesh.sizes):
         if not constant or size != prepared:
             derivatives = _time_derivatives(size, order)
-            system = sum(
-                matrix[:, None, :, None] * (part if part.ndim == 2 else part[step])[..., None, :]
-                for matrix, part in zip(derivatives, operators, strict=True)
-            )
-            system = np.reshape(system, (inner, -1))
-            inverse, prepared = np.linalg.inv(system[:, :inner]), size
-        known = system[:, inner:] @ state.reshape(-1, columns)
+            system = np.zeros((STAGES, modes, STAGES + order, modes))
+            for matrix, part in zip(derivatives, operators, strict=True):
+                now = part if part.ndim == 2 else part[step]
+                system += matrix[:, None, :, None] * now[..., None, :]
+            rows = system.reshape(inner, -1)
+            inverse, prepared = np.linalg.inv(rows[:, :inner]), size
+        known = rows[:, inner:] @ state.reshape(-1, columns)
         stages = inverse @ (forcing[step].reshape(inner, columns) - known)
         solution[step, 0], solution[step, 1:] = state[0], stages.reshape(STAGES, modes, columns)
         if order == 1:

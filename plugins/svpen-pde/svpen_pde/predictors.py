@@ -76,7 +76,7 @@ def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
 
 
 def by_frequency(equation: Equation, table: Grid) -> dict[str, Predictor]:
-    """Runs of the linearised equation that the sensors drive. The corrections stand in for a source."""
+    """Sensor-driven runs of the linearised equation. The corrections stand in for a source."""
     structure, values = _linearised(equation, float(table.u.mean()))
     if not space_order(structure.terms):
         return {}

@@ -22,7 +22,7 @@ _USUAL = {
 }
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
 _POSITION_IN_NAME = re.compile(
-    rf"(?:x\s*=\s*({_NUMBER})\s*([a-zµ]*)|(?<![\d.,])({_NUMBER})\s*(um|µm|mm|cm|m|km|in|ft)\b)",
+    rf"(?:x\s*=\s*({_NUMBER})\s*([a-zµ]*)|(?<![\d.,])((?:(?<![^\s_(])-)?\d+(?:[.,]\d+)?)\s*(um|µm|mm|cm|m|km|in|ft)\b)",
     re.I,
 )
 
@@ -50,7 +50,7 @@ def find(table: Table, role: str, key: Key, taken: Sequence[int | None] = ()) ->
 def _span(key: Key) -> tuple[float, float] | None:
     """The ends of an even axis that is given as `FIRST:LAST` in place of a name."""
     match = re.fullmatch(r"([-+\d.eE]+):([-+\d.eE]+)", key) if isinstance(key, str) else None
-    return (numbers(match[1], key)[0], numbers(match[2], key)[0]) if match and key else None
+    return (numbers(match[1], "FIRST")[0], numbers(match[2], "LAST")[0]) if match else None
 
 
 def _missing(table: Table, role: str) -> InputError:
@@ -76,7 +76,7 @@ def _logger(
             columns += alike if "*" in str(key) and alike else [table.position(key)]
     units = {"t": table.units[time]}
     if positions is None:
-        found = {at: _POSITION_IN_NAME.search(table.names[at].replace("-", " -")) for at in columns}
+        found = {at: _POSITION_IN_NAME.search(table.names[at]) for at in columns}
         stated = {at: (m[1] or m[3], m[2] or m[4] or "") for at, m in found.items() if m}
         if (
             len(stated) < (len(columns) if sensors else 2)
@@ -86,6 +86,12 @@ def _logger(
                 return None
             raise InputError("Give --positions: one for each of the sensors, in their order.")
         columns = list(stated)
+        kinds = {_POSITION_IN_NAME.sub("", table.names[at]).lower() for at in columns}
+        if sensors is None and len(kinds) > 1:
+            raise InputError(
+                f"{table.source}: columns of several kinds name a position "
+                f"({', '.join(table.names[at] for at in columns[:8])}). Choose with --sensors."
+            )
         positions = [float(number.replace(",", ".")) for number, _ in stated.values()]
         units["x"] = stated[columns[0]][1]
     if len(columns) != len(positions) or time in columns:
@@ -125,9 +131,9 @@ def read_samples(
     table = read_table(path, **options)
     keys, spans = {"x": x, "t": t, "u": u}, {"x": _span(x), "t": _span(t)}
     wide = sensors is not None or positions is not None
-    if wide or (x is None and u is None and find(table, "x", None) is None):
-        if (samples := _logger(table, t, sensors, positions)) is not None:
-            return samples
+    wide = wide or (x is None and u is None and find(table, "x", None) is None)
+    if wide and (samples := _logger(table, t, sensors, positions)) is not None:
+        return samples
 
     at: dict[str, int] = {}
     for role, key in keys.items():

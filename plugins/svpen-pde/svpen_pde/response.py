@@ -194,9 +194,9 @@ def respond(setup: Setup, state: State, terms: tuple[Term, ...]) -> Response:
     first, rest = 1 + initial.shape[1], sum(block.count for block, _ in parts)
     forcing = np.zeros((*known.shape, first + rest))
     forcing[..., 0] = known
-    initial = np.pad(initial, ((0, 0), (1, rest))).reshape(structure.order, mesh.modes, -1)
+    states = np.pad(initial, ((0, 0), (1, rest))).reshape(structure.order, mesh.modes, -1)
     for block, column in parts:
         forcing[..., first : first + block.count] = column
         first += block.count
-    solutions = sweep(mesh, operators, forcing, initial)
+    solutions = sweep(mesh, operators, forcing, states)
     return Response(solutions, starts + [block for block, _ in parts], len(shifts))

@@ -12,12 +12,13 @@ from .mesh import Mesh, degrees_needed
 from .outcome import Candidate, Outcome
 from .response import Setup
 from .samples import Grid, Samples, Scale
-from .search import Search
+from .search import Search, pointwise_columns
 from .structure import (
     BUMP_WIDTHS,
     LOCALISED,
     NONE,
     RANK_ONE,
+    STATIC,
     Conditions,
     Library,
     Structure,
@@ -63,6 +64,23 @@ def _candidate(found: Fit, score: float) -> Candidate:
     )
 
 
+def _absorbed(found: Fit) -> list[str]:
+    """The terms that a small change of the source would cancel on the fitted field."""
+    state, structure, mesh = found.state, found.structure, found.state.solution.mesh
+    library = Library((structure.order,), structure.terms, ())
+    columns = pointwise_columns(state.solution, structure.order, library, found.level)
+    whole = columns.tables[1:]
+    rest = columns.project(whole, structure.source, state.source_profile(mesh.x))
+    if structure.source == RANK_ONE:
+        signal = state.source_signal(mesh.times[:, 1:].ravel())
+        rest = replace(columns, steady=signal).project(rest, STATIC)
+    # Sizes are taken against the left side too, so that a large steady part hides nothing.
+    left, *sizes = np.sum(columns.weights * columns.tables**2, axis=(1, 2))
+    kept = np.sum(columns.weights * rest**2, axis=(1, 2))
+    hidden = kept < 0.04**2 * np.minimum(sizes, left / (state.values**2 + 1e-300))
+    return [str(t) for t, lost in zip(structure.terms, hidden, strict=True) if lost and t.factors]
+
+
 def forward_outcome(search: Search, samples: Samples, chosen: Structure | None = None) -> Outcome:
     """Judge the best fit of a finished search, or the chosen one, and polish it on all samples."""
     setup, smoother, board = search.setup, search.smoother, search.board
@@ -77,13 +95,23 @@ def forward_outcome(search: Search, samples: Samples, chosen: Structure | None =
             f"It needs {winner.inputs} unknown functions of time, for its ends and its source, "
             "and so few sensors hardly test it. Give boundary conditions or add sensors."
         )
+    if absorbed := _absorbed(winner):
+        doubts.append(
+            f"The source could take the place of {', '.join(absorbed)}, as the field has too few "
+            "shapes. Only the assumption of a smooth source fixes the coefficient."
+        )
     if board.mismatch > 0.5:
         doubts.append("The equation is only approximate: it leaves more than the noise.")
     above_floor = winner.state.noise > 1.25 * NOISE_FLOOR
-    if above_floor and smoother.evidence < winner.evidence - 8:
+    outdone = above_floor and smoother.evidence < winner.evidence - 8
+    if winner.rms > 0.95 or (abs(winner.state.values) < winner.errors).all():
+        faults.append("The fit collapsed: no term explains anything in these data.")
+    elif outdone and winner.state.noise > 1.04 * smoother.noise:
         faults.append(_NO_CLASS.format("a plain smoother"))
     elif above_floor and search.gain_from_free_source(winner) > 8:
         faults.append(_NO_CLASS.format("a source that is free in x and t"))
+    elif outdone:
+        doubts.append("A plain smoother explains the data as well, with less to assume.")
     validation = validate(setup, winner.state)
 
     final, notes = winner, []
@@ -226,6 +254,5 @@ def weak_seeds(ranking: Iterable[WeakFit]) -> list[tuple[Structure, Array]]:
 def suits_forward_fits(weak: WeakForm, ranking: list[WeakFit]) -> bool:
     """Forward fits see more than the weak form, but only a smooth field makes them cheap."""
     modes, degree = degrees_needed(weak.on_grid, 0.15 * weak.noise + 0.003)
-    clear = ranking and weak.consistent(ranking[0])
-    clear = clear and (abs(ranking[0].values) > 15 * ranking[0].errors).all()
+    clear = any(weak.consistent(f) and (abs(f.values) > 15 * f.errors).all() for f in ranking[:1])
     return modes <= (20 if clear else 44) and degree <= 64

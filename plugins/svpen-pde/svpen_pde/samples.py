@@ -67,6 +67,8 @@ class Samples:
                 "one t for each reading, or the two axes of a grid u."
             )
         kept = np.isfinite(x) & np.isfinite(t) & np.isfinite(u)
+        if not kept.any():
+            raise InputError("No reading has a value for each of x, t and u. Check the columns.")
         x, t, u = x[kept], t[kept], u[kept]
         order = np.lexsort((x, t))
         return cls(x[order], t[order], u[order])

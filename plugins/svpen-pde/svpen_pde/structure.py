@@ -32,7 +32,7 @@ SOURCES = (NONE, STATIC, STATIC_BUMP, UNIFORM, LOCALISED, RANK_ONE)
 BUMP_WIDTHS = (0.02, 0.27)  # shares of the domain; anything wider is not localised
 
 
-def bump(x: Array, centre: float, width: float) -> Array:
+def bump(x: Array, centre: float | Array, width: float | Array) -> Array:
     return np.asarray(np.exp(-(((x - centre) / width) ** 2)))
 
 
@@ -95,7 +95,7 @@ Declared = str | Iterable[str] | Mapping[str, float] | None
 
 def parse_conditions(left: Declared, right: Declared) -> dict[tuple[int, int], float]:
     """Read conditions written as `u=0`, `u=0,u_xx=0`, a list of those, or `{"u": 0}`."""
-    conditions = {}
+    conditions: dict[tuple[int, int], float] = {}
     for end, given in enumerate((left, right)):
         if isinstance(given, Mapping):
             given = [f"{name}={value}" for name, value in given.items()]

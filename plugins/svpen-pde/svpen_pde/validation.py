@@ -60,7 +60,8 @@ class Validation:
 
     @classmethod
     def join(cls, parts: list["Validation"]) -> "Validation":
-        held = Samples(*(np.concatenate([getattr(p.held, k) for p in parts]) for k in "xtu"))
+        x, t, u = (np.concatenate([getattr(p.held, k) for p in parts]) for k in "xtu")
+        held = Samples(x, t, u)
         names = parts[0].predictions
         return cls(held, {n: np.concatenate([p.predictions[n] for p in parts]) for n in names})
 

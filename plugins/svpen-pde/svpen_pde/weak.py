@@ -97,8 +97,8 @@ class WeakForm:
     @cached_property
     def denoised(self) -> Array:
         spectrum = fft.dctn(self.u, norm="ortho")
-        power = ndimage.uniform_filter(spectrum**2, 5) + 1e-300
-        kept = np.clip(1 - (2.5 * self.measured_noise**2 / power) ** 2, 0, 1)
+        power, floor = ndimage.uniform_filter(spectrum**2, 5), 2.5 * self.measured_noise**2 + 1e-100
+        kept = 1 - (floor / np.maximum(power, floor)) ** 2
         return np.asarray(fft.idctn(spectrum * kept, norm="ortho"))
 
     def on_grid(self, x: Array, t: Array) -> Array:
@@ -145,7 +145,7 @@ class WeakForm:
         return Columns(order, terms, tables, weights, steady, flat, self.level)
 
     def refine(self, guess: Guess) -> WeakFit | None:
-        """Weight each test by the noise that this equation gives it, and remove the noise's bias."""
+        """Weight each test by the noise that this equation gives it; remove the noise's bias."""
         structure, values, profile = guess.structure, guess.values, guess.profile
         source, mask = structure.source, self.strong
         columns = self._columns(structure.order, structure.terms, self._plain_weights)
@@ -240,7 +240,10 @@ class WeakForm:
 
     def source_factors(self, fit: WeakFit) -> tuple[Array, Array]:
         """The source's profile and signal on the even grid, held constant under the taper."""
-        table = fit.source * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
+        table, power = fit.source, fit.weights * abs(fit.source) ** 2
+        for axis in (0, 1):  # keep only the waves that stand above the noise
+            table = table * np.clip(1 - 8 / (power.sum(axis, keepdims=True) + 1e-300), 0, 1)
+        table = table * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
         windowed = (self.along.waves.conj().T @ table @ self.across.waves.conj()).real
         windowed *= np.linalg.norm(self.window) / self.u.size
         signals, sizes, profiles = np.linalg.svd(windowed, full_matrices=False)

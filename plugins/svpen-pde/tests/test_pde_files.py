@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import pytest
+from pde_cases import measure
+from scipy.io import savemat
+from svpen_pde import read_samples
+
+from svpen_core import InputError
+
+X, T = np.array([5.0, 10, 20]), np.arange(5.0) * 60
+U = X[:, None] + T / 7
+
+
+def assert_read(samples):
+    np.testing.assert_allclose(samples.grid.x, X)
+    np.testing.assert_allclose(samples.grid.t - samples.grid.t[0], T)
+    np.testing.assert_allclose(samples.grid.u, U.T)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": X, "t": T, "u": U},
+        {"x": X[:, None], "tt": T[None], "uu": U.T + 1e-12j},
+        {"x": X, "t": T, "C": U, "nu": 0.1},
+        {"X": X[:, None] + 0 * T, "T": 0 * X[:, None] + T, "U": U, "S": 0 * U},
+    ],
+)
+def test_grids(tmp_path, arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    savemat(tmp_path / "a.mat", arrays)
+    assert_read(read_samples(tmp_path / "a.npz"))
+    assert_read(read_samples(tmp_path / "a.mat"))
+
+
+def test_a_square_grid_must_say_how_it_lies(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, t=T[:3], u=U[:, :3])
+    with pytest.raises(InputError, match="--rows"):
+        read_samples(tmp_path / "a.npz")
+    np.testing.assert_allclose(read_samples(tmp_path / "a.npz", rows="x").u, U[:, :3].T.ravel())
+
+
+@pytest.mark.parametrize("header", ["U;T;X", "T (K);time (s);x (cm)", "T;t;x"])
+def test_rows_in_any_order_with_decimal_commas(tmp_path, header):
+    rows = [f"{U[i, j]};{t};{x}" for i, x in enumerate(X) for j, t in enumerate(T)]
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows[::-1]]).replace(".", ","))
+    assert_read(read_samples(tmp_path / "a.csv"))
+
+
+def test_a_loggers_table(tmp_path):
+    rows = [f"A,2024-03-15 12:0{j}:00,3.3,{','.join(map(str, U[:, j]))}" for j in range(5)]
+    path = tmp_path / "a.csv"
+    path.write_text("\n".join(["site,when,battery,T-5cm,T-10cm,T-20cm", *rows]))
+    assert_read(read_samples(path))
+    assert read_samples(path).units == {"x": "cm", "t": "s"}
+    assert_read(read_samples(path, sensors=["t-*"], positions=X))
+    with pytest.raises(InputError, match="3 positions for 4 columns"):
+        read_samples(path, positions=X)
+    path.write_text(path.read_text().replace("battery", "moisture 5cm"))
+    with pytest.raises(InputError, match="several kinds"):
+        read_samples(path)
+
+
+def test_from_a_file_to_a_soft_sensor(svpen, tmp_path):
+    table = np.column_stack(measure("none", (6, 41), 0.01))
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="x,t,u", comments="")
+    command = "pde discover a.csv --left u=0 --right u_x=0 --terms u_x,u_xx --json --out out"
+    run = svpen(*command.split())
+    found = json.loads(run.out)
+    assert (run.status, found["verdict"], found["source"]) == (0, "accepted", "none")
+    assert (found["lhs"], found["terms"]) == ("u_t", {"u_xx": pytest.approx(1, 0.01)})
+    assert (tmp_path / "out" / "report.html").read_text("utf-8").count("<svg") == 3
+    again = svpen(*command.split())
+    assert again.status == 2 and "exists already" in again.err
+
+    lines = svpen("pde", "predict", "out", "a.csv", "--at", "1").out.splitlines()
+    x, t, u, low, high = np.loadtxt(lines[1:], delimiter=",").T
+    true = np.exp(-t / 4) * np.sin(x / 2) + 0.8 * np.exp(-9 * t / 4) * np.sin(3 * x / 2)
+    assert lines[0] == "x,t,u,low,high" and abs(u - true).max() < 0.02
+    assert ((low < true) & (true < high)).mean() > 0.9
+
+
+def test_exit_statuses(svpen):
+    assert svpen("pde", "discover", "--example", "heat", "--source", "none").status == 1
+    for arguments in ([], ["absent.csv"], ["--example", "cold"]):
+        assert svpen("pde", "discover", *arguments).status == 2
