@@ -72,14 +72,14 @@ class Data(DataFiles):
             raise InputError("[data] windows and exclude need an axis.")
         axis, unit = measured.axis, measured.axis_unit
         kept = ~_inside(axis, unit, self.exclude)
-        if self.windows is not None:
-            kept &= _inside(axis, unit, self.windows)
-        if not kept.any():
-            raise InputError(
-                f"[data] windows and exclude leave no point of the axis, which runs from "
-                f"{axis.min():.8g} to {axis.max():.8g} {unit}."
-            )
-        return kept
+        windows = [kept & _inside(axis, unit, [window]) for window in self.windows or []] or [kept]
+        for window, edges in zip(windows, self.windows or [None], strict=True):
+            if not window.any():
+                raise InputError(
+                    f"[data] leaves no point{f' in the window {list(edges)}' if edges else ''}. "
+                    f"The axis runs from {axis.min():.8g} to {axis.max():.8g} {unit}."
+                )
+        return np.logical_or.reduce(windows)
 
     def named_rows(self, files: Sequence[Path], units: dict[str, str]) -> Observations:
         """Observations of named outputs, one from each row of each file."""

@@ -242,6 +242,8 @@ class Inverter:
             guesses = self.estimator.guess(observations.values[rows], observations.slices)
             slopes = self.options.uncertainty and self.problem.model.differentiable
             yield Ask(guesses, rows, slopes=slopes)
+        elif search.objective.points and len(rows):
+            yield from _first_guess(search, rows)
         # Solvers need the form of the output, which only a plain observation gives in advance.
         point = search.space.start[None]
         plain = search.objective.points and not search.objective.observations.slices
@@ -256,6 +258,16 @@ class Inverter:
             results = list(judgement.results(job.informed, interrupted))
             list_alternatives(results, judgement, job.others)
         return results
+
+
+def _first_guess(search: Search, rows: np.ndarray) -> Steps[None]:
+    """Try the start, with whatever the model can tell from the data alone."""
+    space, observations = search.space, search.objective.observations
+    if guess := search.problem.model.first_guess(observations.values, observations.noise):
+        values = np.tile(space.values(space.start), (len(rows), 1))
+        for name, column in guess.items():
+            values[:, space.names.index(name)] = column[rows]
+        yield Ask(space.clip(space.points(values)), rows)
 
 
 def _measure(search: Search) -> Steps[None]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ class JointModel(ForwardModel):
         return all(part.model.repeatable for part in self.parts.values())
 
     @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        return all(part.model.differentiable and part.space.size for part in self.parts.values())
+
+    @property
     def precision(self) -> float:
         return max(super().precision, *(part.model.precision for part in self.parts.values()))
 
@@ -49,32 +54,79 @@ class JointModel(ForwardModel):
                 )
         return found
 
+    def _own(self, label: str, state: dict[str, Any]) -> dict[str, Any]:
+        """The state as that part's model takes it."""
+        part = self.parts[label]
+        own = part.space.fixed | {name: state[self.key(label, name)] for name in part.parameters}
+        return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
+
     def simulate(self, **state: Any) -> dict[str, Array]:
         outputs = {}
         for label, part in self.parts.items():
-            own = part.space.fixed | {
-                name: state[self.key(label, name)] for name in part.parameters
-            }
-            if part.model.batched:
-                own = {name: np.array([value], dtype=float) for name, value in own.items()}
-            vector, layout = flatten(part.model.simulate(**own), f"The output of '{label}'")
-            places = {f"{label}.{name}": place for name, place in layout.slices.items()}
-            outputs.update(
-                {name: vector[at] for name, at in (places or {label: slice(None)}).items()}
-            )
+            outputs |= _labelled(label, part.model.simulate(**self._own(label, state)))
         return outputs
 
-    def linear_terms(self) -> Array | None:
-        from scipy.linalg import block_diag
+    def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Any, Array]:
+        outputs, blocks = {}, []
+        for label, part in self.parts.items():
+            free = part.space.names
+            output, slopes = part.model.derivatives(free, **self._own(label, state))
+            outputs |= _labelled(label, output)
+            blocks.append(block := np.zeros((len(names), np.shape(slopes)[-1])))
+            block[[names.index(self.key(label, name)) for name in free]] = slopes
+        return outputs, np.hstack(blocks)
 
-        if all(part.linear_basis is None for part in self.parts.values()):
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Each part's place in the output, if all have an axis to tell it by."""
+        sizes = {
+            label: part.axis.size for label, part in self.parts.items() if part.axis is not None
+        }
+        ends = pairwise(accumulate(sizes.values(), initial=0))
+        return (
+            dict(zip(sizes, starmap(slice, ends), strict=True))
+            if len(sizes) == len(self.parts)
+            else {}
+        )
+
+    def linear_terms(self) -> Array | None:
+        bases = {
+            k: part.linear_basis for k, part in self.parts.items() if part.linear_basis is not None
+        }
+        if not bases:
             return None
-        if any(part.axis is None for part in self.parts.values()):
+        if not self.spans:
             raise InputError("In a joint fit with a baseline, every data set needs an axis.")
-        return block_diag(*(
-            np.empty((0, np.size(part.axis))) if part.linear_basis is None else part.linear_basis  # type: ignore[arg-type]
-            for part in self.parts.values()
-        ))  # fmt: skip
+        end = max(span.stop for span in self.spans.values())
+        return np.vstack(
+            [
+                np.pad(basis, [(0, 0), (self.spans[label].start, end - self.spans[label].stop)])
+                for label, basis in bases.items()
+            ]
+        )
+
+    def _by_axis(self, rows: Array) -> dict[str, slice]:
+        """`spans`, unless some model's output is not one value for each point of its axis."""
+        return (
+            self.spans
+            if rows.shape[-1] == max((s.stop for s in self.spans.values()), default=0)
+            else {}
+        )
+
+    def to_measured(self, outputs: Array) -> Array:
+        spans = self._by_axis(outputs).items()
+        return np.hstack(
+            [self.parts[k].model.to_measured(outputs[:, span]) for k, span in spans] or [outputs]
+        )
+
+    def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
+        return {
+            self.key(label, name): guess
+            for label, span in self._by_axis(values).items()
+            for name, guess in self.parts[label]
+            .model.first_guess(values[:, span], None if noise is None else noise[:, span])
+            .items()
+        }
 
     def requirements(self) -> list[ErrorComponent]:
         return [
@@ -95,6 +147,11 @@ class JointModel(ForwardModel):
         return list(dict.fromkeys(n for part in self.parts.values() for n in part.model.notes()))
 
 
+def _labelled(label: str, output: Any) -> dict[str, Array]:
+    vector, layout = flatten(output, f"The output of '{label}'")
+    return {f"{label}.{name}": vector[at] for name, at in layout.slices.items()} or {label: vector}
+
+
 class JointProblem(Problem):
     """Its observation maps each part's name to what that part would be given."""
 
@@ -112,7 +169,7 @@ class JointProblem(Problem):
             label: part.observe(None if rows is None else [row[label] for row in rows])
             for label, part in parts.items()
         }
-        if len({(len(o), o.noise is None) for o in each.values()}) > 1:
+        if len({(len(o), o.stated) for o in each.values()}) > 1:
             raise InputError(
                 "The data sets need the same number of observations, and a noise for all or none."
             )
@@ -126,9 +183,12 @@ class JointProblem(Problem):
                 slices[name] = slice(start + place.start, start + place.stop)
             faults.update(part.faults)
         values = np.hstack([part.values for part in each.values()])
-        noises = [o.noise * np.ones_like(o.values) for o in each.values() if o.noise is not None]
+        noises = [
+            np.ones_like(o.values) * (1 if o.noise is None else o.noise) for o in each.values()
+        ]
+        noise = np.hstack(noises) if any(o.noise is not None for o in each.values()) else None
         layout = Layout(values.shape[1:], slices)
-        return Observations(values, layout, np.hstack(noises) if noises else None, faults=faults)
+        return Observations(values, layout, noise, faults=faults, stated=part.stated)
 
 
 def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str, Any]) -> Problem:

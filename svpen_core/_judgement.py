@@ -7,7 +7,7 @@ import numpy as np
 
 from ._arrays import Array, Mask
 from ._evaluator import Evaluator
-from ._result import History, Result
+from ._result import NOT_ASKED, NOT_FITTED, History, Result
 from ._search import Search
 from ._uncertainty import Spread, linearise
 from ._verdict import Standing
@@ -176,9 +176,9 @@ class Judgement:
 
     def _why_no_bars(self, row: int) -> str:
         if not self.uncertainty:
-            return "error bars were not asked for"
+            return NOT_ASKED
         if not self.search.objective.fits:
-            return "no data were fitted"
+            return NOT_FITTED
         if not self.real[row]:
             return "no usable state was found"
         if self.search.calls[row] >= self.search.budget:

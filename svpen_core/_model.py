@@ -112,8 +112,15 @@ class ForwardModel(Settings):
         return None
 
     def from_measured(self, values: Array, noise: Array | None) -> tuple[Array, Array | None]:
-        """Measured rows (observations, points) and their noise, as the quantity that F returns."""
+        """Measured rows (observations, points) and their noise, as the quantity that F returns.
+
+        A noise returned where none was stated only weighs the points against each other.
+        """
         return values, noise
+
+    def first_guess(self, values: Array, noise: Array | None) -> Mapping[str, Array]:
+        """Where to start some free parameters: a value for each row that `from_measured` gave."""
+        return {}
 
     def to_measured(self, outputs: Array) -> Array:
         """The reverse of `from_measured`."""
@@ -126,6 +133,10 @@ class ForwardModel(Settings):
     def output_units(self) -> dict[str, str]:
         """The units of named outputs, to which users' values are converted."""
         return {}
+
+    def titles(self) -> tuple[str, str]:
+        """What plots call the axis and the values. By default, what the data file calls them."""
+        return "", ""
 
     def notes(self) -> Sequence[str]:
         """What every result should say about this model, such as the data that it used."""

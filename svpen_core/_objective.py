@@ -40,7 +40,7 @@ class Objective:
         self.units = problem.units
         self.observations = observations
         self.points = observations.layout.size
-        self.noisy = observations.noise is not None
+        self.noisy = observations.noise is not None and observations.stated
         self.components: Sequence[ErrorComponent] = components or problem.components
         self.weights = np.array([component.weight for component in self.components])
         self.required = np.array([component.required for component in self.components])

@@ -25,6 +25,8 @@ class Observations:
     labels: Sequence[str] = ()
     faults: dict[int, str] = field(default_factory=dict)
     """Why a row cannot be solved."""
+    stated: bool = True
+    """The noise is the user's. If not, it only weighs the points against each other."""
 
     def __len__(self) -> int:
         return len(self.values)

@@ -115,6 +115,8 @@ class Problem:
         """The file's `[training]` table."""
         self.source = ""
         """What was read from the data files."""
+        self.titles = "", ""
+        """What they call the axis and the values."""
 
     @staticmethod
     def from_file(
@@ -185,7 +187,10 @@ class Problem:
             values, spread = self.model.from_measured(
                 values, spread_of(noise, values, layout, self.units)
             )
-        return screen(replace(observations, values=values, layout=layout, noise=spread))
+        stated = noise is not None
+        return screen(
+            replace(observations, values=values, layout=layout, noise=spread, stated=stated)
+        )
 
     def simulate(self, **state: Any) -> Array | dict[str, Any]:
         """What would be measured at this state. Bounds do not apply; the default is the start."""

@@ -135,7 +135,7 @@ class ProblemFile:
             device=self.document.device,
             **options,
         )
-        problem.kept, problem.source = kept, measured.source
+        problem.kept, problem.source, problem.titles = kept, measured.source, measured.titles
         return problem
 
     def _source(

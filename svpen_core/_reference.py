@@ -33,6 +33,7 @@ def describe_entry(kind: str, name: str) -> str:
 
 def describe_problem_file() -> str:
     from ._data_section import Data
+    from ._neural.settings import TrainingSettings
     from ._problem_file import Document
     from ._space import Parameter
 
@@ -41,6 +42,7 @@ def describe_problem_file() -> str:
         "A parameter's table": Parameter,
         "[data]": Data,
         "Every [[errors]] table": ErrorComponent,
+        "[training]": TrainingSettings,
     }
     blocks = [f"## {title}\n\n" + "\n".join(_settings(kind)) for title, kind in tables.items()]
     return "\n\n".join(blocks) + "\n"

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Verdict = Literal["accepted", "rejected", "unchecked"]
 Cause = Literal["budget", "bounds", "model", "simulator", "requirement", "data", "interrupted"]
+# The doubts of a result whose error bars were never sought.
+NOT_WANTED = NOT_ASKED, NOT_FITTED = "error bars were not asked for", "no data were fitted"
 
 
 @dataclass(frozen=True)

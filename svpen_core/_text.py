@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from ._result import Result
+from ._result import NOT_WANTED, Result
 
 WIDTH = 100
 
@@ -96,12 +96,15 @@ def describe_result(result: Result) -> str:
 
 def batch_line(result: Result, number: int) -> str:
     """One observation among many, in a line."""
+    own_doubts = [name for name, doubt in result.doubts.items() if doubt not in NOT_WANTED]
     values = [
         f"{name} = {with_deviation(result.state[name], deviation)}"
         + (f" +/- {deviation:.2g}" if deviation else "")
         + f" {result.problem.units.get(name, '')}".rstrip()
+        + (f" ({result.doubts[name]})" if name in own_doubts else "")
         for name in result.problem.space.names
         for deviation in [result.uncertainty[name]]
+        if result.error < math.inf
     ]
     label = printable(result.label) or number
     line = f"{label}  {result.verdict}  {', '.join(values)}  ({result.calls} calls)"

@@ -101,7 +101,7 @@ def test_a_problem_file_as_people_save_it(svpen, example, encoding, newline):
         ([*SOLVE, "--set", "solver.restarts=-1"], "restarts"),
         ([*SOLVE, "--set", "parameters.rate=[5, 1]"], "reversed"),
         ([*SOLVE, "--set", "parameters.offset=3 kg"], "offset"),
-        ([*SOLVE, "--set", "data.windows=[7, 9]"], "no point"),
+        ([*SOLVE, "--set", "data.windows=[[0, 1], [7, 9]]"], "no point"),
         ([*SOLVE, "--set", "nonsense"], "KEY=VALUE"),
         ([*SOLVE, "--threshold", "low"], "threshold"),
         ([*SOLVE, "--budget", "0"], "budget"),

@@ -149,6 +149,24 @@ def test_a_joint_fit_matches_linear_algebra(solver):
     assert result.uncertainty["slope"] == pytest.approx(precision**-0.5, rel=0.01)
 
 
+class Sloped(ForwardModel):
+    differentiable = True
+
+    def simulate(self, slope, level):
+        return line(slope, level)
+
+    def derivatives(self, names, **state):
+        return line(**state), np.array([X if name == "slope" else X**0 for name in names])
+
+
+def test_a_joint_fit_uses_the_derivatives_of_its_parts():
+    part = Problem(Sloped(), {"level": (-1, 1), "slope": (-2, 2)}, 0.01)
+    problem = Problem.joint({"a": part, "b": part}, shared=["slope"])
+    result = solve(problem, {"a": line(0.5, 0.2), "b": line(0.5, -0.3)})
+    assert result.state == pytest.approx({"a.level": 0.2, "slope": 0.5, "b.level": -0.3})
+    assert result.calls <= 3
+
+
 class OnBaseline(ForwardModel):
     def simulate(self, height):
         return height * np.exp(-((X / 0.3) ** 2))

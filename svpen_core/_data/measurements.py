@@ -22,3 +22,5 @@ class Measurements:
     """Why an observation among several cannot be used, by row. Its values are NaN."""
     source: str = ""
     """What was read, in a line for the user: the file, the columns, the number of rows."""
+    titles: tuple[str, str] = ("", "")
+    """What the file calls the axis and the values, if anything."""

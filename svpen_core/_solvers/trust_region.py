@@ -8,6 +8,7 @@ from .._space import Space
 # Below this, a step that fails is lost in the simulator's rounding.
 ROUNDING = 1e-8
 SMALLEST_STEP = 1e-12
+MOST_ROOM = 100
 
 
 class TrustRegions:
@@ -20,7 +21,7 @@ class TrustRegions:
         self.squares = np.full(count, np.inf)
         self.converged: Mask = np.zeros(count, dtype=bool)
         self._curvature, self._gradient = np.zeros((count, size, size)), np.zeros((count, size))
-        self._radii = np.full(count, radius)
+        self._radii, self._first_radius = np.full(count, radius), radius
 
     def linearise(self, which: Indices, residuals: Array, jacobian: Array) -> None:
         """Take the residuals and their slopes (states, unknowns, residuals) at these points."""
@@ -32,6 +33,11 @@ class TrustRegions:
         """Which of `live` could still fall by more than their `tolerance`, and where to try."""
         here, radii = self.points[live], self._radii[live]
         reach = self.space.reach(here, 0.1)
+        if np.count_nonzero(radii < self._first_radius):
+            # A step fails mostly through the sharpest parameter, so the others keep more room.
+            sharpness = np.sqrt(self._curvature[live].diagonal(0, 1, 2)) * reach + 1e-300
+            room = np.clip((self._first_radius / radii) ** 0.7, 1, MOST_ROOM)[:, None]
+            reach = reach * np.minimum(sharpness.max(axis=1, keepdims=True) / sharpness, room)
         curvature = self._curvature[live] * (reach[:, :, None] * reach[:, None])
         gradient = self._gradient[live] * reach
         if self.space.walled:
