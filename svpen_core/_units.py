@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 
 _FRACTIONS = {"%": 1e-2, "percent": 1e-2, "‰": 1e-3, "ppm": 1e-6, "ppb": 1e-9}
 _FRACTIONS |= {f"{name}v": _FRACTIONS[name] for name in ("ppm", "ppb")}
+# Absorbance and optical density, and per cent of transmittance, reflectance or absorptance.
+_FRACTIONS |= {"od": 1.0, "mod": 1e-3, "mau": 1e-3, "%t": 1e-2, "%r": 1e-2, "%a": 1e-2}
 _NO_UNIT = re.compile(
-    r"|1|-+|a\.? ?u\.|a\.u|arb.*|none|dimensionless|unitless|fraction|counts?|mol/mol", re.I
+    r"|1|-+|a\.? ?u\.|a\.u|(?-i:AU)|arb.*|none|dimensionless|unitless|fraction|counts?|mol/mol",
+    re.I,
 )
 _SCALE = re.compile(r"(?:[x×*] ?)?(?:10\^(?P<power>[-+]?\d+)|(?P<factor>[\d.]+(?:[eE][-+]?\d+)?))")
 _SPELLINGS = [
@@ -29,6 +32,7 @@ _SPELLINGS = [
     (r"\b(?:Bar|BAR|Atm|ATM|PSI|CM|NM)\b", lambda match: match[0].lower()),
     (r"\bpsia\b", "psi"),
     (r"\bmicrons?\b", "um"),
+    (r"(?i)^wavenumbers?$", "cm^-1"),
     ("μ", "u"),
     (r"\*\*", "^"),
     (r"\^[({]([-+]?[\d.]+)[)}]", r"^\1"),
@@ -117,6 +121,8 @@ def convert(
             numbers = numbers * (scale * factor / wanted_factor)
             numbers = (numbers + (0 if difference else offset - wanted_offset)) / wanted_scale
         else:
+            # Only spectroscopy counts in cm-1, and there a frequency is the same thing.
+            spectral |= want == "cm^-1" and have.endswith("Hz")
             numbers = _through_pint(numbers * scale, source, target, difference, spectral)
             numbers = numbers / wanted_scale
     return float(numbers) if numbers.ndim == 0 else numbers

@@ -208,3 +208,9 @@ def test_two_plain_arrays(tmp_path):
 def test_the_real_shock_tube(data_dir):
     found = DataFiles(file=data_dir / "spectra/las_CO_shocktube_7500K.mat").load()
     assert found.values.shape == (37, 1395) and found.axis[0] > found.axis[-1]
+
+
+def test_the_names_of_the_columns_and_a_unit_at_the_end_of_one(section):
+    found = section(columns(AXIS, RUNS[0], header="wavelength_nm,Signal (V)")).load()
+    assert (found.axis_unit, found.titles) == ("nm", ("wavelength_nm", "Signal (V)"))
+    assert not section(columns(AXIS, RUNS[0], header="x_m,y")).load().axis_unit

@@ -5,7 +5,7 @@ import numpy as np
 from .._arrays import Array
 from .._exceptions import InputError
 from .choices import Axis, Several, Span, Value
-from .picked import Picked, among, listing, positions
+from .picked import Picked, among, listing, positions, title_of
 from .table import Table
 from .trends import is_even, is_ordered
 
@@ -50,6 +50,7 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Pick
         lambda row, at: f"{table.source}: {labels[rows[row]]} is NaN or infinite at index {at}.",
         f"'{labels[rows[0]] if len(rows) == 1 else listing(table, arrays)}'",
         table.units[arrays[0]],
+        titles=("", "" if arrays[1:] else title_of(table, arrays[0])),
     ).along(table, along)
 
 

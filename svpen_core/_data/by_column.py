@@ -7,7 +7,7 @@ import numpy as np
 from .._exceptions import InputError
 from .._units import convert
 from .choices import Axis, Value
-from .picked import Picked, listing, name_of, positions, unit_of
+from .picked import Picked, listing, name_of, positions, title_of, unit_of
 from .sheet import Sheet
 from .table import split_unit
 from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
@@ -51,6 +51,7 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Pic
         lambda row, point: sheet.fault(point, columns[row]),
         " to ".join(name_of(sheet, at) for at in columns[:: len(columns) - 1 or 1]),
         unit,
+        titles=("", "" if several else title_of(sheet, columns[0])),
     ).along(sheet, along)
 
 

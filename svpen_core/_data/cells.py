@@ -6,7 +6,9 @@ import unicodedata
 _GROUPED = r"[1-9]\d{0,2}(?:(?:,\d\d)*(?:,\d{3})+(?:\.\d*)?|(?:\.\d{3})+(?:,\d+)?)"
 _SPACED = r"[1-9]\d{0,2}(?:[ '’]\d{3})+(?:[.,]\d+)?"
 # Fortran writes D for E, and leaves the letter out when the exponent has three digits.
-_EXPONENT = r"(?:[eEdD][-+]?\d+|(?<=\d{4})[-+]\d{3}| ?[x×*·] ?10(?:\^|\*\*)[-+]?\d+)"
+_EXPONENT = (
+    r"(?:[eEdD][-+]?\d+|(?:(?<=\d{4})|(?<=\.\d{3}))[-+]\d{3}| ?[x×*·] ?10(?:\^|\*\*)[-+]?\d+)"
+)
 NUMBER = re.compile(
     rf"(?P<digits>[-+]?(?:(?:{_GROUPED}|{_SPACED})(?![\d.,])|\d+,\d+|\d+(?:\.\d*)?|\.\d+))"
     rf"(?P<exponent>{_EXPONENT})?"

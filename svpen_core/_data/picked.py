@@ -1,5 +1,6 @@
 """What the three ways of laying out observations have in common."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,8 +11,8 @@ from .._units import convert, is_unit
 from .choices import Several, Span
 from .table import Table
 
-# To pint these would be astronomical units, or a percentage of a tesla.
-_INSTRUMENT_UNITS = {"AU": "", "au": "", "mAU": "1e-3", "%T": "%", "%R": "%", "%A": "%"}
+# As in wavelength_nm. Shorter units, such as the m in x_m, could be anything.
+_AXIS_UNIT = re.compile(r"(?<=[_ ])(?:[nuµ]m|cm-1|[kMGT]?Hz)$")
 
 
 @dataclass
@@ -27,18 +28,22 @@ class Picked:
     axis: Array | None = None
     axis_name: str = ""
     axis_unit: str = ""
+    titles: tuple[str, str] = ("", "")
 
     def along(self, table: Table, at: int | None) -> Self:
         """Take the axis from this column, if there is one."""
         if at is not None:
-            self.axis, self.axis_unit = table.column(at), table.units[at]
+            suffix = _AXIS_UNIT.search(table.names[at])
+            self.axis = table.column(at)
+            self.axis_unit = table.units[at] or (suffix[0] if suffix else "")
             self.axis_name = name_of(table, at)
+            self.titles = title_of(table, at), self.titles[1]
         return self
 
 
 def unit_of(stated: str | None, in_file: str) -> str:
     """The user's word, unless the file contradicts it. A header's brackets may hold no unit."""
-    in_file = _INSTRUMENT_UNITS.get(in_file, in_file)
+    in_file = "" if in_file == "au" else in_file  # arbitrary units, not astronomical ones
     if stated is None:
         return in_file if is_unit(in_file) else ""
     if stated and in_file and _contradicts(in_file, stated):
@@ -59,6 +64,10 @@ def _contradicts(in_file: str, stated: str) -> bool:
 
 def name_of(table: Table, at: int) -> str:
     return f"column {at}" if table.names[at] == str(at) else f"'{table.names[at]}'"
+
+
+def title_of(table: Table, at: int) -> str:
+    return "" if table.names[at] == str(at) else table.names[at]
 
 
 def listing(table: Table, chosen: Sequence[int]) -> str:

@@ -42,7 +42,9 @@ def select(table: Table, axis: Axis, value: Value, noise: Noise) -> Measurements
     if picked.axis is not None:
         source += f" against {picked.axis_name}{axis_unit and ' in '}{axis_unit}"
     source += f", {length} points" + f", {count} observations" * (count > 1)
-    return Measurements(values, picked.labels, levels, points, axis_unit, unit, faults, source)
+    return Measurements(
+        values, picked.labels, levels, points, axis_unit, unit, faults, source, picked.titles
+    )
 
 
 def _pick(table: Table, axis: Axis, value: Value, free: list[int]) -> Picked:

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import Array
+from .._data.table import split_unit
+from .._joint import JointModel
+from .._units import is_unit
 from .records import with_unit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from .._problem import Problem
     from .._result import Result
     from .series import Series
 
@@ -48,13 +52,23 @@ def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
     """Measured and fitted values in the units of the data, by name or else under ""."""
     if result.observed is None or result.fit is None:
         return {}
+    fitted = np.stack([result.observed, result.fit])
     with np.errstate(all="ignore"):
-        both = result.problem.model.to_measured(np.stack([result.observed, result.fit]))
-    if not result.observed_names or not isinstance(result.output, dict):
-        return {"": (both[0], both[1])}
-    ends = np.cumsum([np.size(result.output[name]) for name in result.observed_names])
-    pieces = np.split(both, ends[:-1], axis=1)
-    return {name: (p[0], p[1]) for name, p in zip(result.observed_names, pieces, strict=True)}
+        both = result.problem.model.to_measured(fitted)
+        if not result.observed_names or not isinstance(result.output, dict):
+            return {"": (both[0], both[1])}
+        found, end = {}, 0
+        for name in result.observed_names:
+            place = slice(end, end := end + np.size(result.output[name]))
+            part = _data_set(result, name)
+            pair = part.model.to_measured(fitted[:, place]) if part else both[:, place]
+            found[name] = pair[0], pair[1]
+    return found
+
+
+def _data_set(result: "Result", name: str) -> "Problem | None":
+    model = result.problem.model
+    return model.parts.get(name) if isinstance(model, JointModel) else None
 
 
 def _literal(text: str) -> str:
@@ -97,12 +111,23 @@ def _whole_numbers(panel: "Axes", label: str) -> None:
     panel.set_xlabel(label)
 
 
+def _bare(title: str) -> str:
+    """A column's name without its unit, though with any other remark in brackets."""
+    name, unit = split_unit(title)
+    return name if is_unit(unit) else title
+
+
 def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure":
     problem = result.problem
+    unit = problem.units.get(name, "")
+    if part := _data_set(result, name):
+        problem, unit = part, part.unit
+    titles = zip(problem.model.titles(), problem.titles, ("axis", "value"), strict=True)
+    across, up = (own or _bare(in_file) or plain for own, in_file, plain in titles)
     figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
     if problem.axis is not None and problem.axis.shape == measured.shape:
         axis = problem.axis
-        lower.set_xlabel(_literal(with_unit("axis", problem.axis_unit)))
+        lower.set_xlabel(_literal(with_unit(across, problem.axis_unit)))
     else:
         axis = np.arange(len(measured), dtype=np.float64)
         _whole_numbers(lower, "point")
@@ -123,8 +148,7 @@ def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure
     upper.legend(
         loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False, borderaxespad=0
     )
-    unit = problem.units.get(name, "") if name else problem.unit
-    upper.set_ylabel(_literal(with_unit(name or "value", unit)))
+    upper.set_ylabel(_literal(with_unit(up if part or not name else name, unit)))
     lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
     lower.plot(axis, measured - fit, color=MEASURED, **style)
     lower.set_ylabel("measured − fit")
