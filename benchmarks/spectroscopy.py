@@ -52,7 +52,7 @@ class Case:
         )
 
     def state(self, values):
-        neutral = {"width_scale": 1.0, "scale": 1.0, "offset": 0.0}
+        neutral = {"width_scale": 1.0, "added_width": 0.0, "scale": 1.0, "offset": 0.0}
         return neutral | self.parameters | dict(zip(self.free, values, strict=True))
 
     def truths(self, count):

@@ -22,6 +22,13 @@ class Baseline(Settings):
     etalons: list[PositiveFloat] = []
     """The frequencies of interference fringes, in cycles per cm-1."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_table(cls, table: object) -> object:
+        if isinstance(table, str | int | float):
+            raise InputError("Write it as { degree = 2 }, or { spline = 2.0 } for knots in cm-1.")
+        return table
+
     @field_validator("spline", mode="before")
     @classmethod
     def _in_wavenumbers(cls, spacing: object) -> object:

@@ -16,7 +16,8 @@ Section = Callable[[Mapping[str, Array], Sequence[str]], Array]
 
 # A parameter without bounds is served cell by cell: each cell spans this ratio or, for the shift,
 # this many cm-1. A state's cell depends on the state alone, so results do not depend on the order.
-_CELLS = {"temperature": 2.0, "pressure": 8.0, "width_scale": 8.0, "path_length": 8.0, "shift": 0.5}
+_CELLS = {"temperature": 2.0, "pressure": 8.0, "width_scale": 8.0, "path_length": 8.0}
+_CELLS |= {"added_width": 8.0, "shift": 0.5}
 _LEAST = -6  # the cell that reaches down to zero
 _KEPT_SECTIONS = 16
 
@@ -45,7 +46,7 @@ class Gas:
 
     def likely_box(self) -> Box:
         """The declared ranges, with stand-ins for open ones that allow for the narrowest lines."""
-        usual = {"temperature": (200.0, 300.0), "shift": (0.0, 0.0)}
+        usual = {"temperature": (200.0, 300.0), "added_width": (0.0, 0.0), "shift": (0.0, 0.0)}
         return self.box | {role: usual.get(role, (0.0, 1.0)) for role in self.unbounded}
 
     def add_depth(self, total: Array, state: Mapping[str, Array], names: Sequence[str]) -> None:
@@ -78,7 +79,7 @@ class Gas:
         if not self.unbounded and inside.all():
             return self._section((np.inf,) * len(_CELLS))(state, names)
         coldest, warmest = self.source.temperatures
-        possible = (values[0] >= coldest) & (values[0] <= warmest) & (values[1:4] >= 0).all(0)
+        possible = (values[0] >= coldest) & (values[0] <= warmest) & (values[1:-1] >= 0).all(0)
         possible &= np.isfinite(values).all(0)
         cells = np.array([_cell(role, row) for role, row in zip(_CELLS, values, strict=True)])
         cells[inside & np.isfinite(self.ends[1] - self.ends[0])] = np.inf

@@ -15,15 +15,16 @@ from ._quiet import quiet
 
 class _HapiSection(PeerSection):
     def compute(self, state: Mapping[str, float]) -> Array:
-        lines, fraction, scale = self.lines, state["mole_fraction"], state["width_scale"]
+        lines, fraction = self.lines, state["mole_fraction"]
+        air_width, self_width = self.widths(state)
         columns = {
             "molec_id": lines.molecule,
             "local_iso_id": lines.isotopologue,
             "nu": lines.position,
             "sw": lines.strength,
             "elower": lines.energy,
-            "gamma_air": lines.air_width * scale,
-            "gamma_self": lines.self_width * scale,
+            "gamma_air": air_width,
+            "gamma_self": self_width,
             "n_air": lines.air_exponent,
             "n_self": lines.self_exponent,
             "delta_air": lines.air_shift,

@@ -10,6 +10,7 @@ from ._engine.bounds import Box
 from ._engine.plan import Plan
 from ._gas import Section
 from ._lines.table import Lines
+from ._molecules import T_REF
 from ._spectrum import Spectrum
 
 
@@ -21,6 +22,15 @@ class PeerSection:
 
     def compute(self, state: Mapping[str, float]) -> Array:
         raise NotImplementedError
+
+    def widths(self, state: Mapping[str, float]) -> tuple[Array, Array]:
+        """Air and self widths at 296 K and 1 atm, altered to give this state's own."""
+        lines, ratio = self.lines, state["temperature"] / T_REF
+        added, scale = state["added_width"] / (state["pressure"] or 1), state["width_scale"]
+        return (
+            lines.air_width * scale + added * ratio**lines.air_exponent,
+            lines.self_width * scale + added * ratio**lines.self_exponent,
+        )
 
     def __call__(self, states: Mapping[str, Array], names: Sequence[str]) -> Array:
         rows = zip(*(values.tolist() for values in states.values()), strict=True)

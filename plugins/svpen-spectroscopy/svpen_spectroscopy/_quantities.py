@@ -68,6 +68,11 @@ def unit_factor(quantity: Quantity, unit: str, wavenumber: Array, by_wavelength:
         per_nm = wavenumber**2 * 1e-7
         if _factor("", unit):  # arbitrary units follow the axis
             return per_nm if by_wavelength else np.array(1.0)
+        if "sr" not in unit and "sterad" not in unit:  # to pint, a steradian is just a 1
+            raise InputError(
+                f"The data's unit '{unit}' is not one of radiance, such as W/cm2/sr/nm. For an "
+                'uncalibrated signal or an irradiance, set its unit to "" and free scale.'
+            )
         choices: Sequence[tuple[str, Array | float]] = [
             ("mW/cm2/sr/cm-1", 1.0),
             ("mW/cm2/sr/nm", per_nm),
@@ -78,6 +83,11 @@ def unit_factor(quantity: Quantity, unit: str, wavenumber: Array, by_wavelength:
         unit = unit or "1/cm"
     elif quantity in ("ringdown", "intensity"):
         return np.array(1.0)
+    elif quantity == "absorbance" and unit in ("AU", "mAU"):
+        raise InputError(
+            f"Absorbance in {unit} is -log10 of the transmittance, so set quantity = "
+            '"absorbance10". If it really is -ln, set the value\'s unit to "".'
+        )
     else:
         choices = [("", 1 / np.log(10) if quantity == "absorbance10" else 1.0)]
     for own, density in choices:
@@ -104,25 +114,39 @@ def light_path(unit: str) -> float:
     return LIGHT * seconds
 
 
-def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array | None]:
-    """-ln of measured light. Points lost in the noise get no weight."""
-    if noise is None:
-        return -np.log(
-            positive(values, "Give the noise level, so that black points are skipped")
-        ), None
-    # Any lower, and noise on a black point would now and then pass for light.
-    black = values < 6 * noise
-    seen = np.where(black, 6 * noise, values)
-    logs = -np.log(seen)
-    logs[black.mean(1) > 0.9] = np.nan
-    return logs, np.where(black, 1e6, noise / seen)
-
-
-def positive(values: Array, advice: str) -> Array:
-    """Spectra that reach zero become NaN, so that the others go on."""
-    spoilt = np.count_nonzero(values <= 0, axis=1) > 0
-    if spoilt.all() and len(values):
+def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array]:
+    """-ln of measured light, and its noise. Without a stated noise, that is only relative."""
+    level = _scatter(values) if noise is None else noise
+    # Weighing a point by its own light favours upward noise, and the logarithm favours downward
+    # noise. The two cancel if a quarter of the weight is its own and the rest its neighbours'.
+    around = np.pad(values, ((0, 0), (1, 1)), "edge")
+    around = (around[:, 2:] + around[:, :-2]) / 2
+    light = values + 0.75 * np.clip(around - values, -3 * level, 3 * level)
+    black = light <= 6 * level  # any lower, and noise would now and then pass for light
+    dark = black.mean(1) > 0.9
+    if dark.all():
         raise InputError(
-            f"The measured values reach {values.min():g}, but must be above zero. {advice}."
+            "Nine tenths of the spectrum are black: below 6 times the noise. Check the noise and "
+            "the column, and negate the signal if the detector inverts it."
         )
-    return np.where(spoilt[:, None], np.nan, values)
+    logs = -np.log(np.maximum(values, level))
+    logs[dark] = np.nan
+    spread = values.max(1, keepdims=True) if noise is None else noise
+    return logs, np.where(black, 1e6, spread / light)
+
+
+def _scatter(values: Array) -> Array:
+    """Each spectrum's noise, roughly. Lines that are barely resolved would pass for more."""
+    peak = abs(values).max(1, keepdims=True)
+    scatter = 0.6 * np.median(abs(np.diff(values, 2)), axis=1, keepdims=True)
+    return np.fmin(np.maximum(scatter, 1e-6 * peak), 0.02 * peak)
+
+
+def loss_of_measured(times: Array, noise: Array | None, path: float) -> tuple[Array, Array]:
+    """The loss per cm from ring-down times, and its noise, which likewise may be only relative."""
+    if (times <= 0).any(1).all():
+        raise InputError(f"The ring-down times reach {np.nanmin(times):g}. Exclude those points.")
+    loss = 1 / (path * np.where(times > 0, times, np.nan))
+    if noise is None:
+        return loss, (times.max(1, keepdims=True) / times) ** 2
+    return loss, noise * loss / times

@@ -7,8 +7,8 @@ from contextlib import contextmanager, redirect_stdout
 
 
 @contextmanager
-def quiet() -> Iterator[io.StringIO]:
-    """Hold back warnings and printed text, which the caller may read."""
-    with redirect_stdout(io.StringIO()) as printed, warnings.catch_warnings():
+def quiet() -> Iterator[None]:
+    """Hold back warnings and printed text."""
+    with redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        yield printed
+        yield

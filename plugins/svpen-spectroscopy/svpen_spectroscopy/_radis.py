@@ -78,8 +78,7 @@ class _RadisSection(PeerSection):
         kelvin, pressure = state["temperature"], state["pressure"]
         fraction = max(state["mole_fraction"], 1e-12)  # its result is divided by this
         table["int"], table["El"] = lines.strength, lines.energy
-        table["airbrd"] = lines.air_width * state["width_scale"]
-        table["selbrd"] = lines.self_width * state["width_scale"]
+        table["airbrd"], table["selbrd"] = self.widths(state)
         table["Tdpair"], table["Tdpsel"] = lines.air_exponent, lines.self_exponent
         # RADIS knows one shift for the whole pressure, so it is given that of the mixture.
         by_air = lines.air_shift + lines.air_drift * (kelvin - T_REF)

@@ -17,9 +17,10 @@ from svpen_core import ForwardModel, Input, InputError, InputFile
 from ._baseline import Baseline
 from ._molecules import NAMES, molecule_number
 from ._quantities import PER_LENGTH, Quantity
-from ._slit import Slit
+from ._slit import ANY_CASE, Slit
 
 _POSITIVE = (0.0, float("inf"))
+_ROLES = "temperature", "pressure", "mole_fraction", "path_length", "width_scale", "added_width"
 
 
 def _listed(value: object) -> object:
@@ -55,7 +56,7 @@ class SpectrumSettings(ForwardModel):
     lines: Annotated[list[Source], BeforeValidator(_keywords)] = Field(min_length=1)
     """A HITRAN, HITEMP, HAPI or CDSD file; "builtin" (approximate CO and CO2 lines); "hitran"
     (downloaded once); or a list of these."""
-    quantity: Quantity
+    quantity: Annotated[Quantity, ANY_CASE]
     """What the data hold: absorptivity, transmittance, absorbance (-ln), absorbance10 (-log10),
     coefficient, intensity (raw, with the source's spectrum in it), ringdown (times) or radiance."""
     isotopologues: Annotated[list[PositiveInt], *_SOME] = []
@@ -74,7 +75,7 @@ class SpectrumSettings(ForwardModel):
     to the rest. Intensity gets a spline by default, and ring-down times a straight line."""
     slit: Slit | None = None
     """The instrument's slit function: a shape's name, or a table."""
-    medium: Literal["vacuum", "air"] = "vacuum"
+    medium: Annotated[Literal["vacuum", "air"], ANY_CASE] = "vacuum"
     """Whether the axis holds vacuum wavelengths or wavelengths in standard air."""
 
     def inputs(self) -> dict[str, Input]:
@@ -86,6 +87,7 @@ class SpectrumSettings(ForwardModel):
             "mole_fraction": Input("", None, (0.0, 1.0), "The rest of the gas broadens like air"),
             "path_length": Input("cm", length, _POSITIVE, "Length of the path through the gas"),
             "width_scale": Input("", 1.0, _POSITIVE, "Multiplies the list's collisional widths"),
+            "added_width": Input("cm-1", 0.0, _POSITIVE, "Adds to every collisional half width"),
         }
         found = {
             name: kinds[role]
@@ -104,8 +106,7 @@ class SpectrumSettings(ForwardModel):
 
     def _names(self, layer: str, molecule: str) -> dict[str, str]:
         """The parameters that describe one molecule in one layer, by their role."""
-        roles = "temperature", "pressure", "mole_fraction", "path_length", "width_scale"
-        names = {role: f"{layer}_{role}" if layer else role for role in roles}
+        names = {role: f"{layer}_{role}" if layer else role for role in _ROLES}
         if len(self.molecule) > 1:
             names["mole_fraction"] += f"_{molecule.replace('+', 'p')}"
         return names

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from svpen_core import Array, InputError, InputFile, Settings, convert, read_table
 
@@ -14,6 +14,7 @@ from ._interpolation import spline_weights
 from ._lines.sources import REACH
 
 Shape = Callable[[Array], Array]
+ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 # Each shape, of the offset in full widths at half maximum, and how far it reaches.
 _SHAPES: dict[str, tuple[Shape, float]] = {
@@ -26,7 +27,7 @@ _SHAPES: dict[str, tuple[Shape, float]] = {
 class Slit(Settings):
     """The instrument's response to a narrow line, with `slit_width` as its full width."""
 
-    shape: Literal["gaussian", "triangular", "sinc"] | None = None
+    shape: Annotated[Literal["gaussian", "triangular", "sinc"] | None, ANY_CASE] = None
     """A standard shape."""
     file: InputFile | None = None
     """A measured shape instead: a table of position and response. It is centred on its centroid."""
@@ -91,16 +92,18 @@ class Instrument:
         self.shifts, unit = ranges["shift"], slit.unit or "cm-1"
         self.power = -1 if is_wavelength(unit) else 1
         self.factor = convert(1.0, "cm" if self.power < 0 else "cm-1", unit, spectral=True)
-        seen = self._coordinate(
-            np.subtract.outer([wavenumber.min(), wavenumber.max()], self.shifts)
-        )
+        seen = np.sort(self._coordinate(np.subtract.outer(wavenumber, self.shifts)))
         self.reach = slit.form()[1] * self.widths[1]
         if slit.shape == "sinc":  # its tails never end, but the lines and the axis do
             furthest = seen.min() * min(REACH / wavenumber.max(), 0.5)
             self.reach = max(min(self.reach, furthest), 8 * self.widths[1])
         margin = self.reach + self.widths[1] / 2
-        self.span = seen.min() - margin, seen.max() + margin
-        if self.span[0] <= 0:
+        # The grid has a piece for each stretch of the data, and skips what no point can see.
+        low, high = np.sort(seen, axis=0).T + np.array([[-margin], [margin]])
+        apart = low[1:] > high[:-1]
+        self.starts, self.stops = low[np.r_[True, apart]], high[np.r_[apart, True]]
+        self.piece = np.searchsorted(self.starts, seen[:, 0]) - 1
+        if self.starts[0] <= 0:
             raise InputError(f"slit_width is wider than the spectrum. Its unit is {unit}.")
 
     def _coordinate(self, wavenumber: Array) -> Array:
@@ -111,7 +114,7 @@ class Instrument:
 
     def window(self) -> tuple[float, float]:
         """The wavenumbers that the slit lets through."""
-        ends = self._wavenumber(np.array(self.span))
+        ends = self._wavenumber(np.array([self.starts[0], self.stops[-1]]))
         return ends.min(), ends.max()
 
     def half_width(self) -> float:
@@ -126,8 +129,8 @@ class Instrument:
         highest = self.window()[1]
         per_wavenumber = float(self._coordinate(np.array(highest))) / highest
         fine = min(narrowest / 2 * per_wavenumber, self.widths[0] / 16)
-        count = int((self.span[1] - self.span[0]) / fine) + 2
-        if count > MAX_POINTS:
+        counts = ((self.stops - self.starts) / fine).astype(np.intp) + 2
+        if (count := int(counts.sum())) > MAX_POINTS:
             raise InputError(
                 f"Resolving these lines under the slit would take {count:,} points. Fit a narrower "
                 "window, or raise the lower bounds of slit_width and pressure."
@@ -136,7 +139,9 @@ class Instrument:
         self.thinning = 2 ** int(np.log2(max(self.widths[0] / 48 / fine, 1)))
         self.step = fine * self.thinning
         self.length = next_fast_len(count // self.thinning + 1, real=True)
-        return self._wavenumber(self.span[0] + fine * np.arange(count))
+        origins = self.starts - fine * (counts.cumsum() - counts)
+        self.origin = origins[self.piece]
+        return self._wavenumber(np.repeat(origins, counts) + fine * np.arange(count))
 
     def _transfer(self, widths: Array) -> Array:
         """The slit's spectrum, divided by that of the spline which samples the result."""
@@ -162,7 +167,7 @@ class Instrument:
             smoothed[1 + names.index("slit_width")] = spectra[0] * change / (2e-6 * widths[:, None])
         at_rest = self.wavenumber - state["shift"][:, None]
         seen = self._coordinate(at_rest)
-        span, weights, slopes = spline_weights((seen - self.span[0]) / self.step)
+        span, weights, slopes = spline_weights((seen - self.origin) / self.step)
         span = span.clip(1, self.length - 3) + self.length * np.arange(len(seen))[:, None]
         flat = np.fft.irfft(smoothed, self.length).reshape(len(fine), -1)
         knots = flat.take(span + np.arange(-1, 3)[:, None, None], 1)

@@ -9,10 +9,11 @@ import numpy as np
 from svpen_core import Array, InputError, Mask, Setup
 
 from ._axis import is_wavelength, wavenumbers
-from ._baseline import Baseline
+from ._baseline import MAX_NUMBERS, Baseline
 from ._engine.bounds import Box, line_widths
 from ._engine.cross_section import CrossSection
 from ._gas import Gas, Section
+from ._guess import alignment, thin_start
 from ._lines.sources import REACH, load
 from ._lines.table import Lines
 from ._molecules import molecule_number
@@ -22,7 +23,7 @@ from ._quantities import (
     absorbed,
     light_path,
     log_of_measured,
-    positive,
+    loss_of_measured,
     radiate,
     transmitted,
     unit_factor,
@@ -62,6 +63,10 @@ class Spectrum(SpectrumSettings):
         self._lists = load(self.lines, molecules, self.isotopologues, self.cutoff, window)
         if not self.extra_fields:
             self._lists = [replace(found, lines=found.lines.standard()) for found in self._lists]
+        for layer in ["", *self.layers]:
+            names = [self._names(layer, molecule)["mole_fraction"] for molecule in self.molecule]
+            if sum(setup.ranges[name][0] for name in names) > 1 + 1e-9:
+                raise InputError(f"{' and '.join(names)} add up to more than 1. Lower them.")
         shift = {} if self.slit else {"shift": "shift"}
         self._layers = [
             [
@@ -79,16 +84,24 @@ class Spectrum(SpectrumSettings):
         self._factor = unit_factor(self.quantity, setup.unit, self._points, by_wavelength)
         self._light_path = light_path(setup.unit) if self.quantity == "ringdown" else 0.0
         self._baseline = self.baseline or self._default_baseline(window)
+        self._alignment = alignment(
+            self._layers[0], self._wavenumber, self._blur, setup.ranges["shift"]
+        )
+        gases = [gas for layer in self._layers for gas in layer]
+        self._thin_start = thin_start(gases, window) if self._saturates else {}
         # A baseline that multiplies the light adds to its logarithm.
         self._logarithmic = bool(self._baseline) and self.quantity in ("intensity", "transmittance")
-        for layer in self._layers:
-            for gas in layer:
-                gas.prepare()
+        for gas in gases:
+            gas.prepare()
 
     @property
     def _saturates(self) -> bool:
         """Whether weak features can matter beside far stronger ones, which turn black."""
         return bool(self.slit) or self.quantity not in DEPTHS
+
+    @property
+    def _blur(self) -> float:
+        return self._instrument.half_width() if self._instrument else 0.0
 
     def _on_grid(self, lines: Lines, box: Box) -> Section:
         return self._section(lines, self._points, box)
@@ -102,10 +115,10 @@ class Spectrum(SpectrumSettings):
         if self.quantity != "intensity":
             return Baseline(degree=1) if self.quantity == "ringdown" else None
         # Knots as close as they can be without the spline following the lines themselves.
-        span = window[1] - window[0]
-        blur = self._instrument.half_width() if self._instrument else 0.0
-        width = np.hypot(np.median(self._line_widths(window)), blur)
-        spacing = max(30 * width, span / 200, 30 * span / len(self._wavenumber))
+        span = sum(np.ptp(self._wavenumber[inside]) for inside in self._windows())
+        points = len(self._wavenumber)
+        most = min(200, points / 30, MAX_NUMBERS / 2 / points)
+        spacing = max(30 * np.hypot(np.median(self._line_widths(window)), self._blur), span / most)
         return Baseline(spline=float(f"{spacing:.2g}")) if span > spacing else Baseline(degree=2)
 
     def linear_terms(self) -> Array | None:
@@ -185,14 +198,38 @@ class Spectrum(SpectrumSettings):
         if self._logarithmic:
             return log_of_measured(values, noise)
         if self._light_path:
-            loss = 1 / (self._light_path * positive(values, "Exclude those points"))
-            return loss, None if noise is None else noise * loss / values
+            return loss_of_measured(values, noise, self._light_path)
+        ranges = self._setup.ranges
+        plain = not self._baseline and ranges["scale"] == (1, 1) and ranges["offset"] == (0, 0)
+        share = self.quantity in ("transmittance", "absorptivity") and self._factor == 1
+        if plain and share and (values.mean(1) > 1.5).all():
+            raise InputError(
+                f"A {self.quantity} cannot exceed 1, and these data reach {values.max():.4g}. If "
+                'they are per cent, give the value unit = "%"; if raw, set quantity = "intensity".'
+            )
         return values, noise
+
+    def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
+        guess = {name: np.full(len(values), value) for name, value in self._thin_start.items()}
+        if self._alignment:
+            dips = self.quantity in ("transmittance", "intensity")
+            rows = np.nan_to_num(-self.to_measured(values) if dips else values)
+            guess["shift"] = np.array([self._alignment(row) for row in rows])
+        return guess
 
     def to_measured(self, outputs: Array) -> Array:
         if self._logarithmic:
             return np.exp(-outputs)
         return 1 / (self._light_path * outputs) if self._light_path else outputs
+
+    def titles(self) -> tuple[str, str]:
+        unit = self._setup.axis_unit
+        axis = (
+            "wavelength" if is_wavelength(unit) else "frequency" if "Hz" in unit else "wavenumber"
+        )
+        names = {"absorbance": "absorbance, -ln", "absorbance10": "absorbance, -log10"}
+        names |= {"coefficient": "absorption coefficient", "ringdown": "ring-down time"}
+        return axis, names.get(self.quantity, self.quantity)
 
     def notes(self) -> list[str]:
         notes = [
@@ -238,7 +275,7 @@ class Absorption(Spectrum):
     """A line-by-line Voigt spectrum of a gas in equilibrium, with its instrument and baseline.
 
     Its parameters are temperature (K), pressure (atm), mole_fraction and path_length (cm); then, if
-    wanted, width_scale, shift (cm-1), scale and offset; and slit_width with a slit.
+    wanted, width_scale, added_width and shift (cm-1), scale and offset; and slit_width with a slit.
     """
 
     batched = True

@@ -227,6 +227,39 @@ def test_jcamp(tmp_path, encoding, line_end):
     assert table.unit("x") == "cm-1"
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("2000 1-2+3\n2003 4.0E+00,5;6", [1, -2, 3, 4, 5, 6]),
+        ("2000AJJD\n2004eE1", [1, 2, 3, 4, -5, 51]),
+        ("2000AT@UB", [1, 1, 0, 0, 0, 2]),
+        ("2000A%S1\n2011AjT\n2013a", [1] * 12 + [0, -1]),
+        ("2000AB\n2002CK\n2003E%J\n2005F", [1, 2, 3, 5, 5, 6]),
+    ],
+)
+def test_compressed_jcamp(tmp_path, lines, expected):
+    header = JCAMP.partition("2000 10")[0].replace("NPOINTS=6", f"NPOINTS={len(expected)}")
+    (file := tmp_path / "a.jdx").write_text(f"{header}{lines}\n##END=\n".replace("YFAC", "Y_Fac"))
+    assert read_table(file).array("y") * 100 == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"), [("2000AJJ\n2002DJJJ", "line 10 fails"), ("2000 1 ? 3", "line 9")]
+)
+def test_damaged_jcamp_names_the_line(tmp_path, lines, message):
+    (file := tmp_path / "a.jdx").write_text(JCAMP.partition("2000 10")[0] + lines)
+    with pytest.raises(InputError, match=message):
+        read_table(file)
+
+
+def test_absorbance_in_jcamp_is_decadic(problem, tmp_path):
+    (file := tmp_path / "a.jdx").write_text("##YUNITS=ABSORBANCE\n" + JCAMP)
+    unit = read_table(file).unit("y")
+    problem(unit=unit, quantity="Absorbance10")
+    with pytest.raises(InputError, match="absorbance10"):
+        problem(unit=unit, quantity="absorbance")
+
+
 def test_a_truncated_jcamp_file_is_refused(tmp_path):
     (file := tmp_path / "a.jdx").write_text(JCAMP.partition("2003")[0])
     with pytest.raises(InputError, match="announces 6 points and holds 3"):

@@ -61,6 +61,13 @@ def test_species_add(spectrum, record, tmp_path):
     alone = spectrum(parameters={"mole_fraction": 2e-4}, molecule="N2O", lines=file)
     assert alone.max() > 0.001
     assert both == pytest.approx(spectrum() + alone)
+    with pytest.raises(InputError, match="more than 1"):
+        spectrum(
+            None,
+            fractions | {"mole_fraction_CO": 1},
+            molecule=["CO", "N2O"],
+            lines=[file, "builtin"],
+        )
 
 
 @pytest.mark.parametrize(
@@ -120,8 +127,35 @@ def test_raw_intensity_with_black_lines_and_an_unknown_source(problem, spectrum)
     recovered(
         solve(problem(axis, BOX | path, quantity="intensity", options={"noise": 0.05}), light)
     )
-    with pytest.raises(InputError, match="noise level"):
-        solve(problem(axis, BOX | path, quantity="intensity"), light)
+    with pytest.raises(InputError, match="black"):
+        solve(problem(axis, BOX | path, quantity="intensity"), -light)
+
+
+def test_noisy_raw_intensity_is_not_biased(problem, spectrum):
+    axis, path = np.linspace(2145, 2155, 4000), {"path_length": 100}
+    rows = noisy(np.tile(spectrum(axis, path, quantity="transmittance"), (60, 1)), 0.05)
+    settings = {"quantity": "intensity", "baseline": {"degree": 0}, "options": {"noise": 0.05}}
+    made = problem(axis, {"mole_fraction": (0.001, 0.1)} | path, **settings)
+    scores = [
+        (result.state["mole_fraction"] - 0.01) / result.uncertainty["mole_fraction"]
+        for result in Inverter(made).solve_many(rows)
+    ]
+    assert abs(np.mean(scores)) < 0.4
+    assert 0.75 < np.std(scores) < 1.25
+
+
+def test_a_slit_skips_the_gap_between_windows(problem, spectrum):
+    near, far = np.linspace(2003, 2005, 200), np.linspace(2198, 2200, 200)
+    state, settings = {"slit_width": 1e-4, "pressure": 0.1}, {"slit": "triangular"}
+    both = spectrum(np.r_[far, near], state, **settings)
+    each = np.r_[spectrum(far, state, **settings), spectrum(near, state, **settings)]
+    assert both == pytest.approx(each, abs=3e-4 * each.max())
+    assert each.max() > 0.01
+
+
+def test_per_cent_without_its_unit_is_refused(problem, spectrum):
+    with pytest.raises(InputError, match="per cent"):
+        solve(problem(None, BOX, quantity="transmittance"), 100 * np.exp(-spectrum()))
 
 
 def test_each_window_has_its_own_baseline_and_etalon(problem, spectrum):
@@ -163,6 +197,9 @@ def test_one_bad_spectrum_is_rejected_and_the_rest_go_on(problem, spectrum):
         ({"axis": AXIS - 2150}, "absolute positions"),
         ({"unit": "1/cm"}, "does not suit absorbance"),
         ({"quantity": "ringdown"}, "unit of time"),
+        ({"use": "emission", "unit": "W/cm2/nm"}, "not one of radiance"),
+        ({"baseline": 2}, "degree = 2"),
+        ({"parameters": {"temperature": {"bounds": (1e4, np.inf), "start": 2e4}}}, "reaches 10000"),
         ({"medium": "air"}, "axis of wavelengths"),
         ({"baseline": {"degree": 1, "spline": 2}}, "not both"),
         ({"baseline": {"spline": 1e-9}}, "too many"),

@@ -10,9 +10,12 @@ from svpen_spectroscopy._molecules import hapi
 from svpen_spectroscopy._quiet import quiet
 
 C2 = 1.438776877
+NEUTRAL = {"width_scale": 1, "added_width": 0, "shift": 0, "scale": 1, "offset": 0}
 
 
-def plain_depth(lines, axis, temperature, pressure, mole_fraction, path_length, shift=0.0):
+def plain_depth(
+    lines, axis, temperature, pressure, mole_fraction, path_length, shift=0.0, added_width=0.0
+):
     molecule, ratio = int(lines.molecule[0]), 296 / temperature
     sums = hapi.partitionSum(molecule, 1, 296) / hapi.partitionSum(molecule, 1, temperature)
     area = lines.strength * sums * np.exp(-C2 * lines.energy * (1 / temperature - 1 / 296))
@@ -22,7 +25,11 @@ def plain_depth(lines, axis, temperature, pressure, mole_fraction, path_length, 
     speed = np.sqrt(8314.4626 * temperature / hapi.molecularMass(molecule, 1))
     offsets = axis[:, None] - lines.position - air * lines.air_shift - shift
     molecules = own * 101325 / (1.380649e-23 * temperature) * 1e-6 * path_length
-    return molecules * voigt_profile(offsets, lines.position * speed / 299792458, lorentz) @ area
+    return (
+        molecules
+        * voigt_profile(offsets, lines.position * speed / 299792458, lorentz + added_width)
+        @ area
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -36,12 +43,12 @@ def test_any_axis_and_any_box_match_a_plain_sum(problem, seed):
         "mole_fraction": 10 ** rng.uniform(-4, -0.4),
         "path_length": 10.0,
         "shift": 0.02,
-    }
+    } | ({"added_width": 0.01} if seed > 7 else {})
     boxes = {name: (value / rng.uniform(1, 2), value * 2) for name, value in state.items()}
     open_ended = {name: {"start": value} for name, value in state.items()}
     quantity = ["absorbance", "transmittance"][seed % 2]
     model = problem(axis, [state, boxes, open_ended][seed % 3], quantity=quantity).model
-    found = model.simulate(**state, width_scale=1, scale=1, offset=0)
+    found = model.simulate(**NEUTRAL | state)
     sample = np.r_[rng.choice(len(axis), 150), found.argmax(), found.argmin()]
     depth = plain_depth(BUILTIN["CO"].compute(), axis[sample], **state)
     expected, peak = (np.exp(-depth), min(depth.max(), 1)) if seed % 2 else (depth, depth.max())
@@ -53,7 +60,7 @@ def test_merged_distant_lines_keep_their_wing(problem):
     made = problem(axis, {"temperature": (600, 3000), "mole_fraction": 0.3}, molecule="CO2")
     for temperature in (600.0, 1400.0, 3000.0):
         state = {"temperature": temperature, "pressure": 1, "mole_fraction": 0.3, "path_length": 10}
-        found = made.model.simulate(**state, shift=0, width_scale=1, scale=1, offset=0)
+        found = made.model.simulate(**NEUTRAL | state)
         expected = plain_depth(BUILTIN["CO2"].compute(), axis, **state)
         assert abs(found - expected).max() < 3e-4 * expected.max()
 
@@ -96,6 +103,7 @@ def test_other_codes_agree_and_stay_silent(spectrum, capsys, monkeypatch, tmp_pa
         with quiet():
             pytest.importorskip("radis")
     state = {"temperature": 1500, "mole_fraction": 0.3, "shift": 0.01, "width_scale": 0.8}
+    state["added_width"] = 0.02
     settings = {"molecule": "CO2", "quantity": quantity}
     axis = np.linspace(2375, 2395, 201)
     ours, theirs = (spectrum(axis, state, use=name, **settings) for name in ("absorption", use))
@@ -116,7 +124,7 @@ SET_UPS = [
 @pytest.mark.parametrize("settings", SET_UPS, ids=lambda settings: settings["quantity"])
 def test_slopes_match_differences_and_batches_match_single_states(problem, settings, device):
     gas = {"temperature": 900, "pressure": 0.4, "mole_fraction": 0.1, "path_length": 2}
-    gas["width_scale"] = 0.9
+    gas |= {"width_scale": 0.9, "added_width": 0.01}
     state = gas | {"shift": 0.02, "scale": 1.1, "offset": 0.05}
     state |= {f"room_{name}": value / 2 for name, value in gas.items() if "layers" in settings}
     state |= {"slit_width": 0.2} if "slit" in settings else {}
@@ -138,6 +146,6 @@ def test_torch_gives_what_numpy_gives(spectrum):
 
 def test_a_state_beyond_the_list_fails_alone(problem):
     model = problem(parameters={"temperature": {"start": 900}}).model
-    state = {"pressure": 1, "mole_fraction": 0.1, "path_length": 1, "width_scale": 1, "shift": 0}
-    found = model.simulate(temperature=np.array([900, 2e4, 300]), scale=1, offset=0, **state)
+    state = {"pressure": 1, "mole_fraction": 0.1, "path_length": 1}
+    found = model.simulate(temperature=np.array([900, 2e4, 300]), **NEUTRAL | state)
     assert np.isnan(found).any(axis=1).tolist() == [False, True, False]

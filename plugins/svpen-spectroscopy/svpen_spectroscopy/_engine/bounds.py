@@ -44,12 +44,14 @@ def _sampled(lines: Lines, partition: Partition, box: Box) -> Iterator[tuple[flo
     low, high = box["temperature"]
     strengths = Strengths(lines, partition, high, NumpyBackend("float32"))
     kelvins = np.geomspace(low, high, 1 + int(np.ceil(2 * np.log(high / low))))
-    widths = dict.fromkeys(zip(box["pressure"], box["width_scale"], strict=True))
-    names = "temperature", "mole_fraction", "pressure", "width_scale", "shift"
-    for kelvin, fraction, (pressure, scale) in itertools.product(
+    widths = dict.fromkeys(
+        zip(box["pressure"], box["width_scale"], box["added_width"], strict=True)
+    )
+    names = "temperature", "mole_fraction", "pressure", "width_scale", "added_width", "shift"
+    for kelvin, fraction, (pressure, *broadening) in itertools.product(
         kelvins, dict.fromkeys(box["mole_fraction"]), widths
     ):
-        state = np.array([kelvin, fraction, pressure, scale, 0])[:, None]
+        state = np.array([kelvin, fraction, pressure, *broadening, 0])[:, None]
         column = DENSITY * pressure * fraction * box["path_length"][1] / kelvin
         yield float(column), strengths(dict(zip(names, state, strict=True)))[0][:, 0]
 
@@ -63,6 +65,26 @@ def line_widths(lines: Lines, box: Box, window: tuple[float, float]) -> Array:
         width = 0.5 * lorentz + np.sqrt(0.25 * lorentz**2 + np.log(2) * doppler**2)
         found.append(width[area / width >= 0.01 * (area / width).max()].min())
     return np.array(found, dtype=float)
+
+
+def middle_of(box: Box) -> dict[str, tuple[float, float]]:
+    return {name: ((low + high) / 2,) * 2 for name, (low, high) in box.items()}
+
+
+def summed_depth(lines: Lines, box: Box) -> float:
+    """The integral of the optical depth, in cm-1, in the middle of the box."""
+    box = middle_of(box)
+    column, (area, *_) = next(_sampled(lines, Partition(lines, *box["temperature"]), box))
+    return column * np.pi * AREA_UNIT * float(area.sum())
+
+
+def patterns(lines: Lines, box: Box) -> list[tuple[Array, Array]]:
+    """The lines' positions and sizes at temperatures across the box, flattened as if saturated."""
+    box = middle_of(box) | {"temperature": box["temperature"]}
+    return [
+        (lines.position + centre, np.sqrt(area) * (area > 1e-3 * area.max()))
+        for _, (area, _, centre, _) in _sampled(lines, Partition(lines, *box["temperature"]), box)
+    ]
 
 
 def bounds_of(

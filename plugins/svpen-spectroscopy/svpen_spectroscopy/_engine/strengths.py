@@ -77,6 +77,7 @@ class Strengths:
         air, warming = pressure - own, kelvin - T_REF
         columns = [1 / kelvin, log_kelvin - np.log(T_REF), np.sqrt(kelvin), air * scale]
         columns += [own * scale, air, own, air * warming, own * warming, state["shift"]]
+        columns += [state["added_width"]]
         columns += [
             np.ones(len(kelvin)),
             1 / kelvin - 1 / self.warmest,
@@ -88,11 +89,12 @@ class Strengths:
         found = self.backend.zeros(4, len(kelvin), len(self.doppler))
         area, lorentz, centre, doppler = found
         stimulated = -xp.expm1(self.quantum * inverse)
-        xp.multiply(xp.exp(rows[10:].T @ self.log_area), stimulated, out=area)
+        xp.multiply(xp.exp(rows[11:].T @ self.log_area), stimulated, out=area)
         unit_widths = xp.exp(self.exponents * log_ratio)
         unit_widths *= self.widths
         widths = unit_widths * rows[3:5, :, None]
         xp.add(widths[0], widths[1], out=lorentz)
+        lorentz += (added := rows[10, :, None])
         xp.matmul(rows[5:10].T, self.shifts, out=centre)
         xp.multiply(root, self.doppler, out=doppler)
 
@@ -112,7 +114,7 @@ class Strengths:
             of_area = changes[1:].T @ self.log_area[1:] + changes[0, :, None]
             of_area += (1 / stimulated - 1) * self.quantum * inverse**2
             of_widths = widths * (self.exponents - 0.5)
-            of_lorentz = (of_widths[0] + of_widths[1]) * inverse
+            of_lorentz = (of_widths[0] + of_widths[1] - added / 2) * inverse
             drift = {"centre": (2 * rows[5:7]).T @ self.shifts[2:4]} if self.drifts else {}
             return {"area": of_area, "lorentz": of_lorentz, "doppler": inverse, **drift}
 
@@ -121,6 +123,7 @@ class Strengths:
             "pressure": lambda: along_partial_pressures(1 - fraction, fraction, True),
             "mole_fraction": lambda: along_partial_pressures(-pressure, pressure, True),
             "width_scale": lambda: along_partial_pressures(air, own, False),
+            "added_width": lambda: {"lorentz": 1 + 0 * inverse},
             "shift": lambda: {"centre": 2 + 0 * inverse},
         }
         return found, [slopes[name]() for name in names]

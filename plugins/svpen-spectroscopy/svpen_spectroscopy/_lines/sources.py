@@ -31,8 +31,9 @@ class LineList:
 
     def check(self, parameter: str, low: float, high: float) -> None:
         coldest, warmest = self.temperatures
-        if np.isfinite(high) and (low < coldest or high > warmest):
-            reached = low if low < coldest else high
+        # Without an upper bound, the search turns back wherever the sums end.
+        if low > warmest or (np.isfinite(high) and (low < coldest or high > warmest)):
+            reached = high if coldest <= low <= warmest else low
             raise InputError(f"{parameter} reaches {reached:g} K, but {self.limit}")
 
 
