@@ -196,7 +196,7 @@ class Inverter:
         if not self.solver.together(problem) or self._alternatives(observations):
             return 1
         terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
-        numbers = max(observations.layout.size, 256) * (problem.space.size + 1 + terms // 8)
+        numbers = max(observations.layout.size, 256) * (problem.space.size + 1) + terms**2
         size = max(GROUP_NUMBERS // numbers, 1)
         return size if problem.model.batched else min(size, MOST_UNBATCHED)
 

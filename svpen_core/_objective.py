@@ -10,6 +10,7 @@ from ._arrays import Array, Indices
 from ._errors import Candidates, ErrorComponent
 from ._exceptions import InputError, unknown_name
 from ._layout import Layout
+from ._linear import LinearFit
 from ._misfits import ChiSquare
 from ._observations import Observations
 from ._penalties import Priors
@@ -116,26 +117,15 @@ class Objective:
             changes = changes / (noise[:, None] if noise.ndim == 2 < changes.ndim else noise)
         if self._basis is None:
             return changes
-        basis = self._weighted_basis
-        if basis.ndim == 2 or np.ndim(rows) == 0:
-            basis = basis if basis.ndim == 2 else basis[rows]
-            flat = changes.reshape(-1, self.points)
-            return changes - (flat @ basis.T @ basis).reshape(changes.shape)
-        stacked, basis = changes.reshape(len(changes), -1, self.points), basis[rows]
-        return changes - (stacked @ basis.mT @ basis).reshape(changes.shape)
+        if noise is not None and noise.shape[-1] > 1:
+            return self._linear_fit.remove(changes, rows)
+        flat = changes.reshape(-1, self.points)
+        return changes - (flat @ self._basis.T @ self._basis).reshape(changes.shape)
 
     @cached_property
-    def _weighted_basis(self) -> Array:
-        """The linear terms over the noise, orthonormal again; one set for each row that differs."""
-        assert self._basis is not None
-        noise = self.observations.noise
-        if noise is None or noise.shape[1] == 1:
-            return self._basis
-        scaled = self._basis / np.where(noise > 0, noise, 1.0)[:, None]
-        sizes, directions = np.linalg.eigh(scaled @ scaled.mT)
-        sizes = np.maximum(sizes, 1e-14 * sizes[:, -1:])
-        basis = (directions / np.sqrt(sizes)[:, None]).mT @ scaled
-        return basis[0] if len(basis) == 1 else basis
+    def _linear_fit(self) -> LinearFit:
+        assert self.observations.noise is not None
+        return LinearFit(self._evaluator.problem.linear_terms, self.observations.noise)
 
     def terms(
         self,

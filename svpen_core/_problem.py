@@ -16,6 +16,7 @@ from ._evaluator import Evaluator
 from ._exceptions import InputError, match_case
 from ._function import FunctionModel
 from ._layout import Layout, numbers
+from ._linear import orthonormal, sparse_or
 from ._misfits import ChiSquare
 from ._model import ForwardModel, Setup
 from ._objective import Objective
@@ -140,15 +141,14 @@ class Problem:
     def linear_basis(self) -> Array | None:
         """The model's linear terms, made orthonormal and free of repeats."""
         terms = self.model.linear_terms()
-        if terms is None or not len(terms):
-            return None
-        terms = terms / np.maximum(np.linalg.norm(terms, axis=1, keepdims=True), 1e-300)
-        # Twice through the Gram matrix is as exact as an SVD, and far quicker on long spectra.
-        for _ in range(2):
-            sizes, directions = np.linalg.eigh(terms @ terms.T)
-            strong = sizes > 1e-13 * sizes[-1]
-            terms = (directions[:, strong] / np.sqrt(sizes[strong])).T @ terms
-        return terms
+        return None if terms is None or not len(terms) else orthonormal(terms)
+
+    @cached_property
+    def linear_terms(self) -> Any:
+        """The same, in the form that is quickest to fit with weights."""
+        terms = self.model.linear_terms()
+        assert terms is not None and self.linear_basis is not None
+        return sparse_or(terms, self.linear_basis)
 
     def options_with(self, overrides: Mapping[str, Any]) -> Options:
         given = {key: value for key, value in overrides.items() if value is not None}

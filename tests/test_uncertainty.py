@@ -175,6 +175,22 @@ class OnBaseline(ForwardModel):
         return np.array([X**0, X, 2 * X])
 
 
+class OnSteps(OnBaseline):
+    def linear_terms(self):
+        return np.equal.outer(range(6), np.arange(len(X)) % 6).astype(float)
+
+
+def test_sparse_linear_terms_with_a_noise_for_each_observation():
+    rng, model = np.random.default_rng(0), OnSteps()
+    design = np.vstack([model.simulate(1), model.linear_terms()]).T
+    levels = rng.uniform(0.01, 0.1, (3, len(X)))
+    rows = design @ [1.5, 900, -2, 3, 0, 5, 1] + levels * rng.normal(size=levels.shape)
+    results = Inverter(Problem(model, {"height": (0, 3)}, levels)).solve_many(rows)
+    for result, row, level in zip(results, rows, levels, strict=True):
+        values = np.linalg.lstsq(design / level[:, None], row / level)[0]
+        assert result.fit == pytest.approx(design @ values, abs=1e-3)
+
+
 @pytest.mark.parametrize("level", [0.02, 0.01 + 0.02 * X**2])
 def test_linear_terms_are_fitted_and_charged_for(solver, level):
     shape = OnBaseline().simulate(1)
