@@ -211,6 +211,7 @@ class Inverter:
         seed = (self.options.seed, self._searches)
         search = Search(problem, objective, criterion, self.evaluator.archive, budget, seed)
         search.estimator = self.estimator
+        search.bars = self.options.uncertainty and objective.fits
         search.waiting = len(observations) - start
         return Job(search, np.zeros(len(search.active), dtype=bool))
 

@@ -90,6 +90,8 @@ class Search:
         """The trained state estimator, if there is one. Its guess has already been run."""
         self.origin: Array | None = None
         """If set, the point from which to find the nearest minimum, and no other."""
+        self.bars = False
+        """Error bars are wanted, so `slopes` are of use."""
 
         self.active: Mask = np.ones(count, dtype=bool)
         self.active[list(objective.observations.faults)] = False
