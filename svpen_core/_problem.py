@@ -183,14 +183,18 @@ class Problem:
         if self.kept is not None and layout.shape == self.kept.shape:
             values = values[:, self.kept]
             layout = Layout(values.shape[1:])
+        measured = replace(observations, values=values, layout=layout, stated=noise is not None)
         with np.errstate(all="ignore"):
-            values, spread = self.model.from_measured(
-                values, spread_of(noise, values, layout, self.units)
-            )
-        stated = noise is not None
-        return screen(
-            replace(observations, values=values, layout=layout, noise=spread, stated=stated)
-        )
+            measured = replace(measured, noise=spread_of(noise, values, layout, self.units))
+            values, spread = self.model.from_measured(values, measured.noise)
+            faults = dict(measured.faults)
+            for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
+                try:  # given that row alone, a model can say what is wrong with it
+                    alone = measured.part(row, row + 1)
+                    self.model.from_measured(alone.values, alone.noise)
+                except InputError as error:
+                    faults.setdefault(row, str(error))
+        return screen(replace(measured, values=values, noise=spread, faults=faults))
 
     def simulate(self, **state: Any) -> Array | dict[str, Any]:
         """What would be measured at this state. Bounds do not apply; the default is the start."""

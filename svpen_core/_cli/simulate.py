@@ -76,9 +76,11 @@ def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
             for i in range(place.stop - place.start)
         ]
         return [names, *made.values.tolist()]
-    names = ["value"] if len(made) == 1 else [f"value{i + 1}" for i in range(len(made))]
+    axis, value = problem.model.titles()
+    numbers = [""] if len(made) == 1 else range(1, len(made) + 1)
+    names = [f"{value or 'value'}{number}" for number in numbers]
     names, rows = [head(name, problem.unit) for name in names], made.values.T.tolist()
     if problem.axis is None or problem.axis.shape != made.values.shape[1:]:
         return [names, *rows]
     points = zip(problem.axis.tolist(), rows, strict=True)
-    return [[head("axis", problem.axis_unit), *names], *([x, *row] for x, row in points)]
+    return [[head(axis or "axis", problem.axis_unit), *names], *([x, *row] for x, row in points)]
