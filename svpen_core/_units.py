@@ -34,6 +34,7 @@ _SPELLINGS = [
     (r"\bmicrons?\b", "um"),
     (r"(?i)^wavenumbers?$", "cm^-1"),
     ("μ", "u"),
+    (r"(?<=m)[_, ]+(?:in )?(?i:air|vac\.?|vacuum)$", ""),  # a spectral model reads the medium
     (r"\*\*", "^"),
     (r"\^[({]([-+]?[\d.]+)[)}]", r"^\1"),
     (r"(?<=[A-Za-z])(?<!\de)(-?\d)(?![\w.])", r"^\1"),

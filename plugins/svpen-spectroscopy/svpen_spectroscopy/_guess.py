@@ -62,13 +62,16 @@ class Alignment:
         step = max(width / 2, extent / _MOST_CELLS)
         self.shifts = np.arange(*shifts, step)
         self.length = 2 ** int(np.ceil(np.log2(extent / step + 128)))
-        self.grid = self.axis[0] + step * (np.arange(self.length) - 64)
-        turns = 2 * np.pi * np.fft.rfftfreq(self.length) * 2
+        self.borders = self.axis[0] + step * (np.arange(self.length + 1) - 64)
+        self.grid = self.borders[:-1] + step / 2
+        # A blur of two cells takes out the noise, and one of eight, subtracted, the baseline.
+        turns = 4 * np.pi * np.fft.rfftfreq(self.length)
         self.filter = np.exp(-(turns**2) / 2) - np.exp(-((4 * turns) ** 2) / 2)
         gaps = np.diff(self.axis)
         wide = np.flatnonzero(gaps > max(8 * step, 10 * np.median(gaps)))
         edges = np.sort(np.r_[self.axis[[0, -1]], self.axis[wide], self.axis[wide + 1]])
         self.seen: Mask = np.searchsorted(edges, self.grid) % 2 == 1
+        self.seen[64] = True  # however short the axis is
         self.patterns = [self._pattern(*pattern, step) for pattern in patterns]
 
     def _pattern(self, position: Array, size: Array, step: float) -> tuple[np.ndarray, Array]:
@@ -79,7 +82,9 @@ class Alignment:
         transform = np.fft.rfft(sticks) * self.filter
         squares = np.fft.rfft(np.fft.irfft(transform) ** 2)
         power = self._correlate(np.fft.rfft(self.seen), squares)
-        return transform, np.sqrt(abs(power) + 1e-6 * power.max() + 1e-300)
+        # One lone line looks like any other, so the middle of the bounds wins a near tie.
+        doubt = 1 + 0.1 * abs(np.linspace(-1, 1, len(power)))
+        return transform, doubt * np.sqrt(abs(power) + 0.01 * power.max() + 1e-300)
 
     def _correlate(self, data: np.ndarray, pattern: np.ndarray) -> Array:
         return np.fft.irfft(data.conj() * pattern)[len(self.shifts) - 1 :: -1]
@@ -89,13 +94,8 @@ class Alignment:
         # Averaging over each cell, rather than sampling it, keeps the noise down on a fine axis.
         values = spectrum[self.order] - np.median(spectrum)
         area = np.r_[0, np.cumsum(np.diff(self.axis) * (values[1:] + values[:-1]))]
-        step = self.grid[1] - self.grid[0]
-        even = np.diff(
-            np.interp(np.r_[self.grid, self.grid[-1] + step] - step / 2, self.axis, area)
-        )
-        even = np.interp(
-            self.grid, self.grid[self.seen], even[self.seen], period=step * self.length
-        )
+        even = np.diff(np.interp(self.borders, self.axis, area))[self.seen]
+        even = np.interp(self.grid, self.grid[self.seen], even, period=np.ptp(self.borders))
         data = np.fft.rfft(np.fft.irfft(np.fft.rfft(even) * self.filter) * self.seen)
         scores = [self._correlate(data, pattern) / norm for pattern, norm in self.patterns]
         return float(self.shifts[np.max(scores, axis=0).argmax()])

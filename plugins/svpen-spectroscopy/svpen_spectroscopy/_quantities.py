@@ -116,12 +116,14 @@ def light_path(unit: str) -> float:
 
 def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array]:
     """-ln of measured light, and its noise. Without a stated noise, that is only relative."""
-    level = _scatter(values) if noise is None else noise
+    around = np.pad(values, ((0, 0), (1, 1)), "edge")
+    kinks = (around[:, 2:] + around[:, :-2]) / 2 - values
+    level, peak = noise, abs(values).max(1, keepdims=True)
+    if level is None:  # lines that are barely resolved must not pass for noise
+        level = np.clip(1.2 * np.median(abs(kinks), 1, keepdims=True), 1e-6 * peak, 0.02 * peak)
     # Weighing a point by its own light favours upward noise, and the logarithm favours downward
     # noise. The two cancel if a quarter of the weight is its own and the rest its neighbours'.
-    around = np.pad(values, ((0, 0), (1, 1)), "edge")
-    around = (around[:, 2:] + around[:, :-2]) / 2
-    light = values + 0.75 * np.clip(around - values, -3 * level, 3 * level)
+    light = values + 0.75 * np.clip(kinks, -3 * level, 3 * level)
     black = light <= 6 * level  # any lower, and noise would now and then pass for light
     dark = black.mean(1) > 0.9
     if dark.all():
@@ -131,15 +133,7 @@ def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array]:
         )
     logs = -np.log(np.maximum(values, level))
     logs[dark] = np.nan
-    spread = values.max(1, keepdims=True) if noise is None else noise
-    return logs, np.where(black, 1e6, spread / light)
-
-
-def _scatter(values: Array) -> Array:
-    """Each spectrum's noise, roughly. Lines that are barely resolved would pass for more."""
-    peak = abs(values).max(1, keepdims=True)
-    scatter = 0.6 * np.median(abs(np.diff(values, 2)), axis=1, keepdims=True)
-    return np.fmin(np.maximum(scatter, 1e-6 * peak), 0.02 * peak)
+    return logs, np.where(black, 1e6, (peak if noise is None else noise) / light)
 
 
 def loss_of_measured(times: Array, noise: Array | None, path: float) -> tuple[Array, Array]:

@@ -116,7 +116,10 @@ def read_spec(path: Path) -> Table:
     for name, entry in conditions.items():
         if isinstance(entry, dict) and entry.get("shape") == list(arrays["wavespace"].shape):
             arrays.setdefault(name, _array(entry))
-    axis_unit = conditions.get("waveunit", "").removesuffix("_vac").removesuffix("_air")
+    axis_unit = conditions.get("waveunit", "")
+    axis_unit = {"nm": "nm air", "nm_air": "nm air", "nm_vac": "nm vacuum"}.get(
+        axis_unit, axis_unit
+    )
     return Table(arrays, stored.get("units", {}) | {"wavespace": axis_unit})
 
 

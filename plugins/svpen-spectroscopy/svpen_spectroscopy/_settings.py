@@ -75,8 +75,9 @@ class SpectrumSettings(ForwardModel):
     to the rest. Intensity gets a spline by default, and ring-down times a straight line."""
     slit: Slit | None = None
     """The instrument's slit function: a shape's name, or a table."""
-    medium: Annotated[Literal["vacuum", "air"], ANY_CASE] = "vacuum"
-    """Whether the axis holds vacuum wavelengths or wavelengths in standard air."""
+    medium: Annotated[Literal["vacuum", "air"] | None, ANY_CASE] = None
+    """Whether the axis holds wavelengths in vacuum or in standard air. By default vacuum, unless
+    its unit is like "nm air"."""
 
     def inputs(self) -> dict[str, Input]:
         # One layer's length drops out of a quantity per length, unless a slit mixes its light.

@@ -49,7 +49,8 @@ class Spectrum(SpectrumSettings):
 
     def prepare(self, setup: Setup) -> None:
         self._setup = setup
-        self._wavenumber = wavenumbers(setup.axis, setup.axis_unit, self.medium == "air")
+        in_air = "air" in (self.medium or setup.axis_unit.lower())
+        self._wavenumber = wavenumbers(setup.axis, setup.axis_unit, in_air)
         by_wavelength = is_wavelength(setup.axis_unit)
         if self.slit and by_wavelength and not self.slit.unit:
             raise InputError(
@@ -227,8 +228,8 @@ class Spectrum(SpectrumSettings):
         axis = (
             "wavelength" if is_wavelength(unit) else "frequency" if "Hz" in unit else "wavenumber"
         )
-        names = {"absorbance": "absorbance, -ln", "absorbance10": "absorbance, -log10"}
-        names |= {"coefficient": "absorption coefficient", "ringdown": "ring-down time"}
+        names = {"coefficient": "absorption coefficient", "ringdown": "ring-down time"}
+        names["absorbance10"] = "decadic absorbance"
         return axis, names.get(self.quantity, self.quantity)
 
     def notes(self) -> list[str]:
@@ -244,7 +245,10 @@ class Spectrum(SpectrumSettings):
                 )
         if not self._setup.axis_unit:
             notes.append("The axis has no unit and was read as cm-1.")
-        if is_wavelength(self._setup.axis_unit) and "medium" not in self.model_fields_set:
+        unit = self._setup.axis_unit.lower()
+        if is_wavelength(self._setup.axis_unit) and not (
+            self.medium or "air" in unit or "vac" in unit
+        ):
             notes.append(
                 'Wavelengths were read as in vacuum. If they are in air, set medium = "air".'
             )

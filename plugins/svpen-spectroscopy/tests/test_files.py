@@ -77,6 +77,13 @@ def test_a_list_that_ends_inside_the_window_is_noted(problem, tmp_path, text):
     assert "span 2146-2155 cm-1" in " ".join(problem(lines=file).model.notes())
 
 
+def test_a_list_that_has_changed_is_read_again(spectrum, tmp_path, record):
+    (file := tmp_path / "co.par").write_text(record(2150))
+    before = spectrum(lines=file)
+    file.write_text(f"{record(2150)}\n" * 2)
+    assert spectrum(lines=file) == pytest.approx(2 * before, rel=1e-3)
+
+
 def test_a_line_in_two_files_counts_once(spectrum, tmp_path, text):
     files = [tmp_path / "a.par", tmp_path / "b.par"]
     files[0].write_text(text)
@@ -281,7 +288,7 @@ def test_spec_files_are_read_without_the_classes_they_name(tmp_path, pack):
     (file := tmp_path / "a.spec").write_bytes(pack(json.dumps(stored).encode()))
     table = read_table(file)
     assert table.array("radiance").tolist() == [0.5, 0.25]
-    assert table.units == ["nm", "mW/cm2/sr/nm"]
+    assert table.units == ["nm vacuum", "mW/cm2/sr/nm"]
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,7 @@ def test_axis_units(spectrum, unit, axis):
 def test_air_wavelengths(spectrum):
     in_air = 1e7 / AXIS / 1.00027272  # the index of standard air at 4.65 um
     assert spectrum(in_air, axis_unit="nm", medium="air") == pytest.approx(spectrum(), abs=2e-3)
+    assert spectrum(in_air, axis_unit="nm, air") == pytest.approx(spectrum(), abs=2e-3)
 
 
 def test_order_and_repeats_of_the_axis_do_not_matter(spectrum):
@@ -181,8 +182,9 @@ def test_one_bad_spectrum_is_rejected_and_the_rest_go_on(problem, spectrum):
     rows = noisy(np.tile(spectrum(quantity="transmittance"), (3, 1)), 1e-3)
     rows[1] = 0
     made = problem(None, BOX, quantity="intensity", options={"noise": 1e-3})
-    verdicts = [result.verdict for result in Inverter(made).solve_many(rows)]
-    assert verdicts == ["accepted", "rejected", "accepted"]
+    results = Inverter(made).solve_many(rows)
+    assert [result.verdict for result in results] == ["accepted", "rejected", "accepted"]
+    assert "black" in results[1].reason
 
 
 @pytest.mark.parametrize(

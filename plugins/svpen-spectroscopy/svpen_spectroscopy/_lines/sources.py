@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def load(
 ) -> list[LineList]:
     """Files come first; `builtin` or `hitran` supplies the molecules that they lack."""
     reach = window[0] - REACH, window[1] + REACH
-    files = {path: read_lines(path, *reach) for path in sources if isinstance(path, Path)}
+    files = {path: _read(path, *reach) for path in sources if isinstance(path, Path)}
     named = [source for source in sources if isinstance(source, str)]
     lists = []
     for molecule in molecules:
@@ -59,7 +60,7 @@ def load(
             from .download import hitran_file
 
             path = hitran_file(molecule, *reach)
-            parts = {f"HITRAN ({path.name})": read_lines(path, *reach)[0]}
+            parts = {f"HITRAN ({path.name})": _read(path, *reach)[0]}
         lines = _merged(list(parts.values())) if parts else None
         if lines is not None and isotopologues:
             lines = lines[np.isin(lines.isotopologue, isotopologues)]
@@ -72,6 +73,23 @@ def load(
             )
         lists.append(_tabulated(molecule, lines, " and ".join(parts)))
     return [_above(found, cutoff) for found in lists]
+
+
+def _read(path: Path, low: float, high: float) -> tuple[Lines, tuple[float, float]]:
+    """Scans often differ a little in their axes, and a long list is not read again for each."""
+    files = [path.with_suffix(suffix) for suffix in (path.suffix, ".data", ".header")]
+    stamps = tuple(
+        (file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.exists()
+    )
+    lines, span = _read_once(path.absolute(), stamps, low // 50 * 50, high // 50 * 50 + 50)
+    return lines.between(low, high), span
+
+
+@lru_cache(maxsize=4)
+def _read_once(
+    path: Path, stamps: object, low: float, high: float
+) -> tuple[Lines, tuple[float, float]]:
+    return read_lines(path, low, high)
 
 
 def _above(found: LineList, cutoff: float) -> LineList:
