@@ -117,7 +117,8 @@ def overhead(options):
         command |= {"output": "out.txt", "timeout": 60}
         function = each(lambda point: decay(*point))
         program = each(lambda _: subprocess.run(words, cwd=folder, check=True))
-        many = timed(Evaluator(Problem(decay, DECAY)).evaluate, points)[1] / len(points)
+        runs = [timed(Evaluator(Problem(decay, DECAY)).evaluate, points) for _ in range(9)]
+        many = np.median([seconds for _, seconds in runs]) / len(points)
         print("call                              added ms (median)")
         for title, seconds in [
             ("function, many at a time", many - function),
@@ -207,7 +208,7 @@ def batch(options):
     path = registry().load("examples", "co2") / "problem.toml"
     problem = Problem.from_file(path, {"data.simulate.count": count})
     rows = problem.observe()
-    print(f"{count} spectra      seconds  calls  journal (MB)")
+    print(f"{count} spectra: CPU seconds of this process, calls, and the journal's MB")
     with TemporaryDirectory() as name:
         for title, where in [
             ("plain", {}),
@@ -215,7 +216,9 @@ def batch(options):
             ("2 workers", {"workers": 2}),
         ]:
             inverter = Inverter(problem, **where)
-            _, seconds = timed(lambda i=inverter: sum(1 for _ in i.stream(rows)))
+            start = time.process_time()
+            assert sum(1 for _ in inverter.stream(rows)) == count
+            seconds = time.process_time() - start
             size = sum(f.stat().st_size for f in Path(name).rglob("*.jsonl")) * ("out" in where)
             print(f"{title:18} {seconds:8.2f} {inverter.calls:6} {size / 1e6:13.1f}", flush=True)
 

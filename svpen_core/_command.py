@@ -4,8 +4,9 @@ import math
 import shlex
 import shutil
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import gettempdir, mkdtemp
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ from ._exceptions import InputError, unknown_name
 from ._layout import flatten
 from ._model import ForwardModel, Setup
 from ._runs.batch import CallFailed, running
-from ._runs.guard import Guard
+from ._runs.guard import Family, programs
 from ._runs.program import STDERR, STDOUT, last_words, run_program
 from ._template import Template
 
@@ -157,20 +158,22 @@ class CommandModel(ForwardModel):
                 )
 
     def simulate(self, **state: Any) -> Array | dict[str, Array]:
-        folder = Path(mkdtemp(prefix="svpen-call-"))
-        with Guard(folder) as guard:
+        with self._calls_session():
+            guard = programs.get()
+            folder = Path(mkdtemp(prefix="call-", dir=guard.scratch))
             try:
-                self._run(folder, guard, self._constants | state)
-                output = self._read(folder / (self.output or STDOUT))
+                self._run(folder, Family(guard), self._constants | state)
+                return self._read(folder / (self.output or STDOUT))
             except CallFailed as failure:
                 raise _kept(failure, folder) from None
-            except BaseException:
+            finally:
                 shutil.rmtree(folder, ignore_errors=True)
-                raise
-            shutil.rmtree(folder, ignore_errors=True)
-        return output
 
-    def _run(self, folder: Path, guard: Guard, values: dict[str, Any]) -> None:
+    def _calls_session(self) -> AbstractContextManager[None]:
+        """Calls inside it share one watcher process."""
+        return programs.held()
+
+    def _run(self, folder: Path, family: Family, values: dict[str, Any]) -> None:
         for name in filter(None, [self.input, self.output, *self._copies]):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, source in self._copies.items():
@@ -181,7 +184,7 @@ class CommandModel(ForwardModel):
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None
-        run_program([*python, *words], folder, stdin, self.environment, self.timeout, guard)
+        run_program([*python, *words], folder, stdin, self.environment, self.timeout, family)
 
     def _read(self, path: Path) -> Array | dict[str, Array]:
         if not path.exists():
@@ -283,8 +286,10 @@ def _kept(failure: CallFailed, folder: Path) -> CallFailed:
     words = last_words(folder / STDERR) or last_words(folder / STDOUT)
     kind = "transient" if shutil.disk_usage(folder).free < 2**20 else failure.kind
     batch = running.get(None)
+    target = Path(gettempdir(), f"svpen-{folder.name}")
     if batch and batch.failed_folder and batch.failed_folder.parent.is_dir():
         batch.failed_folder.mkdir(exist_ok=True)
-        folder = Path(shutil.move(folder, batch.failed_folder / folder.name.removeprefix("svpen-")))
+        target = batch.failed_folder / folder.name
+    shutil.move(folder, target)
     said = f" It said: {words}" if words and kind != "misshapen" else ""
-    return CallFailed(f"{failure}{said} Its files are in {folder}", kind)
+    return CallFailed(f"{failure}{said} Its files are in {target}", kind)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -85,6 +86,7 @@ class Evaluator:
         self._misshapen: list[str] = []
         self._rounding = math.inf
         self._timed = self._depth = 0
+        self._session = ExitStack()
 
     def __enter__(self) -> Self:
         if self._where and not self.workers:
@@ -92,6 +94,8 @@ class Evaluator:
 
             self.workers = start_workers(self.problem, *self._where)
             self.width = self.workers.width
+        if not self._depth and hasattr(type(self.problem.model), "_calls_session"):
+            self._session.enter_context(self.problem.model._calls_session())  # type: ignore[attr-defined]
         self._depth += 1
         return self
 
@@ -99,10 +103,11 @@ class Evaluator:
         self._depth -= 1
         if not self._depth:
             workers, self.workers = self.workers, None
-            if self.journal is not None:
-                self.journal.close()
-            if workers:
-                workers.close()
+            with self._session:
+                if self.journal is not None:
+                    self.journal.close()
+                if workers:
+                    workers.close()
 
     @property
     def seconds_a_call(self) -> float:

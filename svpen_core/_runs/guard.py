@@ -2,13 +2,16 @@
 
 import atexit
 import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from secrets import token_hex
-from threading import local
-from typing import Self
+from tempfile import mkdtemp
+from threading import Lock, local
 
 import psutil
 
@@ -25,18 +28,31 @@ def new_mark() -> str:
     return token_hex(8)
 
 
-class Guard:
-    """Processes started with `variables` in their environment end when the guard is closed.
+class Family:
+    """The processes started with `variables` in their environment, and all their descendants.
 
-    They pass the mark on to their children, even to those that leave their session. A watcher
-    holds a pipe from this process; if that breaks, it ends them all and removes `scratch`.
+    They are known by a mark that children inherit, even those that leave their session.
+    """
+
+    def __init__(self, within: "Family | None" = None) -> None:
+        self.mark, self._older = new_mark(), psutil.pids()
+        outer = [os.environ.get(reaper.VARIABLE), within and within.mark, *vars(thread).values()]
+        self.variables = {reaper.VARIABLE: " ".join(filter(None, [*outer, self.mark]))}
+
+    def end(self) -> None:
+        reaper.end_marked(self.mark, self._older)
+
+
+class Guard(Family):
+    """A family that ends, and whose `scratch` folder goes, when it is closed or this process dies.
+
+    For the second, a watcher holds a pipe from this process, and acts when that breaks.
     """
 
     def __init__(self, scratch: Path | None = None) -> None:
-        self._mark, self._older = new_mark(), psutil.pids()
-        marks = [os.environ.get(reaper.VARIABLE, ""), *vars(thread).values(), self._mark]
-        self.variables = {reaper.VARIABLE: " ".join(filter(None, marks))}
-        script = [sys.executable, "-P", reaper.__file__, self._mark]
+        super().__init__()
+        self.scratch = scratch
+        script = [sys.executable, "-P", reaper.__file__, self.mark]
         self._watcher = subprocess.Popen(
             [*_WAIT, *script, *([str(scratch)] if scratch else [])],
             stdin=subprocess.PIPE,
@@ -46,19 +62,43 @@ class Guard:
             start_new_session=True,
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def end_processes(self) -> None:
-        reaper.end_marked(self._mark, self._older)
-
     def close(self) -> None:
-        self.end_processes()
+        self.end()
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
         with self._watcher:
             self._watcher.kill()
+
+
+class SharedGuard:
+    """One guard for all of this process's programs: made when needed, and kept while held."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = Lock(), 0
+        self._guard: Guard | None = None
+
+    def get(self) -> Guard:
+        with self._lock:
+            self._guard = self._guard or Guard(Path(mkdtemp(prefix="svpen-calls-")))
+            return self._guard
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._guard and not self._holders:
+                    guard, self._guard = self._guard, None
+                    guard.close()
+
+
+programs = SharedGuard()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=programs.__init__)  # type: ignore[misc]
 
 
 @cache

@@ -11,7 +11,7 @@ from threading import Event, Timer
 
 from .._exceptions import InputError
 from .batch import CallFailed
-from .guard import Guard
+from .guard import Family
 from .reaper import end_group
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
@@ -26,7 +26,7 @@ def run_program(
     stdin: Path | None,
     variables: Mapping[str, str],
     timeout: float | None,
-    guard: Guard,
+    family: Family,
 ) -> None:
     """Raise `CallFailed` unless it ends in time with status 0. Nothing of it is left running."""
     with ExitStack() as files:
@@ -34,7 +34,7 @@ def run_program(
             process = subprocess.Popen(
                 words,
                 cwd=folder,
-                env={**os.environ, **variables, **guard.variables},
+                env={**os.environ, **variables, **family.variables},
                 stdin=files.enter_context(stdin.open("rb")) if stdin else subprocess.DEVNULL,
                 stdout=files.enter_context((folder / STDOUT).open("wb")),
                 stderr=files.enter_context((folder / STDERR).open("wb")),
@@ -50,7 +50,7 @@ def run_program(
     late = Event()
 
     def end() -> None:
-        guard.end_processes()
+        family.end()
         end_group(process.pid)
         process.kill()
 

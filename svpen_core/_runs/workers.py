@@ -1,12 +1,13 @@
 """Where calls run in parallel: in processes of our own, or on any `Executor`."""
 
+import atexit
 import multiprocessing
 import os
 import re
 import signal
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Lock, Timer
@@ -17,7 +18,7 @@ import loky
 from .._exceptions import InputError
 from .._problem import Problem
 from .batch import CallFailed
-from .guard import Guard
+from .guard import Guard, programs
 from .parcel import Parcel
 from .reaper import end_marked
 
@@ -127,7 +128,7 @@ class _Process:
             if self._live:
                 (executor, guard), self._live = self._live, None
                 # An idle worker gets a moment to flush its files.
-                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, guard.end_processes)
+                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, guard.end)
                 timer.start()
                 executor.shutdown()
                 timer.cancel()
@@ -147,6 +148,9 @@ def _settle() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(OSError):
         os.dup2(2, 1)
+    for_life = ExitStack()
+    for_life.enter_context(programs.held())
+    atexit.register(for_life.close)
 
 
 class Borrowed(Workers):
