@@ -13,7 +13,6 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_core import ErrorDetails
 
 from ._exceptions import InputError, match_case, unknown_name
 from ._registry import registry
@@ -83,7 +82,7 @@ def picks(kind: str) -> BeforeValidator:
     return BeforeValidator(lambda table: build(kind, table, kind[:-1]))
 
 
-def _explain(kind: type[Settings], faults: list[ErrorDetails], where: str) -> str:
+def _explain(kind: type[Settings], faults: list[Any], where: str) -> str:
     # A misspelt key also leaves a required one missing, and a union fails once for each of its
     # members. The misspelling, or else a message of our own, is the useful one.
     order = {"extra_forbidden": 0, "value_error": 1}

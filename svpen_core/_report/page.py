@@ -12,7 +12,6 @@ from typing import Any
 
 import matplotlib as mpl
 from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -91,7 +90,7 @@ def _cell(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _svg(figure: Figure) -> Markup:
+def _svg(figure: Figure) -> str:
     for axes in figure.axes:
         for artist in axes.get_children():
             if _points(artist) > VECTOR_POINTS:
@@ -103,7 +102,7 @@ def _svg(figure: Figure) -> Markup:
         warnings.filterwarnings("ignore", "Glyph")
         credits = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(drawing, format="svg", dpi=150, metadata=credits)
-    return Markup("<svg" + drawing.getvalue().partition("<svg")[2])
+    return "<svg" + drawing.getvalue().partition("<svg")[2]
 
 
 def _points(artist: object) -> int:
