@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from .._arrays import Array
+from ..._arrays import Array
 
 # Beyond this many unknowns there are never enough calls to learn oblique directions.
 MOST_TURNED = 20
@@ -26,13 +26,17 @@ class Shape:
 
     def __init__(self, bends: Array) -> None:
         size = self.size = len(bends)
-        shear = 0.5 / size**0.5 * (1 - np.eye(size)).ravel()[: size**2 * (size <= MOST_TURNED)]
-        self.expected = np.concatenate([np.full(size, -0.5), bends, [0, -14], 0 * shear])
-        self.spreads = np.concatenate([np.full(size, 0.7), np.full(size, 1.0), [2, 5], shear])
+        shear = 0.8 / size**0.5 * (1 - np.eye(size)).ravel()[: size**2 * (size <= MOST_TURNED)]
+        self.expected = np.concatenate([np.full(size, -0.8), bends, [0, -14], 0 * shear])
+        self.spreads = np.concatenate([np.full(size, 0.7), np.ones(size), [2, 5], shear])
         self.values = self.expected.copy()
-        self.metric = np.exp(-0.5) * np.eye(size)
+        self.metric = np.exp(self.values[0]) * np.eye(size)
         self.amplitude = 0.0
         self.history: list[tuple[Array, Array]] = []
+        """The latest steps of the fit, each with the change of its gradient."""
+
+    def forget(self) -> None:
+        self.values, self.amplitude, self.history = self.expected, 0.0, []
 
     def penalty(self, values: Array) -> tuple[float, Array]:
         """Minus the log of a heavy-tailed prior, and its slopes in units of `spreads`."""
@@ -71,9 +75,8 @@ class Kriging:
         self.values = values = shape.values if values is None else values
         size, moves = shape.size, sample.moves
         self.scales = np.exp(values[:size])
-        self.bends = np.copysign(
-            np.maximum(np.abs(values[size : 2 * size]), 1e-4), values[size : 2 * size]
-        )
+        bends = values[size : 2 * size]
+        self.bends = np.copysign(np.maximum(np.abs(bends), 1e-4), bends)
         self.lean = np.exp(self.bends * sample.offset)
         self.linear, distrust = np.exp(values[2 * size : 2 * size + 2])
         shear = values[2 * size + 2 :].reshape(size, size) if size <= MOST_TURNED else 0
@@ -97,10 +100,11 @@ class Kriging:
             if not failed:
                 break
             jitter *= 100
-        self.whiten = dtrtri(root, lower=1, overwrite_c=0)[0]
+        self.whiten = dtrtri(root, lower=1)[0]
         self.white = self.whiten @ sample.changes
         self.amplitude = max(float(np.vdot(self.white, self.white)) / len(moves), 1e-300)
         self.surprise = len(moves) / 2 * np.log(self.amplitude) + np.log(root.diagonal()).sum()
+        """Minus the log likelihood, for one output."""
 
     def _bend(self, moves: Array) -> tuple[Array, Array]:
         """Coordinates on the bent axes, and their slopes."""
@@ -110,7 +114,7 @@ class Kriging:
     def _factors(
         self, bent: Array, places: Array, squares: Array, right: bool
     ) -> tuple[Array, Array, Array]:
-        """Either side of the three matrix products that make up the kernel."""
+        """Either side of the matrix products in the kernel, `alike / apart + plain`."""
         size = self.shape.size
         table = np.empty((3, len(bent), size + 2))
         apart, alike, plain = table
@@ -144,8 +148,8 @@ class Kriging:
         )
         return np.concatenate(
             [
-                np.vecdot(by_place, self.places, axis=0),
-                np.vecdot(by_bent, bending, axis=0),
+                np.vecdot(by_place.T, self.places.T),
+                np.vecdot(by_bent.T, bending.T),
                 [np.vdot(by_trend, self.bent) / 2, pull.diagonal() @ self.distant / 2],
                 (self.bent.T @ by_place * self.scales).ravel() if size <= MOST_TURNED else [],
             ]
@@ -161,7 +165,7 @@ class Kriging:
         return seen @ self.white, self.amplitude * np.maximum(prior - np.vecdot(seen, seen), 0)
 
     def seen(self, point: Array) -> tuple[Array, Array]:
-        """For the change at `point` and then its slopes: what multiplies `white`, and covariances."""
+        """For the change at `point` and its slopes: what multiplies `white`; their covariance."""
         size = len(point)
         bent, stretch = self._bend((point - self.sample.anchor) / self.sample.reach)
         place = bent @ self.metric
@@ -193,14 +197,11 @@ def fit(shape: Shape, sample: Sample, effort: int) -> Kriging:
     """The process, after at most `effort` L-BFGS steps towards the shape that is most likely."""
     best = Kriging(shape, sample)
     if effort:
-        gram = (
-            best.white @ best.white.T
-            if len(best.white) < best.white.shape[1]
-            else best.white.T @ best.white
-        )
+        white = best.white if len(best.white) < best.white.shape[1] else best.white.T
+        gram = white @ white.T
         # Outputs that vary independently are each a witness to the shape.
         gram = gram / max(np.trace(gram), 1e-300)
-        witnesses = min(1 / max(np.vdot(gram, gram), 1e-9), 4) * 1
+        witnesses = 1.5 / max(float(np.vdot(gram, gram)), 0.25)
 
         def cost(model: Kriging) -> float:
             return witnesses * model.surprise + shape.penalty(model.values)[0]

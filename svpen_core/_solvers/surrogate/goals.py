@@ -1,14 +1,19 @@
 """What the surrogate learns for an error, and how the error is minimised on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from .._arrays import Array, Mask
-from .._search import Search
+from ..._arrays import Array, Indices, Mask
+from ..._errors import ErrorComponent
+from ..._objective import Objective
+from ..subproblem import STEP, minimise
 from .kriging import Kriging
-from .subproblem import STEP, minimise
+
+# The share of the surrogate's variance that counts against a step.
+CAUTION = 0.12
 
 
 @dataclass
@@ -16,10 +21,15 @@ class Local:
     """The surrogate around one call."""
 
     process: Kriging
+    rows: Indices
+    """The anchor, and then the other calls that it passes through."""
     base: Array
     """The features at the anchor, in the process's own coordinates."""
-    scale: Array | float = 1.0
+    scale: Array | float
     """What the features were divided by."""
+
+    def features(self, points: Array) -> Array:
+        return (self.process.means(points)[0] + self.base) * self.scale
 
 
 @dataclass
@@ -29,9 +39,21 @@ class Region:
     lower: Array
     upper: Array
     radius: float = np.inf
-    """The length that a step should have at most, in natural moves."""
+    """About the longest step, in natural moves."""
     wall: Array | None = None
     """`wall[0] + wall[1:] @ point` is positive where the simulator is expected to fail."""
+
+
+@dataclass
+class Aim:
+    """What a step is for."""
+
+    floor: float = 0.0
+    """The error that would be enough."""
+    tolerance: float = np.inf
+    """The precision wanted, if that is more than a small share of the way."""
+    violated: bool = False
+    """The step starts where a requirement is not met."""
 
 
 @dataclass
@@ -39,7 +61,7 @@ class Proposal:
     point: Array
     gain: float
     """The fall in sight: of the violation if there is one, and else of the error."""
-    hope: float
+    hope: float = -np.inf
     """The lowest error that the surrogate finds credible there."""
     held: bool = False
     """The radius kept it from going further."""
@@ -48,23 +70,20 @@ class Proposal:
 class Squares:
     """A least-squares error. Residuals that need the output are learned; the others are exact."""
 
-    def __init__(self, search: Search, output: Array) -> None:
-        self.objective = objective = search.objective
-        self.learned, self.exact = list(objective.live), []
+    def __init__(self, objective: Objective, output: Array) -> None:
+        self.objective, self._blank = objective, output
+        self.learned, self.exact = objective.live, []
         if len(objective.live) > 1:
-            blind = objective.terms(search.space.start[None], np.full((1, len(output)), np.nan))
-            needs = [bool(np.isnan(terms).any()) for terms in blind]
-            self.learned = [
-                c for c, need in zip(objective.live, needs, strict=True) if need or not any(needs)
-            ]
-            self.exact = [c for c in objective.live if not any(c is d for d in self.learned)]
-        self._blank = output
+            blind = objective.terms(objective.space.start[None], np.full((1, len(output)), np.nan))
+            if any(needs := [bool(np.isnan(terms).any()) for terms in blind]):
+                self.learned = [c for c, need in zip(objective.live, needs, strict=True) if need]
+                self.exact = [c for c, need in zip(objective.live, needs, strict=True) if not need]
 
-    def _residuals(self, points: Array, outputs: Array, components: list) -> Array:
-        terms = self.objective.terms(points, outputs, 0, components)
+    def _residuals(self, points: Array, outputs: Array, chosen: Sequence[ErrorComponent]) -> Array:
+        terms = self.objective.terms(points, outputs, 0, chosen)
         if len(self.objective.live) == 1:
             return terms[0]
-        return np.hstack([c.weight**0.5 * t for c, t in zip(components, terms, strict=True)])
+        return np.hstack([c.weight**0.5 * t for c, t in zip(chosen, terms, strict=True)])
 
     def features(self, points: Array, outputs: Array) -> Array:
         return self._residuals(points, outputs, self.learned)
@@ -89,14 +108,15 @@ class Squares:
         squares = np.logspace(-300, 300, 601)
         for _ in range(4):
             above = int(np.searchsorted(component.weight * component.outer(squares, count), error))
-            squares = np.linspace(*squares[np.clip([above - 1, above], 0, 600)], 601)
+            low, high = squares[np.clip([above - 1, above], 0, 600)]
+            squares = np.linspace(low, high, 601)
         return float(squares[0])
 
     def reduced(self, base: Array, changes: Array) -> tuple[Array, Array, Array | float]:
         """The same lengths and angles in no more dimensions than there are calls."""
         if changes.shape[1] <= 4 * len(changes):
             return base, changes, 1.0
-        table = np.linalg.qr(np.vstack([base, changes]).T, mode="r").T
+        table = np.transpose(np.linalg.qr(np.vstack([base, changes]).T, mode="r"))
         return table[0], table[1:], 1.0
 
     def products(self, local: Local, point: Array) -> tuple[Array, Array]:
@@ -109,60 +129,47 @@ class Squares:
             table = np.hstack([table, priors])
         return table @ table.T, covariance
 
-    def propose(
-        self,
-        local: Local,
-        start: Array,
-        region: Region,
-        floor: float,
-        enough: float,
-        violated: bool,
-    ) -> Proposal:
-        """Levenberg-Marquardt on the expected sum of squares, with part of the variance in it."""
-        caution, reach = 0.2, local.process.sample.reach
-        point, damping = start, 1e-14
+    def propose(self, local: Local, start: Array, region: Region, aim: Aim) -> Proposal:
+        """Levenberg-Marquardt on the sum of squares, with part of its variance."""
+        reach, point, damping = local.process.sample.reach, start, 1e-14
         gram, covariance = self.products(local, point)
-        table, before = gram + caution * covariance, gram[0, 0]
+        table, before = gram + CAUTION * covariance, gram[0, 0]
         # A pull towards the start keeps weak directions out of the corners of the box.
-        pull = np.diag(np.append(0, _pull(table, reach, start, region) / reach**2))
-        table += pull
+        pull = _pull(table, reach, start, region) / reach**2
+        stiffness = np.diag(np.append(0, pull))
+        table += stiffness
         for _ in range(20):
-            sizes = (np.max(table.diagonal()[1:] * reach**2) + 1e-300) / reach**2
-            curvature = table[1:, 1:] + np.diag(damping * sizes + 1e-14 * table.diagonal()[1:])
-            step = _within(curvature, table[0, 1:], point, region)
-            foreseen = -step @ (2 * table[0, 1:] + table[1:, 1:] @ step) if step is not None else 0
-            if step is None:
+            diagonal = table.diagonal()[1:]
+            sizes = (np.max(diagonal * reach**2) + 1e-300) / reach**2
+            curvature = table[1:, 1:] + np.diag(damping * sizes + 1e-14 * diagonal)
+            if (step := _within(curvature, table[0, 1:], point, region)) is None:
                 damping *= 1e3
                 continue
-            if foreseen <= max(
-                min(3e-3 * (table[0, 0] - floor), 0.1 * enough if enough else np.inf),
-                0.01 * enough,
-                1e-14 * table[0, 0],
-            ):
+            foreseen = -step @ (2 * table[0, 1:] + table[1:, 1:] @ step)
+            fine = min(3e-3 * (table[0, 0] - aim.floor), 0.1 * aim.tolerance)
+            if not foreseen > max(fine, 1e-14 * table[0, 0]):
                 break
-            found = self.products(local, point + step)
-            trial = found[0] + caution * found[1] + pull
-            move = point + step - start
-            trial[0, 1:] += pull.diagonal()[1:] * move
-            trial[0, 0] += pull.diagonal()[1:] @ move**2
+            found, move = self.products(local, point + step), point + step - start
+            trial = found[0] + CAUTION * found[1] + stiffness
+            trial[0] += np.append(pull @ move**2, pull * move)
             if (fall := table[0, 0] - trial[0, 0]) > 0:
                 damping *= 0.2 if fall > foreseen / 2 else 1.5
                 point, table, (gram, covariance) = point + step, trial, found
             else:
-                damping = max(5 * damping, step @ curvature @ step / (step**2 @ sizes))
+                damping = max(5 * damping, float(step @ curvature @ step / (step**2 @ sizes)))
         point = np.minimum(np.maximum(point, region.lower), region.upper)
         hope = max(gram[0, 0] ** 0.5 - 3 * abs(covariance[0, 0]) ** 0.5, 0) ** 2
-        return Proposal(point, before - gram[0, 0], hope, pull.any())
+        return Proposal(point, before - gram[0, 0], hope, bool(pull.any()))
 
 
 def _pull(table: Array, reach: Array, start: Array, region: Region) -> float:
     """The damping at which the Gauss-Newton step is as long as the radius (Moré, 1978)."""
-    gradient = table[0, 1:] * reach
-    reach = reach * ~(
-        ((start <= region.lower) & (gradient > 0)) | ((start >= region.upper) & (gradient < 0))
-    )
+    if region.radius == np.inf or not np.isfinite(table).all():
+        return 0.0
+    gradient = table[0, 1:]
+    reach = reach * _free(gradient, region.lower - start, region.upper - start)
     sizes, axes = np.linalg.eigh(table[1:, 1:] * np.outer(reach, reach))
-    along, sizes = (table[0, 1:] * reach) @ axes, np.maximum(sizes, 1e-15 * sizes[-1] + 1e-300)
+    along, sizes = (gradient * reach) @ axes, np.maximum(sizes, 1e-15 * sizes[-1] + 1e-300)
     pull = 0.0
     for _ in range(12):
         step = along / (sizes + pull)
@@ -172,9 +179,14 @@ def _pull(table: Array, reach: Array, start: Array, region: Region) -> float:
     return pull
 
 
+def _free(gradient: Array, down: Array, up: Array) -> Mask:
+    return ~(((down >= 0) & (gradient > 0)) | ((up <= 0) & (gradient < 0)))
+
+
 def _within(curvature: Array, gradient: Array, point: Array, region: Region) -> Array | None:
-    """The Newton step from `point` that stays in the region; None if there is too little damping."""
-    step = _boxed(curvature, gradient, region.lower - point, region.upper - point)
+    """The Newton step from `point` that stays in the region; None with too little damping."""
+    down, up = region.lower - point, region.upper - point
+    step = _boxed(curvature, gradient, down, up)
     if step is None or region.wall is None:
         return step
     normal = region.wall[1:]
@@ -182,15 +194,12 @@ def _within(curvature: Array, gradient: Array, point: Array, region: Region) -> 
         return step
     stiffness = 1e3 * np.trace(curvature) / (normal @ normal)
     curvature = curvature + stiffness * np.outer(normal, normal)
-    return _within(
-        curvature, gradient + stiffness * beyond * normal, point, Region(region.lower, region.upper)
-    )
+    return _boxed(curvature, gradient + stiffness * beyond * normal, down, up)
 
 
 def _boxed(curvature: Array, gradient: Array, down: Array, up: Array) -> Array | None:
     """Newton's step, with each unknown held at the first bound that it meets."""
-    free: Mask = ~(((down >= 0) & (gradient > 0)) | ((up <= 0) & (gradient < 0)))
-    step = np.zeros(len(gradient))
+    free, step = _free(gradient, down, up), np.zeros(len(gradient))
     while len(moving := free.nonzero()[0]):
         pull = (gradient + curvature @ step)[moving]
         _, back, failed = dposv(curvature.take(moving, 0).take(moving, 1), pull)
@@ -210,29 +219,33 @@ def _boxed(curvature: Array, gradient: Array, down: Array, up: Array) -> Array |
 class General:
     """Any other error. The outputs that it reads are learned, and it is applied to them exactly."""
 
-    def __init__(self, search: Search, output: Array) -> None:
-        self.objective = objective = search.objective
-        self._blank = output
-        slices = list(objective.layout.slices.values()) or [slice(0, len(output))]
-        marked = np.tile(output, (len(slices), 1))
-        for row, place in zip(marked, slices, strict=True):
+    def __init__(self, objective: Objective, output: Array) -> None:
+        self.objective, self._blank = objective, output
+        places = list(objective.layout.slices.values()) or [slice(0, len(output))]
+        marked = np.tile(output, (len(places), 1))
+        for row, place in zip(marked, places, strict=True):
             row[place] = np.nan
-        terms = objective.terms(np.tile(search.space.start, (len(slices), 1)), marked)
-        read = np.isnan(np.hstack([marked[:, :0], *terms])).any(axis=1)
-        chosen = [place for place, wanted in zip(slices, read, strict=True) if wanted] or slices
-        self.columns = np.concatenate([np.arange(place.start, place.stop) for place in chosen])
-        self.counts = np.array([place.stop - place.start for place in chosen])
-        self.weights = np.array([c.weight for c in objective.live])
-        self.required = np.array([float(c.required) for c in objective.live])
+        starts = np.tile(objective.space.start, (len(places), 1))
+        # An output is read if any term changes when it is blanked.
+        blanked, plain = (
+            np.hstack([starts, *objective.terms(starts, outputs)])
+            for outputs in (marked, np.broadcast_to(output, marked.shape))
+        )
+        read = (blanked != plain).any(axis=1)
+        places = [place for place, wanted in zip(places, read, strict=True) if wanted] or places
+        self._read = np.zeros(len(output), dtype=bool)
+        for place in places:
+            self._read[place] = True
+        self._counts = np.array([place.stop - place.start for place in places])
 
     def features(self, points: Array, outputs: Array) -> Array:
-        return outputs if len(self.columns) == len(self._blank) else outputs[:, self.columns]
+        return outputs[:, self._read]
 
     def _outputs(self, features: Array) -> Array:
-        if len(self.columns) == len(self._blank):
+        if features.shape[1] == len(self._blank):
             return features
         outputs = np.tile(self._blank, (len(features), 1))
-        outputs[:, self.columns] = features
+        outputs[:, self._read] = features
         return outputs
 
     def scores(self, points: Array, features: Array) -> tuple[Array, Array]:
@@ -245,52 +258,29 @@ class General:
 
     def reduced(self, base: Array, changes: Array) -> tuple[Array, Array, Array | float]:
         """Each named output over its own spread, since their units differ."""
-        squares = np.add.reduceat(
-            np.vecdot(changes, changes, axis=0), np.cumsum(self.counts) - self.counts
-        )
-        scale = np.repeat(np.sqrt(np.where(squares > 0, squares, 1) / len(changes)), self.counts)
+        starts = np.cumsum(self._counts) - self._counts
+        squares = np.add.reduceat(np.vecdot(changes.T, changes.T), starts)
+        scale = np.repeat(np.sqrt(np.where(squares > 0, squares, 1) / len(changes)), self._counts)
         return base / scale, changes / scale, scale
 
-    def propose(
-        self,
-        local: Local,
-        start: Array,
-        region: Region,
-        floor: float,
-        enough: float,
-        violated: bool,
-    ) -> Proposal:
-        process = local.process
+    def propose(self, local: Local, start: Array, region: Region, aim: Aim) -> Proposal:
+        process, objective = local.process, self.objective
 
         def model(point: Array) -> tuple[Array, Array]:
             table = process.at(point)[0]
             table[0] += local.base
             table = self._outputs(table * local.scale)
-            if len(self.columns) < len(self._blank):
-                table[1:] *= read
-            return table[0], table[1:]
+            return table[0], table[1:] * self._read
 
-        read = np.isin(np.arange(len(self._blank)), self.columns)
-        shares = np.vecdot(process.white, process.white, axis=0) / (
-            len(process.white) * process.amplitude
-        )
+        shares = np.mean(process.white**2, axis=0) / process.amplitude
         point, doubt = start, np.zeros(len(self._blank))
         # The second pass aims inside required bands by as much as the first answer was in doubt.
-        for _ in range(1 + self.objective.required.any()):
+        for _ in range(1 + objective.required.any()):
             point = minimise(
-                self.objective,
-                model,
-                point,
-                region.lower,
-                region.upper,
-                0,
-                doubt,
-                1e-6,
-                region.wall,
+                objective, model, point, region.lower, region.upper, 0, doubt, 1e-6, region.wall
             )
-            features, variance = process.means(point[None])
-            doubt[self.columns] = 1 * np.sqrt(variance[0] * shares) * local.scale
+            doubt[self._read] = np.sqrt(process.means(point[None])[1] * shares) * local.scale
         ends = np.array([start, point])
-        violations, errors = self.scores(ends, (process.means(ends)[0] + local.base) * local.scale)
-        gain = violations[0] - violations[1] + (0 if violated else errors[0] - errors[1])
-        return Proposal(point, gain, -np.inf)
+        violations, errors = self.scores(ends, local.features(ends))
+        gain = violations[0] - violations[1] + (0 if aim.violated else errors[0] - errors[1])
+        return Proposal(point, gain)
