@@ -109,6 +109,14 @@ def paper(seeds, data):
         row(method, share(right), percent(errors), f"{np.median([s for _, s in runs]):.1f}")
 
 
+def methods(seeds, data):
+    header("Both methods, all candidates", "source", "method", "equation", "verdict", "s")
+    for name, method in product(("static", "uniform"), ("fast", "cpinn")):
+        case, samples = CASES[name], Samples.of(*measure(name, (6, 101), 0.01))
+        found, seconds = timed(discover, samples, left=case.left, right=case.right, method=method)
+        row(name, method, found.equation, found.verdict, f"{seconds:.1f}")
+
+
 def pysindy_error(x, t, u, true):
     """PySINDy's weak form with the window and threshold that the truth favours; one fit's time."""
     import pysindy
@@ -211,7 +219,8 @@ def sizes(seeds, data):
 
 def main():
     sections = {
-        f.__name__: f for f in (paper, hidden, unknown, dense, nonlinear, sensors, others, sizes)
+        f.__name__: f
+        for f in (paper, hidden, unknown, dense, nonlinear, sensors, others, methods, sizes)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))

@@ -33,6 +33,12 @@ def _implausibility(found: Fit, setup: Setup) -> float:
     return float(found.structure.cost + cost)
 
 
+def _weighted(structure: Structure, cost: float, inputs: int, weight: float) -> float:
+    """Extra weight goes by the number of an equation's parts more than by how rare they are."""
+    parts = 8 * len(structure.terms) + 6 * (structure.source != NONE) + 3 * inputs
+    return cost + (weight - 1) * (0.7 * parts + 0.3 * cost)
+
+
 def _is_simpler(smaller: Structure, larger: Structure) -> bool:
     """It has only some of the other's terms, or it is plain diffusion."""
     if len(smaller.terms) >= len(larger.terms) or smaller.source != larger.source:
@@ -74,20 +80,20 @@ class Board:
         """Where nothing fits, each part of an equation must remove much of the misfit."""
         return 1 + self.mismatch * len(self.setup.samples) / 11
 
-    @property
-    def bar(self) -> float:
-        """The best sum of evidence and prior cost."""
-        return min((f.evidence + self._costs[s] for s, f in self.fits.items()), default=np.inf)
+    def bar(self, structure: Structure) -> float:
+        """The evidence that a fit of this structure needs at least, to lead."""
+        weight = self.weight
+        best = min((self._score(s, weight) for s in self.fits), default=np.inf)
+        return best - _weighted(structure, structure.cost, 0, weight)
+
+    def _score(self, structure: Structure, weight: float) -> float:
+        found = self.fits[structure]
+        return found.evidence + _weighted(structure, self._costs[structure], found.inputs, weight)
 
     def scores(self) -> dict[Structure, float]:
         """Best first. An equation never leads one that is simpler and fits as well."""
         weight = self.weight
-        scores = {}
-        for structure, found in self.fits.items():
-            cost = self._costs[structure]
-            # The extra weight goes by the number of parts more than by how rare they are.
-            parts = 8 * len(structure.terms) + 6 * (structure.source != NONE) + 3 * found.inputs
-            scores[structure] = found.evidence + cost + (weight - 1) * (0.7 * parts + 0.3 * cost)
+        scores = {structure: self._score(structure, weight) for structure in self.fits}
         for larger in sorted(scores, key=lambda s: len(s.terms)):
             for smaller, simpler in self.fits.items():
                 if _is_simpler(smaller, larger) and _fits_as_well(simpler, self.fits[larger]):

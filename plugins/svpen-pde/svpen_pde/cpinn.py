@@ -18,7 +18,7 @@ from .routes import forward_outcome
 from .samples import Samples
 from .search import Search, pointwise_columns
 from .structure import BUMP_WIDTHS, NONE, STATIC_BUMP, Library, Source, Structure
-from .terms import U_XX, Array, Derivative, U, residual, well_posed
+from .terms import U_XX, Array, Derivative, U, residual, space_order, well_posed
 
 _RESOLUTION = 0.01  # of the data's spread: misfits below it differ only by the luck of training
 _TRAINING_SAMPLES = 1000
@@ -158,13 +158,15 @@ class Trainer:
             misfit = float(self.misfit(net_u).detach())
             if not misfit < hopeless:
                 break
-        if held is not None:
-            # With the operator known nothing can collapse, so both networks may move together.
-            def hybrid() -> Tensor:
-                balance = physics(*self.columns(net_u, structure), net_g(self.points))
-                return self.misfit(net_u) + 0.2 * balance
 
-            minimise([*net_u.parameters(), *net_g.parameters()], hybrid, 6 * settings.iterations)
+        def hybrid() -> Tensor:
+            balance = physics(*self.columns(net_u, structure), net_g(self.points))
+            return self.misfit(net_u) + 0.5 * balance
+
+        # Taking turns stalls where field and source must change together.
+        if misfit < hopeless and structure.source != NONE:
+            minimise([*net_u.parameters(), *net_g.parameters()], hybrid, 5 * settings.iterations)
+            misfit = float(self.misfit(net_u).detach())
         return Trained(structure, values.numpy(), misfit, net_u, net_g, size)
 
 
@@ -214,7 +216,8 @@ def _shortlist(trainer: Trainer, search: Search, library: Library) -> list[Struc
                 for size in ((1, 2, 3) if source == NONE else (1, 2))
                 for guess in columns.guesses(enclosing(source), size, 1)
             ]
-    found = [structure for structure in dict.fromkeys(found) if library.offers(structure)]
+    found = [s for s in dict.fromkeys(found) if library.offers(s)]
+    found = [s for s in found if s.order == 1 or space_order(s.terms)]
     return sorted(found, key=lambda structure: (_parameters(structure), structure.cost))
 
 
@@ -229,7 +232,7 @@ def cpinn_outcome(search: Search, settings: Cpinn, seed: int) -> Outcome:
         charge = 2 * _parameters(structure)
         if count * np.log(floor) + charge > best + 2:
             break  # even a perfect fit would lose
-        trained = trainer.train(structure, hopeless=4 * np.exp(best / count))
+        trained = trainer.train(structure, hopeless=6 * np.exp(best / count))
         if np.isfinite(trained.misfit) and well_posed(structure.terms, trained.values, setup.level):
             deviance = count * np.log(max(trained.misfit, floor))
             aic, bic = deviance + charge, deviance + charge / 2 * np.log(count)

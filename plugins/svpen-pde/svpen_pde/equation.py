@@ -17,6 +17,8 @@ FORMAT = "svpen-pde-model"
 
 def formula(lhs: str, terms: dict[str, float], source: str, errors: dict[str, float]) -> str:
     """The equation as one line of text."""
+    if not terms:
+        return "none"
     parts = []
     for name, value in terms.items():
         size = f"{abs(value):.5g}"
@@ -25,7 +27,7 @@ def formula(lhs: str, terms: dict[str, float], source: str, errors: dict[str, fl
     shapes = {"none": "", "static": "g(x)", "uniform": "g(t)", "free": "g(x, t)"}
     if shape := shapes.get(source, "g(x) h(t)"):
         parts.append(f"+ {shape}")
-    return f"{lhs} = {' '.join(parts).removeprefix('+ ') or '0'}"
+    return f"{lhs} = {' '.join(parts).removeprefix('+ ')}"
 
 
 class Equation(Settings):

@@ -84,7 +84,7 @@ class Search:
         tried = self._attempts.setdefault(structure, [])
         if not again and any(np.allclose(start.values, v, rtol=0.15, atol=0) for v in tried):
             return
-        result = fit(self.setup, start, iterations, self.board.bar + _NEAR - structure.cost)
+        result = fit(self.setup, start, iterations, self.board.bar(structure) + _NEAR)
         tried.append(start.values)
         if result is not None:
             tried.append(result.state.values)
@@ -159,6 +159,10 @@ class Search:
         for index in range(len(structure.terms)):
             other = replace(structure, terms=structure.terms[:index] + structure.terms[index + 1 :])
             yield self.start(other, np.delete(state.values, index), state)
+            if other.admissible and structure.order == 2:  # a wave's fit needs a close start
+                library = replace(self.library, terms=other.terms)
+                columns = pointwise_columns(state.solution, 2, library, self.setup.level)
+                yield self.start(other, columns.values(other.terms), state)
         if U_XX not in structure.terms:
             other = replace(structure, terms=(*structure.terms, U_XX))
             values = np.insert(state.values, other.terms.index(U_XX), 0)

@@ -155,7 +155,9 @@ def _doubt(state: State, step: Step) -> float:
         neglected += 2 * np.mean(np.sum(moved**2, axis=-1))
     if "profile" in step.parts and state.signal is not None:
         profile, signal = step.parts["profile"], step.parts["signal"]
-        turn = np.linalg.norm(profile - _resized(state.profile, len(profile)))
+        # Fine ripples in a profile leave little trace in the field.
+        turned = profile - _resized(state.profile, len(profile))
+        turn = np.linalg.norm(turned / (1 + (np.arange(len(profile)) / 4) ** 2))
         change = np.linalg.norm(signal - _resized(state.signal, len(signal)))
         neglected += 0.3 * turn * change / (np.linalg.norm(signal) + 1e-300)
     remainder = len(step.target) * (neglected / step.posterior.noise) ** 2
@@ -175,7 +177,11 @@ def fit(
     shaped = structure.source.profile == "bump" or structure.source == RANK_ONE
     best: Fit | None = None
     anchor, share, setbacks = None, 1.0, 0
-    for iteration in range(iterations):
+    promise = np.inf
+    for iteration in range(3 * iterations):
+        # A fit that would lead if only it settled gets more time.
+        if iteration >= iterations and (frozen or not promise < bar - 30 < np.inf):
+            break
         try:
             with np.errstate(all="ignore"):
                 step = solve_step(setup, state, terms)
@@ -189,6 +195,7 @@ def fit(
             # A coefficient's prior is even in its logarithm; a bump may be anywhere.
             sizes = np.r_[ahead.values[: len(terms)], 0.5, 0.2][: len(step.shift)]
             occam = np.linalg.slogdet(np.eye(len(sizes)) + step.precision * np.outer(sizes, sizes))
+            earlier = promise
             promise, doubt = step.evidence + occam[1], _doubt(state, step)
             gain = np.inf if best is None else best.evidence - promise - doubt
             if gain > 0:
@@ -205,7 +212,7 @@ def fit(
             hopeless = iteration >= 2 and promise - 3 * np.clip(gain, 0, None) - doubt > bar
             if (doubt < 0.3 and gain < 1) or (gain > 0 and hopeless):
                 break
-            if gain > -1 or iteration < 2:
+            if gain > -1 or iteration < 2 or promise < earlier - 3:
                 anchor, share = (state, step), min(1.0, 2 * share)
                 state = _advanced(state, step, len(terms), setup.level, share)
                 continue
