@@ -59,6 +59,10 @@ class Inverter:
         executor: "Executor | None" = None,
         **options: Any,
     ) -> None:
+        if not isinstance(problem, Problem):
+            raise InputError(
+                "Give a Problem: Problem(model, parameters) or Problem.from_file(path)."
+            )
         if not problem.space.size:
             raise InputError("Every parameter is fixed. Give bounds or a start for at least one.")
         self.problem = problem

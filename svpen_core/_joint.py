@@ -90,9 +90,8 @@ class JointModel(ForwardModel):
         )
 
     def linear_terms(self) -> Array | None:
-        bases = {
-            k: part.linear_basis for k, part in self.parts.items() if part.linear_basis is not None
-        }
+        terms = {label: part.model.linear_terms() for label, part in self.parts.items()}
+        bases = {label: basis for label, basis in terms.items() if basis is not None}
         if not bases:
             return None
         if not self.spans:

@@ -19,7 +19,9 @@ def numbers(values: Any, what: str) -> Array:
             raise InputError(f"{what} is complex. Give its real and imaginary parts side by side.")
         if values is None or array.dtype.kind in "US":
             raise TypeError
-        return array.astype(float, copy=False)
+        array = array.astype(float, copy=False)
+        # What the user has masked must not be fitted as if it were data.
+        return np.where(values.mask, np.nan, array) if hasattr(values, "filled") else array
     except InputError:
         raise
     except (TypeError, ValueError):

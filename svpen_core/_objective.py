@@ -79,10 +79,16 @@ class Objective:
         """How the simulator's output is laid out."""
         return self._evaluator.layout or self.observations.layout
 
-    @cached_property
+    @property
     def observed(self) -> Indices | slice:
         """The places in the output that the observation is compared with."""
+        return self._observed if self._evaluator.layout else slice(0, self.points)
+
+    @cached_property
+    def _observed(self) -> Indices | slice:
         wanted, offered = self.observations.slices, self.layout.slices
+        if offered and not wanted:
+            wanted = {head: slice(i, i + 1) for i, head in enumerate(self.observations.heads)}
         if not wanted:
             return slice(0, self.points)
         places = []

@@ -27,6 +27,8 @@ class Observations:
     """Why a row cannot be solved."""
     stated: bool = True
     """The noise is the user's. If not, it only weighs the points against each other."""
+    heads: tuple[str, ...] = ()
+    """The labels that plain values came with, as from pandas. They may name the outputs."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -50,6 +52,7 @@ class Observations:
 
 def gather(rows: Any, units: Mapping[str, str]) -> Observations:
     """Observations from arrays or from mappings of named values, which may carry units."""
+    heads = getattr(rows, "columns", ())
     if hasattr(rows, "to_numpy"):
         rows = rows.to_numpy()
     if isinstance(rows, Mapping | str) or not hasattr(rows, "__iter__"):
@@ -62,10 +65,15 @@ def gather(rows: Any, units: Mapping[str, str]) -> Observations:
         values, layout = _named(rows, units)
     else:
         layout = flatten(rows[0], "The observation")[1]
+        if isinstance(rows, list):
+            heads = rows[0].keys() if hasattr(rows[0], "keys") else ()
+            rows = [numbers(row, "The observation") for row in rows]
+            if odd := next((i for i, row in enumerate(rows) if row.shape != rows[0].shape), None):
+                raise InputError(f"Row {odd} has {rows[odd].size} values, and row 0 has {layout}.")
         values = numbers(rows, "The observations").reshape(len(rows), layout.size)
     if not 0 < layout.size <= MOST_POINTS:
         raise InputError(f"An observation needs 1 to {MOST_POINTS:,} values, not {layout.size:,}.")
-    return Observations(values, layout)
+    return Observations(values, layout, heads=tuple(h for h in heads if isinstance(h, str)))
 
 
 def screen(observations: Observations) -> Observations:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator
 
 from ._arrays import Array
 from ._component import Settings, validate
@@ -27,12 +27,17 @@ class Prior(Settings):
     """Its standard deviation."""
 
 
+def _as_prior(written: Any) -> Any:
+    pair = isinstance(written, list | tuple) and len(written) == 2
+    return {"mean": written[0], "sd": written[1]} if pair else written
+
+
 class Parameter(Settings):
     """The table form of a parameter. Any number may be a text with a unit, such as "25 degC"."""
 
     model_config = Settings.model_config | {"allow_inf_nan": True}
 
-    bounds: tuple[Number, Number] | None = None
+    bounds: tuple[Number | None, Number | None] | None = None
     """The lowest and highest value to try. With a `start`, either may be inf."""
     start: Number | None = None
     """Where the search begins. Without bounds, its size also sets the size of the steps."""
@@ -42,8 +47,8 @@ class Parameter(Settings):
     """Search on a logarithmic scale, for positive values that span decades."""
     unit: str = ""
     """The unit of the plain numbers in this table."""
-    prior: Prior | None = Field(default=None)
-    """A Gaussian prior, `{mean, sd}`. It needs a `noise` to be weighed against."""
+    prior: Annotated[Prior | None, BeforeValidator(_as_prior)] = None
+    """A Gaussian prior, `{mean, sd}` or that pair. It needs a `noise` to be weighed against."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +198,8 @@ def _read(table: Parameter, unit: str, limits: tuple[float, float]) -> Unknown |
         return possible(number(table.value))
     if table.bounds is None and table.start is None and table.prior is None:
         raise InputError("give bounds, a start or a value.")
-    low, high = map(number, table.bounds or (-math.inf, math.inf))
+    edges = zip(table.bounds or (None, None), (-math.inf, math.inf), strict=True)
+    low, high = (far if edge is None else number(edge) for edge, far in edges)
     if low > high:
         raise InputError(f"the bounds {low:g} and {high:g} are reversed. Write the lower first.")
     if low == high:

@@ -86,9 +86,13 @@ class Standing:
         if search.violations[row] > 0:
             finding = "No state was found that meets every requirement."
             return "requirement", finding, "Relax a requirement, or change the bounds."
-        if not converged:
+        if not converged or (not self.edges and (self.gain or 0) > 0.9):
             finding = "The solver stopped before it reached a minimum."
-            return "budget", finding, "Allow it more iterations, or try another solver."
+            return (
+                "budget",
+                finding,
+                "Give it bounds or a start of the right size, or try another solver.",
+            )
         if self.edges and (self.gain is None or self.gain > self._excess() / 2):
             finding = f"The optimum lies outside the bounds: {', '.join(self.edges)}."
             return "bounds", finding, "Widen the bounds."

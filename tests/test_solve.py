@@ -181,6 +181,22 @@ def test_named_outputs_may_be_observed_in_part(solver):
     assert result.output["other"] == 7
 
 
+def test_labelled_columns_are_matched_to_named_outputs(solver):
+    pandas = pytest.importorskip("pandas")
+    problem = Problem(lambda a, b: {"sum": a + b, "gap": a - b}, {"a": (0, 3), "b": (0, 3)}, 0.01)
+    table = pandas.DataFrame({"gap": [1.0], "sum": [3.0]})
+    inverter = Inverter(problem, solver)
+    for result in [*inverter.solve_many(table), inverter.solve(table.iloc[0])]:
+        assert result.state == pytest.approx({"a": 2, "b": 1}, abs=1e-3)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e-3, 1e3, 1e7])
+def test_a_start_of_zero_finds_a_value_of_any_size(solver, size):
+    problem = Problem(lambda a, b: a / size * T + b, {"a": {"start": 0}, "b": {"start": 0}}, 0.01)
+    result = solve(problem, 3 * T + 500, solver=solver)
+    assert result.state == pytest.approx({"a": 3 * size, "b": 500}, rel=1e-3)
+
+
 def test_a_design_needs_no_observation(solver):
     errors = [{"use": "band", "of": "area", "min": 12, "required": True}, {"use": "l2"}]
     problem = Problem(lambda a, b: {"area": a * b}, {"a": (1, 10), "b": (1, 7)}, errors=errors)
@@ -240,6 +256,9 @@ def test_a_robust_norm_ignores_outliers(solver):
         (lambda: Problem(decay, BOX, errors=["chisquare"]), "chi-square"),
         (lambda: solve(Problem(decay, BOX), measure()[:-1]), "60 values.*59"),
         (lambda: solve(Problem(decay, BOX), measure() * np.nan), "NaN"),
+        (lambda: solve(Problem(decay, BOX), np.ma.masked_array(measure(), T > 3)), "Remove"),
+        (lambda: Inverter(Problem(decay, BOX)).solve_many([T, T[1:]]), "Row 1 has 59"),
+        (lambda: solve(decay, measure()), "Give a Problem"),
         (lambda: solve(Problem(decay, BOX), measure() * 1j), "complex"),
         (lambda: solve(Problem(decay, BOX, -1), measure()), "positive"),
         (lambda: solve(Problem(decay, BOX, [1, 2]), measure()), "one for each point"),

@@ -28,6 +28,8 @@ DISAGREES = (
 )
 
 log = logging.getLogger("svpen")
+# One command may open a folder for each of many axes, and should not report its own journals.
+_opened: set[Path] = set()
 
 
 def open_journal(
@@ -36,7 +38,8 @@ def open_journal(
     """`run` makes a call that is neither counted nor recorded."""
     folder = out / "journal" / model_identity(problem)
     try:
-        others = not folder.exists() and folder.parent.is_dir() and any(folder.parent.iterdir())
+        others = not folder.exists() and set(folder.parent.glob("*")) and out not in _opened
+        _opened.add(out)
         journal = Journal(folder, problem.space.names, width)
         if others:
             log.info("The journal has no calls of this model with these settings and files.")
