@@ -94,8 +94,10 @@ class Evaluator:
 
             self.workers = start_workers(self.problem, *self._where)
             self.width = self.workers.width
-        if not self._depth and hasattr(type(self.problem.model), "_calls_session"):
-            self._session.enter_context(self.problem.model._calls_session())  # type: ignore[attr-defined]
+        if not self._depth and (
+            session := getattr(type(self.problem.model), "_calls_session", None)
+        ):
+            self._session.enter_context(session(self.problem.model))
         self._depth += 1
         return self
 

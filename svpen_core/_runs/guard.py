@@ -36,8 +36,8 @@ class Family:
 
     def __init__(self, within: "Family | None" = None) -> None:
         self.mark, self._older = new_mark(), psutil.pids()
-        outer = [os.environ.get(reaper.VARIABLE), within and within.mark, *vars(thread).values()]
-        self.variables = {reaper.VARIABLE: " ".join(filter(None, [*outer, self.mark]))}
+        outer = [os.environ.get(reaper.VARIABLE, ""), within.mark if within else ""]
+        self.variables = {reaper.VARIABLE: " ".join([*outer, *vars(thread).values(), self.mark])}
 
     def end(self) -> None:
         reaper.end_marked(self.mark, self._older)
