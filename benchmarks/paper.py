@@ -2,6 +2,7 @@
 
     SVPEN_TEST_DATA=FOLDER python benchmarks/paper.py [TABLE ...] [--seeds N] [--first-seed N]
 
+With no table named, it runs the quick ones. Each of `table1`, `turbofan` and `vgg13` takes minutes.
 Times are CPU seconds, so that other work on the machine counts less; with a device, wall seconds.
 """
 
@@ -83,6 +84,14 @@ def iterations(problem, seeds, solver="svpen", **options):
     return counts, max(seconds for _, seconds in runs)
 
 
+def by_own_estimate(case, seed):
+    """As the paper counts: a buffer's state that passes does not end the search."""
+    threshold, problem = example(case).options.threshold, example(case, {"threshold": None})
+    result = solve(problem, solver={"use": "svpen", "iterations": 110}, seed=seed)
+    passing = np.flatnonzero(np.array(result.trace["error"]) <= threshold)
+    return passing[0] + 1 if len(passing) else np.inf
+
+
 def summary(counts):
     passed = sum(np.isfinite(counts))
     return f"{median(counts):g} ({min(counts):g}-{max(counts):g}), {passed}/{len(counts)}"
@@ -90,13 +99,14 @@ def summary(counts):
 
 def optimization(seeds):
     """Iterations on the examples as they ship: median (range), and how many seeds pass."""
-    header("case", "paper", "untrained", "from the trained G1", "G1 frozen", "longest run (s)")
+    header("case", "paper", "untrained", "own estimate", "trained G1", "G1 frozen", "seconds")
     for case in SOLVABLE:
         problem = example(case)
         counts, seconds = iterations(problem, seeds)
+        own = [by_own_estimate(case, seed) for seed in seeds]
         trained = iterations(problem, seeds, estimator=estimator()[0].path)[0]
         frozen = iterations(problem, seeds, {"use": "svpen", "step": 1e-9})[0]
-        row(case, PAPER[case][3], *map(summary, (counts, trained, frozen)), f"{seconds:.1f}")
+        row(case, PAPER[case][3], *map(summary, (counts, own, trained, frozen)), f"{seconds:.1f}")
 
 
 def table1(seeds):
@@ -184,7 +194,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if (device := arguments.device) != "cpu":
         clock = time.perf_counter
-    for name in arguments.tables or ["optimization", "inverse", "default", "table1"]:
+    for name in arguments.tables or ["optimization", "inverse", "default"]:
         if name not in TABLES:
             parser.error(f"choose among {', '.join(TABLES)}")
         print(f"\n{name}: {TABLES[name].__doc__}")
