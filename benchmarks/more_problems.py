@@ -3,10 +3,14 @@
 `TUNING` was used while the default solver was written. `HELD_OUT` was only measured.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from problems import BlackBox, Vector
 from scipy.integrate import odeint
 from scipy.special import erfc
+
+from svpen_core import Candidates, ErrorComponent, Problem
 
 
 def peaks(x: Vector) -> Vector:
@@ -101,19 +105,67 @@ def rays(x: Vector) -> Vector:
     return np.exp(-(paths * (paths > 0.75)) @ x)
 
 
+def _box(forward: Callable[[Vector], Vector], sigma: float, *bounds: tuple) -> BlackBox:
+    return BlackBox(forward.__name__, forward, *zip(*bounds, strict=True), sigma)
+
+
+_CENTRES = (1, 4), (3.5, 6.5), (6, 9)
+_MASS = (-1.5, 1.5), (0.6, 1.5), (0.5, 2)
+_CIRCUIT = (0, 1), (1, 2.5), (1, 2.5), (-4, -2.5), (-1.5, 0), (0.6, 1), (0.6, 1)
+
 TUNING = (
-    BlackBox("peaks", peaks, (1, 3.5, 6, 0.3, 0.3, 0.3, 0.5, 0.5, 0.5, 0), (4, 6.5, 9, 1, 1, 1, 2, 2, 2, 0.3), 0.01),
-    BlackBox("ringing", ringing, (0.5, 0.1, 2, -1.5), (2, 1, 15, 1.5), 0.01),
-    BlackBox("decays", decays, (0.5, 0.2, 0.5, 2, 0), (3, 1.5, 3, 10, 0.5), 2e-3),
-    BlackBox("sources", sources, (-1.5, -1.5, 0.6, 0.5, 0, -1.5, 0.6, 0.5), (0, 1.5, 1.5, 2, 1.5, 1.5, 1.5, 2), 3e-3),
-    BlackBox("network", network, (-1,) * 12, (1,) * 12, 3e-3),
-    BlackBox("reactions", reactions, (-2,) * 5, (1.5,) * 5, 2e-3),
-)  # fmt: skip
+    _box(peaks, 0.01, *_CENTRES, *[(0.3, 1)] * 3, *[(0.5, 2)] * 3, (0, 0.3)),
+    _box(ringing, 0.01, (0.5, 2), (0.1, 1), (2, 15), (-1.5, 1.5)),
+    _box(decays, 2e-3, (0.5, 3), (0.2, 1.5), (0.5, 3), (2, 10), (0, 0.5)),
+    _box(sources, 3e-3, (-1.5, 0), *_MASS, (0, 1.5), *_MASS),
+    _box(network, 3e-3, *[(-1, 1)] * 12),
+    _box(reactions, 2e-3, *[(-2, 1.5)] * 5),
+)
 HELD_OUT = (
-    BlackBox("impedance", impedance, (0, 1, 1, -4, -1.5, 0.6, 0.6), (1, 2.5, 2.5, -2.5, 0, 1, 1), 5e-3),
-    BlackBox("tracer", tracer, (0.4, 0.05, 0, 0.5), (2, 1, 0.1, 2), 5e-3),
-    BlackBox("epidemic", epidemic, (0.3, 0.1, 0.05, 1e-4), (1.2, 0.6, 0.25, 1e-2), 2e-3),
-    BlackBox("modes", modes, (0.6,) * 10, (1.4,) * 10, 5e-4),
-    BlackBox("orbit", orbit, (3, -1.5, 0, -1.5, 0.5, -0.5), (8, 1.5, 0.6, 1.5, 2, 0.5), 0.02),
-    BlackBox("rays", rays, (0,) * 20, (0.6,) * 20, 1e-3),
-)  # fmt: skip
+    _box(impedance, 5e-3, *_CIRCUIT),
+    _box(tracer, 5e-3, (0.4, 2), (0.05, 1), (0, 0.1), (0.5, 2)),
+    _box(epidemic, 2e-3, (0.3, 1.2), (0.1, 0.6), (0.05, 0.25), (1e-4, 1e-2)),
+    _box(modes, 5e-4, *[(0.6, 1.4)] * 10),
+    _box(orbit, 0.02, (3, 8), (-1.5, 1.5), (0, 0.6), (-1.5, 1.5), (0.5, 2), (-0.5, 0.5)),
+    _box(rays, 1e-3, *[(0, 0.6)] * 20),
+)
+
+
+class _Mismatch(ErrorComponent):
+    """ln(1 + the relative miss) of one output."""
+
+    index: int
+
+    def form(self) -> str:
+        return "absolute"
+
+    def terms(self, candidates: Candidates) -> Vector:
+        return (candidates.named("y") / candidates.observed("y"))[:, self.index] - 1
+
+    def outer(self, folded: Vector, count: int) -> Vector:
+        return np.log1p(folded)
+
+
+class _Rising(ErrorComponent):
+    """By how much the angles are out of order."""
+
+    def form(self) -> str:
+        return "excess"
+
+    def terms(self, candidates: Candidates) -> Vector:
+        return 1e-6 - np.diff(candidates.scaled(), axis=1)
+
+
+def inverter_problem() -> Problem:
+    """Thirty switching angles of a power inverter: problem 3 of GEESE (arXiv 2309.13985)."""
+    signs = np.array([float(f"{sign}1") for sign in "+++-+-+-++++----+-+-++++---+-+"])
+    orders = np.array([k for k in range(5, 98, 2) if k % 3 and k != 89], float)
+
+    def forward(**degrees: float) -> dict[str, Vector]:
+        angles = np.radians([*degrees.values()])
+        harmonics = np.cos(np.outer(orders[:-1], angles)) @ signs / orders[:-1] ** 2
+        distortion = np.sqrt(harmonics @ harmonics / np.sum(orders**-4))
+        return {"y": np.array([distortion, (np.cos(angles) @ signs - 0.32) ** 2])}
+
+    errors = [*(_Mismatch(index=i, weight=0.25) for i in (0, 1)), _Rising(weight=10 / 29)]
+    return Problem(forward, {f"a{i}": (0, 90) for i in range(30)}, errors=errors)

@@ -147,6 +147,7 @@ class Squares:
                 continue
             foreseen = -step @ (2 * table[0, 1:] + table[1:, 1:] @ step)
             fine = min(3e-3 * (table[0, 0] - aim.floor), 0.1 * aim.tolerance)
+            fine *= point is not start or not pull.any()
             if not foreseen > max(fine, 1e-14 * table[0, 0]):
                 break
             found, move = self.products(local, point + step), point + step - start

@@ -15,6 +15,8 @@ MOST_CALLS = 1500
 MOST_NUMBERS = 300_000
 # Longer residuals are digested.
 LONG = 512
+# A sum of squares this many times that of the data is of no use to a smooth model.
+EXPLODED = 1e8
 
 
 @dataclass
@@ -144,7 +146,9 @@ class Known:
         places, plain = moves @ metric, np.vecdot(moves, moves)
         share = len(point) / np.vdot(metric, metric)
         distances = np.sqrt(share * np.vecdot(places, places) + 0.1 * plain)
-        usable = ((plain > 0) & (self.errors < np.inf)).nonzero()[0]
+        # A call where the output explodes would drown all others.
+        most = EXPLODED * max(self.errors[anchor], self.signal**2) if self.squares else 0
+        usable = ((plain > 0) & (self.errors < (most or np.inf))).nonzero()[0]
         if not len(usable):
             return None
         rows = usable[np.argsort(distances[usable], kind="stable")]
@@ -155,7 +159,7 @@ class Known:
             rows = np.delete(rows, pairs[gaps < 1e-5 * distances[rows[pairs]]] + 1)
         rows = rows[: self._neighbours]
         changes = self.features[rows] - self.features[anchor]
-        # A call where the output explodes would drown all others.
+        # So would one that is far steeper than most.
         if (wild := self.errors[rows] > 100 * abs(self.errors[anchor])).any():
             sizes = np.vecdot(changes, changes)
             for size in (sizes, sizes / distances[rows] ** 2):

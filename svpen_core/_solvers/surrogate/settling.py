@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._arrays import Array
 from ..._search import Ask, Steps
+from ..descent import descend
 from ..slopes import measure_slopes
 from .goals import Local
 from .scatter import probe_moves, steepness
@@ -17,7 +18,7 @@ def settle(walk: Walk) -> Steps[None]:
     """Go on to the minimum, to well within the error bars, and tell the search."""
     known, search = walk.known, walk.search
     walk.radius, walk.misses = max(walk.radius, 1e-3), 0
-    idle, slopes = 0, None
+    idle, stuck, slopes = 0, False, None
     while walk.radius > walk.shortest and idle < 12 and (local := (yield from walk.look())):
         tolerance = walk.tolerance
         proposal = walk.propose(local, tolerance)
@@ -35,7 +36,7 @@ def settle(walk: Walk) -> Steps[None]:
             if not sure or walk.misses >= 2:
                 slopes = yield from _measure(walk, local)
                 continue
-        if arrived:
+        if arrived or (stuck := known.squares and not known.scatter and walk.misses >= 5):
             break
         if gain < 5 * walk.jitter:
             # The error of one run is too noisy to judge this step, so the surrogate does.
@@ -46,6 +47,14 @@ def settle(walk: Walk) -> Steps[None]:
             continue
         idle = idle + 1 if (yield from walk.step(local, proposal)) <= tolerance / 4 else 0
 
+    if known.squares and walk.local and not known.scatter:
+        # With no bounds to give its scale, an unknown that seems idle may just be far too small.
+        faint = steepness(walk.local, walk.point) ** 2 < walk.variance
+        # Plain finite differences are also the way out where the surrogate keeps missing.
+        if (faint & walk.space.relative).any() or stuck or idle >= 12:
+            search.step *= not stuck
+            yield from descend(search, np.zeros(1, dtype=np.intp), search.points.copy())
+            return
     # Rounding may rank two calls at the minimum either way.
     lowest = known.row(search.points[0], search.outputs[0])
     close = known.errors[walk.centre] - known.errors[lowest] <= walk.tolerance + 3 * walk.jitter

@@ -5,7 +5,7 @@ import numpy as np
 from ..._arrays import Array, Indices
 from ..._search import Steps
 from .goals import Aim, Local, Proposal, Region, Squares
-from .known import Known
+from .known import EXPLODED, Known
 from .scatter import measure_scatter, steepness
 
 # A fall of this many variances is within one standard deviation or so of the minimum.
@@ -109,6 +109,8 @@ class Walk:
             gain, length = proposal.gain, self.distance(proposal.point)
             beaten = proposal.hope > rival and not proposal.held and gain < 0.3 * gap
             stalled = gain <= enough or beaten or length <= self.shortest
+            # Without bounds, a step that the radius holds back says nothing of how far it is.
+            stalled &= not (proposal.held and self.space.relative.any() and gain > 0 == self.misses)
             stalled |= gain < self.jitter and self.misses > 0
             if stalled and self.dare():
                 continue
@@ -126,10 +128,28 @@ class Walk:
                 if stalled:
                     return
             probes *= (yield from self.step(local, proposal)) <= enough
+            if (
+                known.squares
+                and self.level > max(EXPLODED * known.signal**2, 1e-3 * gap)
+                and known.signal
+            ):
+                yield from self.run(self.slide()[None])
             levels.append(self.level)
             crawl = max(2 * enough, 0.15 * gap if self.floor and patience >= 1e-3 else 0)
             if len(levels) > (span := 6 + size // 2) and 0 <= levels[-span] - self.level < crawl:
                 return
+
+    def slide(self) -> Array:
+        """A long step down an exponential, on which Newton's steps are all equally short."""
+        known, reach = self.known, self.known.reach(self.point)
+        moves, rises = (known.points - self.point) / reach, np.log(known.errors / self.level)
+        rows = np.flatnonzero(np.isfinite(rises))
+        rows = rows[np.argsort(np.abs(moves[rows]).sum(axis=1))[: 2 * self.space.size + 1]]
+        slope = np.linalg.lstsq(moves[rows], rises[rows])[0]
+        drop = 0.7 * np.log(self.level / known.signal**2)
+        return (
+            self.point - np.nan_to_num(np.clip(drop * slope / (slope @ slope), -0.9, 0.9)) * reach
+        )
 
     def look(self) -> Steps[Local | None]:
         """The surrogate around the centre; None if nothing near it runs."""
@@ -137,10 +157,10 @@ class Walk:
         known.refresh()
         if self.shared and self.beats(best := known.order()[0]) and not known.spent[best]:
             yield from self.run(known.points[[best]])
-        for decade in range(1, 5):
+        for decade in range(1, 9):
             if local := self.fit():
                 break
-            moves = self.search.rng.normal(size=(3, self.space.size)) * known.reach(self.point)
+            moves = self.search.rng.normal(size=(2, self.space.size)) * known.reach(self.point)
             yield from self.run(self.point + 0.1**decade * moves)
         else:
             return None
@@ -211,9 +231,10 @@ class Walk:
         if fall > 0:
             self.misses = 0 if fall > 0.1 * proposal.gain else self.misses + 1
             if fall > 0.5 * proposal.gain:
-                self.radius = min(
-                    max(self.radius, 2 * (self.radius if proposal.held else length)), 1
-                )
+                straight = proposal.held and abs(fall - proposal.gain) < 0.01 * fall
+                most = 1e3 if straight and self.space.relative.any() else 1
+                grown = 2 * (self.radius if proposal.held else length)
+                self.radius = min(max(self.radius, grown), most)
         else:
             self.misses += ran
             self.radius = max(0.7 * min(length, self.radius), (0.3 if ran else 0.7) * self.radius)

@@ -1,0 +1,97 @@
+"""The surrogate's mathematics, against finite differences and linear programming."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import linprog
+
+from svpen_core import Inverter, Problem
+from svpen_core._archive import MOST_CALLS, Archive
+from svpen_core._objective import Objective
+from svpen_core._solvers.subproblem import minimise
+from svpen_core._solvers.surrogate.digest import Digest, View
+from svpen_core._solvers.surrogate.kriging import Kriging, Sample, Shape
+
+ANCHOR = np.array([0.3, 0.6, 0.5])
+
+
+def smooth(x):
+    return np.stack([np.sin(3 * x[..., 0] * x[..., 1]), np.exp(x[..., 2] - x[..., 0])], axis=-1)
+
+
+def process(moves, values=None):
+    changes = smooth(ANCHOR + moves) - smooth(ANCHOR)
+    sample = Sample(ANCHOR, np.ones(3), ANCHOR - 0.5, moves, changes, np.zeros(len(moves) + 1))
+    return Kriging(Shape(np.array([0.3, -0.5, 0])), sample, values)
+
+
+def differences(function, point, step):
+    moves = step * np.eye(len(point))
+    return np.array([function(point + move) - function(point - move) for move in moves]) / 2 / step
+
+
+def test_the_process_passes_through_its_calls_and_its_slopes_are_its_own():
+    moves = np.random.default_rng(0).uniform(-0.4, 0.4, (12, 3))
+    model, point = process(moves), ANCHOR + 0.1
+    assert model.means(ANCHOR + moves)[0] == pytest.approx(model.sample.changes, abs=1e-5)
+    table, covariance = model.at(point)
+    assert covariance[0, 0] == pytest.approx(model.means(point[None])[1][0])
+    slopes = differences(lambda x: model.means(x[None])[0][0], point, 1e-5)
+    assert table[1:] == pytest.approx(slopes, abs=1e-6)
+
+
+def test_probes_a_ten_millionth_apart_act_as_slopes():
+    far = np.random.default_rng(0).uniform(-0.4, 0.4, (6, 3))
+    slopes = process(np.vstack([far, 1e-7 * np.eye(3)])).at(ANCHOR)[0][1:]
+    assert slopes == pytest.approx(differences(smooth, ANCHOR, 1e-5), abs=1e-5)
+
+
+def test_the_likelihoods_gradient():
+    rng = np.random.default_rng(1)
+    moves = rng.uniform(-0.4, 0.4, (10, 3))
+    values = process(moves).values + 0.3 * rng.standard_normal(17)
+    expected = differences(lambda v: process(moves, v).surprise, values, 1e-5)
+    assert process(moves, values).slopes_of_surprise() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_full_digest_keeps_the_latest_call_and_owns_up_to_what_it_drops():
+    rng, archive = np.random.default_rng(0), Archive(1)
+    points, outputs = rng.uniform(size=(130, 1)), rng.normal(size=(130, 600))
+    digest = Digest(archive, lambda _, found: found - 1, points[0], outputs[0])
+    view = View(digest, outputs[0] - 1, 1000)
+    archive.add(points, outputs)
+    _, residuals, lost = view.rows()
+    assert digest.turns > 0
+    assert residuals[-1] @ residuals[-1] == pytest.approx(np.sum((outputs[-1] - 1) ** 2))
+    assert lost[-1] == 0 < lost[1]
+
+
+def test_the_archive_gives_its_latest_calls_in_order():
+    archive, points = Archive(1), np.arange(MOST_CALLS + 10.0)[:, None]
+    for part in np.split(points, 2):
+        archive.add(part, -part)
+    assert np.array_equal(archive.since(0)[0], points[10:])
+    assert np.array_equal(archive.since(archive.added - 20)[1], -points[-20:])
+
+
+@pytest.mark.parametrize("order", [1, "max"])
+@pytest.mark.parametrize("count", [20, 1500])
+def test_corners_are_exact(order, count):
+    rng = np.random.default_rng(0)
+    mix = rng.normal(size=(6, count))
+    measured = rng.uniform(size=6) @ mix + 0.1 * rng.normal(size=count)
+    problem = Problem(
+        lambda **x: [*x.values()] @ mix,
+        dict.fromkeys("abcdef", (0, 1)),
+        errors={"use": "norm", "order": order},
+    )
+    objective = Objective(Inverter(problem).evaluator, problem.observe([measured]))
+    point = minimise(objective, lambda x: (x @ mix, mix), np.full(6, 0.5), np.zeros(6), np.ones(6))
+    slack = sparse.eye(count) if order == 1 else sparse.csr_matrix(np.ones((count, 1)))
+    exact = linprog(
+        np.r_[np.zeros(6), np.ones(slack.shape[1])],
+        sparse.bmat([[mix.T, -slack], [-mix.T, -slack]]),
+        np.r_[measured, -measured],
+        bounds=[(0, 1)] * 6 + [(0, None)] * slack.shape[1],
+    )
+    assert objective.errors(point[None], (point @ mix)[None]) == pytest.approx(exact.fun, rel=1e-6)
