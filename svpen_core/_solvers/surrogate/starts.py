@@ -39,13 +39,23 @@ def first_calls(search: Search, memory: Memory) -> Steps[Array]:
         if (failed := np.isnan(tell.outputs[: len(taken), 0])).any():
             yield Ask(hub - steps[taken][failed])
         for axis, found in zip(taken, tell.outputs, strict=False):
-            # A step that changes the output beyond recognition has jumped over a narrow feature.
-            while space.started[axis] and memory.units[axis] > 1e-5:
-                if not np.linalg.norm(found - output) > np.linalg.norm(output) / 2 > 0:
-                    break
-                memory.units[axis] /= 30
-                (found,) = (yield Ask(hub + steps[[axis]] * memory.units)).outputs
+            if space.started[axis]:
+                memory.units[axis] = yield from _unit(search, hub, steps[axis], output, found)
     return output
+
+
+def _unit(search: Search, hub: Array, step: Array, output: Array, found: Array) -> Steps[float]:
+    """A step that changes the output beyond recognition has jumped over a narrow feature."""
+    unit, size, change = 1.0, np.linalg.norm(output), np.linalg.norm(found - output)
+    while change > size / 2 > 0:
+        if unit < 1e-5:
+            return 1.0  # The output is nothing but scatter.
+        (found,) = (yield Ask(hub + step[None] * unit / 30)).outputs
+        # If the change shrinks in proportion, the output was just small to begin with.
+        if not 25 * (smaller := np.linalg.norm(found - output)) > change:
+            break
+        unit, change = unit / 30, smaller
+    return unit
 
 
 def _steps(space: Space, hub: Array) -> Array:

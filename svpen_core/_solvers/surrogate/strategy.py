@@ -170,12 +170,12 @@ def _satisfied(best: Walk) -> bool:
     if search.criterion.limit is not None:
         misfit = objective.misfit(search.points, search.outputs)[0]
         return bool(misfit < chdtri(max(objective.freedom, 1), 0.01))
-    if best.known.squares and best.level <= (1e-6 * best.known.signal) ** 2:
+    if best.level <= max(3 * best.jitter, best.known.squares * (1e-6 * best.known.signal) ** 2):
         return True
     residual, observed = objective.weighted(search.outputs)[0], objective.observations.values[0]
     squares = residual @ residual
     white = len(residual) >= 12 and abs(residual[1:] @ residual[:-1]) < 0.4 * squares
-    spread = np.sum((observed - observed.mean()) ** 2) + 1e-9 * (observed @ observed)
+    spread = np.sum((observed - observed.mean()) ** 2) + 1e-4 * (observed @ observed)
     # A user who gave every start means the nearest minimum, unless that is plainly no fit.
     return bool(white or squares <= (0.2 if search.space.started.all() else 1e-3) * spread)
 

@@ -73,9 +73,17 @@ class Walk:
 
     @property
     def jitter(self) -> float:
-        """The standard deviation that the simulator's scatter gives to a sum of squares."""
-        known, points = self.known, max(self.search.objective.points, 1)
-        return 2 * (self.level * known.scatter / points) ** 0.5 if known.squares else 0.0
+        """About the standard deviation that the simulator's scatter gives to the error."""
+        known, objective = self.known, self.search.objective
+        if known.squares:
+            return 2 * (self.level * known.scatter / max(objective.points, 1)) ** 0.5
+        # Named outputs differ in size, and it is not known whose scatter was seen.
+        if not known.scatter or len(objective.layout.slices) > 1:
+            return 0.0
+        features = known.features[self.centre]
+        noise = np.random.default_rng(0).normal(size=(8, len(features)))
+        noise *= (known.scatter / len(features)) ** 0.5
+        return float(known.goal.scores(np.tile(self.point, (8, 1)), features + noise)[1].std())
 
     @property
     def shortest(self) -> float:
