@@ -42,6 +42,9 @@ def try_out(packages: list[object], plugin: str | None) -> None:
         run(tools / "pip", "install", "--no-compile", torch, *packages, folder=folder)
         if plugin is None:
             run(tools / "python", "-c", OWN_FUNCTION, folder=folder)
+            run(tools / "svpen", "new-plugin", "mine", folder=folder)
+            run(tools / "pip", "install", "./mine", folder=folder)
+            run(tools / "svpen", "check", "mine", folder=folder)
         run(tools / "svpen", "init", EXAMPLES.get(plugin, "decay"), "case", folder=folder)
         run(tools / "svpen", "solve", "case/problem.toml", "--out", "out", folder=folder)
         assert (folder / "out" / "report.html").stat().st_size
