@@ -64,7 +64,8 @@ class Board:
 
     def add(self, found: Fit) -> None:
         best = self.fits.get(found.structure, found)
-        if not found.oscillator and found.evidence <= best.evidence:
+        usable = np.isfinite(found.shares).all() and not found.oscillator
+        if usable and found.evidence <= best.evidence:
             self.fits[found.structure] = found
             self._costs[found.structure] = _implausibility(found, self.setup)
 

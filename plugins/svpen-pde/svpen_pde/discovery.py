@@ -60,7 +60,8 @@ def discover(
     kept = without_spikes(samples)
     notes = [f"{len(samples) - len(kept)} spikes were left out."] * (len(kept) < len(samples))
     # The matrices are small: threads would only get in each other's way.
-    with threadpool_limits(1):
+    # Wrong candidates overflow, and are dropped for it.
+    with threadpool_limits(1), np.errstate(all="ignore"):
         if ends is None and _contradicted(kept, conditions):
             conditions = {}
             notes.append(

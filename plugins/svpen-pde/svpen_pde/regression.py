@@ -1,7 +1,7 @@
 """Least squares of an equation's left side on its candidate terms, with a source projected out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, islice
 
@@ -61,9 +61,11 @@ class Columns:
         flat = tables.reshape(len(tables), -1)
         return np.asarray((flat.conj() @ flat.T).real)
 
-    def values(self, terms: Sequence[Term]) -> Array:
-        """The least-squares coefficients of the given terms, without a source."""
-        gram, rows = self.normal_equations(), np.array([[self.terms.index(t) for t in terms]])
+    def values(self, terms: Sequence[Term], source: Source = NONE) -> Array:
+        """The least-squares coefficients of the given terms."""
+        index = [0, *(1 + self.terms.index(term) for term in terms)]
+        gram = replace(self, tables=self.tables[index]).normal_equations(source)
+        rows = np.arange(len(terms))[None]
         return np.asarray(best_subsets(gram[1:, 1:], gram[0, 1:], rows)[0][0])
 
     def factor(self, tables: Array, other: Array, axis: int) -> Array:

@@ -255,4 +255,4 @@ def suits_forward_fits(weak: WeakForm, ranking: list[WeakFit]) -> bool:
     """Forward fits see more than the weak form, but only a smooth field makes them cheap."""
     modes, degree = degrees_needed(weak.on_grid, 0.15 * weak.noise + 0.003)
     clear = any(weak.consistent(f) and (abs(f.values) > 15 * f.errors).all() for f in ranking[:1])
-    return modes <= (20 if clear else 44) and degree <= 64
+    return modes <= 20 and degree <= 64 if clear else modes <= 56

@@ -159,7 +159,7 @@ def predict(
             f"Predictions are made from x = {min(ends):g} to {max(ends):g}, where the sensors and "
             "the model's domain are. Check the unit of the positions."
         )
-    same = abs(everything.x[:, None] - x) < 1e-3 * np.median(np.diff(everything.x, prepend=0))
+    same = abs(everything.x[:, None] - x) < 1e-3 * np.ptp(everything.x) / len(everything.x)
     used = ~same.any(axis=1)
     if used.sum() < 3:
         raise InputError(
@@ -173,7 +173,7 @@ def predict(
         notes.append(f"The equation was {equation.verdict}; the errors above are what counts here.")
     if predictor == "auto" and equation.method == "cpinn":
         predictor = "all"
-    with threadpool_limits(1):
+    with threadpool_limits(1), np.errstate(all="ignore"):
         offered = _offered(equation, readings, x, predictor, networks or Cpinn(), seed)
         folds = _folds(readings.x, x, _MAX_NETWORK_FOLDS if "netu-rp" in offered else _MAX_FOLDS)
         columns = np.arange(len(readings.x))

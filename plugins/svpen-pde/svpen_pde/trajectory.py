@@ -231,8 +231,11 @@ def debiased(setup: Setup, found: Fit) -> Fit:
     that need a small source. The evidence's slope, taken by differences, corrects that.
     """
     state, count = found.state, len(found.state.values)
-    covariance = np.linalg.inv(solve_step(setup, state, state.structure.terms).precision)
-    axes = np.linalg.cholesky(covariance[:count, :count]).T
+    try:
+        covariance = invert(solve_step(setup, state, state.structure.terms).precision)[0]
+        axes = np.linalg.cholesky(covariance[:count, :count]).T
+    except np.linalg.LinAlgError:  # the coefficients are not determined, so there is no peak
+        return found
 
     def at(move: Array) -> Fit | None:
         values = state.values + move @ axes

@@ -12,10 +12,11 @@ from scipy.special import betainc
 from .evidence import NOISE_FLOOR
 from .regression import MAX_TERMS, PROJECTED, Columns, Guess, enclosing
 from .samples import Grid
-from .structure import NONE, RANK_ONE, STATIC, Library, Structure
-from .terms import Array, Derivative, Term, U, well_posed
+from .structure import NONE, RANK_ONE, STATIC, Library, Source, Structure
+from .terms import U_XX, Array, Derivative, Term, U, admissible, parse_terms, well_posed
 
 _MAX_WAVES = 128  # along each axis
+_USUAL = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
 
 
 class _Axis:
@@ -50,6 +51,12 @@ class WeakFit:
     source: Array  # its table of tests
 
 
+def _integrable(term: Term) -> bool:
+    """Whether the term is a derivative of a power of u. Others are taken on the denoised field."""
+    orders = [dx + dt for dx, dt in term.factors if dx + dt]
+    return term.linear or orders in ([], [1])
+
+
 def _even(grid: Grid) -> Array:
     """The values on even steps in x and in t."""
     u = grid.u if np.isfinite(grid.u).all() else grid.filled().u
@@ -60,6 +67,17 @@ def _even(grid: Grid) -> Array:
             degree = 3 if np.diff(points).min() > 0.2 * np.median(np.diff(points)) else 1
             u = make_interp_spline(points, u, degree, axis=axis)(even)
     return u
+
+
+def _start(columns: Columns, terms: tuple[Term, ...], source: Source) -> Array:
+    """Least squares or, where the source's profile is yet unknown, diffusion of a likely size."""
+    if source != RANK_ONE:
+        return columns.values(terms, source)
+    left, diffusion = (
+        np.sum(columns.weights * abs(columns.tables[i]) ** 2)
+        for i in (0, 1 + columns.terms.index(U_XX))
+    )
+    return np.array([np.sqrt(left / diffusion) * (term == U_XX) for term in terms])
 
 
 class WeakForm:
@@ -119,7 +137,7 @@ class WeakForm:
         """A term's integral against every test, with its derivatives moved onto the tests."""
         factors = [factor for factor in term.factors if factor != U]
         power, (dx, dt) = len(term.factors), factors[0] if factors else U
-        if len(factors) > 1 or (factors and power > 1 and dx + dt > 1):
+        if not _integrable(term):
             values, dx, dt = term.value(self._derivative), 0, 0
         else:
             # Hermite polynomials are the powers that noise does not bias.
@@ -137,7 +155,8 @@ class WeakForm:
         u = self.window[::3, ::3] / np.linalg.norm(self.window[::3, ::3])
         rests = [rest for factor, rest in term.partials() if factor == top]
         slope = sum(rest.value(lambda d: self._derivative(d)[::3, ::3]) for rest in rests)
-        return top, (u * slope).ravel()
+        # To credit a denoised term with the full noise would let it win by having less.
+        return top, (u * slope * _integrable(term)).ravel()
 
     def _columns(self, order: int, terms: tuple[Term, ...], weights: Array) -> Columns:
         tables = np.array([self._tested(term) for term in (Term(((0, order),)), *terms)])
@@ -157,7 +176,7 @@ class WeakForm:
         products = self.along.products[np.ix_(dt, dt)][..., row]
         products = (products * self.across.products[np.ix_(dx, dx)][..., column]).real
         covariance = products * (np.array(slopes) @ np.array(slopes).T)[..., None] * self.noise**2
-        for _ in range(12 if source == RANK_ONE else 4):
+        for _ in range(40 if source == RANK_ONE else 4):
             signed, weights = np.r_[1, -values], np.zeros(mask.shape)
             weights[mask] = 1 / (np.tensordot(np.outer(signed, signed), covariance, 2) + 1e-300)
             columns = replace(columns, weights=weights)
@@ -174,6 +193,8 @@ class WeakForm:
                 unbiased = gram
             inverse = np.linalg.inv(unbiased[1:, 1:] / norms + 1e-12 * np.eye(len(values))) / norms
             values = inverse @ unbiased[0, 1:]
+            if (abs(values + signed[1:]) < 2e-4 * abs(values)).all():
+                break
         if not well_posed(structure.terms, values, self.level):
             return None
         spans = mask.any(axis=0).sum() * (source in (STATIC, RANK_ONE))
@@ -228,10 +249,21 @@ class WeakForm:
             for order in self.library.orders:
                 leads = ranking and ranking[0].structure.order == order
                 columns = self._columns(order, terms, weights if leads else self._plain_weights)
+                # Noise in u_xx can hide it from a regression whose weights do not suit it yet.
+                guesses = [
+                    Guess(Structure(order, usual, source), _start(columns, usual, source), None, 0)
+                    for usual in _USUAL
+                    if source != NONE and set(usual) <= set(terms) and admissible(order, usual)
+                ]
                 for size in range(1, MAX_TERMS + (source == NONE) - (source == RANK_ONE)):
-                    for guess in columns.guesses(source, size, 3 if leads and size < 5 else 1):
-                        if guess.structure not in fits:
-                            fits[guess.structure] = self.refine(guess)
+                    guesses += columns.guesses(source, size, 3 if leads and size < 5 else 1)
+                for guess in guesses:
+                    best = fits.get(guess.structure)
+                    if best is None or source == RANK_ONE:
+                        new = self.refine(guess)
+                        fits[guess.structure] = min(
+                            filter(None, (best, new)), key=lambda fit: fit.ratio, default=None
+                        )
             found = [fit for fit in fits.values() if fit is not None]
             if found:
                 ranking = [found[i] for i in np.argsort(self.scores(found))]
@@ -241,8 +273,8 @@ class WeakForm:
     def source_factors(self, fit: WeakFit) -> tuple[Array, Array]:
         """The source's profile and signal on the even grid, held constant under the taper."""
         table, power = fit.source, fit.weights * abs(fit.source) ** 2
-        for axis in (0, 1):  # keep only the waves that stand above the noise
-            table = table * np.clip(1 - 8 / (power.sum(axis, keepdims=True) + 1e-300), 0, 1)
+        for side in (0, 1):  # keep only the waves that stand above the noise
+            table = table * np.clip(1 - 8 / (power.sum(side, keepdims=True) + 1e-300), 0, 1)
         table = table * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
         windowed = (self.along.waves.conj().T @ table @ self.across.waves.conj()).real
         windowed *= np.linalg.norm(self.window) / self.u.size

@@ -138,6 +138,14 @@ def test_a_dense_field_of_solitons():
     assert found.terms == pytest.approx({"u*u_x": -6, "u_xxx": -1}, rel=0.005)
 
 
+@pytest.mark.parametrize("name", ["static", "uniform", "localised", "rank-one"])
+def test_the_weak_form_tells_the_source_classes_apart(name, monkeypatch):
+    monkeypatch.setattr("svpen_pde.discovery.suits_forward_fits", lambda *_: False)
+    found = discover(Samples.of(*measure(name, (128, 151), 0.01)))
+    assert_found(found, name)
+    assert found.verdict == "accepted"
+
+
 @pytest.mark.parametrize("name", DENSE)
 def test_published_simulations(data_dir, name):
     found = discover(Samples.of(*dense_field(data_dir, name, 0.1)))
