@@ -30,12 +30,14 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua",
 # Numbers that are read to see how many digits the program prints.
 SAMPLE = 16
 
-Words = Annotated[
-    list[str],
-    BeforeValidator(
-        lambda given: shlex.split(given) if isinstance(given, str) else [*map(str, given)]
-    ),
-]
+
+def _words(given: Any) -> Any:
+    if isinstance(given, str | Path):
+        return [str(given)] if _is_file(str(given)) else shlex.split(str(given))
+    return [*map(str, given)] if isinstance(given, list | tuple) else given
+
+
+Words = Annotated[list[str], BeforeValidator(_words)]
 
 
 class CommandModel(ForwardModel):
@@ -70,7 +72,8 @@ class CommandModel(ForwardModel):
     decimal: Literal[".", ","] | None = None
     """The output's decimal mark, if it cannot be told."""
     timeout: PositiveFloat | None = None
-    """Seconds after which the program and all that it has started are ended, as a failed call."""
+    """Seconds after which the program and all that it has started are ended, as a failed call.
+    By default 50 times the slowest good call so far, and at least a minute."""
     environment: dict[str, str] = {}
     """Further environment variables."""
     delimiters: tuple[str, str] = ("{{", "}}")
@@ -93,12 +96,16 @@ class CommandModel(ForwardModel):
     def _find_files(self) -> "CommandModel":
         if not all(self.delimiters):
             raise InputError("the delimiters cannot be empty.")
+        if self.template and self.template.is_dir():
+            raise InputError(f"the template {self.template} is a folder. List folders in files.")
         if self.template:
             short = self.template.suffix.lower() in TEMPLATE_SUFFIXES
             self.input = self.input or (self.template.stem if short else self.template.name)
             self._text = Template(read_text(self.template), self.delimiters)
         if outside := [name for name in (self.input, self.output) if not _stays_inside(name)]:
             raise InputError(f"'{outside[0]}' must be a name inside the folder of the call.")
+        if len({file.name for file in self.files}) < len(set(self.files)):
+            raise InputError("two of files have the same name. List their folders instead.")
         self._copies, self._outside = {file.name: file for file in self.files}, []
         program = _find_program(self.arguments[0])
         words = [str(program), *map(self._place, self.arguments[1:])]
@@ -127,6 +134,10 @@ class CommandModel(ForwardModel):
     @property
     def precision(self) -> float:
         return max(super().precision, self._coarsest, 10.0**-self.digits if self.digits else 0.0)
+
+    @property
+    def _lacks_timeout(self) -> bool:
+        return self.timeout is None
 
     def prepare(self, setup: Setup) -> None:
         if self.axis is not None and setup.axis is None:
@@ -184,7 +195,8 @@ class CommandModel(ForwardModel):
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None
-        run_program([*python, *words], folder, stdin, self.environment, self.timeout, family)
+        patience = batch.patience if (batch := running.get(None)) else None
+        run_program(python + words, folder, stdin, self.environment, self.timeout, family, patience)
 
     def _read(self, path: Path) -> Array | dict[str, Array]:
         if not path.exists():
@@ -227,14 +239,18 @@ class CommandModel(ForwardModel):
         order = np.argsort(axis, kind="stable")
         return np.interp(self._axis, axis[order], values[order]) if values.size > 1 else values
 
+    def _read_afresh(self) -> list[Path]:
+        """The program and the files that each call is given."""
+        fixed = [Path(word.fill({})) for word in self._words if not word.placeholders]
+        named = [file for file in fixed if file.is_absolute() and _is_file(str(file))]
+        return [file for file in [*self._copies.values(), *named] if file not in self._outside]
+
     def _identity(self) -> dict[str, Any]:
         from ._runs.identity import file_digest, source_digest
 
-        fixed = [Path(word.fill({})) for word in self._words if not word.placeholders]
-        named = [file for file in fixed if file.is_absolute() and _is_file(str(file))]
-        files = [file for file in [*self._copies.values(), *named] if file not in self._outside]
+        files = self._read_afresh()
         digests = [source_digest(f) if f.suffix == ".py" else file_digest(f) for f in files]
-        return {"arguments": (self.arguments, digests)}
+        return {"arguments": (self.arguments, digests), "timeout": None}
 
 
 def _is_file(word: str) -> bool:

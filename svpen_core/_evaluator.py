@@ -18,11 +18,13 @@ from ._arrays import Array, Mask
 from ._exceptions import InputError
 from ._layout import Layout
 from ._runs.batch import Batch, CallFailed, Failure, fail, mismatch, run_batch
+from ._runs.patience import Patience, is_watched
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
     from ._problem import Problem
+    from ._runs.inputs import Inputs
     from ._runs.journal import Journal, Place
     from ._runs.workers import Workers
 
@@ -79,9 +81,16 @@ class Evaluator:
         self.failed_folder = self.out and self.out / "failed"
         self.journal: Journal | None = None
         self.workers: Workers | None = None
-        self.time_limit: float | None = problem.model.time_limit
-        remote = workers or scheduler or executor or self.time_limit
+        self.patience = Patience(problem.model)
+        models = problem.model._members()
+        self._sessions = [m._calls_session for m in models if hasattr(m, "_calls_session")]
+        remote = workers or scheduler or executor or self.patience.fixed
         self._where = (workers, scheduler, executor) if remote else None
+        self._inputs: Inputs | None = None
+        if files := [f for m in models if hasattr(m, "_read_afresh") for f in m._read_afresh()]:
+            from ._runs import inputs
+
+            self._inputs = inputs.Inputs(files)
         self._observed: Layout | None = None
         self._misshapen: list[str] = []
         self._rounding = math.inf
@@ -94,10 +103,9 @@ class Evaluator:
 
             self.workers = start_workers(self.problem, *self._where)
             self.width = self.workers.width
-        if not self._depth and (
-            session := getattr(type(self.problem.model), "_calls_session", None)
-        ):
-            self._session.enter_context(session(self.problem.model))
+        if not self._depth:
+            for session in self._sessions:
+                self._session.enter_context(session())
         self._depth += 1
         return self
 
@@ -130,9 +138,9 @@ class Evaluator:
             journal = open_journal(self.out, self.problem, self.width, self.try_out)
             self.journal = journal
             journal.begin(digest(run, self.problem.space.unknowns, self.width))
-        if len(journal):
+        if count := len(journal):
             verb = "Resuming from" if journal.resumed else "Drawing on"
-            log.info("%s the %d calls in the journal.", verb, len(journal))
+            log.info("%s the %d call%s in the journal.", verb, count, "s" * (count > 1))
         self.archive.add(*self.earlier(MOST_CALLS))
 
     def earlier(self, most: int | None = None) -> tuple[Array, Array]:
@@ -212,7 +220,7 @@ class Evaluator:
         paid = np.empty(count, dtype=bool)
         paid.fill(True)
         try:
-            if self.out or self._where:
+            if self.out or self._where or self._sessions or self._inputs or is_watched():
                 with self:
                     self._gather(batch, paid)
             else:
@@ -282,6 +290,8 @@ class Evaluator:
             rows = [row for row, place in enumerate(places) if place is None]
         for done, part in self._run(batch, rows):
             self._timed += len(done)
+            if self._inputs:
+                self._inputs.require_unchanged()
             if journal is not None:
                 journal.add(part)
             _join(batch, done, part, slice(None))
@@ -291,7 +301,7 @@ class Evaluator:
         size = 1
         if self.problem.model.batched:
             size = -(-len(rows) // self.width)
-        elif self.workers and not self.time_limit:
+        elif self.workers and not self.patience.fixed:
             size = min(
                 int(SECONDS_A_TASK / max(self.seconds_a_call, 1e-6)), len(rows) // self.width
             )
@@ -304,14 +314,17 @@ class Evaluator:
                 raise InputError(full)
             if not self.workers:
                 part = waiting.popleft()
-                yield part, run_batch(self.problem, batch.ask(part))
+                with self.patience.waiting():
+                    answer = run_batch(self.problem, batch.ask(part, self.patience.guess))
             elif waiting and len(running) < self.width and not full:
-                task = partial(run_batch, batch=batch.ask(waiting[0]))
-                future = self.workers.submit(task, self.time_limit)
+                task = partial(run_batch, batch=batch.ask(waiting[0], self.patience.guess))
+                future = self.workers.submit(task, self.patience)
                 running[future] = waiting.popleft()
                 future.add_done_callback(finished.put)
+                continue
             else:
-                part = running.pop(future := finished.get())
+                with self.patience.waiting():
+                    part = running.pop(future := finished.get())
                 try:
                     answer = future.result()
                 except CallFailed as error:
@@ -319,7 +332,8 @@ class Evaluator:
                         waiting.extend([part[::2], part[1::2]])
                         continue
                     fail(self.problem, answer := batch.ask(part), 0, error)
-                yield part, answer
+            self.patience.note(answer)
+            yield part, answer
 
     def try_out(self, batch: Batch) -> Batch:
         """Fill `batch` by calls that are neither counted nor remembered."""

@@ -15,6 +15,9 @@ from ._component import InputFile, locate
 from ._exceptions import InputError, unknown_name
 from ._model import ForwardModel, Input, Setup, inputs_of
 
+# Those that were put on `sys.path` here, each with the modules that had been imported by then.
+_script_folders: dict[str, set[str]] = {}
+
 
 class FunctionModel(ForwardModel):
     """Your own Python function: it takes named values and returns an array or named outputs."""
@@ -62,6 +65,10 @@ class FunctionModel(ForwardModel):
     def time_limit(self) -> float | None:
         return self.timeout
 
+    @property
+    def _lacks_timeout(self) -> bool:
+        return self.timeout is None
+
     @cached_property
     def script(self) -> bytes | None:
         """The text of the target's file. Workers run it, whatever the file holds by then."""
@@ -100,6 +107,9 @@ class FunctionModel(ForwardModel):
     def simulate(self, **state: Any) -> Any:
         return self.function(**state, **self.constants)
 
+    def _read_afresh(self) -> list[Path]:
+        return self.files
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         return state | {"__dict__": {k: v for k, v in vars(self).items() if k != "function"}}
@@ -108,12 +118,12 @@ class FunctionModel(ForwardModel):
         from ._runs.identity import source_digest, variables
 
         if self.script is None:
-            return {"target": self.function}
+            return {"target": self.function, "timeout": None}
         source, _, name = str(self.target).rpartition(":")
         # The text shows everything but the tables that it loads.
         read = variables(self.function) if inspect.isfunction(self.function) else {}
         tables = {key: value for key, value in read.items() if hasattr(value, "__array__")}
-        return {"target": (name, self.script, source_digest(Path(source)), tables)}
+        return {"target": (name, self.script, source_digest(Path(source)), tables), "timeout": None}
 
 
 def _load(target: str, script: bytes | None) -> Callable[..., Any]:
@@ -133,9 +143,20 @@ def _run(path: Path, script: bytes) -> Any:
     spec = spec_from_file_location(f"svpen_user_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
-    # As when the file is run as a script, it may import its neighbours.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    _offer_neighbours(str(path.parent))
     # Compiled afresh: cached bytecode misses an edit within the same second, and litters.
     exec(compile(script, path, "exec"), vars(module))
     return module
+
+
+def _offer_neighbours(folder: str) -> None:
+    """Let a script import the modules beside it, as they are now, and not another script's."""
+    for known, older in _script_folders.items():
+        for name in sys.modules.keys() - older:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            if file.startswith(str(Path(known, name.partition(".")[0]))):
+                del sys.modules[name]
+    if folder in _script_folders or folder not in sys.path:
+        _script_folders[folder] = _script_folders.pop(folder, set(sys.modules))
+        others = [entry for entry in sys.path if entry not in _script_folders]
+        sys.path[:] = [*others, *reversed(_script_folders)]

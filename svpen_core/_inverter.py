@@ -182,7 +182,7 @@ class Inverter:
     def _quick(self) -> bool:
         """Calls take less time than sending them would, and need not be journalled."""
         evaluator, journal = self.evaluator, self.evaluator.journal
-        quick = evaluator.seconds_a_call < SHARED_BELOW_SECONDS and not evaluator.time_limit
+        quick = evaluator.seconds_a_call < SHARED_BELOW_SECONDS and not evaluator.patience.fixed
         return quick and (journal is None or journal.selective)
 
     def unfinished(self) -> list[Result]:

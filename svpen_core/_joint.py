@@ -41,6 +41,9 @@ class JointModel(ForwardModel):
         limits = [part.model.time_limit for part in self.parts.values()]
         return max(filter(None, limits), default=0) * len(limits) or None
 
+    def _members(self) -> list[ForwardModel]:
+        return [member for part in self.parts.values() for member in part.model._members()]
+
     def key(self, label: str, name: str) -> str:
         return name if name in self.shared else f"{label}.{name}"
 

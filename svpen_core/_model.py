@@ -154,6 +154,10 @@ class ForwardModel(Settings):
         """Figures to show with a result, by title."""
         return {}
 
+    def _members(self) -> list["ForwardModel"]:
+        """The models that a call runs."""
+        return [self]
+
 
 def inputs_of(function: Any) -> dict[str, Input] | None:
     """A function's arguments as parameters, or None if it takes any keyword."""

@@ -107,6 +107,7 @@ def batch_line(result: Result, number: int) -> str:
         if result.error < math.inf
     ]
     label = printable(result.label) or number
-    line = f"{label}  {result.verdict}  {', '.join(values)}  ({result.calls} calls)"
+    calls = f"{result.calls} call{'s' * (result.calls != 1)}"
+    line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
     said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])

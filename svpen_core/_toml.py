@@ -42,7 +42,9 @@ def parse_setting(text: str) -> tuple[str, Any]:
     except tomllib.TOMLDecodeError:
         value = written
     # A path on the command line starts from the working folder, not from the problem file.
-    if isinstance(value, str) and re.search(r"[./]", value) and len(value) < 255:
+    # A program's input and output are names inside the folder of its call.
+    inside = key.lower().endswith(("model.input", "model.output"))
+    if isinstance(value, str) and re.search(r"[./]", value) and len(value) < 255 and not inside:
         file = value.rpartition(":")[0] if ".py:" in value else value
         if Path(file).is_file():
             value = str(Path(file).resolve()) + value[len(file) :]

@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from svpen_core import InputError, Problem, solve
+from svpen_core._toml import parse_setting
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -170,12 +171,22 @@ def test_files_beside_the_problem_are_found_and_left_unharmed(cooler):
         ({"arguments": ["./in.txt.tpl"]}, "Make it executable"),
         ({"arguments": ["./cooler", "{{rat}}"]}, "placeholder 'rat'. Did you mean 'rate'"),
         ({"template": None}, "never given 'rate'"),
+        ({"template": "tmp"}, "is a folder"),
+        ({"arguments": 5}, "valid list"),
+        ({"files": ["tmp", "/tmp"]}, "same name"),
         ({"output": "../out.txt"}, "inside the folder"),
     ],
 )
 def test_mistakes_are_bad_input_before_any_call(cooler, settings, message):
     with pytest.raises(InputError, match=message):
         cooler(**settings)
+
+
+def test_settings_from_the_command_line_meet_files_of_the_same_name(cooler):
+    Path("out.txt").write_text("left by a run by hand")
+    typed = ["model.output=out.txt", "model.arguments=./cooler", "model.timeout=1e300"]
+    settings = {key.removeprefix("model."): value for key, value in map(parse_setting, typed)}
+    assert cooler(**settings).simulate(rate=1, amplitude=2)[0] == 2
 
 
 @pytest.mark.parametrize("changed", ["cooler", "in.txt.tpl", "extra.dat"])

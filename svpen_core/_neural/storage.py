@@ -89,6 +89,9 @@ def write(path: Path, header: Header, arrays: Mapping[str, Array]) -> None:
             file.write(content)
     except FileExistsError:
         raise InputError(f"{path} appeared during training, and was left as it is.") from None
+    except OSError as error:
+        path.unlink(missing_ok=True)  # half a file would stand in the way of the next try
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def read(path: Path) -> tuple[Header, dict[str, Array]]:

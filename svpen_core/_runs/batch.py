@@ -49,6 +49,8 @@ class Batch:
     observed: Layout | None = None
     failed_folder: Path | None = None
     """Where a failed call may leave its files."""
+    patience: float | None = None
+    """The seconds after which a program with no time limit of its own is taken to hang."""
 
     outputs: Array | None = None
     """None if no call succeeded. The row of a failed call is all NaN."""
@@ -91,11 +93,10 @@ class Batch:
         self.rounding = min(self.rounding, part.rounding)
         self.seconds += part.seconds
 
-    def ask(self, rows: Any) -> "Batch":
+    def ask(self, rows: Any, patience: float | None = None) -> "Batch":
         """Some of these states, not yet run."""
-        return Batch(
-            self.states[rows], self.with_slopes, self.layout, self.observed, self.failed_folder
-        )
+        asked = self.with_slopes, self.layout, self.observed, self.failed_folder, patience
+        return Batch(self.states[rows], *asked)
 
 
 running: ContextVar[Batch] = ContextVar("running")

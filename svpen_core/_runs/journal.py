@@ -61,6 +61,7 @@ class Journal:
         self._watched: dict[str, tuple[str, int | None]] = {}
         self.inputs: dict[str, str] = {}
         """The digests of those watched files that proved to be inputs."""
+        self._limits = ""
         self.resumed = False
         self.selective = False
         """Quick calls are no longer kept."""
@@ -126,6 +127,12 @@ class Journal:
         if any(place.failed for known in self._places.values() for place in known.values()):
             self._write({"forget": "failures"})
 
+    def limit_calls(self, limits: str) -> None:
+        """Good calls hold under any time limit, but failed ones only under the same."""
+        if limits != self._limits:
+            self.forget_failures()
+            self._write({"limits": limits})
+
     def set_aside(self) -> Path:
         """Move the whole journal to where no run looks for it."""
         self.close()
@@ -164,6 +171,8 @@ class Journal:
             self._runs.setdefault(record["run"], record["began_with"])
         elif "inputs" in record:
             self.inputs = record["inputs"] | self.inputs
+        elif "limits" in record:
+            self._limits = record["limits"]
         elif "forget" in record:
             for slopes, known in self._places.items():
                 self._places[slopes] = {k: place for k, place in known.items() if not place.failed}

@@ -7,11 +7,12 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from threading import Event, Timer
+from threading import TIMEOUT_MAX, Event, Timer
 
 from .._exceptions import InputError
 from .batch import CallFailed
 from .guard import Family
+from .patience import lateness
 from .reaper import end_group
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
@@ -27,8 +28,12 @@ def run_program(
     variables: Mapping[str, str],
     timeout: float | None,
     family: Family,
+    patience: float | None = None,
 ) -> None:
-    """Raise `CallFailed` unless it ends in time with status 0. Nothing of it is left running."""
+    """Raise `CallFailed` unless it ends with status 0 within `timeout`, or else `patience`.
+
+    Nothing of it is left running.
+    """
     with ExitStack() as files:
         try:
             process = subprocess.Popen(
@@ -59,9 +64,9 @@ def run_program(
         end()
 
     # `wait(timeout)` polls, which would add up to 50 ms to every call.
-    timer = Timer(timeout or 0, expire)
+    timer = Timer(limit := min(timeout or patience or 0, TIMEOUT_MAX), expire)
     try:
-        if timeout:
+        if limit:
             timer.start()
         status = process.wait()
     finally:
@@ -69,7 +74,7 @@ def run_program(
         end()
         process.wait()
     if late.is_set() and status:
-        raise CallFailed(f"it was ended at its time limit of {timeout:g} s.")
+        raise CallFailed(lateness(limit, guessed=not timeout))
     if status < 0:
         name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
         raise CallFailed(

@@ -30,7 +30,8 @@ def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
                     doomed += [process, *process.children(recursive=True)]
         if not doomed:
             return
-        for process in doomed:
+        # Parents first, or one would take its child's death for a failed call.
+        for process in sorted(doomed, key=lambda process: (process.create_time(), process.pid)):
             with suppress(psutil.Error, OSError):
                 if not _tidies_up(process):
                     process.kill()

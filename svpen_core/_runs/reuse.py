@@ -12,7 +12,7 @@ from .._exceptions import InputError
 from .._layout import Layout
 from .._model import ForwardModel
 from .batch import Batch
-from .identity import file_digest, model_identity
+from .identity import digest, file_digest, model_identity
 from .journal import Journal, Place
 
 if TYPE_CHECKING:
@@ -43,12 +43,14 @@ def open_journal(
         journal = Journal(folder, problem.space.names, width)
         if others:
             log.info("The journal has no calls of this model with these settings and files.")
-        outside = {str(file): file_digest(file) for file in getattr(problem.model, "_outside", ())}
+        models = problem.model._members()
+        outside = {str(f): file_digest(f) for m in models for f in getattr(m, "_outside", ())}
         changed = [name for name, held in journal.inputs.items() if outside.get(name) != held]
         if changed or (len(journal) and not _agrees(journal, problem, run)):
             cause = f"{changed[0]} has changed." if changed else DISAGREES
             log.warning("%s The journal is set aside as %s", cause, journal.set_aside())
             journal = Journal(folder, problem.space.names, width)
+        journal.limit_calls(digest([getattr(model, "timeout", None) for model in models]))
         if all(place.failed for place in journal.places()):
             journal.watch(outside)
     except OSError as error:

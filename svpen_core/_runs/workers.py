@@ -1,6 +1,7 @@
 """Where calls run in parallel: in processes of our own, or on any `Executor`."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import re
@@ -11,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Lock, Timer
+from time import monotonic
 from typing import Any, TypeVar
 
 import loky
@@ -20,6 +22,7 @@ from .._problem import Problem
 from .batch import CallFailed
 from .guard import Guard, programs
 from .parcel import Parcel
+from .patience import Patience, lateness
 from .reaper import end_marked
 
 T = TypeVar("T")
@@ -38,16 +41,15 @@ class Workers:
         self._parcel = Parcel(problem)
         self._threads = ThreadPoolExecutor(width, "svpen")
 
-    def submit(self, task: Task[T], limit: float | None = None) -> Future[T]:
-        """`limit` is in seconds."""
-        return self._threads.submit(self._run, task, limit)
+    def submit(self, task: Task[T], patience: Patience | None = None) -> Future[T]:
+        return self._threads.submit(self._run, task, patience)
 
     def close(self) -> None:
         """End whatever still runs."""
         self._threads.shutdown(cancel_futures=True)
         self._parcel.close()
 
-    def _run(self, task: Task[T], limit: float | None) -> T:
+    def _run(self, task: Task[T], patience: Patience | None) -> T:
         raise NotImplementedError
 
 
@@ -64,7 +66,7 @@ class Processes(Workers):
             self._free.put(process)
         self._cold = True
 
-    def _run(self, task: Task[T], limit: float | None) -> T:
+    def _run(self, task: Task[T], patience: Patience | None) -> T:
         process = self._free.get()
         try:
             if self._cold:
@@ -73,7 +75,7 @@ class Processes(Workers):
                 cold, self._cold = self._cold, False
                 for _ in range(self._free.qsize() * cold):
                     self.submit(bool)
-            return process.run(task, limit)
+            return process.run(task, patience)
         finally:
             self._free.put(process)
 
@@ -92,36 +94,40 @@ class _Process:
         self._lock = Lock()
         self._closed = self._busy = False
 
-    def run(self, task: Task[T], limit: float | None, again: bool = True) -> T:
+    def run(self, task: Task[T], patience: Patience | None, again: bool = True) -> T:
         self._busy = True
         try:
             if not self._live:
                 # Starting must not count against the time limit.
                 self._parcel.deliver(partial(self._send, None), bool)
-            return self._parcel.deliver(partial(self._send, limit), task)
-        except TimeoutError:
+            return self._parcel.deliver(partial(self._send, patience), task)
+        except CallFailed:
             self._stop()
-            raise CallFailed(f"it was ended at its time limit of {limit:g} s.") from None
+            raise
         except BrokenExecutor as error:
             self._stop()
             cause = ", ".join(re.findall(r"[A-Z]{4,}\(-?\d+\)", str(error).rpartition("{")[2]))
             # Someone else may have killed it, through no fault of this state.
             if again and not cause.startswith(_OWN_FAULTS):
-                return self.run(task, limit, again=False)
+                return self.run(task, patience, again=False)
             raise CallFailed(f"it ended its process: {cause or 'cause unknown'}.") from None
         finally:
             self._busy = False
 
-    def _send(self, limit: float | None, *call: Any) -> Any:
+    def _send(self, patience: Patience | None, *call: Any) -> Any:
         with self._lock:
             if self._closed:
                 raise CallFailed("it was interrupted.", "transient")
             if not self._live:
                 guard = Guard()
                 variables = self._variables | guard.variables
-                self._live = loky.ProcessPoolExecutor(1, initializer=_settle, env=variables), guard
+                executor = loky.ProcessPoolExecutor(1, initializer=gc.disable, env=variables)
+                self._live = executor, guard
+                executor.submit(_settle)
             future = self._live[0].submit(*call)
-        return future.result(limit)
+        if patience:
+            _await(future, patience)
+        return future.result()
 
     def _stop(self) -> None:
         with self._lock:
@@ -140,6 +146,16 @@ class _Process:
         self._stop()
 
 
+def _await(future: Future[Any], patience: Patience) -> None:
+    """Raise `CallFailed` at the time limit, which other workers' calls may set meanwhile."""
+    started = monotonic()
+    while not wait([future], patience.fixed or 0.25).done:
+        if patience.fixed:
+            raise CallFailed(lateness(patience.fixed, guessed=False))
+        if patience.exhausted(seconds := monotonic() - started):
+            raise CallFailed(lateness(seconds, guessed=True))
+
+
 def _settle() -> None:
     """In a new worker: leave Ctrl-C to the parent, and standard output to its results."""
     if hasattr(os, "setsid"):
@@ -148,6 +164,9 @@ def _settle() -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(OSError):
         os.dup2(2, 1)
+    # Collecting among the imports, as they load and again at exit, would only delay the run.
+    gc.freeze()
+    gc.enable()
     for_life = ExitStack()
     for_life.enter_context(programs.held())
     atexit.register(for_life.close)
@@ -161,8 +180,9 @@ class Borrowed(Workers):
         self._executor = executor
         self._closed: Future[None] = Future()
 
-    def _run(self, task: Task[T], limit: float | None) -> T:
-        return self._parcel.deliver(self._send, partial(_within, limit, task) if limit else task)
+    def _run(self, task: Task[T], patience: Patience | None) -> T:
+        limited = patience and patience.fixed
+        return self._parcel.deliver(self._send, partial(_within, task) if limited else task)
 
     def _send(self, *call: Any) -> Any:
         try:
@@ -192,11 +212,11 @@ def _stopped(error: Exception) -> InputError:
     )
 
 
-def _within(limit: float, task: Task[T], problem: Problem) -> T:
+def _within(task: Task[T], problem: Problem) -> T:
     """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
     multiprocessing.current_process().daemon = False
     with closing(Processes(problem, 1)) as own:
-        return own.submit(task, limit).result()
+        return own.submit(task, Patience(problem.model)).result()
 
 
 def start_workers(problem: Problem, width: int | None, scheduler: Any, executor: Any) -> Workers:

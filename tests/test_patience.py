@@ -1,0 +1,125 @@
+"""Hangs under default settings, and files and modules that change under a run."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from svpen_core import InputError, Inverter, Problem, solve
+from svpen_core._evaluator import Evaluator
+from svpen_core._runs import patience
+
+SCRIPT = 'if [ "$1" -gt 6 ]; then sleep 600; fi; echo "$1" 2'
+PROGRAM = {"use": "command", "arguments": ["sh", "-c", SCRIPT, "sh", "{{x:.0f}}"]}
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(patience, "LEAST_SECONDS", 1.5)
+    monkeypatch.setattr(patience, "MULTIPLE", 1)
+    monkeypatch.setattr(patience, "FIRST_REMARK_SECONDS", 0.2)
+
+
+def hanging(x):
+    time.sleep(600 * (x > 6))
+    return [x, 2]
+
+
+def failed(evaluator, *points):
+    return np.isnan(evaluator.evaluate(np.array(points)[:, None]).outputs[:, 0]).tolist()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_program_that_hangs_is_ended_with_no_timeout_set(tmp_path, caplog, workers):
+    with Evaluator(Problem(PROGRAM, {"x": (0, 10)}), tmp_path, workers) as evaluator:
+        assert failed(evaluator, 0.2, 0.9) == [False, True]
+    assert "taken to hang" in caplog.text and "timeout" in evaluator.last_failure
+
+
+def test_a_good_call_sets_the_limit_of_one_that_another_worker_began_earlier():
+    with Evaluator(Problem(hanging, {"x": (0, 10)}), workers=2) as evaluator:
+        assert failed(evaluator, 0.9, 0.2) == [True, False]
+
+
+def test_no_limit_is_guessed_from_failures_or_in_place_of_the_users():
+    def guess(model):
+        with Evaluator(Problem(model, {"x": (0, 10)})) as evaluator, patience.watching():
+            failed(evaluator, 0.1)
+        return evaluator.patience.guess
+
+    assert guess(hanging) >= 1.5
+    assert guess(lambda x: [np.nan]) is None
+    assert guess(PROGRAM | {"timeout": 3600}) is None
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_the_command_breaks_off_a_function_that_hangs():
+    with patience.watching():
+        evaluator = Evaluator(Problem(hanging, {"x": (0, 10)}))
+        assert failed(evaluator, 0.2, 0.9, 0.3) == [False, True, False]
+
+
+def test_a_long_first_call_is_reported_with_the_setting_to_use(caplog):
+    def slow(x):
+        while "model.timeout=SECONDS" not in caplog.text:
+            time.sleep(0.01)
+        return [x]
+
+    with caplog.at_level("INFO", "svpen"), patience.watching():
+        assert failed(Evaluator(Problem(slow, {"x": (0, 10)})), 0.5) == [False]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+def test_a_new_timeout_keeps_the_good_calls_and_tries_the_failed_again(tmp_path):
+    log = tmp_path / "log"
+    script = f'echo "$1" >> "{log}"; [ "$1" -lt 6 ] && echo "$1" 2'
+    model = {"use": "command", "arguments": ["sh", "-c", script, "sh", "{{x:.0f}}"]}
+    # Each later start also repeats the latest good call.
+    for timeout, calls in [(None, "1 2 9"), (100, "2 9"), (100, "2")]:
+        log.write_text("")
+        with Evaluator(Problem(model | {"timeout": timeout}, {"x": (0, 10)}), tmp_path) as runs:
+            failed(runs, 0.1, 0.2, 0.9)
+        assert log.read_text().split() == calls.split()
+
+
+def test_a_file_that_changes_in_mid_run_stops_it_and_spoils_no_journal(tmp_path):
+    gain = tmp_path / "gain"
+    gain.write_text("1")
+    model = {"use": "function", "target": lambda x: [x * float(gain.read_text())], "files": [gain]}
+    problem = Problem(model, {"x": (0, 10)}, 0.01)
+    inverter = Inverter(problem, out=tmp_path / "out")
+    inverter.solve([3.0])
+    os.utime(gain, (0, 0))
+    assert inverter.solve([4.0]).state["x"] == pytest.approx(4, abs=0.01)
+    gain.write_text("2")
+    with pytest.raises(InputError, match="changed during the run"):
+        inverter.solve([9.0])
+    gain.write_text("1")
+    assert solve(problem, [9.0], out=tmp_path / "out").state["x"] == pytest.approx(9, abs=0.01)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+def test_the_parts_of_a_joint_problem_are_watched_too(tmp_path):
+    gain = tmp_path / "gain"
+    gain.write_text("1")
+    parts = {name: Problem(PROGRAM | {"files": [gain]}, {"x": (0, 10)}) for name in "ab"}
+    with Evaluator(Problem.joint(parts, ["x"])) as evaluator:
+        assert failed(evaluator, 0.2) == [False] and evaluator.patience.guess
+        gain.write_text("20")
+        with pytest.raises(InputError, match="changed during the run"):
+            failed(evaluator, 0.3)
+
+
+def test_each_script_gets_its_own_neighbours_as_they_are_now(tmp_path):
+    def gain(name, value):
+        folder = Path(tmp_path, name)
+        folder.mkdir(exist_ok=True)
+        (folder / "plant_constants.py").write_text(f"GAIN = {value}")
+        (folder / "sim.py").write_text("from plant_constants import GAIN\nf = lambda x: [GAIN * x]")
+        model = {"use": "function", "target": f"{folder}/sim.py:f"}
+        return Problem(model, {"x": 1}).simulate()[0]
+
+    assert [gain("a", 1), gain("b", 2), gain("a", 30)] == [1, 2, 30]
