@@ -16,6 +16,7 @@ import numpy as np
 from ._archive import MOST_CALLS, Archive
 from ._arrays import Array, Mask
 from ._exceptions import InputError
+from ._function import FunctionModel
 from ._layout import Layout
 from ._runs.batch import Batch, CallFailed, Failure, fail, mismatch, run_batch
 from ._runs.patience import Patience, is_watched
@@ -86,6 +87,7 @@ class Evaluator:
         self._sessions = [m._calls_session for m in models if hasattr(m, "_calls_session")]
         remote = workers or scheduler or executor or self.patience.fixed
         self._where = (workers, scheduler, executor) if remote else None
+        self._notes_files = bool(out) and any(isinstance(m, FunctionModel) for m in models)
         self._inputs: Inputs | None = None
         if files := [f for m in models if hasattr(m, "_read_afresh") for f in m._read_afresh()]:
             from ._runs import inputs
@@ -315,9 +317,9 @@ class Evaluator:
             if not self.workers:
                 part = waiting.popleft()
                 with self.patience.waiting():
-                    answer = run_batch(self.problem, batch.ask(part, self.patience.guess))
+                    answer = run_batch(self.problem, self._ask(batch, part))
             elif waiting and len(running) < self.width and not full:
-                task = partial(run_batch, batch=batch.ask(waiting[0], self.patience.guess))
+                task = partial(run_batch, batch=self._ask(batch, waiting[0]))
                 future = self.workers.submit(task, self.patience)
                 running[future] = waiting.popleft()
                 future.add_done_callback(finished.put)
@@ -334,6 +336,11 @@ class Evaluator:
                     fail(self.problem, answer := batch.ask(part), 0, error)
             self.patience.note(answer)
             yield part, answer
+
+    def _ask(self, batch: Batch, rows: list[int]) -> Batch:
+        part = batch.ask(rows)
+        part.patience, part.opened = self.patience.guess, {} if self._notes_files else None
+        return part
 
     def try_out(self, batch: Batch) -> Batch:
         """Fill `batch` by calls that are neither counted nor remembered."""

@@ -14,6 +14,7 @@ from pydantic import PositiveFloat, PositiveInt, field_validator
 from ._component import InputFile, locate
 from ._exceptions import InputError, unknown_name
 from ._model import ForwardModel, Input, Setup, inputs_of
+from ._runs.opened import Opened, noting
 
 # Those that were put on `sys.path` here, each with the modules that had been imported by then.
 _script_folders: dict[str, set[str]] = {}
@@ -81,7 +82,15 @@ class FunctionModel(ForwardModel):
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        return _load(self.target, self.script) if isinstance(self.target, str) else self.target
+        if not isinstance(self.target, str):
+            return self.target
+        with noting(self.opened):
+            return _load(self.target, self.script)
+
+    @cached_property
+    def opened(self) -> Opened:
+        """The files that the target's module opened as it loaded."""
+        return {}
 
     @cached_property
     def constants(self) -> dict[str, Any]:

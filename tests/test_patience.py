@@ -113,6 +113,46 @@ def test_the_parts_of_a_joint_problem_are_watched_too(tmp_path):
             failed(evaluator, 0.3)
 
 
+TABLE_READER = """
+import json, os, pathlib
+
+here = pathlib.Path(__file__).parent
+early = json.loads((here / "early.json").read_text())
+
+def simulate(x):
+    with open(here / "calls.log", "a") as log:
+        print(x, file=log)
+    os.system(f"echo {x} > '{here}/scratch'")
+    late = json.loads((here / "late.json").read_text())
+    return [float((here / "scratch").read_text()) * (early * late if x > 5 else 1)]
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+@pytest.mark.parametrize(("table", "workers"), [("early", None), ("late", None), ("late", 1)])
+def test_undeclared_files_that_a_function_reads_count_but_not_its_scratch(tmp_path, table, workers):
+    def write(name, text):
+        (folder / name).write_text(text)
+        os.utime(folder / name, (0, 0))
+
+    def run():
+        write("calls.log", "")
+        problem = Problem({"use": "function", "target": f"{folder}/sim.py:simulate"}, {"x": (0, 8)})
+        with Evaluator(problem, folder / "out", workers) as evaluator:
+            # The change spares the latest call, which is the one that a new start repeats.
+            outputs = evaluator.evaluate(np.array([[0.75], [0.25]])).outputs
+        return outputs[0, 0], len((folder / "calls.log").read_text().split())
+
+    (folder := tmp_path / "first").mkdir()
+    for name, text in [("sim.py", TABLE_READER), ("early.json", "1"), ("late.json", "1")]:
+        write(name, text)
+    assert run() == (6, 2)
+    folder = folder.rename(tmp_path / "moved")
+    assert run() == (6, 1)
+    write(f"{table}.json", "2")
+    assert run() == (12, 2)
+
+
 def test_each_script_gets_its_own_neighbours_as_they_are_now(tmp_path):
     def gain(name, value):
         folder = Path(tmp_path, name)

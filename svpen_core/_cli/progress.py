@@ -14,11 +14,8 @@ class Progress:
         self._due = time.monotonic() + (1 if self._terminal else 3)
         self._shown = False
 
-    def due(self) -> bool:
-        return time.monotonic() >= self._due
-
     def show(self, done: int, total: int, text: str) -> None:
-        if not self.due():
+        if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + (0.1 if self._terminal else 5)
         filled = BAR * done // max(total, 1)

@@ -13,6 +13,7 @@ import numpy as np
 from .._arrays import Array
 from .._exceptions import InputError
 from .._layout import Layout, flatten, numbers
+from .opened import Opened, noting
 
 if TYPE_CHECKING:
     from .._problem import Problem
@@ -51,6 +52,8 @@ class Batch:
     """Where a failed call may leave its files."""
     patience: float | None = None
     """The seconds after which a program with no time limit of its own is taken to hang."""
+    opened: Opened | None = None
+    """If it is given, the files that the calls open are added."""
 
     outputs: Array | None = None
     """None if no call succeeded. The row of a failed call is all NaN."""
@@ -93,10 +96,11 @@ class Batch:
         self.rounding = min(self.rounding, part.rounding)
         self.seconds += part.seconds
 
-    def ask(self, rows: Any, patience: float | None = None) -> "Batch":
+    def ask(self, rows: Any) -> "Batch":
         """Some of these states, not yet run."""
-        asked = self.with_slopes, self.layout, self.observed, self.failed_folder, patience
-        return Batch(self.states[rows], *asked)
+        return Batch(
+            self.states[rows], self.with_slopes, self.layout, self.observed, self.failed_folder
+        )
 
 
 running: ContextVar[Batch] = ContextVar("running")
@@ -130,10 +134,12 @@ def run_batch(problem: "Problem", batch: Batch) -> Batch:
     started, token = perf_counter(), running.set(batch)
     batch.model = problem.model
     try:
-        if problem.model.batched:
-            _together(problem, batch)
+        run = _together if problem.model.batched else _in_turn
+        if batch.opened is None:
+            run(problem, batch)
         else:
-            _in_turn(problem, batch)
+            with noting(batch.opened):
+                run(problem, batch)
     finally:
         running.reset(token)
         batch.model = None

@@ -87,11 +87,11 @@ def is_library(module: str | None) -> bool:
     if top == "svpen_core" or top in _plugin_packages():
         return True
     file = getattr(sys.modules.get(module or top), "__file__", None)
-    return _installed(file) if file else top in sys.stdlib_module_names
+    return is_installed(file) if file else top in sys.stdlib_module_names
 
 
 @cache
-def _installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     homes = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return any(map(Path(file).is_relative_to, homes))
 
@@ -110,7 +110,7 @@ def _own_files(module: str, beside: Path | None = None) -> list[Path]:
         return []
     folders = list(spec.submodule_search_locations or [])
     places = folders or ([spec.origin] if spec.has_location and spec.origin else [])
-    places = [place for place in places if top in _plugin_packages() or not _installed(place)]
+    places = [place for place in places if top in _plugin_packages() or not is_installed(place)]
     if not folders:
         return [*map(Path, places)]
     return sorted(

@@ -9,7 +9,7 @@ import os
 import time
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -22,6 +22,8 @@ from .._arrays import Array
 from .._exceptions import InputError
 from .._layout import Layout
 from .batch import Batch, Failure
+from .identity import file_digest, is_installed
+from .opened import Opened
 
 VERSION = 1
 # Past this size, calls are left out if running them again is about as quick as reading them.
@@ -58,9 +60,11 @@ class Journal:
         self._cached: tuple[tuple[int, int], Batch] | None = None
         self.fault = ""
         """Why no further call could be kept, if that is so."""
-        self._watched: dict[str, tuple[str, int | None]] = {}
-        self.inputs: dict[str, str] = {}
-        """The digests of those watched files that proved to be inputs."""
+        self._watched: dict[str, int | None] = {}
+        # The digest of each file that calls read in its own place, or None if they write to it.
+        self._inputs: dict[str, str | None] = {}
+        # Files beside the output folder are named from there, so that both can move together.
+        self._home = folder.parent.parent.parent
         self._limits = ""
         self.resumed = False
         self.selective = False
@@ -82,9 +86,28 @@ class Journal:
             if self.fault:
                 raise InputError(self.fault)
 
-    def watch(self, digests: dict[str, str]) -> None:
+    def watch(self, files: Iterable[Path]) -> None:
         """Of these files, those that the first call leaves alone are inputs; the rest are logs."""
-        self._watched = {name: (digest, _changed_at(name)) for name, digest in digests.items()}
+        self._watched = {str(file): _changed_at(str(file)) for file in files}
+
+    def note_files(self, opened: Opened) -> None:
+        """Remember what the inputs hold. A file that a call has written is never one again."""
+        news: dict[str, str | None] = {}
+        for name, use in opened.items():
+            file = Path(name)
+            key = str(file.relative_to(self._home)) if file.is_relative_to(self._home) else name
+            # A file that is fresh when first seen is the output of a program that the call ran.
+            # One that turns fresh later has been edited, which the next start will see.
+            if key not in self._inputs and not is_installed(name):
+                news[key] = file_digest(file) if use == "read" else None
+            elif use == "written" and self._inputs.get(key):
+                news[key] = None
+        if news:
+            self._write({"inputs": news})
+
+    def changed_inputs(self) -> list[Path]:
+        held = {self._home / key: digest for key, digest in self._inputs.items() if digest}
+        return [file for file, digest in held.items() if file_digest(file) != digest]
 
     def is_earlier(self, place: Place) -> bool:
         """The call was there before this run first began."""
@@ -114,7 +137,9 @@ class Journal:
     def add(self, batch: Batch) -> None:
         if self._watched and batch.outputs is not None:
             files, self._watched = self._watched.items(), {}
-            self._write({"inputs": {name: d for name, (d, at) in files if _changed_at(name) == at}})
+            self.note_files({f: "read" if _changed_at(f) == at else "written" for f, at in files})
+        if batch.opened:
+            self.note_files(batch.opened)
         size = sum(array.nbytes for array in (batch.outputs, batch.slopes) if array is not None)
         quick = min(QUICK_SECONDS * len(batch.states), (size + 200) / QUICK_BYTES_A_SECOND)
         if batch.seconds < quick and sum(self._sizes.values()) + size > ALLOWANCE:
@@ -170,7 +195,8 @@ class Journal:
         if "run" in record:
             self._runs.setdefault(record["run"], record["began_with"])
         elif "inputs" in record:
-            self.inputs = record["inputs"] | self.inputs
+            known_files = record["inputs"].items()
+            self._inputs |= {k: digest and self._inputs.get(k, digest) for k, digest in known_files}
         elif "limits" in record:
             self._limits = record["limits"]
         elif "forget" in record:

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError
+from .._function import FunctionModel
 from .._layout import Layout
 from .._model import ForwardModel
 from .batch import Batch
-from .identity import digest, file_digest, model_identity
+from .identity import digest, model_identity
 from .journal import Journal, Place
 
 if TYPE_CHECKING:
@@ -44,15 +45,17 @@ def open_journal(
         if others:
             log.info("The journal has no calls of this model with these settings and files.")
         models = problem.model._members()
-        outside = {str(f): file_digest(f) for m in models for f in getattr(m, "_outside", ())}
-        changed = [name for name, held in journal.inputs.items() if outside.get(name) != held]
+        changed = journal.changed_inputs()
         if changed or (len(journal) and not _agrees(journal, problem, run)):
             cause = f"{changed[0]} has changed." if changed else DISAGREES
             log.warning("%s The journal is set aside as %s", cause, journal.set_aside())
             journal = Journal(folder, problem.space.names, width)
         journal.limit_calls(digest([getattr(model, "timeout", None) for model in models]))
         if all(place.failed for place in journal.places()):
-            journal.watch(outside)
+            journal.watch(file for model in models for file in getattr(model, "_outside", ()))
+        for model in models:
+            if isinstance(model, FunctionModel):
+                journal.note_files(model.opened)
     except OSError as error:
         raise InputError(f"The journal in {out} cannot be opened: {error}") from None
     return journal
