@@ -49,7 +49,8 @@ class Archive:
             # Calls before the first success had no output to tell the width by.
             self._outputs = np.full((len(self._points), width), np.nan)
         if len(self._points) < min(len(self) + len(points), capacity):
-            size = min(max(2 * (len(self) + len(points)), 64), capacity)
+            # Rows take no memory until they are written, so long ones need never be copied.
+            size = min(max(2 * (len(self) + len(points)), 64, width // 8), capacity)
             self._points, self._outputs = _grown(self.points, size), _grown(self.outputs, size)
         for point, output in zip(points[-capacity:], outputs[-capacity:], strict=True):
             key, row = point.tobytes(), self.added % capacity

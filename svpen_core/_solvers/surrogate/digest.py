@@ -12,6 +12,7 @@ Residuals = Callable[[Array, Array], Array]
 """Of points and their outputs."""
 
 CAPACITY = 4096
+BLOCK = 2048
 # A new direction is kept if it is at least this share of the change that brought it.
 FAINTEST = 3e-7
 # A call this near another probes its slope, and is stored as the difference from it.
@@ -84,8 +85,12 @@ class Digest:
         basis, place = self.basis, np.zeros(len(self._basis))
         place[: self.rank] = basis @ change
         if whole - place @ place > FAINTEST**2 * whole:
-            change -= place[: self.rank] @ basis
-            stray = basis @ change
+            stray = np.zeros(self.rank)
+            # In blocks that stay in the cache, the basis is read once for both products.
+            for start in range(0, len(change), BLOCK):
+                block, part = basis[:, start : start + BLOCK], change[start : start + BLOCK]
+                part -= place[: self.rank] @ block
+                stray += block @ part
             if stray @ stray > 1e-22 * (change @ change):
                 change -= stray @ basis
             if length := np.linalg.norm(change):

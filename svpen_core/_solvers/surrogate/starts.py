@@ -70,7 +70,10 @@ def _needed(search: Search) -> int | None:
     objective = search.objective
     if search.criterion.threshold is None or search.waiting > 1 or search.width > 1:
         return None
-    return objective.points + 2 * (not objective.least_squares) if objective.points else None
+    if objective.least_squares:
+        return objective.points or None
+    # Penalties pull along every axis, so the risk of leaving some out pays only with very many.
+    return objective.points + 2 if 0 < 10 * objective.points < search.space.size else None
 
 
 def _gaps(points: Array, others: Array) -> Array:

@@ -113,7 +113,9 @@ class _Course:
         objective = search.objective
         minima: list[int] = []
         descents, polished, twinned = 0, None, None
-        patience = 1e-3 if not known.squares else 0.02 if best.target is None else 0.15
+        # With a target in sight, a descent that promises little of the way is soon given up.
+        squares, other = (0.02, 1e-3) if best.target is None else (0.15, 0.01)
+        patience = squares if known.squares else other
         walk.shared = True
         while True:
             rival = np.inf if walk is best else 0.9 * best.level + 0.1 * best.floor
