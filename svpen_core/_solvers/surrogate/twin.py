@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._arrays import Array
 from ..._search import Steps
-from .goals import Squares
+from .goals import Local, Squares
 from .walk import Walk
 
 PROBE = 0.03
@@ -13,49 +13,53 @@ PARALLEL = 0.4
 
 
 def find_twin(walk: Walk) -> Steps[Array | None]:
-    """The other end of a fold along the weakest direction, if it has one inside the bounds.
-
-    Along the valley, the part of the residual that the other directions cannot absorb is
-    `slope * t + curve * t**2`. It returns to zero if the two are nearly parallel.
-    """
-    known, space, local = walk.known, walk.space, walk.local
+    """The other end of a fold along one of the two weakest directions, if it is in the bounds."""
+    known, local = walk.known, walk.local
     if local is None or not isinstance(known.goal, Squares) or walk.search.objective.freedom < 0:
         return None
-    here, reach = walk.point, known.reach(walk.point)
-    sizes, axes = np.linalg.eigh(
-        known.goal.products(local, here)[0][1:, 1:] * np.outer(reach, reach)
-    )
+    reach = known.reach(walk.point)
+    gram = known.goal.products(local, walk.point)[0][1:, 1:]
+    sizes, axes = np.linalg.eigh(gram * np.outer(reach, reach))
     deviations = np.sqrt(walk.variance / np.maximum(sizes, 1e-300))
-    if not (resolved := np.flatnonzero(deviations < 0.1)).size:
-        return None
-    weakest = resolved[0]
-    way, strong = axes[:, weakest] * reach, (axes[:, weakest + 1 :] * reach[:, None]).T
-    length = PROBE
-    ends = here + np.array([length * way, -length * way])
-    inside = np.abs(space.clip(ends) - ends).sum(axis=1)
-    side = int(inside.argmin())
-    probe, length = space.clip(ends[side]), length * (1 - 2 * side)
-    doubt = local.process.means(probe[None])[1][0] ** 0.5
-    if doubt > 0.3 * sizes[weakest] ** 0.5 * length**2:
-        yield from known.ask(probe[None], scored=False)
-        local = known.around(local.rows[0], learn=False) or local
+    resolved = deviations < 0.1
+    ways, sizes, deviations = (axes.T * reach)[resolved], sizes[resolved], deviations[resolved]
+    for weak in range(min(1 + (len(ways) > 2), len(ways))):
+        if deviations[weak] < deviations[0] / 20:
+            break
+        ends = walk.point + np.outer([PROBE, -PROBE], ways[weak])
+        side = int(np.abs(walk.space.clip(ends) - ends).sum(axis=1).argmin())
+        probe = walk.space.clip(ends[side])
+        # No call is needed if the surrogate's doubt there is too small to hide a fold.
+        if local.process.means(probe[None])[1][0] > sizes[weak] * (0.3 * PROBE**2) ** 2:
+            yield from known.ask(probe[None], scored=False)
+            local = known.around(local.rows[0], learn=False) or local
+        others = np.delete(ways, weak, axis=0)
+        twin = _fold(walk, local, probe, ways[weak], others, 3 * deviations[weak])
+        if twin is not None:
+            return twin
+    return None
+
+
+def _fold(
+    walk: Walk, local: Local, probe: Array, way: Array, others: Array, least: float
+) -> Array | None:
+    """Along the valley, the residual that the other directions cannot absorb changes by
+    `slope * t + curve * t**2`. That returns to zero if the two are nearly parallel.
+    """
+    here, clip = walk.point, walk.space.clip
     table = local.process.at(here)[0]
-    slope, absorbing = way @ table[1:], strong @ table[1:]
-    curve = (
-        local.process.means(probe[None])[0][0] - table[0] - (probe - here) @ table[1:]
-    ) / length**2
-    if not np.isfinite(curve).all():
+    slope, absorbing = way @ table[1:], others @ table[1:]
+    curve = local.process.means(probe[None])[0][0] - table[0] - (probe - here) @ table[1:]
+    if not np.isfinite(curve := curve / PROBE**2).all():
         return None
     drift = np.linalg.lstsq(absorbing.T, curve)[0]
     curve -= drift @ absorbing
     distance = -(slope @ curve) / max(curve @ curve, 1e-300)
     miss = np.linalg.norm(slope + distance * curve) / np.linalg.norm(slope)
-    twin = here + distance * way - distance**2 * drift @ strong
-    outside = np.abs((space.clip(twin) - twin) / reach).max()
-    distinct = 3 * deviations[weakest] < abs(distance) < 1
-    if not (distinct and miss < PARALLEL and outside < abs(distance) / 2):
-        return None
     # Stopping at the bound keeps the twin in the valley.
     path = np.linspace(distance, distance / 2, 12)[:, None]
-    path = here + path * way - path**2 * (drift @ strong)
-    return space.clip(path[np.abs(space.clip(path) - path).sum(axis=1).argmin()])
+    path = here + path * way - path**2 * (drift @ others)
+    outside = np.abs((clip(path) - path) / walk.known.reach(here)).max(axis=1)
+    if least < abs(distance) < 1 and miss < PARALLEL and outside[0] < abs(distance) / 2:
+        return clip(path[outside.argmin()])
+    return None
