@@ -16,6 +16,7 @@ APART = 0.05
 DEVIATIONS = 8.0
 # A state that fits worse than the best by more than this, in variances, is ruled out by it.
 CLOSE = 25.0
+WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
 
 
 def find_alternatives(
@@ -82,6 +83,9 @@ def list_alternatives(results: list[Result], judgement: Judgement, others: list[
     merged = map(np.concatenate, zip(*logs, strict=True)) if others else logs[0]
     rows, _, points, errors, violations = merged
     passing = (violations == 0) & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
+    if search.criterion.limit and search.objective.chi_square:
+        rivals = passing & (errors <= search.errors[rows] + 4)
+        _reach_rivals(results, search, rows[rivals], points[rivals])
     passing &= np.abs(points - search.points[rows]).max(axis=1) > APART
     # Only the search for the ends of the ranges has no origin.
     pushed = others[-1] if others and others[-1].origin is None else None
@@ -112,6 +116,25 @@ def list_alternatives(results: list[Result], judgement: Judgement, others: list[
                 f"The answer is not unique: {len(result.alternatives)} other distinct "
                 "state(s) also pass. They are listed as alternatives." + _coverage(search, pushed)
             )
+
+
+def _reach_rivals(results: list[Result], search: Search, rows: np.ndarray, points: Array) -> None:
+    """Widen bars that a twin minimum, or a bent valley, shows to be far too short.
+
+    These runs are within 4 of the best chi-square, so two deviations should reach them.
+    """
+    moved = (points != search.points[rows]).any(axis=1)
+    rows, space = rows[moved], search.space
+    halves = (space.states(points[moved]) - space.states(search.points[rows])) / 2
+    for row, half in zip(rows.tolist(), halves, strict=True):
+        result = results[row]
+        if result.covariance is None or not (half**2 > 4 * result.covariance.diagonal()).any():
+            continue
+        result.covariance = result.covariance + np.outer(half, half)
+        for name, variance in zip(space.names, result.covariance.diagonal().tolist(), strict=True):
+            result.uncertainty[name] = result.uncertainty[name] and variance**0.5
+        if WIDENED not in result.notes:
+            result.notes.append(WIDENED)
 
 
 def _coverage(search: Search, pushed: Search | None) -> str:

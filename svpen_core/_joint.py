@@ -64,13 +64,14 @@ class JointModel(ForwardModel):
         return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
 
     def simulate(self, **state: Any) -> dict[str, Array]:
-        outputs = {}
+        outputs: dict[str, Array] = {}
         for label, part in self.parts.items():
             outputs |= _labelled(label, part.model.simulate(**self._own(label, state)))
         return outputs
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Any, Array]:
-        outputs, blocks = {}, []
+        outputs: dict[str, Array] = {}
+        blocks = []
         for label, part in self.parts.items():
             free = part.space.names
             output, slopes = part.model.derivatives(free, **self._own(label, state))

@@ -129,6 +129,7 @@ def test_a_mirror_image_is_found_on_purpose(solver):
     result = solve(problem, line(1, 0) + 0.01 * noise(6), solver=solver, alternatives=4)
     assert len(result.alternatives) == 1
     assert result.ranges["slope"] == pytest.approx((-1, 1), abs=0.01)
+    assert 2 * result.uncertainty["slope"] == pytest.approx(2, rel=0.01)
 
 
 def test_a_unique_answer_lists_no_alternative(solver):
