@@ -17,7 +17,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from svpen_core import Inverter, Problem
-from svpen_core._evaluator import Evaluator
+from svpen_core._loop.evaluator import Evaluator
 
 WORKERS = 8
 TIMES = np.linspace(0, 4, 41)

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from ._arrays import Array as Array
     from ._arrays import Indices as Indices
     from ._arrays import Mask as Mask
-    from ._checks import model_checks as model_checks
     from ._component import InputFile as InputFile
     from ._component import Settings as Settings
     from ._component import build as build
@@ -23,15 +22,22 @@ if TYPE_CHECKING:
     from ._data.table import read_table as read_table
     from ._decode import open_text as open_text
     from ._decode import read_text as read_text
-    from ._errors import Candidates as Candidates
-    from ._errors import ErrorComponent as ErrorComponent
-    from ._errors import Form as Form
-    from ._inverter import Inverter as Inverter
-    from ._inverter import solve as solve
-    from ._model import Details as Details
-    from ._model import ForwardModel as ForwardModel
-    from ._model import Input as Input
-    from ._model import Setup as Setup
+    from ._errors.base import Candidates as Candidates
+    from ._errors.base import ErrorComponent as ErrorComponent
+    from ._errors.base import Form as Form
+    from ._errors.penalties import Band as Band
+    from ._loop.inverter import Inverter as Inverter
+    from ._loop.inverter import solve as solve
+    from ._loop.search import Ask as Ask
+    from ._loop.search import Search as Search
+    from ._loop.search import Solver as Solver
+    from ._loop.search import Steps as Steps
+    from ._loop.search import Tell as Tell
+    from ._models.base import Details as Details
+    from ._models.base import ForwardModel as ForwardModel
+    from ._models.base import Input as Input
+    from ._models.base import Setup as Setup
+    from ._models.checks import model_checks as model_checks
     from ._neural.buffer import Buffer as Buffer
     from ._neural.buffer import Region as Region
     from ._neural.layers import seeded as seeded
@@ -39,16 +45,10 @@ if TYPE_CHECKING:
     from ._neural.network import Network as Network
     from ._neural.summary import Training as Training
     from ._neural.training import train as train
-    from ._penalties import Band as Band
-    from ._problem import Problem as Problem
+    from ._problem.problem import Problem as Problem
     from ._report.page import write_report as write_report
     from ._report.records import read_results as read_results
-    from ._result import Result as Result
-    from ._search import Ask as Ask
-    from ._search import Search as Search
-    from ._search import Solver as Solver
-    from ._search import Steps as Steps
-    from ._search import Tell as Tell
+    from ._results.result import Result as Result
     from ._units import convert as convert
     from ._units import is_unit as is_unit
     from ._units import parse_quantity as parse_quantity
@@ -57,24 +57,24 @@ if TYPE_CHECKING:
 # Imported on first use, so that `svpen --help` and plugins' entry modules stay quick.
 _LAZY = {
     "_arrays": ("Array", "Indices", "Mask"),
-    "_checks": ("model_checks",),
+    "_models.checks": ("model_checks",),
     "_component": ("InputFile", "Settings", "build", "locate", "picks", "validate"),
     "_data.table": ("Table", "read_table"),
     "_decode": ("open_text", "read_text"),
-    "_errors": ("Candidates", "ErrorComponent", "Form"),
-    "_inverter": ("Inverter", "solve"),
-    "_model": ("Details", "ForwardModel", "Input", "Setup"),
+    "_errors.base": ("Candidates", "ErrorComponent", "Form"),
+    "_loop.inverter": ("Inverter", "solve"),
+    "_models.base": ("Details", "ForwardModel", "Input", "Setup"),
     "_neural.buffer": ("Buffer", "Region"),
     "_neural.layers": ("seeded", "torch_device"),
     "_neural.network": ("Network",),
     "_neural.summary": ("Training",),
     "_neural.training": ("train",),
-    "_penalties": ("Band",),
-    "_problem": ("Problem",),
+    "_errors.penalties": ("Band",),
+    "_problem.problem": ("Problem",),
     "_report.page": ("write_report",),
     "_report.records": ("read_results",),
-    "_result": ("Result",),
-    "_search": ("Ask", "Search", "Solver", "Steps", "Tell"),
+    "_results.result": ("Result",),
+    "_loop.search": ("Ask", "Search", "Solver", "Steps", "Tell"),
     "_units": ("convert", "is_unit", "parse_quantity", "quantity"),
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names}

@@ -11,24 +11,32 @@ def _entries(*rows: tuple[str, str, str]) -> list[Entry]:
 @hookimpl
 def svpen_models() -> list[Entry]:
     return _entries(
-        ("function", "Your own Python function", "_function:FunctionModel"),
-        ("command", "Your own program, through input and output files", "_command:CommandModel"),
+        ("function", "Your own Python function", "_models.function:FunctionModel"),
+        (
+            "command",
+            "Your own program, through input and output files",
+            "_models.command:CommandModel",
+        ),
     )
 
 
 @hookimpl
 def svpen_errors() -> list[Entry]:
     return _entries(
-        ("chi-square", "Squared misfit over the noise (the default)", "_misfits:ChiSquare"),
-        ("norm", "A norm of the misfit", "_misfits:Norm"),
-        ("log-distance", "ln(1 + distance to the observation)", "_misfits:LogDistance"),
-        ("domain", "Distance outside a feasible domain", "_penalties:Domain"),
-        ("l1", "Sum of the parameters' absolute values", "_penalties:L1"),
-        ("l2", "Sum of the parameters' squares", "_penalties:L2"),
-        ("band", "Distance of an output or parameter outside a band", "_penalties:Band"),
-        ("cost", "Technology cost: the parameters' mean level", "_preferences:Cost"),
-        ("mismatch", "Technology mismatch: the spread of their levels", "_preferences:Mismatch"),
-        ("reward", "An exponential reward for a high or low output", "_preferences:Reward"),
+        ("chi-square", "Squared misfit over the noise (the default)", "_errors.misfits:ChiSquare"),
+        ("norm", "A norm of the misfit", "_errors.misfits:Norm"),
+        ("log-distance", "ln(1 + distance to the observation)", "_errors.misfits:LogDistance"),
+        ("domain", "Distance outside a feasible domain", "_errors.penalties:Domain"),
+        ("l1", "Sum of the parameters' absolute values", "_errors.penalties:L1"),
+        ("l2", "Sum of the parameters' squares", "_errors.penalties:L2"),
+        ("band", "Distance of an output or parameter outside a band", "_errors.penalties:Band"),
+        ("cost", "Technology cost: the parameters' mean level", "_errors.preferences:Cost"),
+        (
+            "mismatch",
+            "Technology mismatch: the spread of their levels",
+            "_errors.preferences:Mismatch",
+        ),
+        ("reward", "An exponential reward for a high or low output", "_errors.preferences:Reward"),
     )
 
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from ._component import tables_in
-from ._errors import ErrorComponent
-from ._model import ForwardModel
+from ._errors.base import ErrorComponent
+from ._models.base import ForwardModel
 from ._registry import registry
-from ._text import wrapped
+from ._results.text import wrapped
 
 
 def describe_entry(kind: str, name: str) -> str:
@@ -32,10 +32,10 @@ def describe_entry(kind: str, name: str) -> str:
 
 
 def describe_problem_file() -> str:
-    from ._data_section import Data
     from ._neural.settings import TrainingSettings
-    from ._problem_file import Document
-    from ._space import Parameter
+    from ._problem.data_section import Data
+    from ._problem.file import Document
+    from ._problem.space import Parameter
 
     tables: dict[str, type[BaseModel]] = {
         "The top of the file": Document,

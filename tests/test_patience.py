@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from svpen_core import InputError, Inverter, Problem, solve
-from svpen_core._evaluator import Evaluator
+from svpen_core._loop.evaluator import Evaluator
 from svpen_core._runs import patience
 
 SCRIPT = 'if [ "$1" -gt 6 ]; then sleep 600; fi; echo "$1" 2'

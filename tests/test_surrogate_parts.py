@@ -6,8 +6,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from svpen_core import Inverter, Problem
-from svpen_core._archive import MOST_CALLS, Archive
-from svpen_core._objective import Objective
+from svpen_core._errors.objective import Objective
+from svpen_core._loop.archive import MOST_CALLS, Archive
 from svpen_core._solvers.subproblem import minimise
 from svpen_core._solvers.surrogate.digest import Digest, View
 from svpen_core._solvers.surrogate.kriging import Kriging, Sample, Shape

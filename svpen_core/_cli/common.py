@@ -16,7 +16,7 @@ from .._exceptions import InputError
 from .._registry import registry
 
 if TYPE_CHECKING:
-    from .._problem_file import ProblemFile
+    from .._problem.file import ProblemFile
 
 ProblemPath = Annotated[Path | None, typer.Argument(metavar="[PROBLEM.toml]", show_default=False)]
 Example = Annotated[str | None, typer.Option(metavar="NAME", help="Use an example as the problem.")]
@@ -77,8 +77,8 @@ def open_problem(
     path: Path | None, example: str | None, overrides: list[str] | None, **options: Any
 ) -> "ProblemFile":
     """The problem file, with `--set` and then the options that were given laid over it."""
-    from .._problem_file import ProblemFile
-    from .._toml import parse_setting
+    from .._problem.file import ProblemFile
+    from .._problem.tables import parse_setting
 
     if example and path:
         raise InputError("Give a problem file or --example, not both.")

@@ -12,8 +12,8 @@ from .._exceptions import InputError
 from .common import Device, Example, Overrides, ProblemPath, Seed, open_problem
 
 if TYPE_CHECKING:
-    from .._observations import Observations
-    from .._problem import Problem
+    from .._problem.observations import Observations
+    from .._problem.problem import Problem
 
 
 def simulate(
@@ -37,9 +37,9 @@ def simulate(
     """Run the model at a state, and write what would be measured as CSV that `solve` can read."""
     import numpy as np
 
-    from .._data_section import with_noise
-    from .._observations import gather
-    from .._toml import parse_setting
+    from .._problem.data_section import with_noise
+    from .._problem.observations import gather
+    from .._problem.tables import parse_setting
 
     if out and out.exists():
         raise InputError(f"{out} exists already. Choose another name, or remove it.")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
     from .estimator import Estimator
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._arrays import Array
-from .._search import Ask, Search, Steps, Tell
+from .._loop.search import Ask, Search, Steps, Tell
 from .._solvers.slopes import measure_slopes
 from .._solvers.trust_region import TrustRegions
 from .adam import cosine

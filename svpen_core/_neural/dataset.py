@@ -11,13 +11,13 @@ import numpy as np
 from .._arrays import Array, Indices, Mask
 from .._data.picked import unit_of
 from .._data.table import MAX_NUMBERS, Table, read_table
-from .._evaluator import Evaluator
+from .._errors.objective import Objective
 from .._exceptions import InputError, match_case, unknown_name
-from .._layout import Layout
-from .._objective import Objective
-from .._observations import Observations, spread_of
-from .._problem import Problem
-from .._referee import keeps_failing
+from .._loop.evaluator import Evaluator
+from .._loop.referee import keeps_failing
+from .._problem.layout import Layout
+from .._problem.observations import Observations, spread_of
+from .._problem.problem import Problem
 from .._units import convert
 
 FIRST_ROUND, LARGEST_ROUND = 16, 256

@@ -19,7 +19,7 @@ from .scaling import Scaling, at_places, resample, without_linear_terms
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 
 class Estimator:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._arrays import Array, Mask
-from .._search import Search
+from .._loop.search import Search
 from .adam import Adam, learning
 from .focus import Focus
 from .layers import as_tensor, seeded, torch_device

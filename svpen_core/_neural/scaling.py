@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import Array
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 # Principal components are found from this many rows, at most.
 MOST_ROWS = 2000

@@ -5,7 +5,7 @@ from typing import Annotated, cast
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from .._component import picks
-from .._search import Search, Solver, Steps
+from .._loop.search import Search, Solver, Steps
 from .buffer import Buffer
 from .network import Network
 

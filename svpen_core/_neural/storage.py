@@ -15,7 +15,7 @@ from .._arrays import Array
 from .._exceptions import InputError
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 KEY = "svpen-estimator"
 VERSION = 1

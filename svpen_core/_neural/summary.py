@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._arrays import Array
-from .._text import wrapped
+from .._results.text import wrapped
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 # A guess is poor if it misses by more than this share of what a constant guess would.
 POOR = 0.5

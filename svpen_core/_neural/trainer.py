@@ -8,10 +8,10 @@ import numpy as np
 from torch.nn import Module
 
 from .._arrays import Array, Indices
-from .._evaluator import Evaluator
+from .._errors.objective import Objective
 from .._exceptions import InputError
-from .._objective import Objective
-from .._observations import Observations
+from .._loop.evaluator import Evaluator
+from .._problem.observations import Observations
 from . import storage
 from .dataset import Dataset
 from .estimator import Estimator

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._component import base_folder, build, validate
-from .._evaluator import Evaluator
 from .._exceptions import InputError, match_case
-from .._problem import Problem
+from .._loop.evaluator import Evaluator
+from .._problem.problem import Problem
 from .._registry import registry
 from . import dataset, storage
 from .network import Network

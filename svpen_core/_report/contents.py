@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .._model import Details
-from .._problem import Problem
+from .._models.base import Details
+from .._problem.problem import Problem
 from .._registry import registry
-from .._result import Result
-from .._text import with_deviation
+from .._results.result import Result
+from .._results.text import with_deviation
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure
 from .records import with_unit

@@ -15,8 +15,8 @@ from .records import Columns, is_results_file, to_line
 from .series import Series
 
 if TYPE_CHECKING:
-    from .._problem import Problem
-    from .._result import Result
+    from .._problem.problem import Problem
+    from .._results.result import Result
 
 
 class Results:

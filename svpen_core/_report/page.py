@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from .._exceptions import InputError
-from .._model import Details
+from .._models.base import Details
 from .earlier import set_aside
 
 # Beyond this many points, a curve is smaller and quicker as an embedded picture.

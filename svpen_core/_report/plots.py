@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._data.table import split_unit
-from .._joint import JointModel
+from .._problem.joint import JointModel
 from .._units import is_unit
 from .records import with_unit
 
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .._problem import Problem
-    from .._result import Result
+    from .._problem.problem import Problem
+    from .._results.result import Result
     from .series import Series
 
 MEASURED, FIT, REJECTED, FAINT = "#39434e", "#1f77d0", "#c62f25", "#9aa5b1"

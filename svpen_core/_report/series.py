@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import Array
 
 if TYPE_CHECKING:
-    from .._result import Result
+    from .._results.result import Result
 
 SHOWN_IN_FULL = 4
 LISTED = 100

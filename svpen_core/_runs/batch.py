@@ -12,11 +12,11 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError
-from .._layout import Layout, flatten, numbers
+from .._problem.layout import Layout, flatten, numbers
 from .opened import Opened, noting
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 Kind = Literal["failed", "misshapen", "transient"]
 """A transient failure is the machine's fault and not the state's, so it is never journalled."""

@@ -7,7 +7,7 @@ from threading import Event, Thread
 from typing import Any
 
 from .._exceptions import InputError
-from .._problem import Problem
+from .._problem.problem import Problem
 from . import guard, reaper
 from .batch import CallFailed
 from .workers import Borrowed

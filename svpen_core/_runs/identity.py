@@ -23,7 +23,7 @@ from .._component import InputFile
 from .._registry import registry
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 DEEPEST = 60
 _PLAIN = (str, bytes, int, float, complex, type(None), range, slice, PurePath, np.generic, np.dtype)
@@ -147,7 +147,7 @@ class _Reader:
 
 
 def _parts(thing: Any) -> Any:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
     match thing:
         case list() | tuple():

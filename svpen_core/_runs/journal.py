@@ -20,7 +20,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError
-from .._layout import Layout
+from .._problem.layout import Layout
 from .batch import Batch, Failure
 from .identity import file_digest, is_installed
 from .opened import Opened

@@ -14,8 +14,8 @@ import cloudpickle
 import numpy as np
 
 from .._exceptions import InputError
-from .._function import FunctionModel
-from .._problem import Problem
+from .._models.function import FunctionModel
+from .._problem.problem import Problem
 from . import guard
 from .identity import is_library
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from .batch import Batch, CallFailed, running
 
 if TYPE_CHECKING:
-    from .._model import ForwardModel
+    from .._models.base import ForwardModel
 
 # With no `timeout`, a call has hung once it takes this many times the slowest good one...
 MULTIPLE = 50

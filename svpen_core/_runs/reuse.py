@@ -9,15 +9,15 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError
-from .._function import FunctionModel
-from .._layout import Layout
-from .._model import ForwardModel
+from .._models.base import ForwardModel
+from .._models.function import FunctionModel
+from .._problem.layout import Layout
 from .batch import Batch
 from .identity import digest, model_identity
 from .journal import Journal, Place
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 # Sums differ by this much with the number of threads, and single precision with the batch.
 ROUNDING, BATCH_ROUNDING = 1e-11, 1e-5

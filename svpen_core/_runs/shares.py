@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._inverter import Inverter
-from .._observations import Observations
-from .._problem import Problem
-from .._result import Result
+from .._loop.inverter import Inverter
+from .._problem.observations import Observations
+from .._problem.problem import Problem
+from .._results.result import Result
 from .batch import CallFailed
 
 # Observed values in one share. Its results hold three times as many.

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import loky
 
 from .._exceptions import InputError
-from .._problem import Problem
+from .._problem.problem import Problem
 from .batch import CallFailed
 from .guard import Guard, programs
 from .parcel import Parcel

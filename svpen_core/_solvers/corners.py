@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._search import Ask, Search, Steps
+from .._loop.search import Ask, Search, Steps
 from .slopes import measure_slopes
 from .subproblem import minimise
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._search import Ask, Search, Steps
+from .._loop.search import Ask, Search, Steps
 from .slopes import measure_slopes
 from .trust_region import TrustRegions
 

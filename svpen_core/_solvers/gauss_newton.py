@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import Field
 
 from .._arrays import Array, Indices
-from .._search import Ask, Search, Solver, Steps
+from .._loop.search import Ask, Search, Solver, Steps
 from .descent import descend
 from .table import Interpolant, nearest, tabulate
 from .trust_region import TrustRegions
 
 if TYPE_CHECKING:
-    from .._problem import Problem
+    from .._problem.problem import Problem
 
 MOST_TERMS = 600
 MOST_TABLE_NUMBERS = 2**24

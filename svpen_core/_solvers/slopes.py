@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._search import Ask, Search, Steps
+from .._loop.search import Ask, Search, Steps
 
 # As shares of a parameter's range, or of its size if it has no bounds.
 FINEST_STEP = 1e-7

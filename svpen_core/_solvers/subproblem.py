@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._errors import ErrorComponent
-from .._objective import Objective
+from .._errors.base import ErrorComponent
+from .._errors.objective import Objective
 
 Model = Callable[[Array], tuple[Array, Array]]
 """The output at one point, with its slopes: shapes (outputs,) and (unknowns, outputs)."""

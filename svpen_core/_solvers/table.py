@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 
 from .._arrays import Array, Indices
-from .._search import Ask, Search, Steps
-from .._space import Space
+from .._loop.search import Ask, Search, Steps
+from .._problem.space import Space
 from .trust_region import TrustRegions
 
 HIGHEST_ORDER = 48

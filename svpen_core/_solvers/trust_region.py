@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._arrays import Array, Indices, Mask
-from .._space import Space
+from .._problem.space import Space
 
 # Below this, a step that fails is lost in the simulator's rounding.
 ROUNDING = 1e-8

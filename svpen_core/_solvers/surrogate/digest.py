@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._archive import Archive
 from ..._arrays import Array, Indices
+from ..._loop.archive import Archive
 
 Residuals = Callable[[Array, Array], Array]
 """Of points and their outputs."""

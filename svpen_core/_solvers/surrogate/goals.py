@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from ..._arrays import Array, Indices, Mask
-from ..._errors import ErrorComponent
-from ..._objective import Objective
+from ..._errors.base import ErrorComponent
+from ..._errors.objective import Objective
 from ..subproblem import STEP, minimise
 from .kriging import Kriging
 

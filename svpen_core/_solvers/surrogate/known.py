@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..._arrays import Array, Indices, Mask
-from ..._search import Ask, Search, Steps
+from ..._loop.search import Ask, Search, Steps
 from .digest import Digest, View
 from .goals import General, Local, Squares
 from .kriging import Sample, Shape, fit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._arrays import Array
-from ..._search import Steps
+from ..._loop.search import Steps
 from .goals import Local
 from .known import Known
 

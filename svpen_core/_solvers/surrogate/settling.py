@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._arrays import Array
-from ..._search import Ask, Steps
+from ..._loop.search import Ask, Steps
 from ..descent import descend
 from ..slopes import measure_slopes
 from .goals import Local

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._arrays import Array
-from ..._search import Ask, Search, Steps
-from ..._space import Space
+from ..._loop.search import Ask, Search, Steps
+from ..._problem.space import Space
 from .goals import Aim, Local, Region
 from .known import Known, Memory
 from .walk import Walk

@@ -8,8 +8,8 @@ from pydantic import PrivateAttr
 from scipy.special import chdtri
 from threadpoolctl import ThreadpoolController
 
-from ..._search import Search, Solver, Steps
-from ..._space import Space
+from ..._loop.search import Search, Solver, Steps
+from ..._problem.space import Space
 from .known import Known, Memory
 from .kriging import Shape
 from .settling import leave_slopes, settle

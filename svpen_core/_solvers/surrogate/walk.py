@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._arrays import Array, Indices
-from ..._search import Steps
+from ..._loop.search import Steps
 from .goals import Aim, Local, Proposal, Region, Squares
 from .known import EXPLODED, Known
 from .scatter import measure_scatter, steepness

@@ -1,0 +1,1 @@
+"""The error E: the contract of a component, the core's own, and their sum."""

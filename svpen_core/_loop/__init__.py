@@ -1,0 +1,1 @@
+"""The one loop between solvers and the simulator."""

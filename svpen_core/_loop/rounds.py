@@ -1,0 +1,103 @@
+"""Searches that run side by side, and how their requests are packed into rounds of calls."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._arrays import Mask
+from .evaluator import Evaluator, Runs
+from .referee import Requests, score
+from .search import Ask, Search
+
+
+@dataclass(eq=False)
+class Job:
+    """A search under way."""
+
+    search: Search
+    informed: Mask
+    others: list[Search] = field(default_factory=list)
+    requests: Requests | None = None
+    ask: Ask | None = None
+    answers: list[Runs] = field(default_factory=list)
+    """For the points of the request that have run; `ask` holds the rest."""
+    done: bool = False
+
+    def start(self, requests: Requests) -> None:
+        self.requests, self.ask = requests, next(requests, None)
+        self.done = self.ask is None
+
+    def tell(self, runs: Runs) -> None:
+        """Answer the first points of `ask`."""
+        assert self.requests and self.ask
+        if len(runs.paid) < len(self.ask.points):
+            self.answers.append(runs)
+            self.ask = Ask(self.ask.points[len(runs.paid) :], slopes=self.ask.slopes)
+            return
+        if self.answers:
+            runs, self.answers = _joined([*self.answers, runs]), []
+        try:
+            self.ask = self.requests.send(runs)
+        except StopIteration:
+            self.ask, self.done = None, True
+
+    def salvage(self, evaluator: Evaluator) -> None:
+        """After an interruption, score those calls of the last request that had finished."""
+        if self.ask and len(self.search.calls) == 1:
+            points = self.ask.points
+            known = points[[evaluator.archive.recall(p.tobytes()) is not None for p in points]]
+            if len(known):
+                runs = evaluator.evaluate(known)
+                runs.paid = np.array([p.tobytes() in evaluator.cut_short for p in known])
+                score(self.search, known, np.zeros(len(known), dtype=np.intp), runs, True)
+        self.ask = None
+
+
+def costly(evaluator: Evaluator, asks: list[Ask]) -> list[int]:
+    """The places, among all the points that are asked for, of those that need a call."""
+    seen: dict[bytes, int] = {}
+    keys = ((point.tobytes(), ask.slopes) for ask in asks for point in ask.points)
+    for place, (key, slopes) in enumerate(keys):
+        if slopes or evaluator.archive.recall(key) is None:
+            seen.setdefault(key, place)
+    return list(seen.values())
+
+
+def run_round(evaluator: Evaluator, jobs: list[Job]) -> None:
+    """Run what the jobs ask for, but for a remainder that would leave workers idle.
+
+    A round ends before the next is planned, so no result depends on which call finished first.
+    """
+    asks = {job: job.ask for job in jobs if job.ask}
+    first = next(iter(asks.values()))
+    # Whoever needs no call goes first, so as to have something to ask of the next round.
+    alone = [job for job, ask in asks.items() if len(asks) == 1 or not costly(evaluator, [ask])]
+    for job in alone:
+        job.tell(evaluator.evaluate(asks[job].points, asks[job].slopes))
+    if alone:
+        return
+    asks = {job: ask for job, ask in asks.items() if ask.slopes == first.slopes}
+    points = np.concatenate([ask.points for ask in asks.values()])
+    needed = costly(evaluator, list(asks.values()))
+    if len(needed) > evaluator.width and (remainder := len(needed) % evaluator.width):
+        points = points[: needed[-remainder]]
+    runs, start = evaluator.evaluate(points, first.slopes), 0
+    for job, ask in asks.items():
+        if start < len(points):
+            part = slice(start, start := start + len(ask.points))
+            slopes = None if runs.slopes is None else runs.slopes[part]
+            job.tell(Runs(runs.outputs[part], slopes, runs.paid[part]))
+
+
+def _joined(parts: list[Runs]) -> Runs:
+    # Parts from before the first success are all NaN, but may have another length.
+    size = parts[-1].outputs.shape[1]
+
+    def stacked(arrays: list) -> np.ndarray:
+        return np.concatenate(
+            [a if a.shape[-1] == size else np.full((*a.shape[:-1], size), np.nan) for a in arrays]
+        )
+
+    slopes = None if parts[0].slopes is None else stacked([part.slopes for part in parts])
+    paid = np.concatenate([part.paid for part in parts])
+    return Runs(stacked([part.outputs for part in parts]), slopes, paid)

@@ -1,0 +1,1 @@
+"""What is to be solved: parameters, observations, options, and the file that states them."""

@@ -1,0 +1,113 @@
+"""Results as plain text."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from .result import NOT_WANTED, Result
+
+WIDTH = 100
+
+
+def aligned(rows: Sequence[Sequence[object]], indent: str = "  ") -> str:
+    """Rows as columns of text."""
+    cells = [
+        [f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in cells)
+    return "\n".join(indent + line.rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """Text from users' files, without the control characters that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text), WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent),
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+
+
+def with_deviation(value: float, deviation: float | None) -> str:
+    """A value to the second digit of its standard deviation."""
+    if not deviation or not value:
+        return f"{value:.6g}"
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(deviation)) + 2
+    return f"{value:#.{min(max(digits, 4), 15)}g}".rstrip(".")
+
+
+def describe_result(result: Result) -> str:
+    """Everything that a person needs to know of one result."""
+    free, units = result.problem.space.names, result.units
+    rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "unit", ""]]
+    for name, value in result.state.items():
+        deviation = result.uncertainty[name]
+        remark = result.doubts.get(name, "") if name in free else "fixed"
+        bar = f"{deviation:.2g}" if deviation else "-"
+        rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
+    fitted = any(component.fits for component in result.problem.components)
+    if not fitted:
+        rows = [
+            [name, value, unit, remark * (remark == "fixed")]
+            for name, value, _, unit, remark in rows
+        ]
+    blocks = [wrapped(result.reason, f"{result.verdict.upper()}  "), aligned(rows)]
+
+    names, observed, fit = result.observed_names, result.observed, result.fit
+    if observed is not None and fit is not None and len(names) == len(observed):
+        values = zip(names, observed.tolist(), fit.tolist(), strict=True)
+        compared = [[*row, result.problem.units.get(row[0], "")] for row in values]
+        blocks.append(aligned([["output", "observed", "simulated", "unit"], *compared]))
+    if len(result.parts) > 1:
+        blocks.append(aligned([["error component", "before its weight"], *result.parts.items()]))
+    if result.alternatives:
+        states = [result.state, *result.alternatives[:4]]
+        heads = ["", "best", *(f"other {i}" for i in range(1, len(states))), "lowest", "highest"]
+        ranges = result.ranges
+        blocks.append(aligned([heads, *([n, *(s[n] for s in states), *ranges[n]] for n in free)]))
+    if result.output is not None:
+        for details in result.problem.model.details(result):
+            blocks.append(f"  {details.title}\n{aligned([details.columns, *details.rows])}")
+
+    facts = [
+        f"Error {result.error:.6g}",
+        *([f"rms residual {result.rms:.3g}"] if result.rms and fitted else []),
+    ]
+    failed = f", {result.failures} failed" if result.failures else ""
+    facts.append(f"{result.calls} simulator calls{failed} ({result.mode} mode).")
+    if iterations := result.iterations:
+        facts[-1] = f"{iterations} iterations, {facts[-1]}"
+    lines = [", ".join(facts)]
+    if result.noise:
+        level = (
+            "the stated noise" if result.noise == "stated" else "noise estimated from the residual"
+        )
+        lines.append(f"Error bars are statistical, and assume {level}.")
+    if strong := [(pair, r) for pair, r in result.correlations.items() if abs(r) >= 0.5][:6]:
+        lines.append(
+            "Correlations: " + ", ".join(f"{a} and {b} {r:+.2f}" for (a, b), r in strong) + "."
+        )
+    blocks.append("\n".join(wrapped(line, "  ") for line in lines + result.notes))
+    return "\n\n".join(blocks)
+
+
+def batch_line(result: Result, number: int) -> str:
+    """One observation among many, in a line."""
+    own_doubts = [name for name, doubt in result.doubts.items() if doubt not in NOT_WANTED]
+    values = [
+        f"{name} = {with_deviation(result.state[name], deviation)}"
+        + (f" +/- {deviation:.2g}" if deviation else "")
+        + f" {result.problem.units.get(name, '')}".rstrip()
+        + (f" ({result.doubts[name]})" if name in own_doubts else "")
+        for name in result.problem.space.names
+        for deviation in [result.uncertainty[name]]
+        if result.error < math.inf
+    ]
+    label = printable(result.label) or number
+    calls = f"{result.calls} call{'s' * (result.calls != 1)}"
+    line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
+    said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
+    return "\n".join([line, *(wrapped(text, "    ") for text in said)])
