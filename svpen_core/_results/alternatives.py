@@ -128,7 +128,10 @@ def _reach_rivals(results: list[Result], search: Search, rows: np.ndarray, point
     halves = (space.states(points[moved]) - space.states(search.points[rows])) / 2
     for row, half in zip(rows.tolist(), halves, strict=True):
         result = results[row]
-        if result.covariance is None or not (half**2 > 4 * result.covariance.diagonal()).any():
+        if (
+            result.covariance is None
+            or not (half**2 > 1.25**2 * result.covariance.diagonal()).any()
+        ):
             continue
         result.covariance = result.covariance + np.outer(half, half)
         for name, variance in zip(space.names, result.covariance.diagonal().tolist(), strict=True):
