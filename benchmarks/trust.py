@@ -114,9 +114,13 @@ def microseconds(options: argparse.Namespace) -> None:
     def peak(height, centre, width, floor):
         return height * np.exp(-(((t - centre) / width) ** 2)) + floor
 
+    def line(slope, level):
+        return slope * t + level
+
     print("function  bounds  ours (ms)  scipy (ms)  ratio")
     for function, truth, box in [
         (decay, [1.3, 2.5], {"rate": (0.1, 5), "amplitude": (0.5, 4)}),
+        (line, [1.3, 0.4], {"slope": (0, 2), "level": (0, 2)}),
         (
             peak,
             [2, 1.7, 0.6, 0.2],

@@ -97,7 +97,7 @@ class Space:
         self.started = np.array([unknown.started for unknown in unknowns], dtype=bool)
         self.relative = ~(self.bounded | self.log)
         """Which have no range to measure steps by, and so use their own size."""
-        self._any_log = bool(self.log.any())
+        self._any_log, self._any_relative = bool(self.log.any()), bool(self.relative.any())
         table_ = np.array([(u.low, u.high, u.start, *_axis(u)) for u in unknowns]).reshape(-1, 5)
         self._low, self._high, _, self._origin, self._scale = table_.T.copy()
         self.lower, self.upper, self.start = self.points(table_.T[:3])
@@ -136,6 +136,8 @@ class Space:
 
     def reach(self, points: Array, least: float) -> Array:
         """What steps are measured by: the range or, with none, the size but at least `least`."""
+        if not self._any_relative:
+            return np.ones(points.shape)
         return np.where(self.relative, np.maximum(np.abs(points), least), 1.0)
 
     def clip(self, points: Array) -> Array:

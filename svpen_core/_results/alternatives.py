@@ -124,6 +124,8 @@ def _reach_rivals(results: list[Result], search: Search, rows: np.ndarray, point
     These runs are within 4 of the best chi-square, so two deviations should reach them.
     """
     moved = (points != search.points[rows]).any(axis=1)
+    if not np.count_nonzero(moved):
+        return
     rows, space = rows[moved], search.space
     halves = (space.states(points[moved]) - space.states(search.points[rows])) / 2
     for row, half in zip(rows.tolist(), halves, strict=True):

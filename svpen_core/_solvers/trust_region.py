@@ -33,7 +33,7 @@ class TrustRegions:
         """Which of `live` could still fall by more than their `tolerance`, and where to try."""
         here, radii = self.points[live], self._radii[live]
         reach = self.space.reach(here, 0.1)
-        if np.count_nonzero(radii < self._first_radius):
+        if np.count_nonzero(radii < self._first_radius / 5):
             # A step fails mostly through the sharpest parameter, so the others keep more room.
             sharpness = np.sqrt(self._curvature[live].diagonal(0, 1, 2)) * reach + 1e-300
             room = np.clip((self._first_radius / radii) ** 0.7, 1, MOST_ROOM)[:, None]
@@ -48,19 +48,26 @@ class TrustRegions:
         lengths = np.sqrt(np.vecdot(steps, steps))
         going = (possible > tolerance) & (np.where(lengths, lengths, radii) > SMALLEST_STEP)
         self.converged[live] = ~going
-        if not np.count_nonzero(going):
+        if not (count := np.count_nonzero(going)):
             return live[:0], here[:0]
         foreseen = -np.vecdot(steps, 2 * gradient + np.matvec(curvature, steps))
         last = (possible < 10 * tolerance) | ((lengths < ROUNDING) & (foreseen > 0))
+        self._tried, trials = (lengths, foreseen, last), here + steps * reach
+        if count == len(live):
+            return live, trials
         self._tried = lengths[going], foreseen[going], last[going]
-        return live[going], (here + steps * reach)[going]
+        return live[going], trials[going]
 
     def judge(self, live: Indices, points: Array, residuals: Array) -> Mask:
         """Move to the proposed points that are better, and say which those are."""
         lengths, foreseen, last = self._tried
         fall, radii = self.squares[live] - np.vecdot(residuals, residuals), self._radii[live]
         better = fall > 0
-        grown = np.where(fall > 0.75 * foreseen, np.maximum(radii, 2 * lengths), radii)
+        grown, good = np.maximum(radii, 2 * lengths), better & (fall > 0.75 * foreseen)
+        if np.count_nonzero(good) == len(live):
+            self._radii[live], self.points[live] = grown, points
+            return better
+        grown = np.where(good, grown, radii)
         shrunk = np.where(lengths, lengths, radii) / np.where(better, 2, 4)
         self._radii[live] = np.where(better & (fall > 0.25 * foreseen), grown, shrunk)
         self.converged[live] = last & ~better
