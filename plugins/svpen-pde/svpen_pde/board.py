@@ -17,8 +17,9 @@ def _implausibility(found: Fit, setup: Setup) -> float:
     state = found.state
     # Coefficients that may as well be zero.
     cost = np.interp(abs(state.values) / (found.errors + 1e-300), (1.5, 3.5), (8, 0)).sum()
-    # Terms so small that they could be a simulation's truncation error must cut the misfit.
-    cost += np.interp(found.shares, (0.015, 0.04), (0.2, 0)).sum() * len(setup.samples)
+    # Parts so small that they could be a simulation's truncation error must cut the misfit.
+    shares = [*found.shares, 1.0 if found.structure.source == NONE else found.source_share]
+    cost += np.interp(shares, (0.015, 0.04), (0.2, 0)).sum() * len(setup.samples)
     # Separate curves in time, which no space derivative couples, can mimic much.
     cost += np.interp(found.coupling, (0.05, 0.2), (20, 0))
     # Where u stays near a large level, u*u_xx is u_xx under another name.

@@ -58,6 +58,15 @@ class Fit:
         return np.asarray(abs(self.state.values) * sizes[1:] / (sizes[0] + 1e-300))
 
     @cached_property
+    def source_share(self) -> float:
+        """The size of the source against that of the left side."""
+        state, mesh = self.state, self.state.solution.mesh
+        source = state.source_signal(mesh.times[:, 1:])[..., None] * state.source_profile(mesh.x)
+        left = state.solution.at_stages((0, self.structure.order))
+        sizes = [np.sum(mesh.interior * part**2) + 1e-300 for part in (source, left)]
+        return float(np.sqrt(sizes[0] / sizes[1]))
+
+    @cached_property
     def coupling(self) -> float:
         """The share of the terms that have a space derivative."""
         return float(self.shares @ [term.space_order > 0 for term in self.structure.terms])

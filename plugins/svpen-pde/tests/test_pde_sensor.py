@@ -34,7 +34,7 @@ def test_a_long_log_with_gaps():
     u[1000:1100, 3] = np.nan
     found = predict(Equation(terms={"u_xx": 0.1}), Samples.of(x, t, u), 0.2)
     # The state before the log began is unknown, and takes a diffusion time to fade.
-    assert abs(found.u - found.measured)[200:].max() < 0.03 * u.std()
+    assert abs(found.u - found.measured)[200:].max() < 0.03 * np.nanstd(u)
 
 
 def test_a_wrong_equation_falls_back_to_interpolation():
