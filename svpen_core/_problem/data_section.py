@@ -72,14 +72,13 @@ class Data(DataFiles):
             raise InputError("[data] windows and exclude need an axis.")
         axis, unit = measured.axis, measured.axis_unit
         kept = ~_inside(axis, unit, self.exclude)
-        windows = [kept & _inside(axis, unit, [window]) for window in self.windows or []] or [kept]
-        for window, edges in zip(windows, [*(self.windows or [()])], strict=True):
-            if not window.any():
+        for window in self.windows or [(axis.min(), axis.max())]:
+            if not (kept & _inside(axis, unit, [window])).any():
                 raise InputError(
-                    f"[data] leaves no point{f' in the window {list(edges)}' if edges else ''}. "
+                    f"[data] leaves no point between {window[0]} and {window[1]}. "
                     f"The axis runs from {axis.min():.8g} to {axis.max():.8g} {unit}."
                 )
-        return np.logical_or.reduce(windows)
+        return kept & _inside(axis, unit, self.windows) if self.windows else kept
 
     def named_rows(self, files: Sequence[Path], units: dict[str, str]) -> Observations:
         """Observations of named outputs, one from each row of each file."""
