@@ -285,7 +285,8 @@ def measurements():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (spectra, fits, scale, accuracy, measurements)}
+    # A child's peak memory starts at its parent's, so `scale` runs before RADIS is loaded.
+    tables = {table.__name__: table for table in (scale, spectra, fits, accuracy, measurements)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--device", default=device)
