@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from markdown_table import row
 from turbofan_cases import TABLE_4_ERRORS, paper_problem
 
 from svpen_core import Inverter, Problem, solve, train
@@ -62,10 +63,6 @@ def estimator(real=False, error_estimator=False):
     lines = {"model.lines": str(LINES), "model.cutoff": 1e-26} if real else {}
     out = Path(folder.name) / f"{real}-{error_estimator}.safetensors"
     return timed(train, example("cold", TRAINING | lines), out, error_estimator=error_estimator)
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def header(*cells):

@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
 from svpen_pde import Samples, discover, predict
 from threadpoolctl import threadpool_limits
@@ -26,16 +27,6 @@ LAYOUTS = ((6, 101), 400)
 def timed(function, *arguments, **options):
     start = time.process_time()
     return function(*arguments, **options), time.process_time() - start
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(title, *names):
-    print(f"\n{title}\n")
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def error(found, true):
@@ -55,7 +46,7 @@ def share(flags):
 
 def sparse(title, names, seeds, known):
     columns = "right", "accepted", "accepted with wrong terms", "median error", "within 2 sd"
-    header(title, "case", "noise", *columns, "median s", "slowest s")
+    heading(title, "case", "noise", *columns, "median s", "slowest s")
     for name, noise in product(names, (0.01, 0.1)):
         case, runs = CASES[name], []
         ends = {"left": case.left, "right": case.right} if known else {}
@@ -97,7 +88,7 @@ def others(seeds, data):
 
 
 def paper(seeds, data):
-    header("The paper's heat case", "method", "right and accepted", "median error", "median s")
+    heading("The paper's heat case", "method", "right and accepted", "median error", "median s")
     for method in ("fast", "cpinn"):
         options = {"terms": "u_x,u_xx,u_xt", "lhs": "u_t", "left": "u=0", "right": "u_x=0"}
         runs = [
@@ -110,7 +101,7 @@ def paper(seeds, data):
 
 
 def methods(seeds, data):
-    header("Both methods, all candidates", "source", "method", "equation", "verdict", "s")
+    heading("Both methods, all candidates", "source", "method", "equation", "verdict", "s")
     for name, method in product(("static", "uniform"), ("fast", "cpinn")):
         case, samples = CASES[name], Samples.of(*measure(name, (6, 101), 0.01))
         found, seconds = timed(discover, samples, left=case.left, right=case.right, method=method)
@@ -149,7 +140,7 @@ def pysindy_error(x, t, u, true):
 
 def dense(seeds, data):
     columns = "right", "median error", "s", "PySINDy right", "PySINDy error", "PySINDy s a fit"
-    header("Dense grids", "data", "noise", *columns)
+    heading("Dense grids", "data", "noise", *columns)
     for name, noise in product(DENSE, (0, 0.1, 0.5)):
         true, ours, theirs = DENSE[name][1], [], []
         for seed in range(seeds if noise else 1):
@@ -165,7 +156,9 @@ def dense(seeds, data):
 
 
 def nonlinear(seeds, data):
-    header("Burgers from few sensors, 10 % noise", "data", "right", "accepted", "median error", "s")
+    heading(
+        "Burgers from few sensors, 10 % noise", "data", "right", "accepted", "median error", "s"
+    )
     for name, sensors, stride in (("Burgers", 10, 1), ("forced Burgers", 20, 2)):
         runs = []
         for seed in range(seeds):
@@ -183,7 +176,7 @@ def nonlinear(seeds, data):
 def sensors(seeds, data):
     """Each inner sensor is hidden from the choice of predictor as well as from the prediction."""
     columns = "soft sensor", "linear", "cubic", "inside the interval", "discover s", "predict s"
-    header("Real logs: RMSE at hidden sensors", "data", "equation", "verdict", *columns)
+    heading("Real logs: RMSE at hidden sensors", "data", "equation", "verdict", *columns)
     for name in ("rod 10 s", "rod 25 s", "bar", "soil, 6 depths", "soil, 14 depths", "beam"):
         samples = real_log(data, name)
         found, seconds = timed(discover, samples)
@@ -200,7 +193,7 @@ def sensors(seeds, data):
 
 
 def sizes(seeds, data):
-    header("Time and peak memory", "input", "discover s", "MB", "predict s", "MB")
+    heading("Time and peak memory", "input", "discover s", "MB", "predict s", "MB")
     for layout in (400, 4000, 40_000, (6, 101), (6, 1010), (6, 101_000), (100, 101), (316, 320)):
         samples, cells = Samples.of(*measure("warm ends", layout, 0.02)), []
         found, seconds = timed(discover, samples)

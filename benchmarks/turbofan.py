@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cma
 import numpy as np
+from markdown_table import heading, row
 from peers import Finished
 from scipy.optimize import minimize
 from turbofan_cases import (
@@ -31,16 +32,6 @@ from svpen_core import solve
 SEEDS = range(5)
 BUDGET = 1000
 GROUP_WEIGHTS = np.array([0.99] * 5 + [0.01] * 6)
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(title, *heads):
-    print(f"\n{title}\n")
-    row(*heads)
-    row(*["---"] * len(heads))
 
 
 class Counted:
