@@ -49,7 +49,7 @@ class Objective:
             [any(c is r for r in problem.requirements) for c in self.components]
         )
         """Which components are the model's own requirements."""
-        self.constrained = any(component.required for component in self.components)
+        self.constrained = any(self.required)
         self.fits = any(component.fits for component in self.components)
         if self.fits and not self.points:
             raise InputError(

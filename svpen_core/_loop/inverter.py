@@ -225,15 +225,14 @@ class Inverter:
         problem = self.problem
         only_fits = all(c.fits or c.required or c.inert() for c in problem.components)
         too_few = 0 < observations.layout.size < problem.space.size
-        fits = any(c.fits for c in problem.components)
-        return 3 if self.options.uncertainty and fits and only_fits and too_few else 0
+        return 3 if self.options.uncertainty and problem.fits and only_fits and too_few else 0
 
     def _conduct(self, job: Job) -> Requests:
         search, evaluator = job.search, self.evaluator
         taught = self.estimator is not None or len(evaluator.archive) > 0
         yield from referee(self._propose(search), search, evaluator, search.criterion.threshold)
         job.informed = taught & (search.calls <= 1) & search.passed()
-        if self.options.uncertainty and search.objective.fits and not keeps_failing(evaluator):
+        if search.bars and not keeps_failing(evaluator):
             search.active = search.errors < np.inf
             yield from referee(_measure(search), search, evaluator, None)
         if tries := self._alternatives(search.objective.observations):

@@ -78,7 +78,9 @@ class ProblemFile:
         """One problem for each run of data files that share an axis."""
         document = self.document
         files = [file.resolve() for file in files]
-        options = {key: getattr(document, key) for key in [*Options.model_fields, "solver"]}
+        options = {
+            key: getattr(document, key) for key in [*Options.model_fields, "solver", "errors"]
+        }
         if not document.datasets:
             made = self._made(Dataset(), files, options)
         elif files:
@@ -91,7 +93,7 @@ class ProblemFile:
             }
             own = {name for part in document.datasets.values() for name in part.parameters}
             shared = [name for name in document.parameters if name not in own]
-            made = iter([Problem.joint(parts, shared, errors=document.errors, **options)])
+            made = iter([Problem.joint(parts, shared, **options)])
         for problem in made:
             problem.path, problem.table, problem.training = self.path, self.table, document.training
             yield problem
@@ -126,7 +128,6 @@ class ProblemFile:
             self.document.model | part.model,
             self.document.parameters | part.parameters,
             noise,
-            self.document.errors if options else None,
             axis=axis,
             axis_unit=measured.axis_unit,
             unit=measured.unit,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -83,15 +83,16 @@ class JointModel(ForwardModel):
     @cached_property
     def spans(self) -> dict[str, slice]:
         """Each part's place in the output, if all have an axis to tell it by."""
-        sizes = {
-            label: part.axis.size for label, part in self.parts.items() if part.axis is not None
-        }
-        ends = pairwise(accumulate(sizes.values(), initial=0))
-        return (
-            dict(zip(sizes, starmap(slice, ends), strict=True))
-            if len(sizes) == len(self.parts)
-            else {}
-        )
+        spans, end = {}, 0
+        for label, part in self.parts.items():
+            if part.axis is None:
+                return {}
+            spans[label] = slice(end, end := end + part.axis.size)
+        return spans
+
+    @property
+    def points(self) -> int:
+        return max((span.stop for span in self.spans.values()), default=0)
 
     def linear_terms(self) -> Array | None:
         terms = {label: part.model.linear_terms() for label, part in self.parts.items()}
@@ -100,21 +101,15 @@ class JointModel(ForwardModel):
             return None
         if not self.spans:
             raise InputError("In a joint fit with a baseline, every data set needs an axis.")
-        end = max(span.stop for span in self.spans.values())
-        return np.vstack(
-            [
-                np.pad(basis, [(0, 0), (self.spans[label].start, end - self.spans[label].stop)])
-                for label, basis in bases.items()
-            ]
-        )
+        padded = []
+        for label, basis in bases.items():
+            span = self.spans[label]
+            padded.append(np.pad(basis, [(0, 0), (span.start, self.points - span.stop)]))
+        return np.vstack(padded)
 
     def _by_axis(self, rows: Array) -> dict[str, slice]:
         """`spans`, unless some model's output is not one value for each point of its axis."""
-        return (
-            self.spans
-            if rows.shape[-1] == max((s.stop for s in self.spans.values()), default=0)
-            else {}
-        )
+        return self.spans if rows.shape[-1] == self.points else {}
 
     def to_measured(self, outputs: Array) -> Array:
         spans = self._by_axis(outputs).items()
@@ -123,13 +118,12 @@ class JointModel(ForwardModel):
         )
 
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
-        return {
-            self.key(label, name): guess
-            for label, span in self._by_axis(values).items()
-            for name, guess in self.parts[label]
-            .model.first_guess(values[:, span], None if noise is None else noise[:, span])
-            .items()
-        }
+        guesses = {}
+        for label, span in self._by_axis(values).items():
+            spread = None if noise is None else noise[:, span]
+            for name, guess in self.parts[label].model.first_guess(values[:, span], spread).items():
+                guesses[self.key(label, name)] = guess
+        return guesses
 
     def requirements(self) -> list[ErrorComponent]:
         return [

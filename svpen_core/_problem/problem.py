@@ -99,6 +99,8 @@ class Problem:
             *self.requirements,
         ]
 
+        self.fits = any(component.fits for component in self.components)
+        """The error measures a misfit to data."""
         self.live = [c for c in self.components if (c.weight or c.required) and not c.inert()]
         plain = all(type(c).outer is ErrorComponent.outer for c in self.live)
         squares = all(c.form() == "squares" and not c.required for c in self.live)
@@ -170,14 +172,14 @@ class Problem:
     def observe(self, rows: Any = None) -> Observations:
         """Measured rows, or else the problem's own data, as the error needs them."""
         if rows is not None:
-            return self.ready(gather(rows, self.units), self.noise)
+            return self._ready(gather(rows, self.units))
         if self.own_data:
-            return self.ready(self.own_data(), self.noise)
+            return self._ready(self.own_data())
         return NOTHING
 
-    def ready(self, observations: Observations, noise: Any) -> Observations:
+    def _ready(self, observations: Observations) -> Observations:
         """Cut to the windows, give the noise, turn into the model's quantity, and screen."""
-        values, layout = observations.values, observations.layout
+        values, layout, noise = observations.values, observations.layout, self.noise
         if not len(values):
             return observations
         if self.kept is not None and layout.shape == self.kept.shape:

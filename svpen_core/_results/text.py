@@ -48,7 +48,7 @@ def describe_result(result: Result) -> str:
         remark = result.doubts.get(name, "") if name in free else "fixed"
         bar = f"{deviation:.2g}" if deviation else "-"
         rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
-    fitted = any(component.fits for component in result.problem.components)
+    fitted = result.problem.fits
     if not fitted:
         rows = [
             [name, value, unit, remark * (remark == "fixed")]
