@@ -1,6 +1,8 @@
 """The command line and problem files, as a user meets them."""
 
 import json
+import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -129,3 +131,22 @@ def test_looking_around_imports_nothing_heavy(command):
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "radis", "numpy"}
+
+
+@pytest.mark.parametrize("command", [["init", "program"], ["new-plugin", "mine"]])
+def test_what_is_written_for_the_user_is_as_private_as_the_user_wants(svpen, command):
+    Path("private").mkdir(mode=0o700)
+    earlier = os.umask(0o077)
+    try:
+        assert svpen(*command, "private").status == svpen(*command, "new").status == 0
+    finally:
+        os.umask(earlier)
+    written = [path for name in ("private", "new") for path in (Path(name), *Path(name).rglob("*"))]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in written} == {0o700, 0o600}
+
+
+def test_init_does_not_write_through_a_link(svpen):
+    Path("case").mkdir()
+    Path("case/sim.py").symlink_to("../elsewhere.py")
+    assert "exists already" in svpen("init", "decay", "case").err
+    assert not Path("elsewhere.py").exists()

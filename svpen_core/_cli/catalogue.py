@@ -1,7 +1,9 @@
 """`svpen list`, `describe` and `init`: what is on offer."""
 
+import os
 import shlex
 import shutil
+import stat
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Annotated
@@ -69,9 +71,20 @@ def init(
     """Copy an example into a folder, to edit and solve."""
     source = registry().load("examples", example)
     folder = folder or Path(source.name)
-    if taken := [file.name for file in source.iterdir() if (folder / file.name).exists()]:
+    places = [file.relative_to(source) for file in sorted(source.rglob("*"))]
+    places = [place for place in places if "__pycache__" not in place.parts]
+    if taken := [place for place in places if os.path.lexists(folder / place)]:
         raise InputError(f"{folder / taken[0]} exists already. Choose another folder.")
-    shutil.copytree(
-        source, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-    )
+    folder.mkdir(parents=True, exist_ok=True)
+    for place in places:
+        _copy_as_new(source / place, folder / place)
     print(f"Wrote {folder}. Next: svpen solve {shlex.quote(str(folder / 'problem.toml'))}")
+
+
+def _copy_as_new(source: Path, target: Path) -> None:
+    """The copy gets the permissions of anything that the user makes, not the installation's."""
+    if source.is_dir():
+        target.mkdir()
+    else:
+        target.touch(0o777 if source.stat().st_mode & stat.S_IXUSR else 0o666, exist_ok=False)
+        shutil.copyfile(source, target)
