@@ -1,10 +1,13 @@
 import csv
+import errno
 import gc
 import re
 import tomllib
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from html import unescape
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -133,6 +136,55 @@ def test_two_runs_at_once_and_the_users_own_files(tmp_path, result):
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def no_locks(request, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(request.param, "no locks here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+
+
+def test_two_runs_at_once_without_locks(tmp_path, result, no_locks):
+    with Results(tmp_path, result.problem) as one:
+        one.add(replace(result, label="one"))
+        store(tmp_path, replace(result, label="other"))
+        one.add(replace(result, label="one again"))
+    moved = tmp_path / "earlier/1"
+    assert [path.parent for path in one.paths] == [moved] * 3
+    assert [record["label"] for record in read_results(moved)] == ["one", "one again"]
+    assert [record["label"] for record in read_results(tmp_path)] == ["other"]
+    assert "one again" in page(moved) and "one again" not in page(tmp_path)
+    assert "one again" in (moved / "results.csv").read_text("utf-8-sig")
+
+
+def test_runs_that_start_together_without_locks_lose_nothing(tmp_path, result, no_locks):
+    labels = [f"run {number}" for number in range(8)]
+    together = Barrier(len(labels), timeout=60)
+
+    def run(label):
+        with Results(tmp_path, result.problem) as stored:
+            together.wait()
+            stored.add(replace(result, label=label, output=None))
+            together.wait()
+
+    with ThreadPoolExecutor(len(labels)) as pool:
+        list(pool.map(run, labels))
+    found = [record["label"] for path in tmp_path.rglob("*.jsonl") for record in read_results(path)]
+    assert sorted(found) == labels
+    assert len([*tmp_path.rglob("*.csv")]) == len([*tmp_path.rglob("*.html")]) == len(labels)
+
+
+def test_failed_calls_show_in_every_file(tmp_path, result):
+    some = replace(result, calls=20, failures=3)
+    every = replace(result, calls=7, failures=7, output=None)
+    store(tmp_path, result, some, every)
+    assert [record["failures"] for record in read_results(tmp_path)] == [0, 3, 7]
+    assert read_table(tmp_path / "results.csv").column("failures").tolist() == [0, 3, 7]
+    text = page(tmp_path)
+    assert all(f"of which {count} failed" in text for count in (10, 3, 7))
+    assert "<th>failed calls</th>" in text and re.search(r">20</td><td[^>]*>3</td></tr>", text)
+
+
 def test_an_interrupted_run_has_its_report(tmp_path, result):
     with pytest.raises(KeyboardInterrupt), Results(tmp_path, result.problem) as stored:
         stored.add(result)
@@ -200,3 +252,47 @@ def test_the_report_holds_the_problem_as_it_was_run(svpen, tmp_path):
     assert run.status == 0
     shown = unescape(re.findall(r"<pre>(.*?)</pre>", page(tmp_path / "out"), re.DOTALL)[-1])
     assert tomllib.loads(shown)["data"]["noise"] == 0.02
+
+
+SECRET = "made-up-1234"
+
+
+def leaks(folder):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    assert files
+    return [file.name for file in files if SECRET.encode() in file.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--set", f"model.environment.KEY={SECRET}"],
+        [f"--set=MODEL.Environment.KEY = '{SECRET}'"],
+        ["--set", f"model.environment={{ KEY = '{SECRET}' }}"],
+        ["--set", f"model={{ use = 'command', ENVIRONMENT.KEY = '{SECRET}' }}"],
+        ["--set", f"datasets.a.model.environment.KEY={SECRET}"],
+        ["--set", f"datasets={{ a.model.environment.KEY = '{SECRET}' }}"],
+        ["--set", f"data.simulate.model.environment.KEY={SECRET}"],
+        ["--scheduler", f"tls://me:{SECRET}@127.0.0.1:8786"],
+        [f"--scheduler=ws://127.0.0.1:8786/?token={SECRET}"],
+    ],
+)
+def test_the_command_in_the_report_holds_no_secret(tmp_path, result, words):
+    plain = ["--set", "parameters.environment=3", "--scheduler", "tcp://127.0.0.1:8786"]
+    with Results(tmp_path, result.problem, ["svpen", "solve", *plain, *words]) as stored:
+        stored.add(replace(result, output=None))
+    assert not leaks(tmp_path)
+    assert " ".join(plain) in page(tmp_path) and "<hidden>" in unescape(page(tmp_path))
+
+
+def test_a_run_stores_no_value_of_the_environment(svpen, tmp_path):
+    svpen("init", "program")
+    script = tmp_path / "program/cooling.py"
+    complaint = "\nimport os\nif lag > 40:\n    sys.exit('bad licence ' + os.environ['KEY'])\n"
+    script.write_text(script.read_text() + complaint)
+    key = ["program/problem.toml", "--set", f"model.environment.KEY={SECRET}"]
+    svpen("solve", *key, "--set", "datasets.a.model.environment.KEY=x" + SECRET,
+          "--set", "parameters.lag=[41, 100]", "--budget", 3, "--out", "out/run")  # fmt: skip
+    assert "bad licence ****" in next(read_results(tmp_path / "out/run"))["reason"]
+    assert 'KEY = "<hidden>"' in unescape(page(tmp_path / "out/run"))
+    assert not leaks(tmp_path / "out")

@@ -22,6 +22,7 @@ from .._runs.batch import CallFailed, running
 from .._runs.guard import Family, programs
 from .._runs.program import STDERR, STDOUT, last_words, run_program
 from .base import ForwardModel, Setup
+from .redaction import redact_file, redacted
 from .template import Template
 
 TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".template")
@@ -176,7 +177,7 @@ class CommandModel(ForwardModel):
                 self._run(folder, Family(guard), self._constants | state)
                 return self._read(folder / (self.output or STDOUT))
             except CallFailed as failure:
-                raise _kept(failure, folder) from None
+                raise _kept(failure, folder, self.environment) from None
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
@@ -297,8 +298,10 @@ def _rounding(values: Array) -> float:
     return 10.0**last / largest[-1]
 
 
-def _kept(failure: CallFailed, folder: Path) -> CallFailed:
+def _kept(failure: CallFailed, folder: Path, variables: dict[str, str]) -> CallFailed:
     """The failure, with the program's own words and the place of its files."""
+    for name in (STDOUT, STDERR):
+        redact_file(folder / name, variables)
     words = last_words(folder / STDERR) or last_words(folder / STDOUT)
     kind = "transient" if shutil.disk_usage(folder).free < 2**20 else failure.kind
     batch = running.get(None)
@@ -308,4 +311,4 @@ def _kept(failure: CallFailed, folder: Path) -> CallFailed:
         target = batch.failed_folder / folder.name
     shutil.move(folder, target)
     said = f" It said: {words}" if words and kind != "misshapen" else ""
-    return CallFailed(f"{failure}{said} Its files are in {target}", kind)
+    return CallFailed(f"{redacted(str(failure), variables)}{said} Its files are in {target}", kind)

@@ -1,25 +1,18 @@
 """What the report of `svpen solve` says, in order."""
 
-import json
-import platform
-import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._models.base import Details
 from .._problem.problem import Problem
-from .._registry import registry
 from .._results.result import Result
 from .._results.text import with_deviation
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure
 from .records import with_unit
+from .rerun import rerun_blocks
 from .series import Series
 
 MOST_ROWS = 200
@@ -33,7 +26,7 @@ def report_title(problem: Problem) -> str:
 
 
 def report_blocks(
-    series: Series, problem: Problem, command: str | Sequence[str], cut_short: bool
+    series: Series, problem: Problem, command: Sequence[str], cut_short: bool
 ) -> Iterator[Block]:
     if cut_short:
         yield Styled("unfinished", "The run was stopped. Run the same command again to resume.")
@@ -43,7 +36,7 @@ def report_blocks(
         if series.count > 1:
             yield Styled("heading", f"Observation {place + 1}{result.label and ': '}{result.label}")
         yield from _one(result)
-    yield from _rerun(problem, command)
+    yield from rerun_blocks(problem, command)
 
 
 def _batch(series: Series, problem: Problem) -> Iterator[Block]:
@@ -52,7 +45,8 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     mixed = verdict == "rejected" and len(series.verdicts) > 1
     yield Styled(
         "partly rejected" if mixed else verdict,
-        f"Of {series.count:,} observations: {counts}. They took {series.calls:,} simulator calls.",
+        f"Of {series.count:,} observations: {counts}. "
+        f"They took {_calls(series.calls, series.failures)}.",
     )
     numbers = series.numbers()
     titles = [with_unit(name, problem.units.get(name, "")) for name in series.names]
@@ -74,12 +68,17 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
         [
             at + 1, label, verdict,
             *map(_estimate, numbers["states"][:, at], numbers["spreads"][:, at]),
-            numbers["error"][at], int(numbers["calls"][at]),
+            numbers["error"][at], int(numbers["calls"][at]), failures or "",
         ]
-        for at, (label, verdict) in enumerate(series.listed)
+        for at, (label, verdict, failures) in enumerate(series.listed)
     ]  # fmt: skip
-    columns = ["observation", "label", "verdict", *titles, "error", "calls"]
+    columns = ["observation", "label", "verdict", *titles, "error", "calls", "failed calls"]
     yield Details(_first("Results", len(listed), series.count), columns, listed)
+
+
+def _calls(calls: int, failures: int) -> str:
+    failed = f", of which {failures:,} failed" if failures else ""
+    return f"{calls:,} simulator {'call' if calls == 1 else 'calls'}{failed}"
 
 
 def _first(title: str, shown: int, count: int) -> str:
@@ -106,6 +105,7 @@ def _estimate(value: float, spread: float | None) -> str:
 def _one(result: Result) -> Iterator[Block]:
     yield Styled(result.verdict, result.reason)
     if result.output is None:
+        yield f"It took {_calls(result.calls, result.failures)}."
         return
     yield _parameters(result)
     yield _standing(result)
@@ -147,9 +147,8 @@ def _standing(result: Result) -> str:
         said.append(f"No parameter has an error bar: {doubt}.")
     limit = "" if result.threshold is None else f", and up to {result.threshold:.5g} is accepted"
     said.append(f"The error is {result.error:.5g}{limit}.")
-    failed = f", of which {result.failures:,} failed" if result.failures else ""
-    calls = f"{result.calls:,} simulator call{'s' * (result.calls != 1)}"
-    return " ".join([*said, f"It took {calls}{failed}, in {result.mode} mode."])
+    said.append(f"It took {_calls(result.calls, result.failures)}, in {result.mode} mode.")
+    return " ".join(said)
 
 
 def _tables(result: Result) -> Iterator[Details]:
@@ -176,61 +175,3 @@ def _tables(result: Result) -> Iterator[Details]:
         yield Details(
             "Parts of the error", ["component", "before its weight"], [*result.parts.items()]
         )
-
-
-def _rerun(problem: Problem, command: str | Sequence[str]) -> Iterator[Block]:
-    yield Styled("heading", "To run it again")
-    if command:
-        typed = command if isinstance(command, str) else shlex.join(command)
-        yield Styled("code", f"cd {shlex.quote(str(Path.cwd()))}\n{typed}")
-    packages = [
-        *dict.fromkeys(name.partition(".")[0] for name in registry().plugins),
-        "numpy",
-        "scipy",
-    ]
-    facts = {
-        "problem file": str(problem.path or ""),
-        "data": problem.source,
-        "written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}",
-        "versions": ", ".join([*map(_release, packages), f"Python {platform.python_version()}"]),
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
-    yield Details("This run", ["", ""], [fact for fact in facts.items() if fact[1]])
-    if problem.table:
-        yield "The problem, with every override. Its paths are relative to the problem file."
-        yield Styled("code", "\n".join(_toml(problem.table)))
-
-
-def _release(package: str) -> str:
-    try:
-        return f"{package} {version(package)}"
-    except PackageNotFoundError:
-        return package
-
-
-def _toml(table: Mapping[str, Any]) -> Iterator[str]:
-    sections = {key: value for key, value in table.items() if isinstance(value, Mapping)}
-    yield from (_pair(key, value) for key, value in table.items() if key not in sections)
-    for name, section in sections.items():
-        yield f"[{_key(name)}]"
-        yield from (_pair(key, value) for key, value in section.items())
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key)
-
-
-def _pair(key: str, value: Any) -> str:
-    return f"{_key(key)} = {_value(value)}"
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(_pair(*pair) for pair in value.items())} }}"
-    if isinstance(value, list | tuple | np.ndarray):
-        return f"[{', '.join(map(_value, value))}]"
-    return (
-        str(value)
-        if isinstance(value, float)
-        else json.dumps(value, ensure_ascii=False, default=str)
-    )

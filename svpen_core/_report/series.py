@@ -20,12 +20,12 @@ LISTED = 100
 class Series:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.count = self.calls = 0
+        self.count = self.calls = self.failures = 0
         self.verdicts: Counter[str] = Counter()
         self.first: list[Result] = []
         self.first_rejected: tuple[int, Result] | None = None
-        self.listed: list[tuple[str, str]] = []
-        """The label and the verdict of the first results."""
+        self.listed: list[tuple[str, str, int]] = []
+        """The label, the verdict and the failed calls of the first results."""
         self.rejections: list[tuple[int, str, str]] = []
         """The number from 1, the label and the reason of the first rejections."""
         self._numbers = array("d")
@@ -39,13 +39,14 @@ class Series:
         if self.count < SHOWN_IN_FULL:
             self.first.append(result)
         if self.count < LISTED:
-            self.listed.append((result.label, result.verdict))
+            self.listed.append((result.label, result.verdict, result.failures))
         if rejected and len(self.rejections) < LISTED:
             self.rejections.append((self.count + 1, result.label, result.reason))
         if rejected and not self.first_rejected and result.output is not None:
             self.first_rejected = self.count, result
         self.verdicts[result.verdict] += 1
         self.calls += result.calls
+        self.failures += result.failures
         self.count += 1
 
     def numbers(self) -> dict[str, Array]:
