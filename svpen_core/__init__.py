@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from ._units import is_unit as is_unit
     from ._units import parse_quantity as parse_quantity
     from ._units import quantity as quantity
+    from ._units import split_quantity as split_quantity
 
 # Imported on first use, so that `svpen --help` and plugins' entry modules stay quick.
 _LAZY = {
@@ -75,7 +76,7 @@ _LAZY = {
     "_report.records": ("read_results",),
     "_results.result": ("Result",),
     "_loop.search": ("Ask", "Search", "Solver", "Steps", "Tell"),
-    "_units": ("convert", "is_unit", "parse_quantity", "quantity"),
+    "_units": ("convert", "is_unit", "parse_quantity", "quantity", "split_quantity"),
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names}
 

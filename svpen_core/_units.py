@@ -2,7 +2,9 @@
 
 import math
 import re
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -23,17 +25,23 @@ _NO_UNIT = re.compile(
     r"|1|-+|a\.? ?u\.|a\.u|(?-i:AU)|arb.*|none|dimensionless|unitless|fraction|counts?|mol/mol",
     re.I,
 )
-_SCALE = re.compile(r"(?:[x×*] ?)?(?:10\^(?P<power>[-+]?\d+)|(?P<factor>[\d.]+(?:[eE][-+]?\d+)?))")
+# A leading factor, as in 1e-6/cm or 1000 lbf. Other numbers, as in "300 K", are remarks.
+_SCALE = re.compile(
+    r"(?:[x×*] ?|(?=10\^|[\d.]+[eE][-+]?\d|(?:1|1000+|0\.00+1)(?![\d.])))"
+    r"(?:10\^(?P<power>[-+]?\d+)|(?P<factor>[\d.]+(?:[eE][-+]?\d+)?))"
+)
 _SPELLINGS = [
+    ("μ", "u"),
+    (r"(?<=[A-Za-z\d])-(?=[A-Za-z])", " "),
     (r"(?i)(?:°|\bdeg(?:rees?)?[ ._]?) ?(?:c|celsius)\b|\bcelsius\b|^oC$", "degC"),
     (r"(?i)(?:°|\bdeg(?:rees?)?[ ._]?) ?(?:f|fahrenheit)\b|\bfahrenheit\b", "degF"),
     (r"(?i)(?:°|\bdeg ?)K\b|\bkelvins?\b", "K"),
-    (r"(?<![A-Za-z])(m?)(?:Torr|TORR)\b", r"\1torr"),
-    (r"\b(?:Bar|BAR|Atm|ATM|PSI|CM|NM)\b", lambda match: match[0].lower()),
-    (r"\bpsia\b", "psi"),
+    (r"(?i)(?:°|\bdeg ?)R\b", "degR"),
+    (r"(?<![A-Za-z])(m?)Torr\b", r"\1torr"),
+    (r"(?i)(psi|bar)a\b", r"\1"),  # absolute pressure
+    (r"(?i)\blbm\b", "lb"),
     (r"\bmicrons?\b", "um"),
     (r"(?i)^wavenumbers?$", "cm^-1"),
-    ("μ", "u"),
     (r"(?<=m)[_, ]+(?:in )?(?i:air|vac\.?|vacuum)$", ""),  # a spectral model reads the medium
     (r"\*\*", "^"),
     (r"\^[({]([-+]?[\d.]+)[)}]", r"^\1"),
@@ -41,7 +49,16 @@ _SPELLINGS = [
     (r"(?<=[A-Za-z\d])[.·⋅](?=[A-Za-z])", " "),
     (r"^1? ?/ ?([A-Za-z]+)$", r"\1^-1"),
     (r"^/", "1/"),
+    (r"/ *([\w^.-]+(?: +[\w^.-]+)+)", r"/(\1)"),  # W/m2 K is per kelvin
 ]
+# The symbols that are recognised in the wrong letter case, alone or after a prefix.
+_SYMBOLS = [
+    prefix + symbol
+    for prefix in ["", *"numchkMGT"]
+    for symbol in ["m", "g", "s", "Hz", "Pa", "bar", "torr", "N", "V", "W", "J", "eV", "mol"]
+] + ["K", "h", "hr", "sr", "lb", "ft", "in", "mmHg", "inHg"]
+_GAUGE = re.compile(r"(?i)(psi|bar|pa)[ _]?\(?g(auge)?\)?$")
+_MOST_READINGS = 256  # of one unit's letter case; six words have at most this many
 # Everyday units as (SI unit, factor, offset). They spare most runs the third of a second that pint
 # takes to load.
 _PREFIXES = {"": 0, "p": -12, "n": -9, "u": -6, "m": -3, "c": -2, "h": 2, "k": 3, "M": 6, "G": 9}
@@ -58,8 +75,8 @@ _EVERYDAY = {
     "torr": ("Pa", 101325 / 760, 0.0),
     "cm^-1": ("m^-1", 100.0, 0.0),
 }
-# Coulomb and farad are what pint reads, but beside a temperature these can only mean degrees.
-_DEGREES = {"C": "degC", "F": "degF"}
+# pint reads coulomb, farad and the gas constant, but beside a temperature these are degrees.
+_DEGREES = {"C": "degC", "F": "degF", "R": "degR"}
 
 
 def parse_quantity(text: str) -> tuple[float, str]:
@@ -132,9 +149,46 @@ def convert(
 def is_unit(text: str) -> bool:
     """Whether `text` names a unit. The brackets in a header hold other remarks as well."""
     try:
-        return _spell(text)[1] in ("", *_EVERYDAY) or _parse(text) is not None
+        name = _spell(text)[1]
     except InputError:
         return False
+    return name in ("", *_EVERYDAY) or bool(_readings(name))
+
+
+def split_quantity(values: Any) -> tuple[Any, str | None]:
+    """The plain numbers in a pint or astropy quantity, or in a list of them, and their unit.
+
+    Dates and durations give seconds, as in files. Anything else comes back with the unit None.
+    """
+    if hasattr(type(values), "magnitude"):
+        return values.magnitude, f"{values.units:~C}"
+    if hasattr(type(values), "unit") and hasattr(values.unit, "physical_type"):
+        return values.value, values.unit.to_string()
+    if isinstance(values, list | tuple):
+        unit = split_quantity(values[0])[1] if values else None
+        return (values if unit is None else [in_unit(part, unit) for part in values]), unit
+    if isinstance(values, timedelta):
+        return values.total_seconds(), "s"
+    if isinstance(values, date):
+        moment = values if isinstance(values, datetime) else datetime(*values.timetuple()[:3])
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), "s"
+    kind = getattr(getattr(values, "dtype", None), "kind", "")
+    if kind in ("m", "M"):
+        times = np.asarray(values, dtype=getattr(values.dtype, "base", None))
+        if np.datetime_data(times.dtype)[0] in "YM":
+            times = times.astype(f"{kind}8[s]")
+        return (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s"), "s"
+    return split_quantity(np.asarray(values).tolist()) if kind == "O" else (values, None)
+
+
+def in_unit(values: Any, unit: str, *, difference: bool = False) -> Any:
+    """`values` in `unit` if they carry a unit of their own, and otherwise as they are."""
+    plain, own = split_quantity(values)
+    if own is None or own == unit:
+        return plain
+    if np.ma.isMaskedArray(plain) or hasattr(plain, "unmasked"):
+        plain = (1.0 * plain).filled(np.nan)
+    return convert(plain, own, unit, difference=difference)
 
 
 @cache
@@ -151,14 +205,20 @@ def _spell(unit: str) -> tuple[float, str]:
     if text.lower() in _FRACTIONS:
         return scale * _FRACTIONS[text.lower()], ""
     for pattern, spelling in _SPELLINGS:
-        text = re.sub(pattern, spelling, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, spelling, text)
     return scale, text
 
 
 def _unknown(unit: str) -> InputError:
+    if _GAUGE.search(unit):
+        return InputError(
+            f"'{unit}' is a gauge pressure. Add the ambient pressure to the numbers, "
+            "and give an absolute unit such as psia or bar."
+        )
     return InputError(
-        f"Unknown unit '{unit}'. Write units like K, degC, mbar, cm-1, nm, 1e-6/cm or g/(kN s); "
-        "letter case matters."
+        f"Unknown unit '{unit}'. Write units like K, degC, mbar, cm-1, nm, 1e-6/cm or g/(kN s). "
+        "If it comes from a file's header, correct it there or state the column's unit, as in "
+        '{ column = "NAME", unit = "kPa" }.'
     )
 
 
@@ -172,24 +232,62 @@ def _registry() -> "pint.UnitRegistry":
     return units
 
 
-@cache
-def _parse(unit: str) -> Any:
-    text = _spell(unit)[1]
+def _parse(text: str) -> Any:
+    """The unit exactly as written, or None."""
     # pint evaluates the text as arithmetic, so a tower of powers would never return.
     if len(text) > 80 or re.search(r"\^[^A-Za-z]*\^|[,;#]", text):
-        raise _unknown(unit)
+        return None
     try:
-        return _registry().parse_units(text)
+        unit = _registry().parse_units(text)
+        _registry().get_dimensionality(unit)  # dB/km parses, and fails only here
     except Exception:  # pint's parser raises a dozen types, from TokenError to AssertionError
-        raise _unknown(unit) from None
+        return None
+    return unit
+
+
+def _cases(word: str) -> list[str]:
+    """What a word may stand for if its letter case is wrong. In Mpa, the M is still meant."""
+    known = [symbol for symbol in _SYMBOLS if symbol.lower() == word.lower()]
+    if len(known) > 1 and not (word.isupper() or word.islower()):
+        known = [symbol for symbol in known if symbol[0] == word[0]]
+    return known or [word.lower() if len(word) > 2 and _parse(word) is None else word]
+
+
+@cache
+def _readings(text: str) -> list[Any]:
+    """The units that a text may mean: as it is written, and then in other letter cases."""
+    spellings = [text, _DEGREES.get(text, text)]
+    if len(text) > 1:
+        choices = map(_cases, re.split("([A-Za-z]+)", text))
+        spellings += map("".join, islice(product(*choices), _MOST_READINGS))
+    return [unit for unit in dict.fromkeys(map(_parse, spellings)) if unit is not None]
+
+
+def _pair(source: str, target: str, spectral: bool) -> tuple[Any, Any]:
+    """The one reading of the two units in which they are of the same kind."""
+    texts = _spell(source)[1], _spell(target)[1]
+    for unit, text in zip((source, target), texts, strict=True):
+        if not _readings(text) or _GAUGE.search(text):
+            raise _unknown(unit)
+    contexts = ["sp"] if spectral else []
+    pairs = product(*map(_readings, texts))
+    fitting = [(have, want) for have, want in pairs if have.is_compatible_with(want, *contexts)]
+    if not fitting:
+        raise InputError(_mismatch(source, target))
+    for side, (unit, text) in enumerate(zip((source, target), texts, strict=True)):
+        fitting = [pair for pair in fitting if str(pair[side]) == str(_parse(text))] or fitting
+        if len(meanings := {f"{pair[side]:~C}" for pair in fitting}) > 1:
+            raise InputError(
+                f"The unit '{unit}' may be {' or '.join(sorted(meanings))}. "
+                "Correct its letter case, or state the column's unit."
+            )
+    return fitting[0]
 
 
 def _through_pint(
     numbers: Array, source: str, target: str, difference: bool, spectral: bool
 ) -> Array:
-    have, want = _parse(source), _parse(target)
-    if "[temperature]" in (str(have.dimensionality), str(want.dimensionality)):
-        have, want = (_parse(_DEGREES.get(unit.strip(), unit)) for unit in (source, target))
+    have, want = _pair(source, target, spectral)
     units = _registry()
     contexts = ["sp"] if spectral and have.dimensionality != want.dimensionality else []
 

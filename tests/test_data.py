@@ -131,7 +131,8 @@ def test_units_come_from_the_user_or_else_from_the_file(section):
     assert section(content, value="y", axis={"unit": "nanometer"}).load().axis_unit == "nanometer"
     with pytest.raises(InputError, match="says 'nm' where the problem says 'cm-1'"):
         section(content, value="y", axis={"unit": "cm-1"}).load()
-    assert section(columns(AXIS, RUNS[0], header="x,y (corrected)")).load().unit == ""
+    remarked = section(columns(AXIS, RUNS[0], header="x,y (corrected)")).load()
+    assert remarked.unit == "corrected" and " in corrected" not in remarked.source
     mixed = section(content, value="all others").load()
     assert mixed.values == pytest.approx(np.array([RUNS[0], RUNS[1] / 1000]))
 

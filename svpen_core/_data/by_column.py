@@ -7,7 +7,7 @@ import numpy as np
 from .._exceptions import InputError
 from .._units import convert
 from .choices import Axis, Value
-from .picked import Picked, listing, name_of, positions, title_of, unit_of
+from .picked import Picked, listing, name_of, positions, title_of, understood, unit_of
 from .sheet import Sheet
 from .table import split_unit
 from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
@@ -40,10 +40,12 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Pic
         )
 
     values, unit = sheet.block(columns).T, sheet.units[columns[0]]
-    if value.unit is None and len({sheet.units[at] for at in columns}) > 1:
-        units = [unit_of(None, sheet.units[at]) for at in columns]
+    if len({sheet.units[at] for at in columns}) > 1:
+        units = [unit_of(value.unit, sheet.units[at]) for at in columns]
         unit = next(filter(None, units), "")
-        values = np.array([convert(values[k], own or unit, unit) for k, own in enumerate(units)])
+        if known := next(filter(understood, units), ""):
+            unit = known
+            values = np.array([convert(values[k], u or unit, unit) for k, u in enumerate(units)])
     several = len(columns) > 1 or value.columns is not None
     return Picked(
         values,

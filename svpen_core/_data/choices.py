@@ -9,15 +9,19 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from .._arrays import Array
 from .._component import Settings
 from .._exceptions import InputError
-from .._units import parse_quantity, quantity
+from .._units import parse_quantity, quantity, split_quantity
 from .cells import NUMBER, tidy
 
 MAX_POINTS = 10_000_000
 ALL = ("all", "all others")
 
 
-def _plain(given: Any) -> Any:
-    return np.asarray(given).tolist() if isinstance(given, np.ndarray | np.generic) else given
+def _plain(given: Any, key: str) -> Any:
+    """An array as a list, or as a table with its unit if it carries one."""
+    given, unit = split_quantity(given)
+    if isinstance(given, np.ndarray | np.generic):
+        given = np.asarray(given).tolist()
+    return given if unit is None else {key: given, "unit": unit}
 
 
 class Span(Settings):
@@ -54,7 +58,7 @@ class Axis(Settings):
 
     @staticmethod
     def shorthand(given: Any) -> Any:
-        given = _plain(given)
+        given = _plain(given, "values")
         if isinstance(given, list | tuple):
             return {"values": given}
         return {"column": given} if isinstance(given, int | str) else given
@@ -165,7 +169,7 @@ class Noise(Settings):
 
     @staticmethod
     def shorthand(given: Any) -> Any:
-        given = _plain(given)
+        given = _plain(given, "level")
         if isinstance(given, str) and not NUMBER.match(tidy(given)):
             return {"column": given}
         return {"level": given} if isinstance(given, float | int | str | list | tuple) else given

@@ -42,16 +42,25 @@ class Picked:
 
 
 def unit_of(stated: str | None, in_file: str) -> str:
-    """The user's word, unless the file contradicts it. A header's brackets may hold no unit."""
+    """The user's word, unless the file contradicts it.
+
+    What a header has in brackets may be a remark. It is kept all the same: that does no harm
+    until the numbers must be converted, and then it is refused by name.
+    """
     in_file = "" if in_file == "au" else in_file  # arbitrary units, not astronomical ones
     if stated is None:
-        return in_file if is_unit(in_file) else ""
+        return in_file
     if stated and in_file and _contradicts(in_file, stated):
         raise InputError(
             f"The data file says '{in_file}' where the problem says '{stated}'. "
             "Remove or correct the one that is wrong."
         )
     return stated
+
+
+def understood(unit: str) -> str:
+    """The unit, or nothing if it is only a remark."""
+    return unit if is_unit(unit) else ""
 
 
 def _contradicts(in_file: str, stated: str) -> bool:

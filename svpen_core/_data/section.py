@@ -14,6 +14,7 @@ from .._component import InputFile, Settings, locate
 from .._exceptions import InputError
 from .choices import Axis, Noise, Value
 from .measurements import Measurements
+from .picked import understood
 from .selection import select
 from .table import Table, read_table
 
@@ -114,7 +115,10 @@ def _usable(part: Measurements) -> bool:
 
 
 def _same_axis(first: Measurements, other: Measurements) -> bool:
-    if len({(part.values.shape[1], part.axis_unit, part.unit) for part in (first, other)}) > 1:
+    units = (first.axis_unit, other.axis_unit), (first.unit, other.unit)
+    if first.values.shape[1] != other.values.shape[1] or any(
+        one != two and understood(one) != understood(two) for one, two in units
+    ):
         return False
     if first.axis is None or other.axis is None:
         return first.axis is other.axis
@@ -144,6 +148,9 @@ def _join(parts: list[Measurements]) -> Measurements:
         values=values,
         labels=labels,
         noise=first.noise if own_noise is None else own_noise,
+        # A remark in any one file's header may be a unit, and must not get lost.
+        axis_unit=max(part.axis_unit for part in parts if _usable(part)),
+        unit=max(part.unit for part in parts if _usable(part)),
         faults=faults,
         source=f"{len(parts)} files, such as {first.source}",
     )

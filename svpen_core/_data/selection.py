@@ -10,7 +10,7 @@ from .by_column import from_columns
 from .by_row import from_rows, lies_in_rows
 from .choices import MAX_POINTS, Axis, Noise, Value
 from .measurements import Measurements
-from .picked import Picked, name_of, positions, unit_of
+from .picked import Picked, name_of, positions, understood, unit_of
 from .sheet import Sheet
 from .table import Table
 from .trends import is_counter
@@ -38,13 +38,17 @@ def select(table: Table, axis: Axis, value: Value, noise: Noise) -> Measurements
     bad = np.flatnonzero(gaps.any(axis=1)).tolist()
     faults = {row: picked.fault(row, int(gaps[row].argmax())) for row in bad}
     values[bad] = np.nan
-    source = f"{table.source}: {picked.described}{unit and ' in '}{unit}"
+    source = f"{table.source}: {picked.described}{_in(unit)}"
     if picked.axis is not None:
-        source += f" against {picked.axis_name}{axis_unit and ' in '}{axis_unit}"
+        source += f" against {picked.axis_name}{_in(axis_unit)}"
     source += f", {length} points" + f", {count} observations" * (count > 1)
     return Measurements(
         values, picked.labels, levels, points, axis_unit, unit, faults, source, picked.titles
     )
+
+
+def _in(unit: str) -> str:
+    return f" in {unit}" if understood(unit) else ""
 
 
 def _pick(table: Table, axis: Axis, value: Value, free: list[int]) -> Picked:
@@ -90,4 +94,6 @@ def _read_noise(table: Table, noise: Noise, columns: list[int], picked: Picked, 
     own = unit_of(noise.unit, table.units[columns[0]]) or unit
     if own == "%" != unit:
         return levels * np.abs(picked.values) / 100
+    if not understood(unit):  # nothing to convert to, so a remark on the noise is harmless too
+        own, unit = understood(own), ""
     return convert(levels[0] if len(levels) == 1 else levels, own, unit, difference=True)

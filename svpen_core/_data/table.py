@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from .._arrays import Array
 from .._exceptions import InputError, unknown_name
 from .._registry import registry
+from .._units import split_quantity
 from .cells import tidy
 
 MAX_BYTES = 2_000_000_000
@@ -22,12 +23,13 @@ _UNIT_IN_NAME = re.compile(
     r"(?P<name>.*?\S)\s*(?:\[(?P<a>[^\[\]]*)\]|\((?P<b>(?:[^()]|\([^()]*\))*)\))"
     r"|(?P<short>[^/]*?[^/\s])\s*/\s*(?P<c>\S+)"
 )
+_RATIO = re.compile(r"\bI_?[0o]? ?/ ?I_?[0o]?\b")  # I/I0 or -ln(I/I0), which has no unit
 
 
 def split_unit(name: str) -> tuple[str, str]:
     """`("T", "K")` for `T (K)`, `T [K]` or `T/K`."""
     match = _UNIT_IN_NAME.fullmatch(name) if len(name) < 200 else None
-    if not match:
+    if not match or _RATIO.search(name):
         return name, ""
     return match["name"] or match["short"], (match["a"] or match["b"] or match["c"] or "").strip()
 
@@ -62,9 +64,12 @@ class Table:
         source: str = "",
     ) -> None:
         self.names = list(arrays)
-        self.units = [(units or {}).get(name) or split_unit(name)[1] for name in arrays]
         self.source = source
-        self._arrays = [np.asarray(array) for array in arrays.values()]
+        self.units, self._arrays = [], []
+        for name, array in arrays.items():
+            plain, own = split_quantity(array)
+            self.units.append(own or (units or {}).get(name) or split_unit(name)[1])
+            self._arrays.append(np.asarray(plain))
 
     def __repr__(self) -> str:
         return f"<Table {self.source}: {', '.join(self.names[:12])}>"
@@ -102,7 +107,7 @@ class Table:
 
     def numeric(self) -> list[int]:
         """The positions of the columns that hold numbers or dates."""
-        return [at for at, array in enumerate(self._arrays) if array.dtype.kind in "biufcmM"]
+        return [at for at, array in enumerate(self._arrays) if array.dtype.kind in "biufc"]
 
     def text(self, key: str | int) -> list[str]:
         """A column as text, such as the names of samples."""
@@ -127,9 +132,6 @@ class Table:
         stored, where = np.atleast_1d(self._arrays[at].squeeze()), f"'{self.names[at]}'"
         if at not in self.numeric():
             raise InputError(f"{self.source}: {where} does not hold numbers.")
-        if stored.dtype.kind in "mM":
-            start = np.zeros((), stored.dtype)
-            stored = (stored - start) / np.timedelta64(1, "s")
         if stored.dtype.kind == "c":
             # Spectral solvers leave a trace of an imaginary part in a real field.
             if np.nanmax(np.abs(stored.imag)) > 1e-3 * np.nanmax(np.abs(stored.real)):

@@ -39,12 +39,20 @@ class Simulated(Settings):
     """Seeds the noise that is added, if the data state one."""
 
 
+class Column(Settings):
+    column: str | int
+    """Its name, or its position from 0."""
+    unit: str | None = None
+    """Its unit. The default is the one that the file states."""
+
+
 class Data(DataFiles):
     values: dict[str, float | str | list[float]] | list[float] | None = None
     """The observation itself: a list, or values by output name. Named ones may have a `noise`
     by name, or one such as "0.1 %" of each value."""
-    outputs: list[str] | dict[str, str | int] | None = None
-    """Named outputs to read from `file`, one observation a row: their names, or name = column."""
+    outputs: list[str] | dict[str, str | int | Column] | None = None
+    """Named outputs to read from `file`, one observation a row: their names, name = column,
+    or name = { column, unit }."""
     simulate: Simulated | None = None
     """Make the observation with the model, in place of a file."""
     windows: Ranges | None = None
@@ -55,10 +63,11 @@ class Data(DataFiles):
     """Widen error bars if neighbouring residuals are alike; by default the model decides."""
 
     @property
-    def columns(self) -> dict[str, str | int]:
+    def columns(self) -> dict[str, Column]:
         """The column of each named output; empty if the observation is a plain array."""
         names = self.outputs or (self.values if isinstance(self.values, dict) else [])
-        return self.outputs if isinstance(self.outputs, dict) else {name: name for name in names}
+        given = self.outputs if isinstance(self.outputs, dict) else {name: name for name in names}
+        return {k: v if isinstance(v, Column) else Column(column=v) for k, v in given.items()}
 
     def spans(self, unit: str) -> list[tuple[float, float]]:
         """The windows in the unit of the axis."""
@@ -86,8 +95,9 @@ class Data(DataFiles):
         for file in files:
             table = self.table(file)
             columns = []
-            for name, column in self.columns.items():
-                values, unit = table.column(column, gaps=True), unit_of(None, table.unit(column))
+            for name, chosen in self.columns.items():
+                values = table.column(chosen.column, gaps=True)
+                unit = unit_of(chosen.unit, table.unit(chosen.column))
                 columns.append(
                     convert(values, unit, units[name]) if unit and units.get(name) else values
                 )

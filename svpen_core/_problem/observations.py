@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError, unknown_name
-from .._units import parse_quantity, quantity
+from .._units import in_unit, parse_quantity, quantity, split_quantity
 from .layout import Layout, flatten, numbers
 
 MOST_POINTS = 10_000_000
@@ -53,6 +53,8 @@ class Observations:
 def gather(rows: Any, units: Mapping[str, str]) -> Observations:
     """Observations from arrays or from mappings of named values, which may carry units."""
     heads = getattr(rows, "columns", ())
+    if not isinstance(rows, list | tuple):
+        rows = in_unit(rows, units[""])
     if hasattr(rows, "to_numpy"):
         rows = rows.to_numpy()
     if isinstance(rows, Mapping | str) or not hasattr(rows, "__iter__"):
@@ -64,12 +66,13 @@ def gather(rows: Any, units: Mapping[str, str]) -> Observations:
     if isinstance(rows[0], Mapping):
         values, layout = _named(rows, units)
     else:
-        layout = flatten(rows[0], "The observation")[1]
         if isinstance(rows, list):
             heads = rows[0].keys() if hasattr(rows[0], "keys") else ()
-            rows = [numbers(row, "The observation") for row in rows]
+            rows = [numbers(in_unit(row, units[""]), "The observation") for row in rows]
             if odd := next((i for i, row in enumerate(rows) if row.shape != rows[0].shape), None):
-                raise InputError(f"Row {odd} has {rows[odd].size} values, and row 0 has {layout}.")
+                first = flatten(rows[0], "The observation")[1]
+                raise InputError(f"Row {odd} has {rows[odd].size} values, and row 0 has {first}.")
+        layout = flatten(rows[0], "The observation")[1]
         values = numbers(rows, "The observations").reshape(len(rows), layout.size)
     if not 0 < layout.size <= MOST_POINTS:
         raise InputError(f"An observation needs 1 to {MOST_POINTS:,} values, not {layout.size:,}.")
@@ -97,7 +100,8 @@ def _named(rows: Sequence[Mapping[str, Any]], units: Mapping[str, str]) -> tuple
     vectors, layout = [], None
     for row in rows:
         plain = {
-            k: quantity(v, units.get(k, "")) if isinstance(v, str) else v for k, v in row.items()
+            name: (quantity if isinstance(value, str) else in_unit)(value, units.get(name, ""))
+            for name, value in row.items()
         }
         vector, found = flatten(plain, "The observed value", layout)
         if layout not in (None, found):
@@ -111,7 +115,8 @@ def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str
     """The noise as users give it, in the shape that `Observations` holds."""
     if noise is None:
         return None
-    if layout.slices and isinstance(noise, Mapping | str):
+    has_unit = isinstance(noise, str) or split_quantity(noise)[1] is not None
+    if layout.slices and (has_unit or isinstance(noise, Mapping)):
         by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(layout.slices, noise)
         spread = np.empty_like(values)
         for name, place in layout.slices.items():
@@ -123,7 +128,7 @@ def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str
         raise unknown_name("observed value", next(iter(noise), ""), layout.slices)
     if isinstance(noise, str):
         return np.atleast_2d(_level(noise, values, units[""]))
-    spread = numbers(noise, "The noise")
+    spread = numbers(_in_unit(noise, values, units[""]), "The noise")
     if spread.size not in (1, layout.size) and spread.shape not in (values.shape, (len(values), 1)):
         raise InputError(
             f"The noise has {spread.size} values and the observation {layout.size}. "
@@ -136,11 +141,20 @@ def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str
     return spread
 
 
+def _in_unit(noise: Any, values: Array, unit: str) -> Any:
+    """A noise that carries a unit, in that of the values. Per cent are of each value."""
+    plain, own = split_quantity(noise)
+    if own == "%" != unit:
+        return np.abs(values) * plain / 100
+    return in_unit(noise, unit, difference=True)
+
+
 def _level(noise: Any, values: Array, unit: str) -> Array | float:
     """One value's noise: a number, an amount with a unit, or a percentage of the value."""
     if not isinstance(noise, str):
-        level = numbers(noise, "The noise").ravel()
-        if level.size not in (1, values.shape[1]):
+        level = np.atleast_2d(numbers(_in_unit(noise, values, unit), "The noise"))
+        level = level if level.shape == values.shape else level.ravel()
+        if level.shape[-1] not in (1, values.shape[1]):
             raise InputError(
                 f"A noise of {level.size} values does not fit {values.shape[1]} points."
             )

@@ -20,6 +20,7 @@ from .._exceptions import InputError, match_case
 from .._loop.evaluator import Evaluator
 from .._models.base import ForwardModel, Setup
 from .._models.function import FunctionModel
+from .._units import in_unit, split_quantity
 from .layout import Layout, numbers
 from .observations import Observations, gather, screen, spread_of
 from .options import Options
@@ -62,9 +63,10 @@ class Problem:
             FunctionModel(target=model) if callable(model) else build("models", model, "model")
         )
         self.noise = noise
-        self.axis = None if axis is None else _checked_axis(axis)
+        axis_unit = axis_unit or split_quantity(axis)[1] or ""
+        self.axis = None if axis is None else _checked_axis(in_unit(axis, axis_unit))
         self.axis_unit, self.unit, self.device = axis_unit, unit, device
-        self.windows = tuple(windows)
+        self.windows = tuple((in_unit(a, axis_unit), in_unit(b, axis_unit)) for a, b in windows)
         self.solver = solver
         self.options = validate(Options, options, "The options")
         self.model = self._blank.model_copy()

@@ -13,7 +13,7 @@ from .._arrays import Array
 from .._component import Settings, validate
 from .._exceptions import InputError, unknown_name
 from .._models.base import Input
-from .._units import convert, quantity
+from .._units import convert, quantity, split_quantity
 
 MOST_UNKNOWNS = 1000
 
@@ -153,7 +153,21 @@ class Space:
         return self.clip(np.where(self.bounded, unit, near))
 
 
+def _as_text(written: Any) -> Any:
+    """The same, with each quantity that carries a unit written as a text such as "2.0 mV"."""
+    if isinstance(written, Mapping):
+        return {key: _as_text(part) for key, part in written.items()}
+    if isinstance(written, list | tuple):
+        return [_as_text(part) for part in written]
+    plain, unit = split_quantity(written)
+    if unit is None:
+        return written
+    texts = [f"{n!r} {unit}" if math.isfinite(n) else n for n in np.ravel(plain).tolist()]
+    return texts if np.ndim(plain) else texts[0]
+
+
 def _as_table(name: str, written: Any) -> Any:
+    written = _as_text(written)
     if isinstance(written, np.ndarray | np.generic):
         written = written.tolist()
     if isinstance(written, Mapping | Parameter):

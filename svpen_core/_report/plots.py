@@ -111,10 +111,10 @@ def _whole_numbers(panel: "Axes", label: str) -> None:
     panel.set_xlabel(label)
 
 
-def _bare(title: str) -> str:
+def _bare(title: str, shown: tuple[str, str]) -> str:
     """A column's name without its unit, though with any other remark in brackets."""
     name, unit = split_unit(title)
-    return name if is_unit(unit) else title
+    return name if unit in shown or is_unit(unit) else title
 
 
 def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure":
@@ -123,7 +123,8 @@ def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure
     if part := _data_set(result, name):
         problem, unit = part, part.unit
     titles = zip(problem.model.titles(), problem.titles, ("axis", "value"), strict=True)
-    across, up = (own or _bare(in_file) or plain for own, in_file, plain in titles)
+    shown = problem.axis_unit, unit
+    across, up = (own or _bare(in_file, shown) or plain for own, in_file, plain in titles)
     figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
     if problem.axis is not None and problem.axis.shape == measured.shape:
         axis = problem.axis

@@ -102,9 +102,14 @@ def _logger(
             "and --t."
         )
     u = np.column_stack([table.column(at, gaps=True) for at in columns])
-    units["u"] = table.units[columns[0]]
-    if len({table.units[at] for at in columns} - {""}) > 1:
-        raise InputError(f"{table.source}: the sensors' columns are in different units.")
+    written = {table.units[at] for at in columns} - {""}
+    stated_units = sorted(unit for unit in written if not _POSITION_IN_NAME.fullmatch(unit))
+    if len(stated_units) > 1:
+        raise InputError(
+            f"{table.source}: the sensors' columns are in different units "
+            f"({', '.join(stated_units)}). Give them the same unit in the header."
+        )
+    units["u"] = "".join(stated_units)
     samples = Samples.of(*np.meshgrid(positions, table.column(time, gaps=True)), u)
     return replace(samples, units={role: units[role] for role in "xtu" if units.get(role)})
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from svpen_core import InputError
+from svpen_core import InputError, split_quantity
 
 from .structure import Conditions
 from .terms import Array, Term
@@ -52,9 +52,11 @@ class Samples:
     def of(cls, x: ArrayLike, t: ArrayLike, u: ArrayLike) -> "Samples":
         """From three arrays of one shape, or from two axes and a grid in either orientation.
 
-        NaN marks a missing reading.
+        NaN marks a missing reading. Quantities keep their units, and dates count in seconds.
         """
-        x, t, u = (_real(name, values) for name, values in zip("xtu", (x, t, u), strict=True))
+        given = dict(zip("xtu", map(split_quantity, (x, t, u)), strict=True))
+        x, t, u = (_real(name, values) for name, (values, _) in given.items())
+        units = {name: unit for name, (_, unit) in given.items() if unit}
         if u.size > MAX_SAMPLES:
             raise InputError(f"There are {u.size:,} readings; the limit is {MAX_SAMPLES:,}.")
         if x.ndim == t.ndim == 1 and u.shape in ((x.size, t.size), (t.size, x.size)):
@@ -71,7 +73,7 @@ class Samples:
             raise InputError("No reading has a value for each of x, t and u. Check the columns.")
         x, t, u = x[kept], t[kept], u[kept]
         order = np.lexsort((x, t))
-        return cls(x[order], t[order], u[order])
+        return cls(x[order], t[order], u[order], units)
 
     def __len__(self) -> int:
         return len(self.u)

@@ -9,6 +9,7 @@ MAX_POINTS = 4_000_000
 _NANOMETRES = {"nm": 1.0, "um": 1e3, "µm": 1e3, "μm": 1e3}
 _HERTZ = {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9, "THz": 1e12}
 LIGHT = 2.99792458e10  # cm/s
+STATE_IT = 'To overrule a header, state the unit in [data], as in { column = 1, unit = "..." }.'
 
 
 def _converted(values: Array, unit: str) -> Array:
@@ -20,7 +21,8 @@ def _converted(values: Array, unit: str) -> Array:
         return convert(values, unit or "cm-1", "cm-1", spectral=True)
     except InputError:
         raise InputError(
-            f"'{unit}' is not a unit of a spectral axis. Use cm-1, nm, um, Hz, MHz, GHz or THz."
+            f"'{unit}' is not a unit of a spectral axis. Use cm-1, nm, um, Hz, MHz, GHz or THz. "
+            f"{STATE_IT}"
         ) from None
 
 

@@ -3,6 +3,7 @@
 Spectra travel as stacks of shape (1 + slopes, states, points): the values, then their slopes.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from svpen_core import Array, InputError, convert
 
-from ._axis import LIGHT
+from ._axis import LIGHT, STATE_IT
 from ._molecules import C2
 
 Quantity = Literal[
@@ -68,10 +69,10 @@ def unit_factor(quantity: Quantity, unit: str, wavenumber: Array, by_wavelength:
         per_nm = wavenumber**2 * 1e-7
         if _factor("", unit):  # arbitrary units follow the axis
             return per_nm if by_wavelength else np.array(1.0)
-        if "sr" not in unit and "sterad" not in unit:  # to pint, a steradian is just a 1
+        if not re.search("(?i)sr|sterad", unit):  # to pint, a steradian is just a 1
             raise InputError(
-                f"The data's unit '{unit}' is not one of radiance, such as W/cm2/sr/nm. For an "
-                'uncalibrated signal or an irradiance, set its unit to "" and free scale.'
+                f"The data's unit '{unit}' is not one of radiance, such as W/cm2/sr/nm. {STATE_IT} "
+                'For an uncalibrated signal or an irradiance, set its unit to "" and free scale.'
             )
         choices: Sequence[tuple[str, Array | float]] = [
             ("mW/cm2/sr/cm-1", 1.0),
@@ -95,7 +96,8 @@ def unit_factor(quantity: Quantity, unit: str, wavenumber: Array, by_wavelength:
             return np.asarray(factor * density)
     example = choices[0][0] or "% or none"
     raise InputError(
-        f"The data's unit '{unit}' does not suit {quantity}, whose unit is like {example}."
+        f"The data's unit '{unit}' does not suit {quantity}, whose unit is like {example}. "
+        f"{STATE_IT}"
     )
 
 
