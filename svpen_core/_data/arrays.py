@@ -1,5 +1,6 @@
 """MATLAB and NumPy files."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,12 @@ from .table import Table, check_size
 
 
 def read_matlab(path: Path) -> Table:
-    from scipy.io import loadmat, whosmat
+    from matio import load_from_mat, whosmat
 
-    try:
-        check_size(path.name, sum(int(np.prod(shape)) for _, shape, _ in whosmat(path)))
-        variables = loadmat(path, simplify_cells=True)
-    except NotImplementedError:
-        raise InputError(
-            f"{path.name} is in MATLAB's format 7.3. Save it again with save(..., '-v7')."
-        ) from None
-    own = {name: value for name, value in variables.items() if not name.startswith("__")}
-    return Table(dict(_leaves("", own)))
+    check_size(path.name, sum(int(np.prod(shape)) for shape, _ in whosmat(path).values()))
+    # It warns of display formats and time zones, which do not change the numbers.
+    with warnings.catch_warnings(action="ignore"):
+        return Table(dict(_leaves("", load_from_mat(path))))
 
 
 def read_numpy(path: Path) -> Table:
@@ -42,13 +38,21 @@ def read_numpy(path: Path) -> Table:
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Every array inside nested structs and cells, under a dotted name."""
-    if isinstance(value, dict):
+    """Every array inside nested structs, cells and tables, under a dotted name."""
+    parts: list[tuple[Any, Any]]
+    if isinstance(value, np.ndarray) and value.dtype.hasobject and value.dtype.kind != "T":
+        # MATLAB wraps a single struct or cell in a 1 x 1 array.
+        items = list(value.ravel(order="F"))
+        if len(items) == 1:
+            yield from _leaves(name, items[0])
+            return
+        parts = list(enumerate(items))
+    elif fields := getattr(getattr(value, "dtype", None), "names", None):
+        parts = [(field, value[field]) for field in fields]
+    elif isinstance(value, dict) or hasattr(value, "columns"):
         parts = list(value.items())
-    elif isinstance(value, np.ndarray) and value.dtype.names:
-        parts = [(field, value[field]) for field in value.dtype.names]
-    elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-        parts = list(enumerate(value if isinstance(value, list) else value.ravel()))
+        if getattr(getattr(value, "index", None), "name", None):  # the times of a timetable
+            parts.insert(0, (value.index.name, value.index))
     else:
         if np.size(value):
             yield name, value

@@ -40,7 +40,7 @@ STAMP = re.compile(rf"(?=.)(?P<day>{DAY})?(?:(?:^|,? +|[t_]){CLOCK})?z?", re.IGN
 
 MISSING = re.compile(
     r"|[-+]?(?:nan|inf|infinity|1\.#(?:inf|ind|qnan)0*)|n/?a|n\.a\.|nat|null|none|missing"
-    r"|-+|—|\?|\.|\*{2,}|#{2,}|#(?:n/a|nv|div/0!|value!|ref!|num!|name\?|null!)",
+    r"|-+|—|\?|\.|\*{2,}|#{2,}|#(?:n/a|nv|getting_data|[a-z/0]+[!?])",
     re.IGNORECASE,
 )
 

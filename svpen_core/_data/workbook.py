@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from python_calamine import CalamineWorkbook
+from python_calamine import CalamineWorkbook, CellError
 
 from .._exceptions import InputError, unknown_name
 from .cells import tidy
@@ -36,7 +36,8 @@ def read_workbook(
             source = f"{path.name}, sheet '{name}'" if len(book.sheet_names) > 1 else path.name
             page = book.get_sheet_by_name(name, load_merged_cells=False)
             check_size(source, page.total_height * page.total_width)
-            rows = _rows(page.to_python(skip_empty_area=False), skip, decimal, dates)
+            grid = page.to_python(skip_empty_area=False, preserve_errors=True)
+            rows = _rows(grid, skip, decimal, dates)
             try:
                 tables[name] = find_table(rows, source, header)
             except InputError as fault:
@@ -72,6 +73,8 @@ def _candidates(names: list[str], sheet: str | int | None, source: str) -> list[
 def _text(cell: Any) -> str:
     if isinstance(cell, float):
         return f"{cell:.15g}"
+    if isinstance(cell, CellError):
+        return cell.value
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
