@@ -26,10 +26,10 @@ def svpen_models() -> list[Entry]:
 
 @hookimpl
 def svpen_readers() -> list[Entry]:
-    jcamp = ("JCAMP-DX spectra", f"{__name__}._readers:read_jcamp")
+    jcamp = ("JCAMP-DX spectra", f"{__name__}._jcamp:read_jcamp")
     return [
         *(Entry(suffix, *jcamp) for suffix in (".jdx", ".dx", ".jcm")),
-        Entry(".spec", "Spectra saved by RADIS", f"{__name__}._readers:read_spec"),
+        Entry(".spec", "Spectra saved by RADIS", f"{__name__}._spec:read_spec"),
     ]
 
 

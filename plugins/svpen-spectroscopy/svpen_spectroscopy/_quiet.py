@@ -1,4 +1,4 @@
-"""HAPI, RADIS and jcamp print as they work, and standard output is kept for results."""
+"""HAPI and RADIS print as they work, and standard output is kept for results."""
 
 import io
 import warnings

@@ -161,11 +161,13 @@ def hitran(monkeypatch, tmp_path, text):
     """A stand-in for HITRAN's server, on loopback."""
 
     class Handler(BaseHTTPRequestHandler):
-        status, body, requests = 200, text, []
+        status, body, framing, requests = 200, text, {}, []
 
         def do_GET(self):
             self.requests.append(self.path)
             self.send_response(self.status)
+            for header in self.framing.items():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(self.body.encode())
 
@@ -192,13 +194,45 @@ def test_hitran_is_downloaded_once(spectrum, hitran, tmp_path, text, capsys):
 
 @pytest.mark.parametrize(
     ("status", "body", "message"),
-    [(403, "", "daily limit"), (500, "", "sent no lines"), (200, "<html>Log in</html>", "no ")],
+    [
+        (403, "", "daily limit"),
+        (404, "", "sent no lines"),
+        (429, "", "too many requests"),
+        (500, "", r"failed \(HTTP 500\). Try again"),
+        (503, "", r"failed \(HTTP 503\). Try again"),
+        (200, "", "no line records"),
+        (200, "<html>Log in</html>", "no line records"),
+    ],
 )
 def test_failed_downloads_leave_nothing(problem, hitran, tmp_path, status, body, message):
     hitran.status, hitran.body = status, body
     with pytest.raises(InputError, match=message):
         problem(lines="hitran")
     assert not list((tmp_path / "cache" / "hitran").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("framing", "kept"), [("length", 322), ("length", 400), ("chunks", 322), ("none", 400)]
+)
+def test_a_download_cut_short_is_not_kept(problem, hitran, tmp_path, text, framing, kept):
+    hitran.body = text[:kept]  # 322 characters are two whole records of the three
+    if framing == "length":
+        hitran.framing = {"Content-Length": len(text)}
+    elif framing == "chunks":
+        hitran.framing = {"Transfer-Encoding": "chunked"}
+        hitran.body = f"{kept:x}\r\n{hitran.body}\r\n"
+    with pytest.raises(InputError, match="cut short"):
+        problem(lines="hitran")
+    hitran.body, hitran.framing = text, {"Content-Length": len(text)}
+    problem(lines="hitran")
+    assert [file.read_text() for file in (tmp_path / "cache/hitran").iterdir()] == [text]
+
+
+def test_a_cached_file_that_breaks_off_is_fetched_again(problem, hitran, tmp_path, text):
+    (file := tmp_path / "cache/hitran/CO_1800-2500.par").parent.mkdir(parents=True)
+    file.write_text(text[:400])
+    problem(lines="hitran")
+    assert file.read_text() == text
 
 
 def test_no_connection(problem, hitran, monkeypatch):
@@ -242,6 +276,7 @@ def test_jcamp(tmp_path, encoding, line_end):
         ("2000AT@UB", [1, 1, 0, 0, 0, 2]),
         ("2000A%S1\n2011AjT\n2013a", [1] * 12 + [0, -1]),
         ("2000AB\n2002CK\n2003E%J\n2005F", [1, 2, 3, 5, 5, 6]),
+        ("2000ASJSKS\n2002@", [1, 2, 4]),
     ],
 )
 def test_compressed_jcamp(tmp_path, lines, expected):
@@ -251,12 +286,53 @@ def test_compressed_jcamp(tmp_path, lines, expected):
 
 
 @pytest.mark.parametrize(
-    ("lines", "message"), [("2000AJJ\n2002DJJJ", "line 10 fails"), ("2000 1 ? 3", "line 9")]
+    ("lines", "message"),
+    [
+        ("2000AJJ\n2002DJJJ", "line 10 fails"),
+        ("2000AJJJJJ\n2005G", "line 10 fails"),
+        ("2000AJJ\n2002@\n2003DEF", "line 10 fails"),
+        ("2000 1 ? 3", "line 9"),
+        ("2000As99999999", "over 10,000,000 points"),
+    ],
 )
 def test_damaged_jcamp_names_the_line(tmp_path, lines, message):
     (file := tmp_path / "a.jdx").write_text(JCAMP.partition("2000 10")[0] + lines)
     with pytest.raises(InputError, match=message):
         read_table(file)
+
+
+def test_jcamp_pairs(tmp_path):
+    (file := tmp_path / "a.jdx").write_text(
+        "##TITLE=a\n##XFACTOR=0,5\n##YFACTOR=2\n##XYPOINTS=(XY..XY)\n2, 1; 4, 1E1\n8 -3\n##END=\x1a"
+    )
+    table = read_table(file)
+    assert (table.array("x").tolist(), table.array("y").tolist()) == ([1, 2, 4], [2, 20, -6])
+
+
+def test_linked_jcamp_blocks_keep_their_own_factors_and_units(tmp_path):
+    second = JCAMP.replace("##YFACTOR=0.01", "##YUNITS=ABSORBANCE")
+    peaks = "##TITLE=Peaks\n##PEAK TABLE=(XY..XY)\n2005,60\n##END=\n"
+    file = tmp_path / "a.jdx"
+    file.write_text(f"##TITLE=All\n##DATA TYPE=LINK\n{JCAMP}{second}{peaks}##END=\n")
+    table = read_table(file)
+    assert table.array("y2") == pytest.approx(100 * table.array("y1"))
+    assert (table.names, table.units) == (["x", "y1", "y2"], ["cm-1", "", "AU"])
+
+
+@pytest.mark.parametrize(
+    ("file", "points", "declared", "step"),
+    [
+        ("formats/fixinc2.jdx", 3601, {"first": 0.3487}, 1e-4),
+        ("formats/SPECFILE.DX", 1801, {"first": 97.7404, "highest": 99.99975}, 0.00312499),
+    ],
+)
+def test_public_jcamp_files_match_their_headers(data_dir, file, points, declared, step):
+    table = read_table(data_dir / file)
+    y = table.array("y")
+    assert table.array("x") == pytest.approx(np.linspace(400, 4000, points))
+    found = {"first": y[0], "highest": y.max()}
+    # A header's value may be from before the data were cut to whole steps of ##YFACTOR.
+    assert {name: found[name] for name in declared} == pytest.approx(declared, abs=1.5 * step)
 
 
 def test_absorbance_in_jcamp_is_decadic(problem, tmp_path):
@@ -289,6 +365,23 @@ def test_spec_files_are_read_without_the_classes_they_name(tmp_path, pack):
     table = read_table(file)
     assert table.array("radiance").tolist() == [0.5, 0.25]
     assert table.units == ["nm vacuum", "mW/cm2/sr/nm"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "unit"),
+    [
+        ({"waveunit": "nm"}, "nm air"),
+        ({"waveunit": "nm", "medium": "air"}, "nm air"),
+        ({"waveunit": "nm", "medium": "vacuum"}, "nm vacuum"),
+        ({"wavespace": "nm", "medium": "vacuum"}, "nm vacuum"),
+        ({"waveunit": "nm_vac", "medium": "air"}, "nm vacuum"),
+        ({"waveunit": "cm-1", "medium": "air"}, "cm-1"),
+    ],
+)
+def test_the_medium_of_a_spec_file(tmp_path, conditions, unit):
+    stored = {"q": {"wavespace": [4200, 4201], "radiance": [1, 2]}, "conditions": conditions}
+    (file := tmp_path / "a.spec").write_text(json.dumps(stored))
+    assert read_table(file).unit("wavespace") == unit
 
 
 @pytest.mark.parametrize(
