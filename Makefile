@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/installed
 PROJECTS := pyproject.toml $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: demo test lint reference wheels
+.PHONY: demo test lint reference wheels minimums
 
 demo: $(READY)
 	$(BIN)/svpen solve --example co2
@@ -21,6 +21,9 @@ reference: $(READY)
 
 wheels: $(READY)
 	$(BIN)/python scripts/check_install.py
+
+minimums: $(READY)
+	$(BIN)/python scripts/check_minimums.py
 
 $(READY): requirements.txt $(PROJECTS)
 	$(PYTHON) -m venv .venv
