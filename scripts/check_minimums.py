@@ -3,6 +3,7 @@
 The environment is `build/minimums`. It is kept, since the oldest torch is a download of some GB.
 """
 
+import ast
 import os
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from packaging.version import Version
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / "build" / "minimums"
 TOOLS = ENVIRONMENT / "bin"
+# Its model is wrong on purpose, so the right verdict is "rejected", with exit status 1.
+REJECTED = {"paper-mismatch"}
 EXAMPLE_NAMES = "from svpen_core._registry import registry; print(*registry().claims['examples'])"
 
 
@@ -39,6 +42,18 @@ def minimums() -> list[str]:
     return [f"{name}=={max(versions)}" for name, versions in sorted(floors.items())]
 
 
+def libraries() -> list[str]:
+    """What the packages import. No example needs some of it, such as Dask or RADIS."""
+    files = [file for folder in projects() for file in folder.glob("svpen_*/**/*.py")]
+    names = set()
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
+        if isinstance(node, ast.Import):
+            names |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names.add(node.module.partition(".")[0])
+    return sorted(names - sys.stdlib_module_names)
+
+
 def run(*command: object, folder: Path | str = ROOT) -> subprocess.CompletedProcess[str]:
     # PYTHONPATH could bring newer libraries in.
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -57,7 +72,7 @@ def solves(example: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         done = run(TOOLS / "svpen", "solve", "--example", example, "--out", "out", folder=folder)
         reported = Path(folder, "out", "report.html").is_file()
-    passed = reported and done.returncode == 0
+    passed = reported and done.returncode == (1 if example in REJECTED else 0)
     print(
         f"ok: {example}" if passed else f"FAILED: {example}\n{done.stdout}{done.stderr}", flush=True
     )
@@ -70,6 +85,7 @@ def main() -> None:
     must(sys.executable, "-m", "venv", ENVIRONMENT)
     editable = [f"--editable={folder}" for folder in projects()]
     must(TOOLS / "pip", "install", "--prefer-binary", "--no-compile", *pins, *editable)
+    must(TOOLS / "python", "-c", f"import {', '.join(libraries())}")
     examples = must(TOOLS / "python", "-c", EXAMPLE_NAMES).split()
     if failed := [example for example in examples if not solves(example)]:
         sys.exit(f"With the minimums, these examples fail: {', '.join(failed)}")
