@@ -95,3 +95,16 @@ def test_corners_are_exact(order, count):
         bounds=[(0, 1)] * 6 + [(0, None)] * slack.shape[1],
     )
     assert objective.errors(point[None], (point @ mix)[None]) == pytest.approx(exact.fun, rel=1e-6)
+
+
+def test_the_basis_of_very_long_outputs_stays_within_its_memory(monkeypatch):
+    monkeypatch.setattr("svpen_core._solvers.surrogate.digest.MOST_BYTES", 0)
+    t = np.linspace(0, 4, 5000)
+    box = {"a": (0.01, 500), "k": (0.01, 60)}
+    problem = Problem(lambda a, k: a * np.exp(-k * t) * np.cos(k * t), box, noise=0.01)
+    states = np.random.default_rng(0).uniform((1, 0.5), (400, 50), (8, 2))
+    inverter = Inverter(problem, budget=200)
+    results = inverter.solve_many([problem.simulate(a=a, k=k) for a, k in states])
+    assert np.allclose([list(result.state.values()) for result in results], states, rtol=1e-3)
+    digest = inverter.solver._memory.digest
+    assert digest.turns > 0 and len(digest._basis) == 13

@@ -13,6 +13,7 @@ Residuals = Callable[[Array, Array], Array]
 
 CAPACITY = 4096
 BLOCK = 2048
+MOST_BYTES = 2**30  # for the basis, unless it must be larger to hold the latest changes
 # A new direction is kept if it is at least this share of the change that brought it.
 FAINTEST = 3e-7
 # A call this near another probes its slope, and is stored as the difference from it.
@@ -32,11 +33,14 @@ class Digest:
         self._pair = np.array([point, point]), np.array([output, 2 * output + np.abs(output).max()])
         self._reference, other = residuals(*self._pair)
         self._witness = other - self._reference
-        self._basis = np.empty((max(size + 40, 2 * size), len(other)))
+        recent = size + 6
+        # `_shrink` keeps two thirds of the basis, and the recent changes must fit in those.
+        affordable = max(MOST_BYTES // other.nbytes, 3 * recent // 2 + 1)
+        self._basis = np.empty((min(max(size + 40, 2 * size), affordable), len(other)))
         self._points = np.full((CAPACITY, size), np.inf)
         self._places = np.zeros((CAPACITY, len(self._basis)))
         self._lost = np.zeros(CAPACITY)
-        self._recent: deque[Array] = deque(maxlen=size + 6)
+        self._recent: deque[Array] = deque(maxlen=recent)
 
     @property
     def basis(self) -> Array:
@@ -105,7 +109,9 @@ class Digest:
         turn = np.linalg.qr(np.array(self._recent).T, mode="complete")[0]
         latest = self._places[np.arange(self.count - 8 * kept, self.count) % CAPACITY]
         turn[:, exact:] @= np.linalg.svd(latest @ turn[:, exact:], full_matrices=False)[2].T
-        self._basis[:kept] = turn[:, :kept].T @ self._basis
+        for start in range(0, self._basis.shape[1], BLOCK):
+            block = self._basis[:, start : start + BLOCK]
+            block[:kept] = turn[:, :kept].T @ block
         self._places = self._places @ turn
         lost = np.vecdot(self._places[:, kept:], self._places[:, kept:])
         self._lost += lost * (lost > FAINTEST**2 * np.vecdot(self._places, self._places))
