@@ -51,6 +51,20 @@ def reading(folder: Path, counts: list[int]) -> None:
             )
 
 
+def long_record(folder: Path, count: int) -> None:
+    print("\n| points in two columns | file, MB | read, ms | numpy.loadtxt, ms | peak, MB |")
+    print("|---|---|---|---|---|")
+    path = folder / "record.csv"
+    rows = np.c_[np.linspace(0, 1, count), np.random.default_rng(0).random(count)]
+    np.savetxt(path, rows, fmt="%.7g", delimiter=",")
+    load = DataFiles.model_validate({"file": path}).load
+    plain = seconds(partial(np.loadtxt, path, delimiter=","))
+    print(
+        f"| {count:,} | {path.stat().st_size / 1e6:.3g} | {1e3 * seconds(load):.0f} | "
+        f"{1e3 * plain:.0f} | {megabytes(load):.3g} |"
+    )
+
+
 def storing(folder: Path, counts: list[int]) -> None:
     problem = Problem(lambda a, b: a + b * (AXIS - 2385), {"a": (0, 2), "b": (-1, 1)}, noise=0.1)
     result = solve(problem, np.random.default_rng(0).normal(1, 0.1, len(AXIS)))
@@ -72,4 +86,5 @@ if __name__ == "__main__":
     sizes = [1, 1000, 10_000, *([100_000] if parser.parse_args().long else [])]
     with tempfile.TemporaryDirectory() as scratch:
         reading(Path(scratch), sizes)
+        long_record(Path(scratch), 1_000_000)
         storing(Path(scratch), sizes)

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import tracemalloc
 import zipfile
 from datetime import UTC, datetime, timedelta
 
@@ -397,3 +398,22 @@ def test_real_dates(data_dir):
     times = read_table(next(data_dir.glob("pde/real/fargo*"))).column("time_cst")
     assert times[0] == datetime(2014, 10, 2, 12, tzinfo=UTC).timestamp()
     assert np.median(np.diff(times)) == 3600 and (np.diff(times) > 0).all()
+
+
+def test_a_long_record_takes_little_more_memory_than_its_file(tmp_path):
+    path, count = tmp_path / "long.csv", 100_000
+    np.savetxt(path, np.random.default_rng(0).random((count, 2)), "%.7f", ",", header="t,y")
+    read_table(path)  # so that imports do not count
+    tracemalloc.start()
+    table = read_table(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.shape("y") == (count,)
+    assert peak < path.stat().st_size + count * (2 * 14 + 50)
+
+
+def test_quoted_cells_over_several_lines_keep_the_line_numbers(read):
+    table = read('"x\n(nm)",y,note\n1.5,2,"a\nb\nc"\n2.5,3,"d\ne"\n3.5,oops,f\n4.5,5,g\n')
+    assert table.text("note") == ["a b c", "d e", "f", "g"] and table.unit("x") == "nm"
+    with pytest.raises(InputError, match="line 8"):
+        table.column("y")

@@ -1,7 +1,8 @@
 """Dates and times as seconds. The order of day and month comes from the whole column."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable
 from datetime import date
 
 import numpy as np
@@ -14,13 +15,17 @@ DAY_SECONDS = 86400.0
 _EPOCH = date(1970, 1, 1).toordinal()
 
 
-def to_seconds(stamps: Sequence[re.Match[str]], order: str = "") -> Array:
+def to_seconds(stamps: Iterable[re.Match[str]], order: str = "") -> Array:
     """Seconds since 1970 or, for times without a date, since the first midnight."""
-    zones = {stamp["zone"].upper() for stamp in stamps if stamp["zone"] and not stamp["offset"]}
+    zones, days, clocks = set(), [], []
+    for stamp in stamps:
+        if stamp["zone"] and not stamp["offset"]:
+            zones.add(stamp["zone"].upper())
+        days.append(sys.intern(stamp["day"] or ""))  # a long log has few different days
+        clocks.append(_clock(stamp))
     if len(zones - {"Z", "UTC", "GMT"}) and len(zones) > 1:
         raise InputError(f"mixes the time zones {', '.join(sorted(zones))}. Write offsets: +02:00.")
-    clock = np.array([_clock(stamp) for stamp in stamps])
-    days = [stamp["day"] for stamp in stamps]
+    clock = np.array(clocks)
     if not any(days):
         if clock.max() >= DAY_SECONDS:  # time elapsed, which no midnight interrupts
             return clock

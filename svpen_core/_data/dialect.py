@@ -3,7 +3,9 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from .trends import is_even, is_monotonic
 
 SEPARATORS = "\t;| ,"  # in order of preference when two explain the rows equally well
 SAMPLED = 200  # characters of a line that are enough to show its dialect
+_WEIGHED = 100_000  # lines that are enough to tell one column from two
 
 _COMMENT = re.compile(r'\s*"?(?:#(?!N/A|NV\b|[A-Z/0]+[!?]|#+"?[,;\t])|%|//|!|```|\x1a)')
 _NAME_LIKE_COMMENT = re.compile(r'\s*"|\s*.[,;\t]|%[A-Z]\b')  # such as "#,x,y" or "%T"
@@ -69,10 +72,10 @@ def split_names(line: str, separator: str, count: int) -> list[str]:
     return [line]
 
 
-def sample_of(content: list[str]) -> list[str]:
+def sample_of(content: Sequence[str]) -> list[str]:
     """A few lines with digits from all over the file, passing over those of a long title."""
     numbered = content if len(content) > 400 else [*filter(re.compile(r"\d").search, content)]
-    picked = numbered[:: -max(1, len(numbered) // 6)][:8]
+    picked = list(numbered[:: -max(1, len(numbered) // 6)][:8])
     plain = [line for line in picked if not re.search(r"[^\W\d]{4}", line[:SAMPLED])]
     if plain[:1] == picked[:1] and len(numbered) <= 400:
         plain = [line for line in numbered[-4:] if not re.search(r"[^\W\d]{4}", line[:SAMPLED])]
@@ -92,14 +95,12 @@ def find_marks(cells: list[str], decimal: str, commas_usual: bool) -> tuple[str,
     return ".", {".": ".", ",": "." if proof["."] and not proof[","] else ""}
 
 
-def find_separator(sample: list[str], lines: list[str], decimal: str, source: str) -> str:
+def find_separator(sample: list[str], lines: Sequence[str], decimal: str, source: str) -> str:
     starts = [line[:SAMPLED] for line in sample]
     joined = "".join(starts)
     present = [mark for mark in SEPARATORS if mark in joined]
-    if "," in present and any(_is_lone_number(line) for line in starts):
-        numeric = [line for line in lines if re.match(r"\s*[-+−]?\d", line)]
-        if all(map(_is_lone_number, numeric)) and any("," in line for line in numeric):
-            return _one_column_or_two(numeric, lines, decimal, source)
+    if "," in present and any(map(_is_lone_number, starts)) and _all_lone_numbers(lines):
+        return _one_column_or_two([*islice(_numeric(lines), _WEIGHED)], lines, decimal, source)
     if "\t" in present and _tabs_only_align(lines[:2000]):
         return " "
     if len(present) < 2:
@@ -107,7 +108,16 @@ def find_separator(sample: list[str], lines: list[str], decimal: str, source: st
     return max(present, key=partial(_merit, starts))
 
 
-def _tabs_only_align(lines: list[str]) -> bool:
+def _numeric(lines: Sequence[str]) -> Iterator[str]:
+    return filter(re.compile(r"\s*[-+−]?\d").match, lines)
+
+
+def _all_lone_numbers(lines: Sequence[str]) -> bool:
+    """Whether each line of numbers could be a single one, and some have a comma."""
+    return all(map(_is_lone_number, _numeric(lines))) and any("," in s for s in _numeric(lines))
+
+
+def _tabs_only_align(lines: Sequence[str]) -> bool:
     """Whether tabs are doubled to line the columns up, rather than set around empty cells."""
     rows = [line for line in lines if re.match(r"\s*[-+]?\d", line[:20])]
     uneven = len({row.count("\t") for row in rows}) > 1
@@ -132,7 +142,7 @@ def _merit(sample: list[str], separator: str) -> tuple[float, int]:
     return round(total, 6), max(widths.values())
 
 
-def _one_column_or_two(numeric: list[str], lines: list[str], decimal: str, source: str) -> str:
+def _one_column_or_two(numeric: list[str], lines: Sequence[str], decimal: str, source: str) -> str:
     """The separator for lines like `1,5` or `1,234.5`, which may be one number or two."""
     top = lines.index(numeric[0])
     above = next((line for line in reversed(lines[:top]) if line.strip()), "").lstrip("#% ")

@@ -8,7 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +48,7 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
     cells = rows.cells
     valued, worded = _classify(cells)
     # Titles are few and short, so the columns of numbers are those where numbers outweigh words.
-    weight = valued.sum(axis=1)
-    likely = weight >= max(1, weight.max(initial=0) / 2)
+    likely = _count(valued) >= max(1, _count(valued).max(initial=0) / 2)
     numeric = valued[likely].sum(axis=0) >= np.maximum(worded[likely].sum(axis=0), 1)
     if not numeric.any():
         raise InputError(f"{source} holds no table of numbers.")
@@ -82,13 +83,18 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
     return Sheet(kept, names[span], units[span], source, np.flatnonzero(numeric[span]).tolist())
 
 
+def _count(mask: Mask) -> Any:
+    """How many cells of each row are marked, in the smallest type, since rows may be millions."""
+    return mask.sum(axis=1, dtype=np.min_scalar_type(mask.shape[1]))
+
+
 def _classify(cells: Cells) -> tuple[Mask, Mask]:
     """Which cells hold a number or a date, and which hold words."""
     valued = ~np.isnan(cells.numbers)
     worded = np.zeros_like(valued)
     for at, texts in cells.texts.items():
-        kinds = {text: _kind(text) for text in set(texts.values())}
-        found, where = np.array([kinds[text] for text in texts.values()]), list(texts)
+        found = np.fromiter(map(_kind, texts.values()), "U1", len(texts))
+        where = np.fromiter(texts, np.intp, len(texts))
         # A date among numbers belongs to a title.
         if (found == "d").sum() < (found == "n").sum() + valued[:, at].sum():
             found[found == "d"] = "w"
@@ -96,6 +102,7 @@ def _classify(cells: Cells) -> tuple[Mask, Mask]:
     return valued, worded
 
 
+@lru_cache(maxsize=4096)
 def _kind(text: str) -> str:
     """Number, date, missing or word, by its first letter."""
     if NUMBER.fullmatch(text):
@@ -114,14 +121,16 @@ def _is_damaged(cells: list[str]) -> bool:
 def _prose(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Mask:
     """The rows that are text rather than data, going by the columns of numbers."""
     lines, width = rows.cells.lines, len(numeric)
-    values, words = valued.sum(axis=1), worded.sum(axis=1)
+    values, words = _count(valued), _count(worded)
     prose = words > values
     for row in np.flatnonzero(worded[:, 0] & ~prose).tolist():
         first = rows.cells.texts[int(numeric.argmax())][row]
         labelled = first.endswith((":", "=")) or (rows.lengths[row] != width and not rows.aligned)
         prose[row] = labelled or bool(_SUMMARY.match(first))
     # Before and after all numbers: a title that lies in a column of labels, or a row of dashes.
-    outside = (np.cumsum(values) == 0) | (np.cumsum(values[::-1])[::-1] == 0)
+    outside = (np.maximum.accumulate(values) == 0) | (
+        np.maximum.accumulate(values[::-1])[::-1] == 0
+    )
     for row in np.flatnonzero(outside & (words == 0) & (width > 1)).tolist():
         prose[row] = set(compress(rows.split(lines[row]), numeric)) <= {"", "-"}
     for row in np.flatnonzero(prose[:-1] & ~prose[1:]).tolist():
@@ -136,7 +145,7 @@ def _prose(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Mask:
 def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
     """The rows from the first to the last that may be data."""
     lines, width = rows.cells.lines, len(numeric)
-    prose, values = _prose(rows, valued, worded, numeric), valued.sum(axis=1)
+    prose, values = _prose(rows, valued, worded, numeric), _count(valued)
     sound = ~prose & ~worded.any(axis=1) & ((rows.lengths <= width) | rows.aligned)
     short = rows.lengths <= np.flatnonzero(numeric)[-1]
     whole = sound & ~short
@@ -193,16 +202,16 @@ def _numbered_header(rows: Rows, body: Indices, numeric: Mask) -> bool:
 
 def _cut(cells: Cells, body: Indices, span: slice) -> Cells:
     unbroken = body[-1] - body[0] + 1 == len(body)
-    numbers = cells.numbers[slice(body[0], body[-1] + 1) if unbroken else body, span]
-    place = np.full(len(cells.lines), -1)
-    place[body] = np.arange(len(body))
-    new_row = place.tolist()
+    rows = slice(body[0], body[-1] + 1) if unbroken else body
     texts: dict[int, dict[int, str]] = defaultdict(dict)
     for at, column in cells.texts.items():
-        inside = {new_row[row]: text for row, text in column.items() if new_row[row] >= 0}
-        if inside and span.start <= at < span.stop:
-            texts[at - span.start] = inside
-    return replace(cells, numbers=numbers, lines=cells.lines[body], texts=texts)
+        old = np.fromiter(column, np.intp, len(column))
+        new = np.searchsorted(body, old)
+        stays = body.take(new, mode="clip") == old
+        if stays.any() and span.start <= at < span.stop:
+            moved = zip(new.tolist(), column.values(), strict=True)
+            texts[at - span.start] = dict(compress(moved, stays))
+    return replace(cells, numbers=cells.numbers[rows, span], lines=cells.lines[rows], texts=texts)
 
 
 def _misfits(rows: Rows, body: Indices, numeric: Mask, named: bool) -> dict[int, str]:

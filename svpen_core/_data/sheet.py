@@ -177,11 +177,12 @@ class Sheet(Table):
             if day and clock and not day["hour"] and not clock["day"]:
                 days, clocks = cells.texts[left], cells.texts[left + 1]
                 texts = {row: f"{days[row]} {clocks[row]}" for row in days if row in clocks}
-        stamps = {row: stamp for row, text in texts.items() if (stamp := STAMP.fullmatch(text))}
+        rows = [row for row, text in texts.items() if STAMP.fullmatch(text)]
+        stamps = filter(None, map(STAMP.fullmatch, texts.values()))
         for row in np.flatnonzero(~np.isnan(cells.numbers[:, at])).tolist():
             cells.broken[row] = f"has a bare number among the dates of '{self.names[at]}'."
         cells.numbers[:, at] = np.nan
         try:
-            cells.numbers[list(stamps), at] = to_seconds(list(stamps.values()), cells.dates)
+            cells.numbers[rows, at] = to_seconds(stamps, cells.dates)
         except InputError as error:
             raise InputError(f"{self.source}: column '{self.names[at]}' {error}") from None

@@ -2,23 +2,26 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Callable
-from itertools import pairwise
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._arrays import Indices
 from .._decode import open_text
 from .._exceptions import InputError
 from . import dialect
 from .cells import is_value
 from .layout import Rows, WiderHeader, find_table
+from .lines import Lines
 from .sheet import Cells, Sheet
 from .table import Table, check_size
 
 _CHUNK_CELLS = 20_000
+_QUOTED_LINES = 10  # the most that one quoted cell may run over
 _LIST = re.compile(r"(?:[-+\[\]\d.,eE\s]|nan|inf)*+")
 _NO_BRACKETS = str.maketrans("[]", "  ")
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -33,10 +36,9 @@ def read_text_table(
     dates: str = "",
     encoding: str = "",
 ) -> Table:
-    lines = _read_lines(path, encoding)
-    lines[:skip] = [""] * min(skip, len(lines))
-    kept = [at for at, line in enumerate(lines) if dialect.has_cells(line)]
-    content = [lines[at] for at in kept]
+    lines = _read_lines(path, encoding, skip)
+    kept = np.flatnonzero(np.fromiter(map(dialect.has_cells, lines), bool, len(lines))) + 1
+    content = lines.only(kept)
     sample = dialect.sample_of(content)
     if not sample:
         raise InputError(f"{path.name} holds no table of numbers.")
@@ -55,10 +57,10 @@ def read_text_table(
     def table(width: int) -> Sheet:
         check_size(path.name, len(content) * width)
         numbers = np.full((len(content), width), np.nan)
-        cells = Cells(numbers, np.array(kept) + 1, thousands=thousands, dates=dates)
+        cells = Cells(numbers, kept, thousands=thousands, dates=dates)
         rows = Rows(
             cells,
-            np.array(_Parser(cells, separator, mark).parse(content)),
+            _Parser(cells, separator, mark).parse(content),
             lambda line: dialect.split(lines[line - 1], separator),
             lambda line, count: dialect.split_names(lines[line - 1], separator, count),
             aligned=separator != " ",
@@ -75,14 +77,13 @@ def read_text_table(
     return found
 
 
-def _read_lines(path: Path, encoding: str) -> list[str]:
+def _read_lines(path: Path, encoding: str, skip: int) -> Lines:
     with open_text(path, encoding) as text:
-        lines = [line.rstrip("\n\0") for line in text]
-    if lines[0].lstrip().startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
+        stripped = (line.rstrip("\n\0") for line in text)
+        bare = (line.translate(_NO_BRACKETS) if _is_list(line) else line for line in stripped)
+        lines = Lines("" if at < skip else line for at, line in enumerate(_join_quoted(bare)))
+    if "".join(lines[:1]).lstrip().startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
         raise InputError(f"{path.name} looks like JSON or markup. Save the numbers as a table.")
-    lines = [line.translate(_NO_BRACKETS) if _is_list(line) else line for line in lines]
-    for at in [at for at, line in enumerate(lines) if '"' in line and line.count('"') % 2]:
-        _join_quoted(lines, at)
     return lines
 
 
@@ -91,13 +92,18 @@ def _is_list(line: str) -> bool:
     return ("[" in line or "]" in line) and bool(_LIST.fullmatch(line) and re.search(r"\d", line))
 
 
-def _join_quoted(lines: list[str], at: int) -> None:
+def _join_quoted(lines: Iterator[str]) -> Iterator[str]:
     """Join a quoted cell that runs over several lines, leaving empty lines to keep the count."""
-    if lines[at].count('"') % 2 and re.search(r'(?:^|[,;\t|])"[^"]*$', lines[at]):
-        for end in range(at + 1, min(at + 10, len(lines))):
-            if lines[end].count('"') % 2 and re.match(r'(?:[^"]|"")*"(?:[,;\t|]|$)', lines[end]):
-                lines[at : end + 1] = [" ".join(lines[at : end + 1])] + [""] * (end - at)
-                return
+    ahead: deque[str] = deque()
+    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+        if '"' in line and line.count('"') % 2 and re.search(r'(?:^|[,;\t|])"[^"]*$', line):
+            ahead.extend(islice(lines, _QUOTED_LINES - 1 - len(ahead)))
+            for count, later in enumerate(ahead, 1):
+                if later.count('"') % 2 and re.match(r'(?:[^"]|"")*"(?:[,;\t|]|$)', later):
+                    line = " ".join([line, *(ahead.popleft() for _ in range(count))])
+                    ahead.extendleft([""] * count)
+                    break
+        yield line
 
 
 class _Parser:
@@ -111,17 +117,15 @@ class _Parser:
         )
         self.separator = self.swap(separator)
 
-    def parse(self, lines: list[str]) -> list[int]:
+    def parse(self, lines: Sequence[str]) -> Indices:
         """Returns how many cells each line has."""
         # The first lines get a chunk of their own, since names and titles need the slow way.
         edges = [0, *range(4, len(lines), max(4, _CHUNK_CELLS // self.width)), len(lines)]
-        lengths = []
+        lengths = np.full(len(lines), self.width)
         for start, stop in pairwise(edges):
             chunk = [*map(self.swap, lines[start:stop])]
-            if start and self._all_at_once(start, chunk):
-                lengths += [self.width] * len(chunk)
-            else:
-                lengths += [self._one(row, line) for row, line in enumerate(chunk, start)]
+            if not (start and self._all_at_once(start, chunk)):
+                lengths[start:stop] = [self._one(*numbered) for numbered in enumerate(chunk, start)]
         self.cells.numbers[np.isinf(self.cells.numbers)] = np.nan
         return lengths
 
