@@ -417,3 +417,11 @@ def test_quoted_cells_over_several_lines_keep_the_line_numbers(read):
     assert table.text("note") == ["a b c", "d e", "f", "g"] and table.unit("x") == "nm"
     with pytest.raises(InputError, match="line 8"):
         table.column("y")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("names", [["°C", "°F"], ["x", "°"], ["Größe (µm)", "W/m2 ±"]])
+@pytest.mark.parametrize("rows", [1, 40_000])
+def test_degree_signs_in_every_encoding(read, encoding, names, rows):
+    table = read((";".join(names) + "\n1.5;2.5" * rows).encode(encoding))
+    assert table.names == [name.replace("µ", "μ") for name in names]

@@ -23,6 +23,7 @@ from .table import Table, check_size
 _CHUNK_CELLS = 20_000
 _QUOTED_LINES = 10  # the most that one quoted cell may run over
 _LIST = re.compile(r"(?:[-+\[\]\d.,eE\s]|nan|inf)*+")
+_CONTROL = re.compile("[\0-\x08\x0e-\x19]")
 _NO_BRACKETS = str.maketrans("[]", "  ")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
@@ -79,12 +80,15 @@ def read_text_table(
 
 def _read_lines(path: Path, encoding: str, skip: int) -> Lines:
     with open_text(path, encoding) as text:
+        opening = text.read(4000).rstrip("\0")
+        if len(_CONTROL.findall(opening)) > len(opening) / 20:
+            raise InputError(f"{path.name} is not a text file. If it is text, save it as UTF-8.")
+        if opening.lstrip(" \t").startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
+            raise InputError(f"{path.name} looks like JSON or markup. Save the numbers as a table.")
+        text.seek(0)
         stripped = (line.rstrip("\n\0") for line in text)
         bare = (line.translate(_NO_BRACKETS) if _is_list(line) else line for line in stripped)
-        lines = Lines("" if at < skip else line for at, line in enumerate(_join_quoted(bare)))
-    if "".join(lines[:1]).lstrip().startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
-        raise InputError(f"{path.name} looks like JSON or markup. Save the numbers as a table.")
-    return lines
+        return Lines("" if at < skip else line for at, line in enumerate(_join_quoted(bare)))
 
 
 def _is_list(line: str) -> bool:
