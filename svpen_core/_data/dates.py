@@ -48,6 +48,8 @@ def to_seconds(stamps: Iterable[re.Match[str]], order: str = "") -> Array:
 
 
 def _clock(stamp: re.Match[str]) -> float:
+    # Not by dateutil: it refuses elapsed times such as 26:00:00, and at 50 microseconds a stamp
+    # it would add nearly a minute to a log of a million rows.
     if not stamp["hour"]:
         return 0.0
     hour, minute = int(stamp["hour"]), int(stamp["minute"])
@@ -74,12 +76,16 @@ def _orders(days: list[str]) -> list[str]:
 
 def _day_number(day: str, order: str) -> int:
     fields = re.findall(r"\d+", day)
+    if len(fields[0]) == 4:
+        order = "ymd"
+    elif len(fields) < 3:  # the month has a name
+        order = "dmy"
     try:
-        if len(fields) < 3:
-            return parser.parse(day, dayfirst=len(fields[0]) < 4).toordinal() - _EPOCH
-        parts = dict(zip("ymd" if len(fields[0]) == 4 else order, map(int, fields), strict=True))
-        century = 0 if parts["y"] > 99 else 2000 if parts["y"] < 69 else 1900
-        return date(parts["y"] + century, parts["m"], parts["d"]).toordinal() - _EPOCH
+        found = parser.parse(day, dayfirst=order == "dmy", yearfirst=order == "ymd")
+        # Where the order does not fit, dateutil silently tries another.
+        if len(fields) == 3 and int(fields[order.index("d")]) != found.day:
+            raise ValueError(day)
+        return found.toordinal() - _EPOCH
     except (ValueError, OverflowError):
         raise InputError(
             f"holds '{day}', which is not a date, or not in the same order of day and month "
