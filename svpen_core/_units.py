@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array
-from ._data.cells import NUMBER, tidy, to_number
 from ._exceptions import InputError
+from ._numbers import NUMBER, tidy, to_number
 
 if TYPE_CHECKING:
     import pint

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._arrays import Array
 from .._exceptions import InputError
-from .cells import to_number
+from .._numbers import to_number
 from .choices import Axis, Value
 from .picked import Picked, among, positions
 from .sheet import Sheet

@@ -9,8 +9,8 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from .._arrays import Array
 from .._component import Settings
 from .._exceptions import InputError
+from .._numbers import NUMBER, tidy
 from .._units import parse_quantity, quantity, split_quantity
-from .cells import NUMBER, tidy
 
 MAX_POINTS = 10_000_000
 ALL = ("all", "all others")

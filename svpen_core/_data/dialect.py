@@ -10,7 +10,8 @@ from itertools import islice
 import numpy as np
 
 from .._exceptions import InputError
-from .cells import DAY, NUMBER, amount, decimal_mark, is_value, tidy
+from .._numbers import NUMBER, decimal_mark, tidy
+from .cells import DAY, amount, is_value
 from .trends import is_even, is_monotonic
 
 SEPARATORS = "\t;| ,"  # in order of preference when two explain the rows equally well

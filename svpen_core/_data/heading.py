@@ -7,7 +7,8 @@ from itertools import islice, pairwise
 import numpy as np
 
 from .._arrays import Mask
-from .cells import NUMBER, UNIT
+from .._numbers import NUMBER
+from .cells import UNIT
 
 _OWN_UNIT = re.compile(r"[nuμ]m|cm\^?-1|1/cm|[kMGT]?Hz|%T")  # a name that is all unit
 _BRACKETED = re.compile(r"\[[^][]*\]|\(.*\)")

@@ -16,7 +16,8 @@ import numpy as np
 
 from .._arrays import Indices, Mask
 from .._exceptions import InputError
-from .cells import MISSING, NUMBER, STAMP, amount, is_value, to_number
+from .._numbers import NUMBER, to_number
+from .cells import MISSING, STAMP, amount, is_value
 from .heading import find_heading, trimmed
 from .sheet import Cells, Sheet
 from .trends import is_tidier

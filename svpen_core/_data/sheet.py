@@ -9,7 +9,8 @@ import numpy as np
 
 from .._arrays import Array, Indices
 from .._exceptions import InputError
-from .cells import MISSING, NUMBER, STAMP, amount, decimal_mark, to_number
+from .._numbers import NUMBER, decimal_mark, to_number
+from .cells import MISSING, STAMP, amount
 from .dates import to_seconds
 from .table import Table, split_unit
 

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from .._arrays import Array
 from .._exceptions import InputError, unknown_name
+from .._numbers import tidy
 from .._registry import registry
 from .._units import split_quantity
-from .cells import tidy
 
 MAX_BYTES = 2_000_000_000
 MAX_NUMBERS = 200_000_000

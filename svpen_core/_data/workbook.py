@@ -8,7 +8,7 @@ import numpy as np
 from python_calamine import CalamineWorkbook, CellError
 
 from .._exceptions import InputError, unknown_name
-from .cells import tidy
+from .._numbers import tidy
 from .dialect import find_marks
 from .layout import Rows, find_table
 from .sheet import Cells, Sheet
