@@ -59,8 +59,8 @@ _SYMBOLS = [
 ] + ["K", "h", "hr", "sr", "lb", "ft", "in", "mmHg", "inHg"]
 _GAUGE = re.compile(r"(?i)(psi|bar|pa)[ _]?\(?g(auge)?\)?$")
 _MOST_READINGS = 256  # of one unit's letter case; six words have at most this many
-# Everyday units as (SI unit, factor, offset). They spare most runs the third of a second that pint
-# takes to load.
+# Everyday units as (SI unit, factor, offset). Loading pint takes a small `svpen solve` from 0.85 s
+# to 1.23 s. Its cache would not help enough, since the import alone is half of that.
 _PREFIXES = {"": 0, "p": -12, "n": -9, "u": -6, "m": -3, "c": -2, "h": 2, "k": 3, "M": 6, "G": 9}
 _BASES = {si: (si, 1.0) for si in ("m", "s", "Hz", "Pa", "N", "V", "W")} | {"bar": ("Pa", 1e5)}
 _EVERYDAY = {
@@ -75,8 +75,8 @@ _EVERYDAY = {
     "torr": ("Pa", 101325 / 760, 0.0),
     "cm^-1": ("m^-1", 100.0, 0.0),
 }
-# pint reads coulomb, farad and the gas constant, but beside a temperature these are degrees.
-_DEGREES = {"C": "degC", "F": "degF", "R": "degR"}
+# What a lone letter means where pint's reading (coulomb, farad, ...) is of the wrong kind.
+_LETTERS = {"S": "s", "C": "degC", "F": "degF", "R": "degR"}
 
 
 def parse_quantity(text: str) -> tuple[float, str]:
@@ -139,8 +139,6 @@ def convert(
             numbers = numbers * (scale * factor / wanted_factor)
             numbers = (numbers + (0 if difference else offset - wanted_offset)) / wanted_scale
         else:
-            # Only spectroscopy counts in cm-1, and there a frequency is the same thing.
-            spectral |= want == "cm^-1" and have.endswith("Hz")
             numbers = _through_pint(numbers * scale, source, target, difference, spectral)
             numbers = numbers / wanted_scale
     return float(numbers) if numbers.ndim == 0 else numbers
@@ -256,7 +254,7 @@ def _cases(word: str) -> list[str]:
 @cache
 def _readings(text: str) -> list[Any]:
     """The units that a text may mean: as it is written, and then in other letter cases."""
-    spellings = [text, _DEGREES.get(text, text)]
+    spellings = [text, _LETTERS.get(text, text)]
     if len(text) > 1:
         choices = map(_cases, re.split("([A-Za-z]+)", text))
         spellings += map("".join, islice(product(*choices), _MOST_READINGS))

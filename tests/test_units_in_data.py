@@ -48,6 +48,7 @@ def carrying(request):
         ("CM-1", "1/m", 100),
         ("Angstrom", "nm", 0.1),
         ("R", "K", 5 / 9),
+        ("S", "ms", 1e3),
         ("1000 lbf", "lbf", 1000),
     ],
 )

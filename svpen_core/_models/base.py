@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -31,6 +31,8 @@ class Input:
     limits: tuple[float, float] = (-math.inf, math.inf)
     summary: str = ""
     optional: bool = False
+    convert: Callable[..., float] | None = None
+    """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
 
 
 @dataclass(frozen=True)

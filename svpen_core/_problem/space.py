@@ -13,7 +13,7 @@ from .._arrays import Array
 from .._component import Settings, validate
 from .._exceptions import InputError, unknown_name
 from .._models.base import Input
-from .._units import convert, quantity, split_quantity
+from .._units import convert, parse_quantity, split_quantity
 
 MOST_UNKNOWNS = 1000
 
@@ -78,7 +78,7 @@ class Space:
             declared = inputs[name] if inputs else Input(None)
             self.units[name] = table.unit if declared.unit is None else declared.unit
             try:
-                read = _read(table, self.units[name], declared.limits)
+                read = _read(table, self.units[name], declared)
             except InputError as error:
                 raise InputError(f"Parameter '{name}': {error}") from None
             if isinstance(read, Unknown):
@@ -192,15 +192,14 @@ def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, f
     return {name: d.default for name, d in absent.items() if d.default is not None}
 
 
-def _read(table: Parameter, unit: str, limits: tuple[float, float]) -> Unknown | float:
+def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
+    limits, to_unit = declared.limits, declared.convert or convert
+
     def number(written: Number, difference: bool = False) -> float:
-        if isinstance(written, str):
-            return quantity(written, unit, difference=difference)
-        if math.isnan(written):
+        amount, own = parse_quantity(written) if isinstance(written, str) else (written, table.unit)
+        if math.isnan(amount):
             raise InputError("NaN is not a value.")
-        if table.unit and table.unit != unit:
-            return float(convert(written, table.unit, unit, difference=difference))
-        return written
+        return to_unit(amount, own, unit, difference=difference) if own and own != unit else amount
 
     def possible(value: float) -> float:
         if not limits[0] <= value <= limits[1] or math.isinf(value):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pde_cases import measure
 from scipy.io import savemat
-from svpen_pde import read_samples
+from svpen_pde import Samples, read_samples
 
 from svpen_core import InputError
 
@@ -85,3 +85,18 @@ def test_exit_statuses(svpen):
     assert svpen("pde", "discover", "--example", "heat", "--source", "none").status == 1
     for arguments in ([], ["absent.csv"], ["--example", "cold"]):
         assert svpen("pde", "discover", *arguments).status == 2
+
+
+def test_dates_in_arrays_count_in_seconds():
+    days = np.arange("1970-01-01", "1970-01-04", dtype="datetime64[D]")
+    samples = Samples.of([0.0, 1.0], days, np.ones((2, 3)))
+    assert (samples.t.max(), samples.units) == (2 * 86400, {"t": "s"})
+
+
+def test_sensors_must_share_a_unit_but_may_have_their_depth_in_brackets(tmp_path):
+    path, rows = tmp_path / "a.csv", "\n0,1.5,2\n1,2.5,3\n2,3.5,4\n"
+    path.write_text("time,T (5 cm),T (10 cm)" + rows)
+    assert read_samples(path).units == {"x": "cm"}
+    path.write_text("time,p (psig),p (barg)" + rows)
+    with pytest.raises(InputError, match="barg, psig"):
+        read_samples(path, positions=[0, 1])

@@ -1,5 +1,7 @@
 """The data's axis as vacuum wavenumbers."""
 
+from typing import Any
+
 import numpy as np
 
 from svpen_core import Array, InputError, convert
@@ -29,6 +31,12 @@ def _converted(values: Array, unit: str) -> Array:
 def is_wavelength(unit: str) -> bool:
     first, second = _converted(np.array([1.0, 2.0]), unit)
     return bool(first > second)
+
+
+def convert_interval(values: Any, source: str, target: str, *, difference: bool = False) -> Any:
+    """A width or a shift in another unit. A frequency will do for a wavenumber, unlike a length."""
+    proportional = source.lower().endswith("hz") and not is_wavelength(target)
+    return convert(values, source, target, difference=difference, spectral=proportional)
 
 
 def air_index(wavenumber: Array) -> Array:

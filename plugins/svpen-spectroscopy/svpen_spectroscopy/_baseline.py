@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from svpen_core import Array, InputError, Mask, Settings, quantity
+from svpen_core import Array, InputError, Mask, Settings, parse_quantity
 
+from ._axis import convert_interval
 from ._interpolation import spline_weights
 
 MAX_NUMBERS = 100_000_000
@@ -32,7 +33,10 @@ class Baseline(Settings):
     @field_validator("spline", mode="before")
     @classmethod
     def _in_wavenumbers(cls, spacing: object) -> object:
-        return quantity(spacing, "cm-1") if isinstance(spacing, str) else spacing
+        if not isinstance(spacing, str):
+            return spacing
+        amount, unit = parse_quantity(spacing)
+        return convert_interval(amount, unit or "cm-1", "cm-1")
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Baseline":

@@ -1,5 +1,6 @@
 """The settings and parameters that all spectral models share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,11 +15,13 @@ from pydantic import (
 
 from svpen_core import ForwardModel, Input, InputError, InputFile
 
+from ._axis import convert_interval
 from ._baseline import Baseline
 from ._molecules import NAMES, molecule_number
 from ._quantities import PER_LENGTH, Quantity
 from ._slit import ANY_CASE, Slit
 
+_interval = partial(Input, convert=convert_interval)
 _POSITIVE = (0.0, float("inf"))
 _ROLES = "temperature", "pressure", "mole_fraction", "path_length", "width_scale", "added_width"
 
@@ -88,7 +91,9 @@ class SpectrumSettings(ForwardModel):
             "mole_fraction": Input("", None, (0.0, 1.0), "The rest of the gas broadens like air"),
             "path_length": Input("cm", length, _POSITIVE, "Length of the path through the gas"),
             "width_scale": Input("", 1.0, _POSITIVE, "Multiplies the list's collisional widths"),
-            "added_width": Input("cm-1", 0.0, _POSITIVE, "Adds to every collisional half width"),
+            "added_width": _interval(
+                "cm-1", 0.0, _POSITIVE, "Adds to every collisional half width"
+            ),
         }
         found = {
             name: kinds[role]
@@ -96,13 +101,13 @@ class SpectrumSettings(ForwardModel):
             for molecule in self.molecule
             for role, name in self._names(layer, molecule).items()
         }
-        found["shift"] = Input("cm-1", 0.0, summary="How far the axis reads too high")
+        found["shift"] = _interval("cm-1", 0.0, summary="How far the axis reads too high")
         found["scale"] = Input("", 1.0, summary="Multiplies the spectrum")
         found["offset"] = Input("", 0.0, summary="Adds to the spectrum, in the data's unit")
         if self.slit:
             width = self.slit.measured[2] if self.slit.file else None
             unit = self.slit.unit or "cm-1"
-            found["slit_width"] = Input(unit, width, _POSITIVE, "Full width at half maximum")
+            found["slit_width"] = _interval(unit, width, _POSITIVE, "Full width at half maximum")
         return found
 
     def _names(self, layer: str, molecule: str) -> dict[str, str]:

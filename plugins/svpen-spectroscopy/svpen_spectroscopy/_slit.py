@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, model_validator
 
 from svpen_core import Array, InputError, InputFile, Settings, convert, read_table
 
-from ._axis import MAX_POINTS, is_wavelength
+from ._axis import MAX_POINTS, convert_interval, is_wavelength
 from ._interpolation import spline_weights
 from ._lines.sources import REACH
 
@@ -54,7 +54,7 @@ class Slit(Settings):
             raise InputError(f"The slit {self.file} must have two columns: position and response.")
         position, response = (table.array(column) for column in columns)
         if stated := table.unit(columns[0]):
-            position = convert(position, stated, self.unit or "cm-1")
+            position = convert_interval(position, stated, self.unit or "cm-1")
         order = np.argsort(position)
         position, response = position[order], response[order]
         above = np.flatnonzero(response >= response.max() / 2)

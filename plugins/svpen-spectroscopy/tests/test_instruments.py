@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import constants
 
-from svpen_core import InputError, Inverter, solve
+from svpen_core import InputError, Inverter, Problem, solve
 
 AXIS = np.linspace(2140, 2160, 801)
 BOX = {"temperature": (400, 2000), "mole_fraction": (0.001, 0.1)}
@@ -214,3 +214,29 @@ def test_one_bad_spectrum_is_rejected_and_the_rest_go_on(problem, spectrum):
 def test_bad_set_ups_say_what_is_wrong(problem, changes, message):
     with pytest.raises(InputError, match=message):
         problem(**changes).model.linear_terms()
+
+
+def test_a_shift_may_be_a_frequency_but_not_a_length(problem):
+    assert problem(parameters={"shift": "2997.92458 MHz"}).space.given["shift"] == pytest.approx(
+        0.1
+    )
+    with pytest.raises(InputError, match="Cannot convert nm"):
+        problem(parameters={"shift": "0.1 nm"})
+
+
+def test_a_header_that_is_not_understood_is_refused_until_the_unit_is_stated(tmp_path):
+    def read(header, quantity="transmittance", **data):
+        (tmp_path / "a.csv").write_text(f"{header}\n2150,0.5\n2151,0.6\n2152,0.7\n")
+        model = {"use": "absorption", "molecule": "CO", "lines": "builtin", "quantity": quantity}
+        parameters = BOX | {"pressure": 1, "path_length": 1}
+        table = {"model": model, "parameters": parameters, "data": data}
+        return Problem.from_file(None, table, [tmp_path / "a.csv"])
+
+    with pytest.raises(InputError, match=r"'pct'.*state the unit"):
+        read("x,T (pct)")
+    with pytest.raises(InputError, match=r"'dB/km'.*state the unit"):
+        read("x,loss (dB/km)", "coefficient")
+    with pytest.raises(InputError, match=r"'raw'.*state the unit"):
+        read("x (raw),T")
+    assert read("x,T (pct)", value={"column": 1, "unit": "%"}).unit == "%"
+    assert read("x,I/I0").unit == read("x,-ln(I/I0)", "absorbance").unit == ""
