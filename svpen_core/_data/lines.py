@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
-import numpy as np
-
 from .._arrays import Indices
 
 _BYTES_AT_ONCE = 2**16  # slices of lines are quicker to decode than single lines
@@ -16,12 +14,11 @@ class Lines(Sequence[str]):
     """Like a list of strings, but without the 60 bytes that Python spends on each."""
 
     def __init__(self, lines: Iterable[str]) -> None:
-        self._text, ends = bytearray(), array("q", [0])
+        self._text, self._edges = bytearray(), array("q", [0])
         for line in lines:
-            self._text += line.encode()
-            ends.append(len(self._text))
-        self._edges = np.frombuffer(ends, np.int64)
-        self._numbers: range | Indices = range(1, len(ends))
+            self._text += f"{line}\n".encode()
+            self._edges.append(len(self._text))
+        self._numbers: range | Indices = range(1, len(self._edges))
 
     def only(self, numbers: Indices) -> Self:
         """A view of the lines with these numbers, counted from 1."""
@@ -40,7 +37,11 @@ class Lines(Sequence[str]):
     def __getitem__(self, at: Any) -> Any:
         if not isinstance(at, slice):
             number = self._numbers[at]
-            return self._text[self._edges[number - 1] : self._edges[number]].decode()
-        numbers = np.asarray(self._numbers[at], dtype=np.intp)
-        spans = zip(self._edges[numbers - 1].tolist(), self._edges[numbers].tolist(), strict=True)
-        return [self._text[start:stop].decode() for start, stop in spans]
+            return self._span(number, number)
+        numbers = self._numbers[at]
+        if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:  # all in one piece
+            return self._span(numbers[0], numbers[-1]).split("\n")
+        return [self._span(number, number) for number in numbers]
+
+    def _span(self, first: int, last: int) -> str:
+        return self._text[self._edges[first - 1] : self._edges[last] - 1].decode()
