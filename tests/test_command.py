@@ -243,8 +243,9 @@ def test_of_files_named_by_their_whole_path_inputs_count_and_logs_do_not(tmp_pat
 
     first = calls_made()
     assert first > calls_made() == 1
-    gain.write_text("3\n")
-    assert calls_made() == first
+    gain.write_text("1")
+    result = solve(Problem(model, {"a": (0, 9)}, 0.1), [6.0], out=tmp_path / "out")
+    assert result.state["a"] == pytest.approx(6, abs=0.01)
 
 
 def test_a_child_of_a_python_simulator_ends_with_a_killed_run(cooler):

@@ -135,7 +135,7 @@ def test_damaged_and_foreign_files_are_refused(trained, tmp_path):
         (b"rate,amplitude\n1,2\n", "not an estimator"),
         (content[:-100], "damaged"),
         (flipped, "damaged"),
-        (content.replace(b'version\\":1', b'version\\":7'), "format version 7"),
+        (content.replace(b'version\\":2', b'version\\":7'), "format version 7"),
     ]
     for written, message in cases:
         path.write_bytes(written)

@@ -166,7 +166,7 @@ def test_a_bad_row_is_rejected_and_the_rest_go_on(solver):
 def test_earlier_calls_answer_a_repeated_observation(solver):
     inverter = Inverter(Problem(decay, BOX, 0.01), solver, threshold=100, uncertainty=False)
     first, second = inverter.solve(measure()), inverter.solve(measure())
-    assert (first.mode, second.mode, second.calls) == ("optimization", "inverse", 0)
+    assert (first.mode, second.mode, second.calls) == ("optimization", "inverse", 1)
 
 
 def test_named_outputs_may_be_observed_in_part(solver):

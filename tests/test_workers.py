@@ -294,6 +294,15 @@ def test_a_large_batch_is_split_over_dask_workers(cluster, tmp_path):
     assert len(list(tmp_path.iterdir())) > 1
 
 
+def test_a_cluster_whose_workers_have_all_died_stops_the_run(cluster, monkeypatch):
+    """Last of those that use the cluster."""
+    monkeypatch.setattr("svpen_core._runs.cluster.SECONDS_TO_RESTART", 0.1)
+    inverter = Inverter(Problem(decay, BOX, 0.01), scheduler=cluster[0])
+    inverter.progress = lambda _: inverter.calls and [worker.kill() for worker in cluster[1]]
+    with pytest.raises(InputError, match="no worker"):
+        inverter.solve(series(1)[1][0])
+
+
 def test_an_address_without_a_scheduler_is_bad_input(monkeypatch):
     import socket
 

@@ -42,7 +42,6 @@ def long_run() -> Iterator[TextIO]:
     too, goes to standard error, as do remarks on the journal and on long waits; and SIGTERM
     acts like Ctrl-C."""
     from .._runs.guard import guard_this_process
-    from .._runs.patience import watching
 
     log, handler, results = logging.getLogger("svpen"), logging.StreamHandler(), sys.stdout
     with ExitStack() as undo:
@@ -62,7 +61,6 @@ def long_run() -> Iterator[TextIO]:
             undo.callback(os.dup2, results.fileno(), 1)
             if os.name == "posix":
                 undo.callback(_flush_c_streams)
-        undo.enter_context(watching())
         undo.enter_context(redirect_stdout(sys.stderr))
         yield results
 

@@ -34,6 +34,9 @@ class Candidates:
         self.space = objective.space
         self.points = points
         self.outputs = outputs
+        self.units = objective.units
+        self.output_slices = objective.layout.slices
+        self.observed_slices = objective.observations.slices
         self._objective = objective
         self._rows = rows
 
@@ -52,7 +55,7 @@ class Candidates:
 
     def named(self, name: str) -> Array:
         """An output or a parameter, with shape (states, values)."""
-        slices = self._objective.layout.slices
+        slices = self.output_slices
         if name in slices:
             return self.outputs[:, slices[name]]
         if name in self.state:
@@ -61,17 +64,19 @@ class Candidates:
 
     def unit(self, name: str) -> str:
         """The unit of an output or a parameter."""
-        return self._objective.units.get(name, "")
+        return self.units.get(name, "")
 
     def observed(self, name: str | None = None) -> Array:
         """The observation, or the named part of it. It broadcasts against (states, values)."""
-        observations = self._objective.observations
-        values = np.atleast_2d(observations.values[self._rows])
         if name is None:
-            return values
-        if name not in observations.slices:
+            return self.observations
+        if name not in self.observed_slices:
             raise InputError(f"'{name}' has no observed value. Add it to [data] values.")
-        return values[:, observations.slices[name]]
+        return self.observations[:, self.observed_slices[name]]
+
+    @property
+    def observations(self) -> Array:
+        return np.atleast_2d(self._objective.observations.values[self._rows])
 
     @cached_property
     def weighted(self) -> Array:

@@ -37,6 +37,11 @@ class Archive:
         row = self._rows.get(key)
         return None if row is None else self._outputs[row]
 
+    def replace(self, key: bytes, output: Array) -> None:
+        """Take a newer output of a call, if that call is still remembered."""
+        if key in self._rows:
+            self._outputs[self._rows[key]] = output
+
     def since(self, added: int) -> tuple[Array, Array]:
         """The points and outputs that are left of those after the first `added`, oldest first."""
         rows = np.arange(max(added, self.added - len(self)), self.added) % max(len(self), 1)

@@ -2,45 +2,49 @@
 
 import logging
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
+from enum import IntEnum
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import Array, Mask
 from .._exceptions import InputError
-from .._models.function import FunctionModel
 from .._problem.layout import Layout
-from .._runs.batch import Batch, CallFailed, Failure, fail, mismatch, run_batch
-from .._runs.patience import Patience, is_watched
+from .._runs.batch import Batch, Failure, mismatch
+from .._runs.dispatcher import Dispatcher
 from .archive import MOST_CALLS, Archive
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from concurrent.futures import Executor
 
     from .._problem.problem import Problem
-    from .._runs.inputs import Inputs
+    from .._runs.inputs import InputFiles
     from .._runs.journal import Journal, Place
-    from .._runs.workers import Workers
 
-MOST_WORKERS = 4096
 # This many rounds with outputs of the wrong form, and none of the right one, are no accident.
 MOST_MISSHAPEN = 6
-# Quick calls go to a worker in bundles that take about this long.
-SECONDS_A_TASK = 0.05
 
 log = logging.getLogger("svpen")
 
 
+class Age(IntEnum):
+    """When the simulator gave an output."""
+
+    FRESH = 0
+    """During this solve."""
+    REPLAYED = 1
+    """In this very search, before it was interrupted. The journal kept it."""
+    EARLIER = 2
+    """For another observation, or in another run."""
+
+
 @dataclass(slots=True)
 class Runs:
-    """What the simulator gave at some points."""
+    """What the simulator gave at some points. Every array has a row for each."""
 
     outputs: Array
     """Shape (points, outputs). The row of a failed call is all NaN."""
@@ -48,6 +52,21 @@ class Runs:
     """Shape (points, unknowns, outputs), along scaled coordinates, if they were asked for."""
     paid: Mask
     """Which points cost this run a call, be it before an interruption; the others were known."""
+    ages: NDArray[np.int8]
+    failures: NDArray[np.str_]
+    """The kind of failure of each paid call, or ""."""
+
+    @classmethod
+    def blank(cls, count: int, width: int) -> "Runs":
+        """Fresh, unpaid and without outputs."""
+        paid, ages, kinds = (np.zeros(count, dtype) for dtype in (bool, np.int8, "U9"))
+        return cls(np.full((count, width), np.nan), None, paid, ages, kinds)
+
+    def __getitem__(self, rows: Any) -> "Runs":
+        slopes = None if self.slopes is None else self.slopes[rows]
+        return Runs(
+            self.outputs[rows], slopes, self.paid[rows], self.ages[rows], self.failures[rows]
+        )
 
 
 class Evaluator:
@@ -64,14 +83,10 @@ class Evaluator:
         scheduler: str | None = None,
         executor: "Executor | None" = None,
     ) -> None:
-        _check_options(workers, scheduler, executor)
         self.problem = problem
+        self.dispatcher = Dispatcher(problem, workers, scheduler, executor)
         self.archive = Archive(problem.space.size)
-        self.width = workers or 1
-        """How many calls can run at once."""
         self.calls = 0
-        self.seconds = 0.0
-        """The time that the simulator has taken in this process and its workers."""
         self.failures_in_a_row = 0
         self.last_failure = ""
         self.cut_short: set[bytes] = set()
@@ -81,69 +96,99 @@ class Evaluator:
         self.out = None if out is None else Path(out).expanduser().resolve()
         self.failed_folder = self.out and self.out / "failed"
         self.journal: Journal | None = None
-        self.workers: Workers | None = None
-        self.patience = Patience(problem.model)
-        models = problem.model._members()
-        self._sessions = [m._calls_session for m in models if hasattr(m, "_calls_session")]
-        remote = workers or scheduler or executor or self.patience.fixed
-        self._where = (workers, scheduler, executor) if remote else None
-        self._notes_files = bool(out) and any(isinstance(m, FunctionModel) for m in models)
-        self._inputs: Inputs | None = None
-        if files := [f for m in models if hasattr(m, "_read_afresh") for f in m._read_afresh()]:
-            from .._runs import inputs
-
-            self._inputs = inputs.Inputs(files)
+        self._inputs = _watched_inputs(problem)
+        self._ages: dict[bytes, int] = {}
+        """Of the points that this solve has run or replayed."""
+        self._run_key = ""
         self._observed: Layout | None = None
         self._misshapen: list[str] = []
         self._rounding = math.inf
-        self._timed = self._depth = 0
-        self._session = ExitStack()
+        self._depth = 0
 
     def __enter__(self) -> Self:
-        if self._where and not self.workers:
-            from .._runs.workers import start_workers
-
-            self.workers = start_workers(self.problem, *self._where)
-            self.width = self.workers.width
-        if not self._depth:
-            for session in self._sessions:
-                self._session.enter_context(session())
+        self.dispatcher.__enter__()
         self._depth += 1
         return self
 
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
-        if not self._depth:
-            workers, self.workers = self.workers, None
-            with self._session:
-                if self.journal is not None:
-                    self.journal.close()
-                if workers:
-                    workers.close()
+        try:
+            if not self._depth and self.journal is not None:
+                self.journal.close()
+        finally:
+            self.dispatcher.__exit__()
 
     @property
-    def seconds_a_call(self) -> float:
-        return self.seconds / self._timed if self._timed else math.inf
+    def width(self) -> int:
+        """How many calls can run at once."""
+        return self.dispatcher.width
 
     def begin(self, *run: Any) -> None:
-        """Open the journal, if there is an `out`, for the run that these values tell from others.
+        """Start a solve, inside a `with` block. These values tell its run from others.
 
-        A new run is handed the calls of all before it: they are in the archive, and cost nothing.
+        A new run is handed the journal's calls: they are in the archive, and cost nothing.
         A known run gets the same as when it first began, and so takes the same path again.
         """
-        if self.out is None or self.journal is not None:
-            return
-        from .._runs.identity import digest
+        self.failures_in_a_row = 0
+        self.age_calls()
+        if self._inputs and self._inputs.changed():
+            self._inputs = _watched_inputs(self.problem)
+            self._forget()
+            if self.journal is not None:
+                self.journal.close()
+            self.journal = None
+        self.dispatcher.start_workers()
+        if self.out is not None and self.journal is None:
+            from .._runs.identity import fingerprint
+
+            self._run_key = fingerprint(run, self.problem.space.unknowns, self.width)
+            self._open_journal(self.out)
+
+    def _open_journal(self, out: Path) -> None:
         from .._runs.reuse import open_journal
 
-        with self:
-            journal = open_journal(self.out, self.problem, self.width, self.try_out)
-            self.journal = journal
-            journal.begin(digest(run, self.problem.space.unknowns, self.width))
+        journal = self.journal = open_journal(out, self.problem, self.width, self.try_out)
+        journal.begin(self._run_key)
+        self.dispatcher.may_crash = journal.broken_off
+        self.dispatcher.remote |= journal.crashes and not self.problem.model.isolated
         if count := len(journal):
-            verb = "Resuming from" if journal.resumed else "Drawing on"
-            log.info("%s the %d call%s in the journal.", verb, count, "s" * (count > 1))
+            verb = "Resuming from" if journal.resumed or journal.migrated else "Drawing on"
+            log.info("%s the %d call%s in the journal.", verb, count, "s" if count > 1 else "")
         self.archive.add(*self.earlier(MOST_CALLS))
+
+    def age_calls(self) -> None:
+        """From now on all calls so far are `EARLIER`: the simulator may change at any time."""
+        self._ages = {}
+
+    def remembered(self) -> Array:
+        """The points in the archive that gave an output, but not during this solve."""
+        points, outputs = self.archive.points, self.archive.outputs
+        old = [self._ages.get(point.tobytes()) != Age.FRESH for point in points]
+        return points[old & ~np.isnan(outputs[:, :1].ravel())] if old else points
+
+    def set_aside(self, for_good: bool) -> None:
+        """Go on without the calls so far. Unless `for_good`, the next run may use the journal."""
+        self._forget()
+        if self.journal is not None and self.out and for_good:
+            log.warning(
+                "The simulator no longer gives the output that the journal holds (if that output "
+                "is random, say so with noisy = true). The journal is set aside as %s",
+                self.journal.set_aside(),
+            )
+            self._open_journal(self.out)
+        elif self.journal is not None:
+            self.journal.ignore_calls()
+
+    def check_journal(self) -> None:
+        """For work that no answer confirms: set the journal aside unless its latest call holds."""
+        from .._runs.reuse import still_holds
+
+        if self.journal and still_holds(self.journal, self.problem, self.try_out) is False:
+            self.set_aside(for_good=True)
+
+    def _forget(self) -> None:
+        self.archive, self.layout, self._ages = Archive(self.problem.space.size), None, {}
+        self._rounding, self.failures_in_a_row = math.inf, 0
 
     def earlier(self, most: int | None = None) -> tuple[Array, Array]:
         """The points and outputs that this run began with, or the latest `most`, in the bounds."""
@@ -158,7 +203,8 @@ class Evaluator:
             if ((low <= state) & (state <= high)).all():
                 self._learn(held, place.failed)
                 states.append(state)
-                outputs.append(None if held.outputs is None else held.outputs[place.row].copy())
+                usable = held.outputs is not None and held.layout == self.layout
+                outputs.append(held.outputs[place.row].copy() if usable else None)  # type: ignore[index]
             if len(states) == most:
                 break
         table = np.full((len(states), self._size), np.nan)
@@ -172,7 +218,11 @@ class Evaluator:
         """Insist that the output can be compared with observations of this form."""
         self._observed = layout
         if self.layout and (fault := mismatch(self.layout, layout)):
-            raise InputError(fault)
+            # The output may have had another form when it was remembered.
+            states = self.problem.space.states(self.remembered()[-1:])
+            if self.try_out(Batch(states)).layout in (None, self.layout):
+                raise InputError(fault)
+            self.set_aside(for_good=True)
 
     def require_form(self) -> None:
         """Raise if no output has been of use, and some were of the wrong form."""
@@ -190,73 +240,100 @@ class Evaluator:
         """The outputs at `points`, which must lie inside the bounds. No point is paid for twice."""
         keys = [*map(np.ndarray.tobytes, points)]
         known = {key: None if slopes else self.archive.recall(key) for key in keys}
-        first = {key: row for row, key in enumerate(k for k, v in known.items() if v is None)}
-        if len(first) == len(keys) > 0:
-            return self._fresh(points, slopes)
-        places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-        new = np.array([places[key] for key in first], dtype=np.intp)
+        new = {key: row for row, key in enumerate(k for k, v in known.items() if v is None)}
+        if len(new) == len(keys) > 0:
+            return self._obtain(points, keys, slopes)
+        firsts = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+        payers = np.array([firsts[key] for key in new], dtype=np.intp)
         # What is recalled is copied first, because the archive may overwrite it.
         recalled = {row: out.copy() for row, k in enumerate(keys) if (out := known[k]) is not None}
-        fresh = self._fresh(points[new], slopes) if first else None
-        outputs, paid = np.full((len(keys), self._size), np.nan), np.zeros(len(keys), dtype=bool)
+        fresh = self._obtain(points[payers], list(new), slopes) if new else None
+        runs = Runs.blank(len(keys), self._size)
+        runs.ages[:] = [self._ages.get(key, Age.EARLIER) for key in keys]
         for row, output in recalled.items():
-            outputs[row] = output if len(output) == self._size else np.nan
-        if fresh is None:
-            return Runs(
-                outputs, np.empty((0, points.shape[1], self._size)) if slopes else None, paid
-            )
-        rows = [row for row, key in enumerate(keys) if key in first]
-        sources = [first[keys[row]] for row in rows]
-        outputs[rows], paid[new] = fresh.outputs[sources], fresh.paid
-        return Runs(outputs, None if fresh.slopes is None else fresh.slopes[sources], paid)
+            runs.outputs[row] = output if len(output) == self._size else np.nan
+        if slopes:
+            runs.slopes = np.empty((0, points.shape[1], self._size))
+        if fresh is not None:
+            rows = [row for row, key in enumerate(keys) if key in new]
+            copies = fresh[[new[keys[row]] for row in rows]]
+            runs.outputs[rows], runs.slopes = copies.outputs, copies.slopes
+            runs.paid[payers], runs.failures[payers] = fresh.paid, fresh.failures
+        return runs
+
+    def repeat(self, points: Array, counted: bool) -> Runs:
+        """Run these points now, whatever is remembered."""
+        batch = self.try_out(self._batch(points, slopes=False))
+        self._require_same_inputs()
+        runs = self._runs(points, batch)
+        runs.paid[:] = counted
+        self._count(batch, runs.paid)
+        for point, output in zip(points, runs.outputs, strict=True):
+            if not np.isnan(output[0]):
+                self.archive.replace(key := point.tobytes(), output)
+                self._ages[key] = Age.FRESH
+        return runs
+
+    def try_out(self, batch: Batch) -> Batch:
+        """Fill `batch` by calls that are neither counted nor remembered."""
+        with np.errstate(all="ignore"):
+            for rows, part in self.dispatcher.run(batch, [*range(len(batch.states))]):
+                _join(batch, rows, part, slice(None))
+        return batch
 
     @property
     def _size(self) -> int:
         layout = self.layout or self._observed
         return layout.size if layout else 1
 
-    def _fresh(self, points: Array, slopes: bool) -> Runs:
-        """Distinct points that the archive does not answer."""
-        space, count = self.problem.space, len(points)
-        batch = Batch(space.states(points), slopes, self.layout, self._observed, self.failed_folder)
-        paid = np.empty(count, dtype=bool)
-        paid.fill(True)
+    def _batch(self, points: Array, slopes: bool) -> Batch:
+        states = self.problem.space.states(points)
+        return Batch(states, slopes, self.layout, self._observed, self.failed_folder)
+
+    def _obtain(self, points: Array, keys: list[bytes], slopes: bool) -> Runs:
+        """Distinct points that the archive does not answer: from the journal, or by calls."""
+        batch, ages = self._batch(points, slopes), np.zeros(len(points), np.int8)
         try:
-            if self.out or self._where or self._sessions or self._inputs or is_watched():
-                with self:
-                    self._gather(batch, paid)
+            if self.out or self._inputs or self.dispatcher.remote:
+                self._gather(batch, ages)
             else:
-                run_batch(self.problem, batch)
-                self._timed += count
+                self.dispatcher.run_here(batch)
         except KeyboardInterrupt:
-            self._keep_finished(points, batch)
+            self._keep_finished(points, batch, ages)
             raise
-        self.seconds += batch.seconds
-        self._learn(batch, len(batch.failures) == count)
-        self._count(batch, paid)
-        outputs, found = batch.outputs, batch.slopes
+        self._learn(batch, len(batch.failures) == len(points))
+        runs = self._runs(points, batch)
+        runs.ages, runs.paid = ages, ages != Age.EARLIER.value
+        self._count(batch, runs.paid)
+        self.archive.add(points, runs.outputs)
+        self._ages.update(zip(keys, ages.tolist(), strict=True))
+        return runs
+
+    def _runs(self, points: Array, batch: Batch) -> Runs:
+        space, count = self.problem.space, len(points)
+        outputs, slopes, kinds = batch.outputs, batch.slopes, np.zeros(count, "U9")
         if outputs is None:
             outputs = np.full((count, self._size), np.nan)
-            found = np.full((count, space.size, self._size), np.nan) if slopes else None
-        if found is not None:
-            found = found * space.stretch(points)[:, :, None]
-            found[list(batch.failures)] = np.nan
-        self.archive.add(points, outputs)
-        return Runs(outputs, found, paid)
+            slopes = np.full((count, space.size, self._size), np.nan) if batch.with_slopes else None
+        if slopes is not None:
+            slopes = slopes * space.stretch(points)[:, :, None]
+            slopes[list(batch.failures)] = np.nan
+        for row, failure in batch.failures.items():
+            kinds[row] = failure.kind
+        return Runs(outputs, slopes, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
 
-    def _keep_finished(self, points: Array, batch: Batch) -> None:
+    def _keep_finished(self, points: Array, batch: Batch, ages: NDArray[np.int8]) -> None:
         if batch.outputs is not None:
             finished = np.isfinite(batch.outputs).all(axis=1)
             self._learn(batch, failed=False)
             self.archive.add(points[finished], batch.outputs[finished])
-            self.cut_short = {point.tobytes() for point in points[finished]}
+            keys = [point.tobytes() for point in points[finished]]
+            self.cut_short = set(keys)
+            self._ages.update(zip(keys, ages[finished].tolist(), strict=True))
 
     def _learn(self, batch: Batch, failed: bool) -> None:
         """Take the form and the precision of the output from these calls."""
-        if self.layout is None and batch.layout:
-            if fault := mismatch(batch.layout, self._observed):
-                raise InputError(fault)
-            self.layout = batch.layout
+        self.layout = self.layout or batch.layout
         if batch.rounding < self._rounding and not failed:
             self._rounding = vars(self.problem.model)["_read_precision"] = batch.rounding
 
@@ -275,79 +352,57 @@ class Evaluator:
             if len(self._misshapen) >= MOST_MISSHAPEN:
                 self.require_form()
 
-    def _gather(self, batch: Batch, paid: Mask) -> None:
+    def _gather(self, batch: Batch, ages: NDArray[np.int8]) -> None:
         """Fill `batch` from the journal, and by calls that are journalled as they finish."""
-        self.begin()
-        journal, rows = self.journal, [*range(len(batch.states))]
-        if journal is not None:
-            lines: dict[tuple[int, int], list[tuple[int, Place]]] = defaultdict(list)
-            places = journal.find(batch.states, batch.with_slopes)
-            for row, place in enumerate(places):
-                if place:
-                    lines[place.file, place.offset].append((row, place))
-                    paid[row] = not journal.is_earlier(place)
-            for line in lines.values():
-                sources = [place.row for _, place in line]
-                _join(batch, [row for row, _ in line], journal.read(line[0][1]), sources)
-            rows = [row for row, place in enumerate(places) if place is None]
-        for done, part in self._run(batch, rows):
-            self._timed += len(done)
-            if self._inputs:
-                self._inputs.require_unchanged()
+        with self:
+            if self.out and self.journal is None:
+                self.begin()
+            journal, rows = self.journal, [*range(len(batch.states))]
             if journal is not None:
-                journal.add(part)
-            _join(batch, done, part, slice(None))
+                rows = _replay(journal, batch, ages)
+                batch.opened = None if self.problem.model.isolated else {}
+            left = len(rows)
+            for done, part in self.dispatcher.run(batch, rows, self._journal_fault):
+                self._require_same_inputs()
+                if journal is not None:
+                    journal.add(part)
+                _join(batch, done, part, slice(None))
+                left -= len(done)
+            if left:
+                raise InputError(self._journal_fault())
 
-    def _run(self, batch: Batch, rows: list[int]) -> Iterator[tuple[list[int], Batch]]:
-        """These rows of `batch` in parts, each as soon as it has finished."""
-        size = 1
-        if self.problem.model.batched:
-            size = -(-len(rows) // self.width)
-        elif self.workers and not self.patience.fixed:
-            size = min(
-                int(SECONDS_A_TASK / max(self.seconds_a_call, 1e-6)), len(rows) // self.width
+    def _journal_fault(self) -> str:
+        return "" if self.journal is None else self.journal.fault
+
+    def _require_same_inputs(self) -> None:
+        if file := self._inputs and self._inputs.changed():
+            raise InputError(
+                f"{file} was changed during the run, so new calls would not match the earlier "
+                "ones. Start again. With an output folder, the earlier calls serve again if the "
+                "file is changed back."
             )
-        waiting = deque(rows[at : at + max(size, 1)] for at in range(0, len(rows), max(size, 1)))
-        running: dict[Future[Batch], list[int]] = {}
-        finished: SimpleQueue[Future[Batch]] = SimpleQueue()
-        while waiting or running:
-            full = self.journal is not None and self.journal.fault
-            if full and not running:
-                raise InputError(full)
-            if not self.workers:
-                part = waiting.popleft()
-                with self.patience.waiting():
-                    answer = run_batch(self.problem, self._ask(batch, part))
-            elif waiting and len(running) < self.width and not full:
-                task = partial(run_batch, batch=self._ask(batch, waiting[0]))
-                future = self.workers.submit(task, self.patience)
-                running[future] = waiting.popleft()
-                future.add_done_callback(finished.put)
-                continue
-            else:
-                with self.patience.waiting():
-                    part = running.pop(future := finished.get())
-                try:
-                    answer = future.result()
-                except CallFailed as error:
-                    if len(part) > 1:
-                        waiting.extend([part[::2], part[1::2]])
-                        continue
-                    fail(self.problem, answer := batch.ask(part), 0, error)
-            self.patience.note(answer)
-            yield part, answer
 
-    def _ask(self, batch: Batch, rows: list[int]) -> Batch:
-        part = batch.ask(rows)
-        part.patience, part.opened = self.patience.guess, {} if self._notes_files else None
-        return part
 
-    def try_out(self, batch: Batch) -> Batch:
-        """Fill `batch` by calls that are neither counted nor remembered."""
-        with self, np.errstate(all="ignore"):
-            for rows, part in self._run(batch, [*range(len(batch.states))]):
-                _join(batch, rows, part, slice(None))
-        return batch
+def _watched_inputs(problem: "Problem") -> "InputFiles | None":
+    if not (files := problem.model.input_files()):
+        return None
+    from .._runs.inputs import InputFiles
+
+    return InputFiles(files)
+
+
+def _replay(journal: "Journal", batch: Batch, ages: NDArray[np.int8]) -> list[int]:
+    """Fill in the calls that the journal holds, and return the rows that are left."""
+    places = journal.find(batch.states, batch.with_slopes)
+    lines: dict[tuple[int, int], list[tuple[int, Place]]] = defaultdict(list)
+    for row, place in enumerate(places):
+        if place:
+            lines[place.file, place.offset].append((row, place))
+            ages[row] = Age.EARLIER if journal.is_earlier(place) else Age.REPLAYED
+    for line in lines.values():
+        sources = [place.row for _, place in line]
+        _join(batch, [row for row, _ in line], journal.read(line[0][1]), sources)
+    return [row for row, place in enumerate(places) if place is None]
 
 
 def _join(batch: Batch, rows: list[int], part: Batch, source: Any) -> None:
@@ -356,15 +411,3 @@ def _join(batch: Batch, rows: list[int], part: Batch, source: Any) -> None:
         batch.failures.update(dict.fromkeys(rows, Failure("misshapen", fault)))
     else:
         batch.take(rows, part, source)
-
-
-def _check_options(workers: Any, scheduler: Any, executor: Any) -> None:
-    whole = isinstance(workers, int | np.integer) and not isinstance(workers, bool)
-    if workers is not None and not (whole and 1 <= workers <= MOST_WORKERS):
-        raise InputError(f"workers must be a whole number, 1 to {MOST_WORKERS}, not {workers!r}.")
-    if scheduler is not None and not (scheduler and isinstance(scheduler, str)):
-        raise InputError('scheduler must be an address, such as "tcp://127.0.0.1:8786".')
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
-    if scheduler and executor:
-        raise InputError("Give a scheduler or an executor, not both.")

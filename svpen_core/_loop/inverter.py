@@ -18,9 +18,10 @@ from .._results.alternatives import find_alternatives, list_alternatives
 from .._results.judgement import Judgement
 from .._results.result import Result
 from .._solvers.slopes import measure_slopes
+from .confirmation import Confirmation
 from .criterion import Criterion
-from .evaluator import Evaluator
-from .referee import Requests, keeps_failing, referee
+from .evaluator import Evaluator, Runs
+from .referee import Repeat, Requests, keeps_failing, referee
 from .rounds import Job, costly, run_round
 from .search import Ask, Search, Solver, Steps
 
@@ -77,6 +78,7 @@ class Inverter:
             from .._neural import load_estimator
 
             self.estimator = load_estimator(self.options.estimator, problem)
+        self._solver_archive = self.evaluator.archive
         self._searches = 0
         self._jobs: deque[Job] = deque()
 
@@ -116,13 +118,12 @@ class Inverter:
         if not len(observations):
             return
         evaluator, rejected = self.evaluator, False
-        if observations.layout.size:
-            evaluator.expect(observations.layout)
-        evaluator.failures_in_a_row = 0
         with evaluator:
             evaluator.begin(
                 observations, threshold, self.options, self.blank_solver, self.problem.components
             )
+            if observations.layout.size:
+                evaluator.expect(observations.layout)
             for result in self._solve(observations, threshold, sharing=evaluator.width > 1):
                 rejected |= result.verdict == "rejected"
                 yield result
@@ -165,6 +166,7 @@ class Inverter:
                 results = self._results(jobs[0])
                 jobs.popleft()
                 yield from results
+                evaluator.age_calls()
 
     def _has_room(self, running: list[Job]) -> bool:
         """Whether another search is needed to keep the workers busy."""
@@ -181,9 +183,10 @@ class Inverter:
 
     def _quick(self) -> bool:
         """Calls take less time than sending them would, and need not be journalled."""
-        evaluator, journal = self.evaluator, self.evaluator.journal
-        quick = evaluator.seconds_a_call < SHARED_BELOW_SECONDS and not evaluator.patience.fixed
-        return quick and (journal is None or journal.selective)
+        dispatcher, journal = self.evaluator.dispatcher, self.evaluator.journal
+        quick = dispatcher.seconds_a_call < SHARED_BELOW_SECONDS
+        plain = not (dispatcher.timeout or dispatcher.scratch.shared)
+        return quick and plain and (journal is None or journal.selective)
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
@@ -228,16 +231,35 @@ class Inverter:
         return 3 if self.options.uncertainty and problem.fits and only_fits and too_few else 0
 
     def _conduct(self, job: Job) -> Requests:
-        search, evaluator = job.search, self.evaluator
-        taught = self.estimator is not None or len(evaluator.archive) > 0
-        yield from referee(self._propose(search), search, evaluator, search.criterion.threshold)
-        job.informed = taught & (search.calls <= 1) & search.passed()
-        if search.bars and not keeps_failing(evaluator):
-            search.active = search.errors < np.inf
-            yield from referee(_measure(search), search, evaluator, None)
+        evaluator = self.evaluator
+        while (yield from self._attempt(job)):
+            job.search = job.search.restarted(evaluator.archive)
+        search = job.search
         if tries := self._alternatives(search.objective.observations):
             asked = self.options.alternatives is not None
             yield from find_alternatives(search, self.solver, evaluator, tries, job.others, asked)
+
+    def _attempt(self, job: Job) -> Generator[Ask, Runs, bool]:
+        """Search, measure slopes and confirm. Returns whether all that must be done again."""
+        search, evaluator = job.search, self.evaluator
+        if self._solver_archive is not evaluator.archive:
+            self.solver, self._solver_archive = self.blank_solver.model_copy(), evaluator.archive
+        taught = self.estimator is not None or len(evaluator.archive) > 0
+        confirmation, threshold = Confirmation(search, evaluator), search.criterion.threshold
+        steps = self._propose(search)
+        yield from referee(steps, search, evaluator, threshold, confirmation.while_searching)
+        job.informed = taught & (search.calls <= 1) & search.passed()
+        if search.bars and not keeps_failing(evaluator) and search.archive is evaluator.archive:
+            search.active = search.errors < np.inf
+            yield from referee(_measure(search), search, evaluator, None)
+        if search.archive is evaluator.archive:
+            yield from confirmation.at_the_end()
+        if search.bars and confirmation.blurred.any() and not self.problem.model.differentiable:
+            search.active = confirmation.blurred
+            for row in np.flatnonzero(confirmation.blurred).tolist():
+                search.slopes.pop(row, None)
+            yield from referee(_measure(search), search, evaluator, None, request=Repeat)
+        return confirmation.again or search.archive is not evaluator.archive
 
     def _propose(self, search: Search) -> Steps[None]:
         rows = np.flatnonzero(search.active)

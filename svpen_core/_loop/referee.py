@@ -1,25 +1,39 @@
 """Stands between a solver and the simulator: budget, scores, best state and when to stop."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 import numpy as np
 
 from .._arrays import Array, Indices
-from .evaluator import Evaluator, Runs
+from .evaluator import Age, Evaluator, Runs
 from .search import Ask, Search, Steps, Tell
 
 Requests = Generator[Ask, Runs, None]
 
 
+class Repeat(Ask):
+    """Points that the simulator must run now, even if their outputs are remembered."""
+
+
+class Recheck(Repeat):
+    """Likewise, but the asker counts the calls."""
+
+
 def referee(
-    steps: Steps[None], search: Search, evaluator: Evaluator, stop: float | None
+    steps: Steps[None],
+    search: Search,
+    evaluator: Evaluator,
+    stop: float | None,
+    between: Callable[[], Requests] | None = None,
+    request: type[Ask] = Ask,
 ) -> Requests:
     """Pass on what `steps` asks for, until it ends or no observation is active.
 
     An observation is finished by an error at or below `stop`, by the budget, or by a simulator
-    that keeps failing.
+    that keeps failing. All are finished if the memory is set aside.
+    `between` runs after each answer.
     """
     singly = stop is not None and len(search.calls) == 1 and not search.problem.model.batched
     with closing(steps):
@@ -33,11 +47,13 @@ def referee(
             for first in range(0, len(points), max(turn, 1)):
                 chosen = _affordable(search, points, rows, slice(first, first + turn))
                 if len(part := points[chosen]):
-                    runs = yield Ask(part, slopes=ask.slopes)
+                    runs = yield request(part, slopes=ask.slopes)
                     tell = score(search, part, rows[chosen], runs, ask.scored)
                     answers.append((chosen, tell))
                     _finish(search, evaluator, stop)
-            if not np.count_nonzero(search.active):
+            if between:
+                yield from between()
+            if not np.count_nonzero(search.active) or search.archive is not evaluator.archive:
                 return
             try:
                 ask = steps.send(_merged(search, points, answers, ask.slopes))
@@ -48,7 +64,7 @@ def referee(
 def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> Indices | slice:
     """The points of this turn that may run. An observation that cannot pay for any is finished."""
     owners, active = rows[turn], search.active
-    tight = np.count_nonzero(search.calls > search.budget - len(owners))
+    tight = np.count_nonzero(search.calls >= search.budget - len(owners))
     if (
         not tight
         and np.count_nonzero(active) == len(active)
@@ -60,8 +76,10 @@ def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> In
         order = np.argsort(owners, kind="stable")
         queue = np.empty_like(order)
         queue[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-        allowed &= search.calls[owners] + queue < search.budget
-        search.active[owners[search.calls[owners] >= search.budget]] = False
+        # A call is kept in hand to confirm a best state that is only remembered.
+        spent = search.calls[owners] + np.where(search.ages[owners] == Age.EARLIER, 1, 0)
+        allowed &= spent + queue < search.budget
+        search.active[owners[spent >= search.budget]] = False
     return turn if allowed.all() else turn.start + np.flatnonzero(allowed)
 
 
@@ -69,12 +87,16 @@ def score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool
     count, objective = len(search.calls), search.objective
     failed = np.isnan(runs.outputs[:, 0])
     search.calls += np.bincount(rows[runs.paid], minlength=count)
+    search.fresh_calls += int(np.count_nonzero(runs.paid & (runs.ages == 0)))
     errors, violations = np.empty(len(points)), np.empty(len(points))
     errors[:] = violations[:] = np.inf
     tell = Tell(points, runs.outputs, runs.slopes, errors, violations)
     good: Indices | slice = slice(None)
     if np.count_nonzero(failed):
         search.failures += np.bincount(rows[runs.paid & failed], minlength=count)
+        search.timeouts += np.bincount(
+            rows[runs.paid & (runs.failures == "timeout")], minlength=count
+        )
         good = np.flatnonzero(~failed)
         scored = scored and len(good) > 0
     if scored:
@@ -86,7 +108,7 @@ def score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool
         if np.count_nonzero(sound := errors < np.inf) < len(errors):
             errors[~sound] = violations[~sound] = np.inf
             impossible[~sound] = True
-        search.record(rows, tell, impossible)
+        search.record(rows, tell, impossible, runs.ages)
     return tell
 
 

@@ -1,12 +1,12 @@
 """Searches that run side by side, and how their requests are packed into rounds of calls."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .._arrays import Mask
-from .evaluator import Evaluator, Runs
-from .referee import Requests, score
+from .evaluator import Age, Evaluator, Runs
+from .referee import Recheck, Repeat, Requests, score
 from .search import Ask, Search
 
 
@@ -32,7 +32,7 @@ class Job:
         assert self.requests and self.ask
         if len(runs.paid) < len(self.ask.points):
             self.answers.append(runs)
-            self.ask = Ask(self.ask.points[len(runs.paid) :], slopes=self.ask.slopes)
+            self.ask = replace(self.ask, points=self.ask.points[len(runs.paid) :])
             return
         if self.answers:
             runs, self.answers = _joined([*self.answers, runs]), []
@@ -51,14 +51,16 @@ class Job:
                 runs.paid = np.array([p.tobytes() in evaluator.cut_short for p in known])
                 score(self.search, known, np.zeros(len(known), dtype=np.intp), runs, True)
         self.ask = None
+        # There is no time to confirm a remembered state.
+        self.search.drop_best(np.flatnonzero(self.search.ages == Age.EARLIER))
 
 
 def costly(evaluator: Evaluator, asks: list[Ask]) -> list[int]:
     """The places, among all the points that are asked for, of those that need a call."""
     seen: dict[bytes, int] = {}
-    keys = ((point.tobytes(), ask.slopes) for ask in asks for point in ask.points)
-    for place, (key, slopes) in enumerate(keys):
-        if slopes or evaluator.archive.recall(key) is None:
+    keys = ((point.tobytes(), ask) for ask in asks for point in ask.points)
+    for place, (key, ask) in enumerate(keys):
+        if ask.slopes or isinstance(ask, Repeat) or evaluator.archive.recall(key) is None:
             seen.setdefault(key, place)
     return list(seen.values())
 
@@ -73,20 +75,28 @@ def run_round(evaluator: Evaluator, jobs: list[Job]) -> None:
     # Whoever needs no call goes first, so as to have something to ask of the next round.
     alone = [job for job, ask in asks.items() if len(asks) == 1 or not costly(evaluator, [ask])]
     for job in alone:
-        job.tell(evaluator.evaluate(asks[job].points, asks[job].slopes))
+        job.tell(_answer(evaluator, asks[job]))
     if alone:
         return
-    asks = {job: ask for job, ask in asks.items() if ask.slopes == first.slopes}
+    asks = {job: ask for job, ask in asks.items() if _alike(ask, first)}
     points = np.concatenate([ask.points for ask in asks.values()])
     needed = costly(evaluator, list(asks.values()))
     if len(needed) > evaluator.width and (remainder := len(needed) % evaluator.width):
         points = points[: needed[-remainder]]
-    runs, start = evaluator.evaluate(points, first.slopes), 0
+    runs, start = _answer(evaluator, replace(first, points=points)), 0
     for job, ask in asks.items():
         if start < len(points):
-            part = slice(start, start := start + len(ask.points))
-            slopes = None if runs.slopes is None else runs.slopes[part]
-            job.tell(Runs(runs.outputs[part], slopes, runs.paid[part]))
+            job.tell(runs[start : (start := start + len(ask.points))])
+
+
+def _alike(first: Ask, second: Ask) -> bool:
+    return type(first) is type(second) and first.slopes == second.slopes
+
+
+def _answer(evaluator: Evaluator, ask: Ask) -> Runs:
+    if isinstance(ask, Repeat):
+        return evaluator.repeat(ask.points, counted=not isinstance(ask, Recheck))
+    return evaluator.evaluate(ask.points, ask.slopes)
 
 
 def _joined(parts: list[Runs]) -> Runs:
@@ -99,5 +109,5 @@ def _joined(parts: list[Runs]) -> Runs:
         )
 
     slopes = None if parts[0].slopes is None else stacked([part.slopes for part in parts])
-    paid = np.concatenate([part.paid for part in parts])
-    return Runs(stacked([part.outputs for part in parts]), slopes, paid)
+    rest = zip(*((part.paid, part.ages, part.failures) for part in parts), strict=True)
+    return Runs(stacked([part.outputs for part in parts]), slopes, *map(np.concatenate, rest))

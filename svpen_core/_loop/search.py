@@ -97,6 +97,11 @@ class Search:
         self.active[list(objective.observations.faults)] = False
         self.calls: Indices = np.zeros(count, dtype=np.intp)
         self.failures: Indices = np.zeros(count, dtype=np.intp)
+        self.timeouts: Indices = np.zeros(count, dtype=np.intp)
+        self.fresh_calls = 0
+        """Those that have run since the search began, as opposed to coming from a journal."""
+        self.ages = np.zeros(count, dtype=np.int8)
+        """The `Age` of the best run."""
         self.points: Array = np.full((count, self.space.size), np.nan)
         self.outputs: Array = np.empty((count, 0))
         self.errors: Array = np.full(count, np.inf)
@@ -128,7 +133,19 @@ class Search:
         self._log = [Scored(*map(np.concatenate, zip(*self._log, strict=True)))]
         return self._log[0]
 
-    def record(self, rows: Indices, tell: Tell, impossible: Mask) -> None:
+    def restarted(self, archive: Archive) -> "Search":
+        """The same search from nothing, with what is left of the budget."""
+        new = Search(self.problem, self.objective, self.criterion, archive, self.budget, self.seed)
+        new.calls, new.failures, new.timeouts = self.calls, self.failures, self.timeouts
+        new.width, new.waiting = self.width, self.waiting
+        new.estimator, new.bars = self.estimator, self.bars
+        return new
+
+    def drop_best(self, rows: Indices) -> None:
+        self.points[rows], self.impossible[rows], self.ages[rows] = np.nan, True, 0
+        self.errors[rows] = self.violations[rows] = np.inf
+
+    def record(self, rows: Indices, tell: Tell, impossible: Mask, ages: Any) -> None:
         """Keep each observation's best run: a possible one, of least violation, then error."""
         if self.outputs.shape[1] != tell.outputs.shape[1]:
             self.outputs = np.full((len(self.errors), tell.outputs.shape[1]), np.nan)
@@ -141,6 +158,7 @@ class Search:
             if rank < (self.impossible[row], self.violations[row], self.errors[row]):
                 self.impossible[row], self.violations[row], self.errors[row] = rank
                 self.points[row], self.outputs[row] = tell.points[index], tell.outputs[index]
+                self.ages[row] = ages[index]
                 self.slopes.pop(row, None)
                 if tell.slopes is not None:
                     self.slopes[row] = tell.slopes[index]

@@ -3,7 +3,9 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import ArrayLike
@@ -75,6 +77,8 @@ class ForwardModel(Settings):
     """Neighbouring residuals tend to be alike, and error bars should allow for it."""
     repeatable: ClassVar[bool] = True
     """The same state always gives the same output."""
+    isolated: ClassVar[bool] = False
+    """Each call runs in a process and a folder of its own, and keeps to `time_limit` by itself."""
 
     @property
     def precision(self) -> float:
@@ -156,9 +160,21 @@ class ForwardModel(Settings):
         """Figures to show with a result, by title."""
         return {}
 
-    def _members(self) -> list["ForwardModel"]:
-        """The models that a call runs."""
-        return [self]
+    def session(self) -> AbstractContextManager[Any]:
+        """A context that is held while calls run, for a resource that they share."""
+        return nullcontext()
+
+    def input_files(self) -> Sequence[Path]:
+        """The files that every call reads afresh. Once one changes, no earlier call is used."""
+        return ()
+
+    def loaded_files(self) -> Sequence[Path]:
+        """The files that were read once, as the model loaded. A journal notes what they held."""
+        return ()
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the output, and so names the model's journal. By default, its settings."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
 
 def inputs_of(function: Any) -> dict[str, Input] | None:

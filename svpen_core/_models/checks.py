@@ -14,9 +14,8 @@ from .._loop.evaluator import Evaluator
 from .._problem.file import ProblemFile
 from .._problem.problem import Problem
 from .._registry import KINDS, registry
-from .._runs.batch import Batch, describe_state, mismatch
-from .._runs.identity import digest
-from .._runs.reuse import disagreement, tolerance
+from .._runs.batch import Batch, describe_state, disagreement, mismatch, rounding_error
+from .._runs.identity import fingerprint
 
 STATES = 8
 # Central differences are tried with these shares of the range: single precision needs wide ones.
@@ -64,7 +63,7 @@ class Trial:
         if self.problem.model.repeatable and outputs is not None:
             gap = disagreement(first.outputs[row], outputs.ravel(), first.layout)
             require(
-                gap <= tolerance(self.problem.model),
+                gap <= rounding_error(self.problem.model),
                 f"At {state} the output differs by {gap:.2g} of its peak {how}.",
             )
 
@@ -242,8 +241,8 @@ PROMISES = {
 def _given(problem: Problem) -> dict[str, str]:
     """Digests of what the model is handed, and must leave as it is."""
     names = [name for name in type(problem.model).model_fields if name not in ("target", "parts")]
-    settings = {f"setting '{name}'": digest(getattr(problem.model, name)) for name in names}
-    return {"axis": digest(problem.axis), **settings}
+    settings = {f"setting '{name}'": fingerprint(getattr(problem.model, name)) for name in names}
+    return {"axis": fingerprint(problem.axis), **settings}
 
 
 def _problem_for(name: str, overrides: Mapping[str, Any]) -> Problem:

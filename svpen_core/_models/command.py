@@ -73,8 +73,7 @@ class CommandModel(ForwardModel):
     decimal: Literal[".", ","] | None = None
     """The output's decimal mark, if it cannot be told."""
     timeout: PositiveFloat | None = None
-    """Seconds after which the program and all that it has started are ended, as a failed call.
-    By default 50 times the slowest good call so far, and at least a minute."""
+    """Seconds after which the program and all that it has started are ended, as a failed call."""
     environment: dict[str, str] = {}
     """Further environment variables."""
     delimiters: tuple[str, str] = ("{{", "}}")
@@ -83,6 +82,8 @@ class CommandModel(ForwardModel):
     """How many digits of the output can be trusted, if fewer than are printed."""
     noisy: bool = False
     """The same state can give different outputs."""
+
+    isolated = True
 
     _words: list[Template] = []
     _text: Template | None = None
@@ -137,8 +138,8 @@ class CommandModel(ForwardModel):
         return max(super().precision, self._coarsest, 10.0**-self.digits if self.digits else 0.0)
 
     @property
-    def _lacks_timeout(self) -> bool:
-        return self.timeout is None
+    def time_limit(self) -> float | None:
+        return self.timeout
 
     def prepare(self, setup: Setup) -> None:
         if self.axis is not None and setup.axis is None:
@@ -170,7 +171,7 @@ class CommandModel(ForwardModel):
                 )
 
     def simulate(self, **state: Any) -> Array | dict[str, Array]:
-        with self._calls_session():
+        with self.session():
             guard = programs.get()
             folder = Path(mkdtemp(prefix="call-", dir=guard.scratch))
             try:
@@ -181,7 +182,7 @@ class CommandModel(ForwardModel):
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _calls_session(self) -> AbstractContextManager[None]:
+    def session(self) -> AbstractContextManager[None]:
         """Calls inside it share one watcher process."""
         return programs.held()
 
@@ -196,8 +197,7 @@ class CommandModel(ForwardModel):
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None
-        patience = batch.patience if (batch := running.get(None)) else None
-        run_program(python + words, folder, stdin, self.environment, self.timeout, family, patience)
+        run_program(python + words, folder, stdin, self.environment, self.timeout, family)
 
     def _read(self, path: Path) -> Array | dict[str, Array]:
         if not path.exists():
@@ -240,18 +240,14 @@ class CommandModel(ForwardModel):
         order = np.argsort(axis, kind="stable")
         return np.interp(self._axis, axis[order], values[order]) if values.size > 1 else values
 
-    def _read_afresh(self) -> list[Path]:
+    def input_files(self) -> list[Path]:
         """The program and the files that each call is given."""
         fixed = [Path(word.fill({})) for word in self._words if not word.placeholders]
         named = [file for file in fixed if file.is_absolute() and _is_file(str(file))]
         return [file for file in [*self._copies.values(), *named] if file not in self._outside]
 
-    def _identity(self) -> dict[str, Any]:
-        from .._runs.identity import file_digest, source_digest
-
-        files = self._read_afresh()
-        digests = [source_digest(f) if f.suffix == ".py" else file_digest(f) for f in files]
-        return {"arguments": (self.arguments, digests), "timeout": None}
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"timeout": None}
 
 
 def _is_file(word: str) -> bool:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import cached_property
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from .._component import InputFile, locate
 from .._exceptions import InputError, unknown_name
-from .._runs.opened import Opened, noting
+from .._runs.opened import watch_files
 from .base import ForwardModel, Input, Setup, inputs_of
 
 # Those that were put on `sys.path` here, each with the modules that had been imported by then.
@@ -38,7 +38,9 @@ class FunctionModel(ForwardModel):
     timeout: PositiveFloat | None = None
     """Seconds after which a call is ended and counts as failed. Calls then run in a worker."""
     files: list[InputFile] = []
-    """Files that the function reads. If one changes, the journal's calls are not used."""
+    """Files that the function reads. If one changes, no earlier call is used."""
+
+    _loaded: list[Path] = []
 
     @field_validator("target")
     @classmethod
@@ -66,10 +68,6 @@ class FunctionModel(ForwardModel):
     def time_limit(self) -> float | None:
         return self.timeout
 
-    @property
-    def _lacks_timeout(self) -> bool:
-        return self.timeout is None
-
     @cached_property
     def script(self) -> bytes | None:
         """The text of the target's file. Workers run it, whatever the file holds by then."""
@@ -84,13 +82,10 @@ class FunctionModel(ForwardModel):
     def function(self) -> Callable[..., Any]:
         if not isinstance(self.target, str):
             return self.target
-        with noting(self.opened):
-            return _load(self.target, self.script)
-
-    @cached_property
-    def opened(self) -> Opened:
-        """The files that the target's module opened as it loaded."""
-        return {}
+        with watch_files() as opened:
+            function = _load(self.target, self.script)
+        self._loaded = [Path(name) for name, use in opened.items() if use in ("read", "fresh")]
+        return function
 
     @cached_property
     def constants(self) -> dict[str, Any]:
@@ -116,23 +111,24 @@ class FunctionModel(ForwardModel):
     def simulate(self, **state: Any) -> Any:
         return self.function(**state, **self.constants)
 
-    def _read_afresh(self) -> list[Path]:
+    def input_files(self) -> list[Path]:
         return self.files
+
+    def loaded_files(self) -> list[Path]:
+        return self._loaded
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        # Threads share the user's function, as they would anywhere else.
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         return state | {"__dict__": {k: v for k, v in vars(self).items() if k != "function"}}
 
-    def _identity(self) -> dict[str, Any]:
-        from .._runs.identity import source_digest, variables
-
-        if self.script is None:
-            return {"target": self.function, "timeout": None}
-        source, _, name = str(self.target).rpartition(":")
-        # The text shows everything but the tables that it loads.
-        read = variables(self.function) if inspect.isfunction(self.function) else {}
-        tables = {key: value for key, value in read.items() if hasattr(value, "__array__")}
-        return {"target": (name, self.script, source_digest(Path(source)), tables), "timeout": None}
+    def identity(self) -> dict[str, Any]:
+        name = str(self.target).rpartition(":")[2]
+        target = self.function if self.script is None else (name, self.script)
+        return super().identity() | {"target": target, "timeout": None}
 
 
 def _load(target: str, script: bytes | None) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -92,7 +92,12 @@ class Estimator:
         saved = self.header.pretraining
         if not saved or (network, members, ceiling) != (self.network, saved.members, saved.ceiling):
             return None
-        if self.header.identity != storage.identity(self._problem):
+        if self.header.version == 1:
+            # G2 only proposes, so the axis is evidence enough.
+            axes: Any = self._arrays.get("data.axis"), self._problem.axis
+            if not np.array_equal(*axes):
+                return None
+        elif self.header.identity != storage.identity(self._problem):
             return None
         size = self._scaling.size(sum(self.header.observed.values()))
         module = self._loaded(network.error_module(size, len(saved.centre), members), "g2")

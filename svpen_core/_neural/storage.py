@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from .._problem.problem import Problem
 
 KEY = "svpen-estimator"
-VERSION = 1
+# Version 1 is the same, but for an identity that cannot be computed any more.
+VERSION = 2
 
 
 class Output(BaseModel):
@@ -60,9 +61,9 @@ class Header(BaseModel):
 
 def identity(problem: "Problem") -> str:
     """A digest of the model, the parameters, the axis and the error."""
-    from .._runs.identity import digest, model_identity
+    from .._runs.identity import fingerprint, model_identity
 
-    return digest(
+    return fingerprint(
         model_identity(problem), problem.space.unknowns, problem.components, problem.noise
     )
 
@@ -109,10 +110,10 @@ def read(path: Path) -> tuple[Header, dict[str, Array]]:
         version = json.loads(metadata[KEY])["version"]
     except (ValueError, KeyError, TypeError):
         raise damaged from None
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise InputError(
             f"The estimator {path.name} has format version {version}, and this SVPEN reads "
-            f"version {VERSION}. Update SVPEN, or train it again."
+            f"up to version {VERSION}. Update SVPEN, or train it again."
         )
     if metadata.get("sha256") != _checksum(metadata[KEY], arrays):
         raise damaged

@@ -66,10 +66,11 @@ def train(
     if chosen.data:
         data = dataset.from_file(chosen.data, problem, names)
     else:
-        if problem.own_data:
-            evaluator.expect(problem.observe().layout)
         with evaluator:
             evaluator.begin("train", seed, chosen.samples)
+            if problem.own_data:
+                evaluator.expect(problem.observe().layout)
+            evaluator.check_journal()
             data = dataset.simulated(
                 evaluator, chosen.samples, names, rng,
                 lambda done: report(done, chosen.samples, "simulating"),

@@ -1,20 +1,22 @@
 """Several data sets in one fit, as one model whose outputs are named after them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._arrays import Array
 from .._errors.base import ErrorComponent
-from .._errors.penalties import Band
 from .._exceptions import InputError, unknown_name
 from .._models.base import ForwardModel, Input
 from .layout import Layout, flatten
 from .observations import Observations
+from .part import OfPart, part_errors
 from .problem import Problem
 
 
@@ -38,11 +40,27 @@ class JointModel(ForwardModel):
 
     @property
     def time_limit(self) -> float | None:
-        limits = [part.model.time_limit for part in self.parts.values()]
-        return max(filter(None, limits), default=0) * len(limits) or None
+        models = [part.model for part in self.parts.values()]
+        if not self.isolated and not any(m.time_limit and not m.isolated for m in models):
+            return None
+        return max(model.time_limit or 0 for model in models) * len(models) or None
 
-    def _members(self) -> list[ForwardModel]:
-        return [member for part in self.parts.values() for member in part.model._members()]
+    @property
+    def isolated(self) -> bool:  # type: ignore[override]
+        return all(part.model.isolated for part in self.parts.values())
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        with ExitStack() as sessions:
+            for part in self.parts.values():
+                sessions.enter_context(part.model.session())
+            yield
+
+    def input_files(self) -> list[Path]:
+        return [file for part in self.parts.values() for file in part.model.input_files()]
+
+    def loaded_files(self) -> list[Path]:
+        return [file for part in self.parts.values() for file in part.model.loaded_files()]
 
     def key(self, label: str, name: str) -> str:
         return name if name in self.shared else f"{label}.{name}"
@@ -127,10 +145,9 @@ class JointModel(ForwardModel):
 
     def requirements(self) -> list[ErrorComponent]:
         return [
-            band.model_copy(update={"of": f"{label}.{band.of}"})
+            OfPart.wrapping(requirement, label, self)
             for label, part in self.parts.items()
-            for band in part.model.requirements()
-            if isinstance(band, Band)
+            for requirement in part.requirements
         ]
 
     def output_units(self) -> dict[str, str]:
@@ -201,6 +218,7 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
                 raise InputError(
                     f"The shared parameter '{name}' must be written alike in every part."
                 )
+    options["errors"] = part_errors(model, options.get("errors"))
     options.setdefault("correlated", any(part.correlated for part in parts.values()))
     problem = JointProblem(model, parameters, **options)
     problem.source = "; ".join(part.source for part in parts.values() if part.source)

@@ -88,8 +88,8 @@ class Problem:
         self.units = self.space.units | self.model.output_units() | {"": unit}
         """Of the parameters and the named outputs; under "", of a plain output."""
 
-        tables = [errors] if isinstance(errors, str | Mapping | ErrorComponent) else errors
-        chosen = [build("errors", table, "error") for table in tables or [ChiSquare()]]
+        self.errors = chosen = error_components(errors) or [ChiSquare()]
+        """The components that the user chose."""
         self.demands = any(component.required for component in chosen)
         """The user has marked a component as required, which is a criterion in itself."""
         self.requirements = [
@@ -237,6 +237,12 @@ class Problem:
             windows=self.windows,
             device=self.device,
         )
+
+
+def error_components(errors: Any) -> list[ErrorComponent]:
+    """From one component, name or table, or a list of them."""
+    tables = [errors] if isinstance(errors, str | Mapping | ErrorComponent) else errors
+    return [build("errors", table, "error") for table in tables or ()]
 
 
 def _checked_axis(axis: ArrayLike) -> Array:

@@ -105,7 +105,7 @@ def _estimate(value: float, spread: float | None) -> str:
 def _one(result: Result) -> Iterator[Block]:
     yield Styled(result.verdict, result.reason)
     if result.output is None:
-        yield f"It took {_calls(result.calls, result.failures)}."
+        yield f"It took {result.calls_in_words}."
         return
     yield _parameters(result)
     yield _standing(result)
@@ -147,7 +147,7 @@ def _standing(result: Result) -> str:
         said.append(f"No parameter has an error bar: {doubt}.")
     limit = "" if result.threshold is None else f", and up to {result.threshold:.5g} is accepted"
     said.append(f"The error is {result.error:.5g}{limit}.")
-    said.append(f"It took {_calls(result.calls, result.failures)}, in {result.mode} mode.")
+    said.append(f"It took {result.calls_in_words}, in {result.mode} mode.")
     return " ".join(said)
 
 

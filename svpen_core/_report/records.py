@@ -11,7 +11,7 @@ from .._exceptions import InputError
 FORMAT = "svpen-results"
 VERSION = 1
 
-_SUMMARY = ("error", "threshold", "rms", "calls", "failures", "mode", "cause", "reason")
+_SUMMARY = ("error", "threshold", "rms", "calls", "failures", "timeouts", "mode", "cause", "reason")
 # A spreadsheet runs a cell that opens with one of these, and may start a cell at a semicolon.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@＝＋－＠])')
 _NEGATIVE = re.compile(r"[-+][\d.]+(?:[eE][-+]?\d+)?")

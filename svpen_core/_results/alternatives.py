@@ -64,6 +64,7 @@ def _charged(
     yield from referee(steps, other, evaluator, stop)
     search.calls += other.calls
     search.failures += other.failures
+    search.timeouts += other.timeouts
 
 
 def _loose(search: Search) -> bool:

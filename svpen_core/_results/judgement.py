@@ -77,6 +77,7 @@ class Judgement:
                 cause=cause,
                 label=observations.labels[row] if observations.labels else "",
                 failures=int(search.failures[row]),
+                timeouts=int(search.timeouts[row]),
                 notes=notes.copy(),
                 trace=search.trace,
                 observed_names=tuple(observations.slices),
@@ -95,6 +96,9 @@ class Judgement:
             short = not search.converged[row] and search.criterion.threshold is None
             if short and verdict != "rejected":
                 result.notes.append("The search ended before the best fit was reached.")
+            if result.failures and real:
+                why = "failed or passed the model's timeout" if result.timeouts else "failed"
+                result.notes.append(f"Some calls {why}. A better state may lie where they did.")
             if real:
                 result.notes[:0] = problem.model.remarks(result)
             yield result

@@ -53,6 +53,8 @@ class Result:
     label: str = ""
     failures: int = 0
     """How many of the calls failed."""
+    timeouts: int = 0
+    """How many of those were ended at the model's `timeout`."""
     doubts: dict[str, str] = field(default_factory=dict)
     noise: Literal["stated", "estimated"] | None = None
     """The noise level that the error bars assume."""
@@ -74,6 +76,14 @@ class Result:
     observed_names: tuple[str, ...] = field(default=(), repr=False)
     trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
     """The solver's own series, with an entry for each iteration."""
+
+    @property
+    def calls_in_words(self) -> str:
+        """Such as "12 simulator calls, of which 3 failed (2 timed out)"."""
+        text = f"{self.calls:,} simulator call{'' if self.calls == 1 else 's'}"
+        if self.failures:
+            text += f", of which {self.failures:,} failed"
+        return f"{text} ({self.timeouts:,} timed out)" if self.timeouts else text
 
     @property
     def fit(self) -> Array | None:
@@ -126,6 +136,7 @@ class Result:
             "label": self.label,
             "cause": self.cause,
             "failures": self.failures,
+            "timeouts": self.timeouts,
             "units": self.units,
             "doubts": self.doubts,
             "noise": self.noise,

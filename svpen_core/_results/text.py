@@ -76,8 +76,7 @@ def describe_result(result: Result) -> str:
         f"Error {result.error:.6g}",
         *([f"rms residual {result.rms:.3g}"] if result.rms and fitted else []),
     ]
-    failed = f", {result.failures} failed" if result.failures else ""
-    facts.append(f"{result.calls} simulator calls{failed} ({result.mode} mode).")
+    facts.append(f"{result.calls_in_words} ({result.mode} mode).")
     if iterations := result.iterations:
         facts[-1] = f"{iterations} iterations, {facts[-1]}"
     lines = [", ".join(facts)]
@@ -107,7 +106,7 @@ def batch_line(result: Result, number: int) -> str:
         if result.error < math.inf
     ]
     label = printable(result.label) or number
-    calls = f"{result.calls} call{'s' * (result.calls != 1)}"
+    calls = result.calls_in_words.replace("simulator ", "")
     line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
     said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])

@@ -13,14 +13,17 @@ import numpy as np
 from .._arrays import Array
 from .._exceptions import InputError
 from .._problem.layout import Layout, flatten, numbers
-from .opened import Opened, noting
+from .opened import Opened, watch_files
 
 if TYPE_CHECKING:
+    from .._models.base import ForwardModel
     from .._problem.problem import Problem
 
-Kind = Literal["failed", "misshapen", "transient"]
+Kind = Literal["failed", "misshapen", "timeout", "crash", "transient"]
 """A transient failure is the machine's fault and not the state's, so it is never journalled."""
 
+# Sums differ by this much with the number of threads, and single precision with the batch.
+ROUNDING, BATCH_ROUNDING = 1e-11, 1e-5
 _SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE}
 _FLOAT = np.dtype(float)
 
@@ -50,8 +53,6 @@ class Batch:
     observed: Layout | None = None
     failed_folder: Path | None = None
     """Where a failed call may leave its files."""
-    patience: float | None = None
-    """The seconds after which a program with no time limit of its own is taken to hang."""
     opened: Opened | None = None
     """If it is given, the files that the calls open are added."""
 
@@ -62,6 +63,10 @@ class Batch:
     rounding: float = math.inf
     """The least relative rounding error of these outputs, if they were read from text."""
     seconds: float = 0.0
+    worker: str = ""
+    """Who ran these calls, if others ran beside them."""
+    changed: list[str] = field(default_factory=list)
+    """The files in the working folder that anyone overwrote meanwhile; likewise."""
     model: Any = None
     """While it runs: the model whose output `misfit` judges, which may hold others."""
 
@@ -98,9 +103,9 @@ class Batch:
 
     def ask(self, rows: Any) -> "Batch":
         """Some of these states, not yet run."""
-        return Batch(
-            self.states[rows], self.with_slopes, self.layout, self.observed, self.failed_folder
-        )
+        opened: Opened | None = None if self.opened is None else {}
+        form = self.layout, self.observed
+        return Batch(self.states[rows], self.with_slopes, *form, self.failed_folder, opened)
 
 
 running: ContextVar[Batch] = ContextVar("running")
@@ -124,6 +129,19 @@ def mismatch(layout: Layout, observed: Layout | None) -> str:
     )
 
 
+def rounding_error(model: "ForwardModel") -> float:
+    """The `disagreement` of two calls at one state that is no more than rounding."""
+    return max(BATCH_ROUNDING if model.batched else ROUNDING, model.precision)
+
+
+def disagreement(first: Array, second: Array, layout: Layout | None) -> float:
+    """The largest difference, as a share of the peak of the named output that it is in."""
+    return max(
+        np.abs(second[part] - first[part]).max(initial=0) / np.abs(first[part]).max(initial=1e-300)
+        for part in (layout and layout.slices.values()) or [slice(None)]
+    )
+
+
 def describe_state(problem: "Problem", state: Array) -> str:
     pairs = zip(problem.space.names, state.tolist(), strict=True)
     return ", ".join(f"{name} = {value:.6g}" for name, value in pairs) or "this state"
@@ -138,8 +156,9 @@ def run_batch(problem: "Problem", batch: Batch) -> Batch:
         if batch.opened is None:
             run(problem, batch)
         else:
-            with noting(batch.opened):
+            with watch_files() as opened:
                 run(problem, batch)
+            batch.opened |= opened
     finally:
         running.reset(token)
         batch.model = None
@@ -211,7 +230,8 @@ def _together(problem: "Problem", batch: Batch) -> None:
         else:
             # Halving finds the states at fault, and spares the others.
             for rows in np.array_split(np.arange(count), 2):
-                batch.take(rows.tolist(), run_batch(problem, batch.ask(rows)))
+                (half := batch.ask(rows)).opened = None  # the whole batch is watched already
+                batch.take(rows.tolist(), run_batch(problem, half))
         return
     named = isinstance(output, dict)
     parts = {k: numbers(v, "The output") for k, v in (output if named else {"": output}).items()}

@@ -3,14 +3,15 @@
 import logging
 from concurrent.futures import CancelledError
 from functools import partial
-from threading import Event, Thread
+from threading import Event, Lock, Thread
+from time import monotonic
 from typing import Any
 
 from .._exceptions import InputError
 from .._problem.problem import Problem
 from . import guard, reaper
 from .batch import CallFailed
-from .workers import Borrowed
+from .workers import SECONDS_BETWEEN_LOOKS, Borrowed
 
 try:
     import distributed
@@ -20,7 +21,10 @@ except ImportError:
     ) from None
 
 SECONDS_TO_CONNECT = 10
+# A queue may take this long to start a worker...
 SECONDS_FOR_A_WORKER = 600
+# ...and Dask's own nanny this long to replace one that died.
+SECONDS_TO_RESTART = 30
 
 log = logging.getLogger("svpen")
 
@@ -31,6 +35,7 @@ class Cluster(Borrowed):
     def __init__(self, problem: Problem, where: Any, width: int | None) -> None:
         self._own = isinstance(where, str)
         self._client = _connect(where) if self._own else where
+        self._looking, self._looked, self._empty_since = Lock(), 0.0, 0.0
         try:
             if not self._client.nthreads():
                 log.warning("The scheduler has no worker yet. Waiting for `dask worker ADDRESS`.")
@@ -55,6 +60,23 @@ class Cluster(Borrowed):
                 "The connection to the Dask scheduler is lost. With an output folder, the same "
                 "command goes on from the calls that have finished."
             ) from None
+
+    def _require_workers(self) -> None:
+        with self._looking:  # every waiting call asks, and one look serves them all
+            if monotonic() - self._looked > SECONDS_BETWEEN_LOOKS / 2:
+                absent, self._looked = not self._client.nthreads(), monotonic()
+                if absent and not self.absent:
+                    self._empty_since = monotonic()
+                    log.warning("Every Dask worker has died or left. Waiting for a new one.")
+                self.absent = absent
+        # A client that manages its cluster asks the queue for new workers by itself.
+        limit = SECONDS_FOR_A_WORKER if self._client.cluster else SECONDS_TO_RESTART
+        if self.absent and monotonic() - self._empty_since > limit:
+            raise InputError(
+                f"The Dask scheduler has had no worker for {limit} s. Their logs say why they "
+                "ended. Start new ones; with an output folder, the same command then goes on "
+                "from the calls that have finished."
+            )
 
     def close(self) -> None:
         super().close()

@@ -1,6 +1,7 @@
 """No process that SVPEN starts outlives it, however it ends."""
 
 import atexit
+import faulthandler
 import os
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from secrets import token_hex
-from tempfile import mkdtemp
+from tempfile import gettempdir
 from threading import Lock, local
 
 import psutil
@@ -49,18 +50,20 @@ class Guard(Family):
     For the second, a watcher holds a pipe from this process, and acts when that breaks.
     """
 
-    def __init__(self, scratch: Path | None = None) -> None:
+    def __init__(self, scratch: str = "", speaks: bool = False) -> None:
         super().__init__()
-        self.scratch = scratch
+        self.scratch = Path(gettempdir(), f"svpen-{scratch}-{self.mark}") if scratch else None
         script = [sys.executable, "-P", reaper.__file__, self.mark]
         self._watcher = subprocess.Popen(
-            [*_WAIT, *script, *([str(scratch)] if scratch else [])],
+            [*_WAIT, *script, *([str(self.scratch)] if self.scratch else [])],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=None if speaks else subprocess.DEVNULL,
             env=os.environ | {reaper.VARIABLE: reaper.SPARED},
             start_new_session=True,
         )
+        if self.scratch:
+            self.scratch.mkdir(mode=0o700)  # only now is it sure to be removed
 
     def close(self) -> None:
         self.end()
@@ -79,7 +82,7 @@ class SharedGuard:
 
     def get(self) -> Guard:
         with self._lock:
-            self._guard = self._guard or Guard(Path(mkdtemp(prefix="svpen-calls-")))
+            self._guard = self._guard or Guard("calls")
             return self._guard
 
     @contextmanager
@@ -103,7 +106,12 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def guard_this_process() -> None:
-    """End, when this process does, whatever a simulator that runs inside it may start."""
-    guard = Guard()
+    """End, when this process does, whatever a simulator that runs inside it may start.
+
+    If that simulator crashes it, the watcher says so.
+    """
+    guard = Guard("run", speaks=True)
+    assert guard.scratch
+    faulthandler.enable((guard.scratch / reaper.CRASH_FILE).open("w"), all_threads=False)
     os.environ.update(guard.variables)
     atexit.register(guard.close)

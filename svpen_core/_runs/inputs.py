@@ -1,26 +1,23 @@
-"""Notices when a file that every call reads afresh changes in mid-run."""
+"""Notices when a file that every call reads afresh has changed."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._exceptions import InputError
 from .identity import file_digest
 
 
-class Inputs:
+class InputFiles:
     def __init__(self, files: Iterable[Path]) -> None:
         self._known = {file: (_stamp(file), file_digest(file)) for file in files}
 
-    def require_unchanged(self) -> None:
+    def changed(self) -> Path | None:
+        """A file that no longer holds what it held at first."""
         for file, (stamp, digest) in self._known.items():
             if (now := _stamp(file)) != stamp:
                 if file_digest(file) != digest:
-                    raise InputError(
-                        f"{file} was changed during the run, so new calls would not match the "
-                        "earlier ones. Start again. With an output folder, the earlier calls "
-                        "serve again if the file is changed back."
-                    )
+                    return file
                 self._known[file] = now, digest
+        return None
 
 
 def _stamp(file: Path) -> list[tuple[int, int]] | None:

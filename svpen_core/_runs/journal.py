@@ -9,7 +9,7 @@ import os
 import time
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -22,10 +22,12 @@ from .._arrays import Array
 from .._exceptions import InputError
 from .._problem.layout import Layout
 from .batch import Batch, Failure
-from .identity import file_digest, is_installed
+from .identity import file_digest
 from .opened import Opened
+from .sources import is_installed
 
-VERSION = 1
+# Version 1 has the same lines, but no mark of a clean end, and another name for its folder.
+VERSION = 2
 # Past this size, calls are left out if running them again is about as quick as reading them.
 ALLOWANCE = 32 * 2**20
 QUICK_SECONDS = 0.01
@@ -60,13 +62,16 @@ class Journal:
         self._cached: tuple[tuple[int, int], Batch] | None = None
         self.fault = ""
         """Why no further call could be kept, if that is so."""
-        self._watched: dict[str, int | None] = {}
         # The digest of each file that calls read in its own place, or None if they write to it.
         self._inputs: dict[str, str | None] = {}
         # Files beside the output folder are named from there, so that both can move together.
         self._home = folder.parent.parent.parent
         self._limits = ""
-        self.resumed = False
+        self.resumed = self.migrated = False
+        self.broken_off = False
+        """The process that wrote last was killed, or crashed."""
+        self.crashes = False
+        """Some call has ended the process that it ran in."""
         self.selective = False
         """Quick calls are no longer kept."""
         numbers = [int(file.stem) for file in folder.glob("*.jsonl") if file.stem.isdecimal()]
@@ -86,10 +91,6 @@ class Journal:
             if self.fault:
                 raise InputError(self.fault)
 
-    def watch(self, files: Iterable[Path]) -> None:
-        """Of these files, those that the first call leaves alone are inputs; the rest are logs."""
-        self._watched = {str(file): _changed_at(str(file)) for file in files}
-
     def note_files(self, opened: Opened) -> None:
         """Remember what the inputs hold. A file that a call has written is never one again."""
         news: dict[str, str | None] = {}
@@ -100,7 +101,7 @@ class Journal:
             # One that turns fresh later has been edited, which the next start will see.
             if key not in self._inputs and not is_installed(name):
                 news[key] = file_digest(file) if use == "read" else None
-            elif use == "written" and self._inputs.get(key):
+            elif use in ("written", "appended") and self._inputs.get(key):
                 news[key] = None
         if news:
             self._write({"inputs": news})
@@ -135,9 +136,6 @@ class Journal:
         return self._cached[1]
 
     def add(self, batch: Batch) -> None:
-        if self._watched and batch.outputs is not None:
-            files, self._watched = self._watched.items(), {}
-            self.note_files({f: "read" if _changed_at(f) == at else "written" for f, at in files})
         if batch.opened:
             self.note_files(batch.opened)
         size = sum(array.nbytes for array in (batch.outputs, batch.slopes) if array is not None)
@@ -158,6 +156,10 @@ class Journal:
             self.forget_failures()
             self._write({"limits": limits})
 
+    def ignore_calls(self) -> None:
+        """Offer none of the calls so far to this run, but keep them for the next."""
+        self._places = {False: {}, True: {}}
+
     def set_aside(self) -> Path:
         """Move the whole journal to where no run looks for it."""
         self.close()
@@ -168,6 +170,12 @@ class Journal:
         return target
 
     def close(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._append(_line({"closed": True}), sync=False)
+        self._release()
+
+    def _release(self) -> None:
         for file in (self._file, self._reserve):
             if file:
                 file.close()
@@ -179,14 +187,16 @@ class Journal:
     def _index(self, number: int) -> None:
         self._sizes[number] = 0
         with self._path(number).open("rb") as file:
-            offset = 0
+            offset, marks_its_end = 0, False
             for line in file:
                 if record := _parse(line):
-                    if record.get("version", VERSION) != VERSION:
+                    if record.get("version", VERSION) > VERSION:
                         raise InputError(
-                            f"{self._path(number)} is from another version of SVPEN. "
+                            f"{self._path(number)} is from a later version of SVPEN. "
                             "Use that version, or another output folder."
                         )
+                    marks_its_end = marks_its_end or record.get("version", 1) > 1
+                    self.broken_off = marks_its_end and "closed" not in record
                     self._note(record, number, offset)
                     self._sizes[number] = offset + len(line)
                 offset += len(line)
@@ -204,6 +214,7 @@ class Journal:
                 self._places[slopes] = {k: place for k, place in known.items() if not place.failed}
         elif "states" in record:
             known, failures = self._places["slopes" in record], record.get("failures", {})
+            self.crashes |= any(kind == "crash" for kind, _ in failures.values())
             for row, key in enumerate(_keys(np.array(record["states"], dtype=float))):
                 failure = failures.get(str(row))
                 wanted = key not in known or (known[key].failed and not failure)
@@ -228,7 +239,7 @@ class Journal:
 
     def _give_way(self, error: OSError) -> None:
         """Free the reserve, and leave a file whose last line may be torn."""
-        self.close()
+        self._release()
         self._number = 0
         self.fault = (
             f"The journal in {self.folder.parent} cannot be written: {error.strerror or error}. "
@@ -268,8 +279,10 @@ class Journal:
             _write_all(self._reserve, os.urandom(lacking))
 
 
-def _changed_at(name: str) -> int | None:
-    return Path(name).stat().st_mtime_ns if Path(name).exists() else None
+def header_of(file: Path) -> dict[str, Any]:
+    """The first line of a journal's file; empty if that is damaged."""
+    with file.open("rb") as lines:
+        return _parse(lines.readline()) or {}
 
 
 def _write_all(file: IO[bytes], content: bytes) -> None:

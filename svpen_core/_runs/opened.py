@@ -1,41 +1,57 @@
-"""Which files a Python simulator reads, as Python's own audit events tell."""
+"""Which files Python code opens, as Python's own audit events tell."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any, Literal
 
-Opened = dict[str, Literal["read", "written", "fresh"]]
-"""By path. A fresh file was only read, but someone else wrote it during the call."""
+Opened = dict[str, Literal["read", "fresh", "written", "appended"]]
+"""By path. A fresh file was only read, but someone else had just written it."""
 
 # The clock that stamps files lags by up to this much.
 LAG_SECONDS = 0.02
-_NO_DATA = (".py", ".pyc")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+# Shared memory under /dev/shm holds ordinary files.
+_SYSTEM = re.compile(r"/(proc|sys|etc|dev(?!/shm))/")
 
-_seen: ContextVar[Opened | None] = ContextVar("seen", default=None)
+_opened: ContextVar[Opened | None] = ContextVar("opened", default=None)
 
 
 @contextmanager
-def noting(opened: Opened) -> Iterator[None]:
-    """Add the files that this thread opens meanwhile."""
+def watch_files() -> Iterator[Opened]:
+    """Note the files that this thread opens, and the modules that it imports.
+
+    Yields
+    ------
+    dict
+        Complete when the block ends: for each path, "read", "written", "appended", or "fresh"
+        for one that was read after another process had written it meanwhile.
+    """
     _listen()
-    seen: Opened = {}
-    began, token = time.time(), _seen.set(seen)
+    opened: Opened = {}
+    began, token = time.time(), _opened.set(opened)
     try:
-        yield
+        yield opened
     finally:
-        _seen.reset(token)
-        for name, use in seen.items():
-            with suppress(OSError, ValueError):
-                if Path(name).is_file():
-                    older = Path(name).stat().st_mtime < began - LAG_SECONDS
-                    opened[name] = "fresh" if use == "read" and not older else use
+        _opened.reset(token)
+        for name in [name for name, use in opened.items() if use == "read"]:
+            if not os.path.isfile(name):  # noqa: PTH113 (it takes any text without raising)
+                del opened[name]
+            elif not name.endswith(".py") and _modified(name) >= began - LAG_SECONDS:
+                opened[name] = "fresh"
+
+
+def _modified(name: str) -> float:
+    try:
+        return Path(name).stat().st_mtime
+    except OSError:  # someone has just removed it
+        return time.time()
 
 
 @cache
@@ -44,10 +60,18 @@ def _listen() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and (seen := _seen.get()) is not None:
-        path, _, flags = arguments
-        with suppress(TypeError, OSError):  # a descriptor in place of a path
-            name = str(Path(os.fsdecode(path)).absolute())
-            if not name.endswith(_NO_DATA) and not name.startswith(_SYSTEM):
-                writes = flags & (os.O_WRONLY | os.O_RDWR)
-                seen[name] = "written" if writes else seen.get(name, "read")
+    if event != "open" or (opened := _opened.get()) is None:
+        return
+    path, _, flags = arguments
+    with suppress(TypeError, ValueError, OSError):  # a descriptor, or a half-written bytecode file
+        name = str(Path(os.fsdecode(path)).absolute())
+        if "__pycache__" in name:
+            opened.setdefault(source_from_cache(name), "read")
+        elif _SYSTEM.match(name) or flags & os.O_EXCL:
+            pass  # a file that this call alone can have made is no one's concern
+        elif flags & os.O_APPEND and opened.get(name) != "written":
+            opened[name] = "appended"
+        elif flags & (os.O_WRONLY | os.O_RDWR):
+            opened[name] = "written"
+        else:
+            opened.setdefault(name, "read")

@@ -7,13 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from threading import TIMEOUT_MAX, Event, Timer
+from threading import Event, Thread
 
 from .._exceptions import InputError
 from .batch import CallFailed
 from .guard import Family
-from .patience import lateness
 from .reaper import end_group
+from .timeouts import finishes_within, timed_out
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
 # What a person or the system sends, as opposed to what a program brings on itself.
@@ -28,9 +28,8 @@ def run_program(
     variables: Mapping[str, str],
     timeout: float | None,
     family: Family,
-    patience: float | None = None,
 ) -> None:
-    """Raise `CallFailed` unless it ends with status 0 within `timeout`, or else `patience`.
+    """Raise `CallFailed` unless it ends with status 0 within `timeout`.
 
     Nothing of it is left running.
     """
@@ -52,29 +51,29 @@ def run_program(
                 f"{words[0]} cannot be run: {error.strerror}. A script needs a first line such as "
                 "#!/bin/sh, and a worker on another machine needs the program under this path."
             ) from None
-    late = Event()
+    late, over = Event(), Event()
 
     def end() -> None:
         family.end()
         end_group(process.pid)
         process.kill()
 
-    def expire() -> None:
-        late.set()
-        end()
+    def watch(seconds: float) -> None:
+        if not finishes_within(seconds, over.wait):
+            late.set()
+            end()
 
     # `wait(timeout)` polls, which would add up to 50 ms to every call.
-    timer = Timer(limit := min(timeout or patience or 0, TIMEOUT_MAX), expire)
     try:
-        if limit:
-            timer.start()
+        if timeout:
+            Thread(target=watch, args=[timeout], daemon=True).start()
         status = process.wait()
     finally:
-        timer.cancel()
+        over.set()
         end()
         process.wait()
-    if late.is_set() and status:
-        raise CallFailed(lateness(limit, guessed=not timeout))
+    if timeout and late.is_set() and status:
+        raise timed_out(timeout)
     if status < 0:
         name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
         raise CallFailed(

@@ -10,11 +10,14 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 VARIABLE = "SVPEN_PROCESS_MARK"
 SPARED = "watcher"
+_LIBRARIES = str(Path(os.__file__).parent)
+CRASH_FILE = "crash.txt"
 
 
 def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
@@ -54,8 +57,25 @@ def _mark_of(process: psutil.Process) -> str:
     return process.environ().get(VARIABLE, "")
 
 
+def _explain_end(trace: str) -> str:
+    """Why the parent is gone, from what Python's fault handler wrote as it went."""
+    lines = [line.strip() for line in trace.splitlines()]
+    finding = "The run was killed, or compiled code in the simulator ended the process."
+    if lines:
+        own = [line for line in lines if line.startswith("File") and _LIBRARIES not in line]
+        place = own[0] if own else "compiled code"
+        cause = lines[0].removeprefix("Fatal Python error: ")
+        finding = f"The simulator crashed Python ({cause}) at: {place}."
+    return (
+        f"Error: {finding}\nWith --workers 1 a crash costs only its own call. With --out DIR, the "
+        "same command resumes and gets past it."
+    )
+
+
 if __name__ == "__main__":
     sys.stdin.read()
     end_marked(sys.argv[1])
     for folder in sys.argv[2:]:
+        with suppress(OSError):
+            print(_explain_end(Path(folder, CRASH_FILE).read_text()), file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)

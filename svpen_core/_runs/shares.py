@@ -26,7 +26,7 @@ def solve_in_shares(
     solve_here: Callable[[Observations], Iterator[Result]],
 ) -> Iterator[Result]:
     """The results in order. `solve_here` takes over a share whose worker has died of it."""
-    evaluator, workers = inverter.evaluator, inverter.evaluator.workers
+    evaluator, workers = inverter.evaluator, inverter.evaluator.dispatcher.workers
     assert workers
     most = min(max(SHARE_NUMBERS // max(observations.layout.size, 1), 1), MOST_IN_A_SHARE)
     turns = -(-len(observations) // (most * workers.width))

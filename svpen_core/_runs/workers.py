@@ -12,7 +12,6 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Lock, Timer
-from time import monotonic
 from typing import Any, TypeVar
 
 import loky
@@ -22,8 +21,8 @@ from .._problem.problem import Problem
 from .batch import CallFailed
 from .guard import Guard, programs
 from .parcel import Parcel
-from .patience import Patience, lateness
 from .reaper import end_marked
+from .timeouts import finishes_within, timed_out
 
 T = TypeVar("T")
 Task = Callable[[Problem], T]
@@ -31,6 +30,7 @@ Task = Callable[[Problem], T]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _OWN_FAULTS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "EXIT")
 SECONDS_TO_LEAVE = 3
+SECONDS_BETWEEN_LOOKS = 2
 
 
 class Workers:
@@ -38,18 +38,30 @@ class Workers:
 
     def __init__(self, problem: Problem, width: int) -> None:
         self.width = width
+        self.absent = False
+        """There is no worker at present, and the user has been told."""
         self._parcel = Parcel(problem)
         self._threads = ThreadPoolExecutor(width, "svpen")
 
-    def submit(self, task: Task[T], patience: Patience | None = None) -> Future[T]:
-        return self._threads.submit(self._run, task, patience)
+    def submit(self, task: Task[T], timeout: float | None = None) -> Future[T]:
+        return self._threads.submit(self._run, task, timeout)
+
+    def refresh(self) -> None:
+        """Have the workers run the model as it is now."""
+        self._parcel.refresh()
+
+    def can_load(self) -> bool:
+        try:
+            return self.submit(bool).result()
+        except (InputError, CallFailed):
+            return False
 
     def close(self) -> None:
         """End whatever still runs."""
         self._threads.shutdown(cancel_futures=True)
         self._parcel.close()
 
-    def _run(self, task: Task[T], patience: Patience | None) -> T:
+    def _run(self, task: Task[T], timeout: float | None) -> T:
         raise NotImplementedError
 
 
@@ -66,7 +78,7 @@ class Processes(Workers):
             self._free.put(process)
         self._cold = True
 
-    def _run(self, task: Task[T], patience: Patience | None) -> T:
+    def _run(self, task: Task[T], timeout: float | None) -> T:
         process = self._free.get()
         try:
             if self._cold:
@@ -75,7 +87,7 @@ class Processes(Workers):
                 cold, self._cold = self._cold, False
                 for _ in range(self._free.qsize() * cold):
                     self.submit(bool)
-            return process.run(task, patience)
+            return process.run(task, timeout)
         finally:
             self._free.put(process)
 
@@ -93,14 +105,16 @@ class _Process:
         self._live: tuple[Any, Guard] | None = None
         self._lock = Lock()
         self._closed = self._busy = False
+        self._token = ""
 
-    def run(self, task: Task[T], patience: Patience | None, again: bool = True) -> T:
+    def run(self, task: Task[T], timeout: float | None, again: bool = True) -> T:
         self._busy = True
         try:
-            if not self._live:
-                # Starting must not count against the time limit.
+            if not self._live or self._token != self._parcel.token:
+                # Starting and loading must not count against the time limit.
                 self._parcel.deliver(partial(self._send, None), bool)
-            return self._parcel.deliver(partial(self._send, patience), task)
+                self._token = self._parcel.token
+            return self._parcel.deliver(partial(self._send, timeout), task)
         except CallFailed:
             self._stop()
             raise
@@ -109,12 +123,13 @@ class _Process:
             cause = ", ".join(re.findall(r"[A-Z]{4,}\(-?\d+\)", str(error).rpartition("{")[2]))
             # Someone else may have killed it, through no fault of this state.
             if again and not cause.startswith(_OWN_FAULTS):
-                return self.run(task, patience, again=False)
-            raise CallFailed(f"it ended its process: {cause or 'cause unknown'}.") from None
+                return self.run(task, timeout, again=False)
+            message = f"it ended its process: {cause or 'cause unknown'}."
+            raise CallFailed(message, "crash") from None
         finally:
             self._busy = False
 
-    def _send(self, patience: Patience | None, *call: Any) -> Any:
+    def _send(self, timeout: float | None, *call: Any) -> Any:
         with self._lock:
             if self._closed:
                 raise CallFailed("it was interrupted.", "transient")
@@ -125,8 +140,8 @@ class _Process:
                 self._live = executor, guard
                 executor.submit(_settle)
             future = self._live[0].submit(*call)
-        if patience:
-            _await(future, patience)
+        if timeout and not finishes_within(timeout, lambda tick: wait([future], tick).done):
+            raise timed_out(timeout)
         return future.result()
 
     def _stop(self) -> None:
@@ -144,16 +159,6 @@ class _Process:
     def close(self) -> None:
         self._closed = True
         self._stop()
-
-
-def _await(future: Future[Any], patience: Patience) -> None:
-    """Raise `CallFailed` at the time limit, which other workers' calls may set meanwhile."""
-    started = monotonic()
-    while not wait([future], patience.fixed or 0.25).done:
-        if patience.fixed:
-            raise CallFailed(lateness(patience.fixed, guessed=False))
-        if patience.exhausted(seconds := monotonic() - started):
-            raise CallFailed(lateness(seconds, guessed=True))
 
 
 def _settle() -> None:
@@ -180,16 +185,17 @@ class Borrowed(Workers):
         self._executor = executor
         self._closed: Future[None] = Future()
 
-    def _run(self, task: Task[T], patience: Patience | None) -> T:
-        limited = patience and patience.fixed
-        return self._parcel.deliver(self._send, partial(_within, task) if limited else task)
+    def _run(self, task: Task[T], timeout: float | None) -> T:
+        limited = partial(_within, timeout, task) if timeout else task
+        return self._parcel.deliver(self._send, limited)
 
     def _send(self, *call: Any) -> Any:
         try:
             future = self._executor.submit(*call)
         except RuntimeError as error:
             raise _stopped(error) from error
-        wait([future, self._closed], return_when="FIRST_COMPLETED")
+        while not wait([future, self._closed], SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED").done:
+            self._require_workers()
         if not future.done():
             future.cancel()
             raise CallFailed("it was interrupted.", "transient")
@@ -198,11 +204,14 @@ class Borrowed(Workers):
         except BrokenExecutor as error:
             raise _stopped(error) from error
 
+    def _require_workers(self) -> None:
+        """Raise if a waiting task can never run. A standard executor does so by itself."""
+
     def close(self) -> None:
         self._closed.set_result(None)
         super().close()
         # An executor cannot stop a running task, but on this machine its programs can be found.
-        end_marked(self._parcel.token)
+        end_marked(self._parcel.mark)
 
 
 def _stopped(error: Exception) -> InputError:
@@ -212,11 +221,11 @@ def _stopped(error: Exception) -> InputError:
     )
 
 
-def _within(task: Task[T], problem: Problem) -> T:
+def _within(timeout: float, task: Task[T], problem: Problem) -> T:
     """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
     multiprocessing.current_process().daemon = False
     with closing(Processes(problem, 1)) as own:
-        return own.submit(task, Patience(problem.model)).result()
+        return own.submit(task, timeout).result()
 
 
 def start_workers(problem: Problem, width: int | None, scheduler: Any, executor: Any) -> Workers:

@@ -1,6 +1,9 @@
-"""Hangs under default settings, and files and modules that change under a run."""
+"""Slow calls and time limits, and files and modules that change under a run."""
 
 import os
+import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -9,67 +12,54 @@ import pytest
 
 from svpen_core import InputError, Inverter, Problem, solve
 from svpen_core._loop.evaluator import Evaluator
-from svpen_core._runs import patience
+from svpen_core._runs import timeouts
 
 SCRIPT = 'if [ "$1" -gt 6 ]; then sleep 600; fi; echo "$1" 2'
 PROGRAM = {"use": "command", "arguments": ["sh", "-c", SCRIPT, "sh", "{{x:.0f}}"]}
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(patience, "LEAST_SECONDS", 1.5)
-    monkeypatch.setattr(patience, "MULTIPLE", 1)
-    monkeypatch.setattr(patience, "FIRST_REMARK_SECONDS", 0.2)
-
-
-def hanging(x):
-    time.sleep(600 * (x > 6))
-    return [x, 2]
 
 
 def failed(evaluator, *points):
     return np.isnan(evaluator.evaluate(np.array(points)[:, None]).outputs[:, 0]).tolist()
 
 
+def test_a_slow_call_is_reported_and_waited_for(monkeypatch, caplog):
+    def slow(x):
+        while x > 6 and "model.timeout=SECONDS" not in caplog.text:
+            time.sleep(0.01)
+        return [x, 2 * x]
+
+    monkeypatch.setattr(timeouts, "FIRST_REMARK_SECONDS", 0.2)
+    with caplog.at_level("INFO", "svpen"):
+        result = solve(Problem(slow, {"x": (0, 10)}), [8, 16])
+    assert result.state["x"] == pytest.approx(8) and not result.failures
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs sh")
-@pytest.mark.parametrize("workers", [None, 2])
-def test_a_program_that_hangs_is_ended_with_no_timeout_set(tmp_path, caplog, workers):
-    with Evaluator(Problem(PROGRAM, {"x": (0, 10)}), tmp_path, workers) as evaluator:
-        assert failed(evaluator, 0.2, 0.9) == [False, True]
-    assert "taken to hang" in caplog.text and "timeout" in evaluator.last_failure
-
-
-def test_a_good_call_sets_the_limit_of_one_that_another_worker_began_earlier():
-    with Evaluator(Problem(hanging, {"x": (0, 10)}), workers=2) as evaluator:
-        assert failed(evaluator, 0.9, 0.2) == [True, False]
-
-
-def test_no_limit_is_guessed_from_failures_or_in_place_of_the_users():
-    def guess(model):
-        with Evaluator(Problem(model, {"x": (0, 10)})) as evaluator, patience.watching():
-            failed(evaluator, 0.1)
-        return evaluator.patience.guess
-
-    assert guess(hanging) >= 1.5
-    assert guess(lambda x: [np.nan]) is None
-    assert guess(PROGRAM | {"timeout": 3600}) is None
+def test_calls_that_pass_the_users_timeout_show_in_the_result():
+    problem = Problem(PROGRAM | {"timeout": 0.2}, {"x": {"bounds": (0, 10), "start": 6}})
+    result = solve(problem, [8, 2], budget=5)
+    assert 0 < result.timeouts == result.failures == result.to_dict()["timeouts"]
+    assert f"({result.timeouts} timed out)" in " ".join(str(result).split())
+    assert any("timeout" in note for note in result.notes)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_the_command_breaks_off_a_function_that_hangs():
-    with patience.watching():
-        evaluator = Evaluator(Problem(hanging, {"x": (0, 10)}))
-        assert failed(evaluator, 0.2, 0.9, 0.3) == [False, True, False]
-
-
-def test_a_long_first_call_is_reported_with_the_setting_to_use(caplog):
-    def slow(x):
-        while "model.timeout=SECONDS" not in caplog.text:
-            time.sleep(0.01)
-        return [x]
-
-    with caplog.at_level("INFO", "svpen"), patience.watching():
-        assert failed(Evaluator(Problem(slow, {"x": (0, 10)})), 0.5) == [False]
+def test_time_spent_suspended_does_not_count():
+    program = (
+        "import threading; from svpen_core._runs.timeouts import finishes_within\n"
+        "done, ticks = threading.Event(), iter(range(3))\n"
+        "def wait(seconds):\n"
+        "    if next(ticks, None) is None: return True\n"
+        "    print(flush=True); return done.wait(seconds)\n"
+        "assert finishes_within(1.5, wait)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as waiting:
+        waiting.stdout.readline()
+        waiting.send_signal(signal.SIGSTOP)
+        time.sleep(2)
+        waiting.send_signal(signal.SIGCONT)
+        waiting.stdout.read()
+    assert waiting.returncode == 0
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs sh")
@@ -77,8 +67,7 @@ def test_a_new_timeout_keeps_the_good_calls_and_tries_the_failed_again(tmp_path)
     log = tmp_path / "log"
     script = f'echo "$1" >> "{log}"; [ "$1" -lt 6 ] && echo "$1" 2'
     model = {"use": "command", "arguments": ["sh", "-c", script, "sh", "{{x:.0f}}"]}
-    # Each later start also repeats the latest good call.
-    for timeout, calls in [(None, "1 2 9"), (100, "2 9"), (100, "2")]:
+    for timeout, calls in [(None, "1 2 9"), (100, "9"), (100, "")]:
         log.write_text("")
         with Evaluator(Problem(model | {"timeout": timeout}, {"x": (0, 10)}), tmp_path) as runs:
             failed(runs, 0.1, 0.2, 0.9)
@@ -94,7 +83,7 @@ def test_a_file_that_changes_in_mid_run_stops_it_and_spoils_no_journal(tmp_path)
     inverter.solve([3.0])
     os.utime(gain, (0, 0))
     assert inverter.solve([4.0]).state["x"] == pytest.approx(4, abs=0.01)
-    gain.write_text("2")
+    inverter.progress = lambda _: gain.write_text("2")
     with pytest.raises(InputError, match="changed during the run"):
         inverter.solve([9.0])
     gain.write_text("1")
@@ -107,7 +96,7 @@ def test_the_parts_of_a_joint_problem_are_watched_too(tmp_path):
     gain.write_text("1")
     parts = {name: Problem(PROGRAM | {"files": [gain]}, {"x": (0, 10)}) for name in "ab"}
     with Evaluator(Problem.joint(parts, ["x"])) as evaluator:
-        assert failed(evaluator, 0.2) == [False] and evaluator.patience.guess
+        assert failed(evaluator, 0.2) == [False]
         gain.write_text("20")
         with pytest.raises(InputError, match="changed during the run"):
             failed(evaluator, 0.3)
@@ -139,7 +128,6 @@ def test_undeclared_files_that_a_function_reads_count_but_not_its_scratch(tmp_pa
         write("calls.log", "")
         problem = Problem({"use": "function", "target": f"{folder}/sim.py:simulate"}, {"x": (0, 8)})
         with Evaluator(problem, folder / "out", workers) as evaluator:
-            # The change spares the latest call, which is the one that a new start repeats.
             outputs = evaluator.evaluate(np.array([[0.75], [0.25]])).outputs
         return outputs[0, 0], len((folder / "calls.log").read_text().split())
 
@@ -148,7 +136,7 @@ def test_undeclared_files_that_a_function_reads_count_but_not_its_scratch(tmp_pa
         write(name, text)
     assert run() == (6, 2)
     folder = folder.rename(tmp_path / "moved")
-    assert run() == (6, 1)
+    assert run() == (6, 0)
     write(f"{table}.json", "2")
     assert run() == (12, 2)
 
