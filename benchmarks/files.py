@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from svpen_core import Problem, solve
-from svpen_core._data.section import DataFiles
-from svpen_core._report import Results
+from svpen_core._io.report import Results
+from svpen_core._io.tables.section import DataFiles
 
 AXIS = np.linspace(2375, 2395, 201)
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from svpen_core import Inverter, Problem
-from svpen_core._loop.evaluator import Evaluator
+from svpen_core._execution.evaluator import Evaluator
 
 WORKERS = 8
 TIMES = np.linspace(0, 4, 41)
@@ -202,7 +202,7 @@ def kills(options):
 
 
 def batch(options):
-    from svpen_core._registry import registry
+    from svpen_core._base.registry import registry
 
     count = options.count or 20_000
     path = registry().load("examples", "co2") / "problem.toml"

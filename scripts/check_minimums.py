@@ -19,7 +19,9 @@ ENVIRONMENT = ROOT / "build" / "minimums"
 TOOLS = ENVIRONMENT / "bin"
 # Its model is wrong on purpose, so the right verdict is "rejected", with exit status 1.
 REJECTED = {"paper-mismatch"}
-EXAMPLE_NAMES = "from svpen_core._registry import registry; print(*registry().claims['examples'])"
+EXAMPLE_NAMES = (
+    "from svpen_core._base.registry import registry; print(*registry().claims['examples'])"
+)
 
 
 def projects() -> dict[Path, dict]:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from svpen_core._reference import describe_entry, describe_problem_file
-from svpen_core._registry import registry
+from svpen_core._base.registry import registry
+from svpen_core._cli.reference import describe_entry, describe_problem_file
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 BUNDLED = {"svpen-core", "svpen-spectroscopy", "svpen-turbofan", "svpen-pde"}

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from svpen_core import InputError, Problem, solve
-from svpen_core._problem.tables import parse_setting
+from svpen_core._io.problem_file.toml import parse_setting
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

@@ -173,7 +173,7 @@ def test_libraries_on_pythonpath_are_not_taken_for_the_users_code():
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), *sys.path]))
     program = (
-        "from svpen_core._runs.sources import is_library; import numpy\n"
+        "from svpen_core._execution.sources import is_library; import numpy\n"
         "assert is_library('numpy')\n"
         "from svpen_core._cli import main\n"
         "main('solve --example decay --out run --workers 2'.split())"

@@ -3,7 +3,7 @@ import pytest
 from scipy.io import savemat
 
 from svpen_core import InputError, validate
-from svpen_core._data.section import DataFiles
+from svpen_core._io.tables.section import DataFiles
 
 AXIS = np.array([10.0, 10.5, 11.0, 11.5, 12.0, 12.5])
 RUNS = np.array([[3, 1, 4, 1, 5, 9], [2, 7, 1, 8, 2, 8], [1, 4, 1, 4, 2, 1]]) + 0.5

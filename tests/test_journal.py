@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from svpen_core import ForwardModel, InputError, InputFile, Inverter, Problem, solve
-from svpen_core._runs import journal
-from svpen_core._runs.identity import model_identity
+from svpen_core._execution import journal
+from svpen_core._execution.identity import model_identity
 
 TIMES = np.linspace(0, 4, 30)
 BOX = {"rate": (0.1, 3.1), "amplitude": (1, 5)}

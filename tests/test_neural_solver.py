@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from svpen_core import Buffer, Network, Problem, Region, solve
-from svpen_core._neural.adam import Adam
-from svpen_core._neural.buffer import InSitu, RandomWalk
-from svpen_core._neural.focus import Focus
-from svpen_core._neural.networks import Mlp, Small, Vgg13
-from svpen_core._neural.pair import Pair
-from svpen_core._neural.replay import Replay, Sample
-from svpen_core._neural.solver import Svpen
+from svpen_core._components.neural.adam import Adam
+from svpen_core._components.neural.buffer import InSitu, RandomWalk
+from svpen_core._components.neural.focus import Focus
+from svpen_core._components.neural.networks import Mlp, Small, Vgg13
+from svpen_core._components.neural.pair import Pair
+from svpen_core._components.neural.replay import Replay, Sample
+from svpen_core._components.neural.solver import Svpen
 
 TIMES = np.linspace(0, 4, 40)
 BOUNDS = {"rate": (0.1, 5), "amplitude": (0.5, 4)}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from svpen_core import ForwardModel, Problem, model_checks
-from svpen_core._registry import registry
+from svpen_core._base.registry import registry
 
 TIMES = np.linspace(0, 4, 20)
 # They take seconds to import, and share all but one method with `absorption`.

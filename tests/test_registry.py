@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from svpen_core._registry import KINDS, registry
+from svpen_core._base.registry import KINDS, registry
 
 HEAD = "from svpen_core import Entry, hookimpl\n@hookimpl\n"
 GOOD = HEAD + "def svpen_models():\n    return [Entry('%s', 'A model', 'nowhere:Model')]\n"

@@ -24,7 +24,7 @@ from svpen_core import (
     solve,
     write_report,
 )  # fmt: skip
-from svpen_core._report import Results
+from svpen_core._io.report import Results
 
 TIMES = np.linspace(0, 4, 40)
 NASTY = "<script>$\\frac$ & 温度"

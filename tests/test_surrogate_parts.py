@@ -6,11 +6,11 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from svpen_core import Inverter, Problem
-from svpen_core._errors.objective import Objective
-from svpen_core._loop.archive import MOST_CALLS, Archive
-from svpen_core._solvers.subproblem import minimise
-from svpen_core._solvers.surrogate.digest import Digest, View
-from svpen_core._solvers.surrogate.kriging import Kriging, Sample, Shape
+from svpen_core._components.solvers.surrogate.digest import Digest, View
+from svpen_core._execution.archive import MOST_CALLS, Archive
+from svpen_core._numerics.gaussian_process import Kriging, Sample, Shape
+from svpen_core._numerics.nonsmooth import minimise
+from svpen_core._spec.objective import Objective
 
 ANCHOR = np.array([0.3, 0.6, 0.5])
 
@@ -98,7 +98,7 @@ def test_corners_are_exact(order, count):
 
 
 def test_the_basis_of_very_long_outputs_stays_within_its_memory(monkeypatch):
-    monkeypatch.setattr("svpen_core._solvers.surrogate.digest.MOST_BYTES", 0)
+    monkeypatch.setattr("svpen_core._components.solvers.surrogate.digest.MOST_BYTES", 0)
     t = np.linspace(0, 4, 5000)
     box = {"a": (0.01, 500), "k": (0.01, 60)}
     problem = Problem(lambda a, k: a * np.exp(-k * t) * np.cos(k * t), box, noise=0.01)

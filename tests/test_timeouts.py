@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from svpen_core import InputError, Inverter, Problem, solve
-from svpen_core._loop.evaluator import Evaluator
-from svpen_core._runs import timeouts
+from svpen_core._execution import timeouts
+from svpen_core._execution.evaluator import Evaluator
 
 SCRIPT = 'if [ "$1" -gt 6 ]; then sleep 600; fi; echo "$1" 2'
 PROGRAM = {"use": "command", "arguments": ["sh", "-c", SCRIPT, "sh", "{{x:.0f}}"]}
@@ -46,7 +46,7 @@ def test_calls_that_pass_the_users_timeout_show_in_the_result():
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_time_spent_suspended_does_not_count():
     program = (
-        "import threading; from svpen_core._runs.timeouts import finishes_within\n"
+        "import threading; from svpen_core._execution.timeouts import finishes_within\n"
         "done, ticks = threading.Event(), iter(range(3))\n"
         "def wait(seconds):\n"
         "    if next(ticks, None) is None: return True\n"

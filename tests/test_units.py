@@ -7,7 +7,7 @@ import pint
 import pytest
 
 from svpen_core import InputError, convert, is_unit, parse_quantity, quantity
-from svpen_core._units import _EVERYDAY
+from svpen_core._base.units import _EVERYDAY
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ class Gauge(ForwardModel):
 
 def test_named_outputs_need_a_known_unit(monkeypatch):
     monkeypatch.setattr(
-        "svpen_core._problem.file.Problem", lambda _, *a, **k: Problem(Gauge, *a, **k)
+        "svpen_core._io.problem_file.document.Problem", lambda _, *a, **k: Problem(Gauge, *a, **k)
     )
     assert from_files("p (KPA)\n2\n", outputs=["p"]).observe().values == 2e3
     with pytest.raises(InputError, match="'MPA'"):

@@ -296,7 +296,7 @@ def test_a_large_batch_is_split_over_dask_workers(cluster, tmp_path):
 
 def test_a_cluster_whose_workers_have_all_died_stops_the_run(cluster, monkeypatch):
     """Last of those that use the cluster."""
-    monkeypatch.setattr("svpen_core._runs.cluster.SECONDS_TO_RESTART", 0.1)
+    monkeypatch.setattr("svpen_core._execution.workers.cluster.SECONDS_TO_RESTART", 0.1)
     inverter = Inverter(Problem(decay, BOX, 0.01), scheduler=cluster[0])
     inverter.progress = lambda _: inverter.calls and [worker.kill() for worker in cluster[1]]
     with pytest.raises(InputError, match="no worker"):
@@ -307,7 +307,7 @@ def test_an_address_without_a_scheduler_is_bad_input(monkeypatch):
     import socket
 
     pytest.importorskip("distributed")
-    monkeypatch.setattr("svpen_core._runs.cluster.SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr("svpen_core._execution.workers.cluster.SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .._exceptions import InputError
-from .._registry import CORE, registry
+from .._base.exceptions import InputError
+from .._base.registry import CORE, registry
 
 PLAIN: dict[str, Any] = {
     "add_completion": False,

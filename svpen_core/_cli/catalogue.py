@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from .._exceptions import InputError, unknown_name
-from .._registry import KINDS, registry
+from .._base.exceptions import InputError, unknown_name
+from .._base.registry import KINDS, registry
 
 
 def list_entries(
@@ -48,7 +48,7 @@ def describe(
     ],
 ) -> None:
     """Show a component's settings, a model's parameters, or an example's problem file."""
-    from .._reference import describe_entry, describe_problem_file
+    from .reference import describe_entry, describe_problem_file
 
     bare = name.rpartition(":")[2]
     kinds = [kind for kind in KINDS if {bare, bare.lower()} & registry().claims[kind].keys()]

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from .._exceptions import InputError
-from .._registry import registry
+from .._base.exceptions import InputError
+from .._base.registry import registry
 
 if TYPE_CHECKING:
-    from .._problem.file import ProblemFile
+    from .._io.problem_file.document import ProblemFile
 
 ProblemPath = Annotated[Path | None, typer.Argument(metavar="[PROBLEM.toml]", show_default=False)]
 Example = Annotated[str | None, typer.Option(metavar="NAME", help="Use an example as the problem.")]
@@ -41,7 +41,7 @@ def long_run() -> Iterator[TextIO]:
     """Gives the stream for results. Meanwhile all else that is printed, by a simulator's C code
     too, goes to standard error, as do remarks on the journal and on long waits; and SIGTERM
     acts like Ctrl-C."""
-    from .._runs.guard import guard_this_process
+    from .._execution.processes.guard import guard_this_process
 
     log, handler, results = logging.getLogger("svpen"), logging.StreamHandler(), sys.stdout
     with ExitStack() as undo:
@@ -75,8 +75,8 @@ def open_problem(
     path: Path | None, example: str | None, overrides: list[str] | None, **options: Any
 ) -> "ProblemFile":
     """The problem file, with `--set` and then the options that were given laid over it."""
-    from .._problem.file import ProblemFile
-    from .._problem.tables import parse_setting
+    from .._io.problem_file.document import ProblemFile
+    from .._io.problem_file.toml import parse_setting
 
     if example and path:
         raise InputError("Give a problem file or --example, not both.")

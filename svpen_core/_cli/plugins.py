@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from .._exceptions import InputError
-from .._models.template import Template
-from .._registry import registry
+from .._base.exceptions import InputError
+from .._base.registry import registry
+from .._components.models.template import Template
 from .common import Overrides, long_run
 
 SKELETON = Path(__file__).parent.parent / "_new_plugin"
@@ -69,9 +69,9 @@ def check(
 
     A model is tried on an example from its plugin. The exit status is 1 if a check fails.
     """
-    from .._models.checks import model_checks
-    from .._problem.tables import parse_setting
-    from .._results.text import wrapped
+    from .._checks import model_checks
+    from .._io.problem_file.toml import parse_setting
+    from .._spec.result_text import wrapped
 
     broken = False
     with long_run() as results:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .._exceptions import InputError
+from .._base.exceptions import InputError
 from .common import Device, Example, Overrides, ProblemPath, Seed, open_problem
 
 if TYPE_CHECKING:
-    from .._problem.observations import Observations
-    from .._problem.problem import Problem
+    from .._spec.observations import Observations
+    from .._spec.problem import Problem
 
 
 def simulate(
@@ -37,9 +37,9 @@ def simulate(
     """Run the model at a state, and write what would be measured as CSV that `solve` can read."""
     import numpy as np
 
-    from .._problem.data_section import with_noise
-    from .._problem.observations import gather
-    from .._problem.tables import parse_setting
+    from .._io.problem_file.data_section import with_noise
+    from .._io.problem_file.toml import parse_setting
+    from .._spec.observations import gather
 
     if out and out.exists():
         raise InputError(f"{out} exists already. Choose another name, or remove it.")
@@ -61,7 +61,7 @@ def simulate(
 
 def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
     """A row for each observation of named numbers; otherwise a column for each."""
-    from .._report.records import as_text, with_unit
+    from .._io.report.records import as_text, with_unit
 
     def head(name: str, unit: str) -> str:
         return as_text(with_unit(name, unit))

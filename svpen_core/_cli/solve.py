@@ -13,8 +13,8 @@ from .common import Device, Example, Overrides, Scheduler, Seed, Workers, long_r
 from .progress import Progress
 
 if TYPE_CHECKING:
-    from .._loop.inverter import Inverter
-    from .._results.result import Result
+    from .._inference.inverter import Inverter
+    from .._spec.result import Result
 
 REJECTED = 1
 INTERRUPTED = 130
@@ -65,7 +65,7 @@ def solve(
 
     The exit status is 0, or 1 if any observation is rejected, or 2 for bad input.
     """
-    from .._loop.inverter import Inverter
+    from .._inference.inverter import Inverter
 
     data = list(files or [])
     composed = any(setting.startswith("model") for setting in overrides or [])
@@ -85,7 +85,7 @@ def solve(
             if problem.source:
                 print(f"Read {problem.source}", file=sys.stderr)
             if out and not printer.store:
-                from .._report import Results
+                from .._io.report import Results
 
                 printer.store = stack.enter_context(Results(out, problem, ["svpen", *sys.argv[1:]]))
             printer.begin(inverter, len(observations))
@@ -138,7 +138,7 @@ class _Printer:
         inverter.progress = report
 
     def add(self, result: "Result") -> None:
-        from .._results.text import batch_line
+        from .._spec.result_text import batch_line
 
         self.verdicts[result.verdict] += 1
         self._calls += result.calls
@@ -158,7 +158,7 @@ class _Printer:
         print(text, file=self._stream)
 
     def end(self) -> None:
-        from .._results.text import wrapped
+        from .._spec.result_text import wrapped
 
         self._progress.clear()
         if self._several and not self._as_json:

@@ -54,7 +54,7 @@ def train(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Train a state estimator, whose guess `svpen solve --estimator FILE` tries first."""
-    from .._neural import training
+    from .._training import training
 
     progress = Progress()
     with long_run() as results:

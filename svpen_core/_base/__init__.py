@@ -1,0 +1,1 @@
+"""Settings, units, text and the registry of plugins. It imports nothing else of ours."""

@@ -1,0 +1,1 @@
+"""The built-in components. Like any plugin, they import only public names."""

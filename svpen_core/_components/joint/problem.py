@@ -1,0 +1,225 @@
+"""Several data sets in one fit, as one model whose outputs are named after them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._base.arrays import Array
+from ..._base.exceptions import InputError, unknown_name
+from ..._spec.error import ErrorComponent
+from ..._spec.layout import Layout, flatten
+from ..._spec.model import ForwardModel, Input
+from ..._spec.observations import Observations
+from ..._spec.problem import Problem
+from .part import OfPart, part_errors
+
+
+class JointModel(ForwardModel):
+    """Runs every part's model at its own and the shared parameters."""
+
+    parts: dict[str, Problem]
+    shared: list[str]
+
+    @property
+    def repeatable(self) -> bool:  # type: ignore[override]
+        return all(part.model.repeatable for part in self.parts.values())
+
+    @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        return all(part.model.differentiable and part.space.size for part in self.parts.values())
+
+    @property
+    def precision(self) -> float:
+        return max(super().precision, *(part.model.precision for part in self.parts.values()))
+
+    @property
+    def time_limit(self) -> float | None:
+        models = [part.model for part in self.parts.values()]
+        if not self.isolated and not any(m.time_limit and not m.isolated for m in models):
+            return None
+        return max(model.time_limit or 0 for model in models) * len(models) or None
+
+    @property
+    def isolated(self) -> bool:  # type: ignore[override]
+        return all(part.model.isolated for part in self.parts.values())
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        with ExitStack() as sessions:
+            for part in self.parts.values():
+                sessions.enter_context(part.model.session())
+            yield
+
+    def input_files(self) -> list[Path]:
+        return [file for part in self.parts.values() for file in part.model.input_files()]
+
+    def loaded_files(self) -> list[Path]:
+        return [file for part in self.parts.values() for file in part.model.loaded_files()]
+
+    def key(self, label: str, name: str) -> str:
+        return name if name in self.shared else f"{label}.{name}"
+
+    def inputs(self) -> dict[str, Input]:
+        found = {}
+        for label, part in self.parts.items():
+            declared = part.model.inputs() or {}
+            for name in part.parameters:
+                found[self.key(label, name)] = replace(
+                    declared.get(name, Input(None)), default=None
+                )
+        return found
+
+    def _own(self, label: str, state: dict[str, Any]) -> dict[str, Any]:
+        """The state as that part's model takes it."""
+        part = self.parts[label]
+        own = part.space.fixed | {name: state[self.key(label, name)] for name in part.parameters}
+        return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
+
+    def simulate(self, **state: Any) -> dict[str, Array]:
+        outputs: dict[str, Array] = {}
+        for label, part in self.parts.items():
+            outputs |= _labelled(label, part.model.simulate(**self._own(label, state)))
+        return outputs
+
+    def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Any, Array]:
+        outputs: dict[str, Array] = {}
+        blocks = []
+        for label, part in self.parts.items():
+            free = part.space.names
+            output, slopes = part.model.derivatives(free, **self._own(label, state))
+            outputs |= _labelled(label, output)
+            blocks.append(block := np.zeros((len(names), np.shape(slopes)[-1])))
+            block[[names.index(self.key(label, name)) for name in free]] = slopes
+        return outputs, np.hstack(blocks)
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Each part's place in the output, if all have an axis to tell it by."""
+        spans, end = {}, 0
+        for label, part in self.parts.items():
+            if part.axis is None:
+                return {}
+            spans[label] = slice(end, end := end + part.axis.size)
+        return spans
+
+    @property
+    def points(self) -> int:
+        return max((span.stop for span in self.spans.values()), default=0)
+
+    def linear_terms(self) -> Array | None:
+        terms = {label: part.model.linear_terms() for label, part in self.parts.items()}
+        bases = {label: basis for label, basis in terms.items() if basis is not None}
+        if not bases:
+            return None
+        if not self.spans:
+            raise InputError("In a joint fit with a baseline, every data set needs an axis.")
+        padded = []
+        for label, basis in bases.items():
+            span = self.spans[label]
+            padded.append(np.pad(basis, [(0, 0), (span.start, self.points - span.stop)]))
+        return np.vstack(padded)
+
+    def _by_axis(self, rows: Array) -> dict[str, slice]:
+        """`spans`, unless some model's output is not one value for each point of its axis."""
+        return self.spans if rows.shape[-1] == self.points else {}
+
+    def to_measured(self, outputs: Array) -> Array:
+        spans = self._by_axis(outputs).items()
+        return np.hstack(
+            [self.parts[k].model.to_measured(outputs[:, span]) for k, span in spans] or [outputs]
+        )
+
+    def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
+        guesses = {}
+        for label, span in self._by_axis(values).items():
+            spread = None if noise is None else noise[:, span]
+            for name, guess in self.parts[label].model.first_guess(values[:, span], spread).items():
+                guesses[self.key(label, name)] = guess
+        return guesses
+
+    def requirements(self) -> list[ErrorComponent]:
+        return [
+            OfPart.wrapping(requirement, label, self)
+            for label, part in self.parts.items()
+            for requirement in part.requirements
+        ]
+
+    def output_units(self) -> dict[str, str]:
+        return {
+            f"{label}.{name}": unit
+            for label, part in self.parts.items()
+            for name, unit in part.model.output_units().items()
+        }
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(n for part in self.parts.values() for n in part.model.notes()))
+
+
+def _labelled(label: str, output: Any) -> dict[str, Array]:
+    vector, layout = flatten(output, f"The output of '{label}'")
+    return {f"{label}.{name}": vector[at] for name, at in layout.slices.items()} or {label: vector}
+
+
+class JointProblem(Problem):
+    """Its observation maps each part's name to what that part would be given."""
+
+    model: JointModel
+
+    def observe(self, rows: Any = None) -> Observations:
+        parts = self.model.parts
+        if rows is not None:
+            rows = list(rows)
+            if not all(isinstance(row, Mapping) and row.keys() == parts.keys() for row in rows):
+                raise InputError(
+                    f"A joint observation has an entry for each of: {', '.join(parts)}."
+                )
+        each = {
+            label: part.observe(None if rows is None else [row[label] for row in rows])
+            for label, part in parts.items()
+        }
+        if len({(len(o), o.stated) for o in each.values()}) > 1:
+            raise InputError(
+                "The data sets need the same number of observations, and a noise for all or none."
+            )
+        slices, faults = {}, {}
+        starts = accumulate((o.layout.size for o in each.values()), initial=0)
+        for (label, part), start in zip(each.items(), starts, strict=False):
+            if not part.layout.size:
+                raise InputError(f"The data set '{label}' has no data.")
+            places = {f"{label}.{name}": place for name, place in part.slices.items()}
+            for name, place in (places or {label: slice(0, part.layout.size)}).items():
+                slices[name] = slice(start + place.start, start + place.stop)
+            faults.update(part.faults)
+        values = np.hstack([part.values for part in each.values()])
+        noises = [
+            np.ones_like(o.values) * (1 if o.noise is None else o.noise) for o in each.values()
+        ]
+        noise = np.hstack(noises) if any(o.noise is not None for o in each.values()) else None
+        layout = Layout(values.shape[1:], slices)
+        return Observations(values, layout, noise, faults=faults, stated=part.stated)
+
+
+def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str, Any]) -> Problem:
+    names = {name: name for part in parts.values() for name in part.parameters}
+    for name in shared:
+        if name not in names:
+            raise unknown_name("shared parameter", name, names)
+    model = JointModel(parts=dict(parts), shared=list(shared))
+    parameters: dict[str, Any] = {}
+    for label, part in parts.items():
+        for name, written in part.parameters.items():
+            if repr(parameters.setdefault(model.key(label, name), written)) != repr(written):
+                raise InputError(
+                    f"The shared parameter '{name}' must be written alike in every part."
+                )
+    options["errors"] = part_errors(model, options.get("errors"))
+    options.setdefault("correlated", any(part.correlated for part in parts.values()))
+    problem = JointProblem(model, parameters, **options)
+    problem.source = "; ".join(part.source for part in parts.values() if part.source)
+    return problem

@@ -1,0 +1,1 @@
+"""Forward models for the user's own function or program."""

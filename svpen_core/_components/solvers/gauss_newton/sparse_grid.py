@@ -1,0 +1,167 @@
+"""A polynomial table of the simulator over the box, which proposes states for large batches.
+
+It is a sparse Newton interpolant on Leja nodes: each call adds one term, and terms are added
+next to the largest ones, so its order rises only along the parameters that need it.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from ...._base.arrays import Array, Indices
+from ...._numerics.trust_region import TrustRegions
+from ...._spec.solver import Ask, Search, Steps
+from ...._spec.space import Space
+
+HIGHEST_ORDER = 48
+# Terms this far below the largest are near single precision, and far below any noise.
+NEGLIGIBLE = 3e-5
+# A table whose last terms are still this large would mislead more than it helps.
+USELESS = 0.03
+
+Orders = tuple[int, ...]
+
+
+@cache
+def _nodes() -> tuple[Array, Array]:
+    """Leja nodes on [-1, 1], and the factors that make each Newton polynomial peak at 1."""
+    grid = np.cos(np.linspace(0, np.pi, 4001))
+    nodes, factors, product = [0.0], [], np.ones_like(grid)
+    for _ in range(HIGHEST_ORDER):
+        product = product * (grid - nodes[-1])
+        peak = np.abs(product).argmax()
+        nodes.append(grid[peak])
+        factors.append(1 / product[peak])
+        product = product * factors[-1]
+    return np.array(nodes), np.array(factors)
+
+
+class Interpolant:
+    """Outputs as `basis(points) @ coefficients`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.orders = np.empty((0, space.size), dtype=np.intp)
+        self.coefficients = np.empty((0, 0))
+        # A positive parameter that spans a wide ratio acts more smoothly through its logarithm.
+        low, high = space.values(np.array([space.lower, space.upper]))
+        self._warped = (low > 0) & (high > 2 * low) & ~space.log
+        self._growth = np.where(self._warped, high / np.where(low > 0, low, 1) - 1, 1)
+
+    def points_of(self, orders: Indices) -> Array:
+        unit = (_nodes()[0][orders] + 1) / 2
+        return np.where(self._warped, np.expm1(unit * np.log1p(self._growth)) / self._growth, unit)
+
+    def basis(self, points: Array, slopes: bool = False) -> Array:
+        """Shape (1, terms, points); with `slopes`, one more layer for each unknown."""
+        nodes, factors = _nodes()
+        span = np.log1p(self._growth)
+        unit = np.where(self._warped, np.log1p(points * self._growth) / span, points)
+        stretch = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
+        layers = np.ones((1 + slopes * self.space.size, len(self.orders), len(points)))
+        for axis, orders in enumerate(self.orders.T):
+            x = 2 * unit[:, axis] - 1
+            values, rates = np.zeros((2, orders.max() + 1, len(points)))
+            values[0] = 1
+            for k in range(orders.max()):
+                rates[k + 1] = (rates[k] * (x - nodes[k]) + values[k]) * factors[k]
+                values[k + 1] = values[k] * (x - nodes[k]) * factors[k]
+            values, rates = values[orders], (2 * stretch[:, axis] * rates)[orders]
+            for layer, product in enumerate(layers):
+                product *= rates if layer == axis + 1 else values
+        return layers
+
+    def extend(self, orders: Indices, outputs: Array) -> None:
+        """Add terms, each after those below it, from the outputs at their points."""
+        known = len(self.orders)
+        self.orders = np.vstack([self.orders, orders])
+        basis = self.basis(self.points_of(orders))[0].T
+        earlier = self.coefficients.reshape(known, outputs.shape[1])
+        surplus = np.linalg.solve(basis[:, known:], outputs - basis[:, :known] @ earlier)
+        self.coefficients = np.vstack([earlier, surplus])
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """Outputs (points, outputs) and slopes (points, unknowns, outputs)."""
+        layers = self.basis(points, slopes=True).mT @ self.coefficients
+        return layers[0], layers[1:].swapaxes(0, 1)
+
+    def fit(self, search: Search, rows: Indices) -> Array:
+        """The point at which the table is nearest to each observation."""
+        objective, first = search.objective, int(rows[0])
+        weighted = objective.weigh(self.coefficients[:, objective.observed], first)
+        # The outputs span few directions, and only those need to be compared.
+        sizes, mixtures = np.linalg.eigh(weighted @ weighted.T)
+        strong = sizes > 1e-12 * sizes[-1]
+        reduced = mixtures[:, strong] * np.sqrt(sizes[strong])
+        directions = weighted.T @ (reduced / sizes[strong])
+        measured = objective.weigh(objective.observations.values[rows], first)
+        targets = measured @ directions
+        beyond = np.maximum(np.vecdot(measured, measured) - np.vecdot(targets, targets), 0)
+
+        trials = self.space.sample(256, search.rng)
+        trials = trials[nearest(self.basis(trials)[0].T @ reduced, targets)]
+        regions = TrustRegions(self.space, trials, 0.2)
+        live, better = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
+        for iteration in range(30):
+            layers = self.basis(trials, slopes=True).mT @ reduced
+            residuals = layers[0] - targets[live]
+            if iteration:
+                better = regions.judge(live, trials, residuals)
+            regions.linearise(live[better], residuals[better], layers[1:].swapaxes(0, 1)[better])
+            live = live[~regions.converged[live]]
+            tolerance = objective.tolerance(regions.squares[live] + beyond[live]) / 10
+            live, trials = regions.propose(live, tolerance)
+            if not len(live):
+                break
+        return regions.points
+
+
+def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | None]:
+    """Build a table in about this many calls, shared among `rows`. None if it is of no use."""
+    table, objective = Interpolant(search.space), search.objective
+    origin = (0,) * search.space.size
+    known: dict[Orders, None] = {}
+    fresh, unexplored = [origin], np.empty(0, dtype=bool)
+    sizes = np.empty(0)
+    known[origin] = None
+    while fresh:
+        orders = np.array(fresh)
+        payers = rows[np.arange(len(sizes), len(known)) % len(rows)]
+        tell = yield Ask(table.points_of(orders), payers, scored=False)
+        if np.isnan(tell.outputs[:, 0]).any():
+            return None
+        table.extend(orders, tell.outputs)
+        added = objective.weigh(table.coefficients[-len(fresh) :, objective.observed], int(rows[0]))
+        sizes = np.append(sizes, np.linalg.norm(added, axis=1))
+        unexplored = np.append(unexplored, np.ones(len(fresh), dtype=bool))
+
+        fresh, scale = [], sizes[1:].max(initial=0)
+        for term in np.argsort(-sizes * unexplored)[: unexplored.sum()]:
+            enough = len(fresh) >= max(len(sizes) // 4, 4) or len(known) >= calls
+            if enough or sizes[term] < NEGLIGIBLE * scale:
+                break
+            unexplored[term] = False
+            for axis in np.flatnonzero(table.orders[term] < HIGHEST_ORDER).tolist():
+                fresh += _missing(_moved(tuple(table.orders[term].tolist()), axis, 1), known)
+    return table if sizes[unexplored].max(initial=0) < USELESS * scale else None
+
+
+def _missing(orders: Orders, known: dict[Orders, None]) -> Iterator[Orders]:
+    """This term and all below it that are not yet known, lowest first; they become known."""
+    if orders not in known:
+        for axis in np.flatnonzero(orders).tolist():
+            yield from _missing(_moved(orders, axis, -1), known)
+        known[orders] = None
+        yield orders
+
+
+def _moved(orders: Orders, axis: int, by: int) -> Orders:
+    return (*orders[:axis], orders[axis] + by, *orders[axis + 1 :])
+
+
+def nearest(candidates: Array, targets: Array) -> Indices:
+    """The index of the candidate that is nearest to each target."""
+    centre = candidates.mean(axis=0)
+    candidates, targets = candidates - centre, targets - centre
+    return (np.vecdot(candidates, candidates) - 2 * targets @ candidates.T).argmin(axis=1)

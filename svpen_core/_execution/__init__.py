@@ -1,0 +1,1 @@
+"""Running a simulator: the evaluator, its journal and its workers."""

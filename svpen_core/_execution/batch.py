@@ -1,0 +1,283 @@
+"""Runs a model at some states, here or in a worker, and turns whatever goes wrong into data."""
+
+import errno
+import math
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._base.exceptions import InputError
+from .._spec.layout import Layout, flatten, numbers
+from .opened import Opened, watch_files
+
+if TYPE_CHECKING:
+    from .._spec.model import ForwardModel
+    from .._spec.problem import Problem
+
+Kind = Literal["failed", "misshapen", "timeout", "crash", "transient"]
+"""A transient failure is the machine's fault and not the state's, so it is never journalled."""
+
+# Sums differ by this much with the number of threads, and single precision with the batch.
+ROUNDING, BATCH_ROUNDING = 1e-11, 1e-5
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE}
+_FLOAT = np.dtype(float)
+
+
+class Failure(NamedTuple):
+    kind: Kind
+    message: str
+
+
+class CallFailed(Exception):
+    """A failed call whose message is complete as it stands."""
+
+    def __init__(self, message: str, kind: Kind = "failed") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@dataclass(slots=True)
+class Batch:
+    """Calls that run together: first what is asked, then what came of it."""
+
+    states: Array
+    """In the model's units, shape (calls, unknowns)."""
+    with_slopes: bool = False
+    layout: Layout | None = None
+    """The form that outputs must have, if an earlier one has shown it."""
+    observed: Layout | None = None
+    failed_folder: Path | None = None
+    """Where a failed call may leave its files."""
+    opened: Opened | None = None
+    """If it is given, the files that the calls open are added."""
+
+    outputs: Array | None = None
+    """None if no call succeeded. The row of a failed call is all NaN."""
+    slopes: Array | None = None
+    failures: dict[int, Failure] = field(default_factory=dict)
+    rounding: float = math.inf
+    """The least relative rounding error of these outputs, if they were read from text."""
+    seconds: float = 0.0
+    worker: str = ""
+    """Who ran these calls, if others ran beside them."""
+    changed: list[str] = field(default_factory=list)
+    """The files in the working folder that anyone overwrote meanwhile; likewise."""
+    model: Any = None
+    """While it runs: the model whose output `misfit` judges, which may hold others."""
+
+    def misfit(self, layout: Layout) -> str:
+        """Why an output of this form cannot be used, or "" if it can."""
+        if self.layout and layout != self.layout:
+            return (
+                f"The simulator returned {layout}, but earlier {self.layout}. "
+                "Its output must have the same shape at every state."
+            )
+        return mismatch(layout, self.observed)
+
+    def room(self, layout: Layout) -> Array:
+        """The outputs, made on first use."""
+        if self.outputs is None:
+            self.layout = layout
+            self.outputs = np.empty((len(self.states), layout.size))
+            self.outputs.fill(np.nan)
+            if self.with_slopes:
+                self.slopes = np.empty((*self.states.shape, layout.size))
+        return self.outputs
+
+    def take(self, rows: Any, part: "Batch", source: Any = slice(None)) -> None:
+        """Copy the `source` rows of `part` to `rows`."""
+        if part.outputs is not None and part.layout:
+            self.room(part.layout)[rows] = part.outputs[source]
+            if self.slopes is not None and part.slopes is not None:
+                self.slopes[rows] = part.slopes[source]
+        if part.failures:
+            pairs = zip(np.arange(len(part.states))[source].tolist(), rows, strict=True)
+            self.failures.update({to: part.failures[at] for at, to in pairs if at in part.failures})
+        self.rounding = min(self.rounding, part.rounding)
+        self.seconds += part.seconds
+
+    def ask(self, rows: Any) -> "Batch":
+        """Some of these states, not yet run."""
+        opened: Opened | None = None if self.opened is None else {}
+        form = self.layout, self.observed
+        return Batch(self.states[rows], self.with_slopes, *form, self.failed_folder, opened)
+
+
+running: ContextVar[Batch] = ContextVar("running")
+"""The batch that the present call belongs to."""
+
+
+def mismatch(layout: Layout, observed: Layout | None) -> str:
+    """Why such an output cannot be compared with such an observation, or "" if it can."""
+    if observed is None:
+        return ""
+    for name, place in observed.slices.items():
+        given, wanted = layout.slices.get(name, place), place.stop - place.start
+        if (count := given.stop - given.start) != wanted:
+            return f"The simulator returns {count} values of '{name}', but {wanted} were observed."
+    flat = 1 in (len(layout.shape), len(observed.shape)) and layout.size == observed.size
+    if observed.slices or flat or layout.shape == observed.shape:
+        return ""
+    return (
+        f"The simulator returns {layout}, but the observation has {observed}. "
+        "Return one value for each observed point."
+    )
+
+
+def rounding_error(model: "ForwardModel") -> float:
+    """The `disagreement` of two calls at one state that is no more than rounding."""
+    return max(BATCH_ROUNDING if model.batched else ROUNDING, model.precision)
+
+
+def disagreement(first: Array, second: Array, layout: Layout | None) -> float:
+    """The largest difference, as a share of the peak of the named output that it is in."""
+    return max(
+        np.abs(second[part] - first[part]).max(initial=0) / np.abs(first[part]).max(initial=1e-300)
+        for part in (layout and layout.slices.values()) or [slice(None)]
+    )
+
+
+def describe_state(problem: "Problem", state: Array) -> str:
+    pairs = zip(problem.space.names, state.tolist(), strict=True)
+    return ", ".join(f"{name} = {value:.6g}" for name, value in pairs) or "this state"
+
+
+def run_batch(problem: "Problem", batch: Batch) -> Batch:
+    """Fill in `batch`. Only an `InputError` of the model's own escapes."""
+    started, token = perf_counter(), running.set(batch)
+    batch.model = problem.model
+    try:
+        run = _together if problem.model.batched else _in_turn
+        if batch.opened is None:
+            run(problem, batch)
+        else:
+            with watch_files() as opened:
+                run(problem, batch)
+            batch.opened |= opened
+    finally:
+        running.reset(token)
+        batch.model = None
+    if batch.outputs is not None:
+        _mark_failures(problem, batch, batch.outputs)
+    batch.seconds = perf_counter() - started
+    return batch
+
+
+def _in_turn(problem: "Problem", batch: Batch) -> None:
+    model, names, fixed = problem.model, problem.space.names, problem.space.fixed
+    for row, values in enumerate(batch.states.tolist()):
+        state = dict(zip(names, values, strict=True), **fixed)
+        try:
+            if batch.with_slopes:
+                output, slopes = model.derivatives(names, **state)
+            else:
+                output = model.simulate(**state)
+            layout = batch.layout
+            if (
+                layout
+                and type(output) is np.ndarray
+                and output.shape == layout.shape
+                and output.dtype is _FLOAT
+                and not layout.slices
+            ):
+                batch.room(layout)[row] = output.ravel()
+            else:
+                vector, layout = _flattened(batch, output)
+                batch.room(layout)[row] = vector
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            fail(problem, batch, row, error)
+        else:
+            if batch.slopes is not None:
+                batch.slopes[row] = _shaped(slopes, 1, batch.slopes.shape[1:])[0]
+
+
+def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
+    if isinstance(output, float) and math.isnan(output):
+        raise CallFailed("it returned NaN.")
+    try:
+        vector, layout = flatten(output, "The simulator's output", batch.layout)
+    except InputError as error:
+        raise CallFailed(str(error), "misshapen") from None
+    if not layout.size:
+        raise CallFailed("The simulator returned no values.", "misshapen")
+    if layout != batch.layout and (fault := batch.misfit(layout)):
+        raise CallFailed(fault, "misshapen")
+    return vector, layout
+
+
+def _together(problem: "Problem", batch: Batch) -> None:
+    model, space, count = problem.model, problem.space, len(batch.states)
+    state = {name: np.full(count, float(value)) for name, value in space.fixed.items()}
+    state.update(zip(space.names, batch.states.T.copy(), strict=True))
+    try:
+        output: Any
+        if batch.with_slopes:
+            output, slopes = model.derivatives(space.names, **state)
+        else:
+            output = model.simulate(**state)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        if count == 1:
+            fail(problem, batch, 0, error)
+        else:
+            # Halving finds the states at fault, and spares the others.
+            for rows in np.array_split(np.arange(count), 2):
+                (half := batch.ask(rows)).opened = None  # the whole batch is watched already
+                batch.take(rows.tolist(), run_batch(problem, half))
+        return
+    named = isinstance(output, dict)
+    parts = {k: numbers(v, "The output") for k, v in (output if named else {"": output}).items()}
+    if any(part.shape[:1] != (count,) for part in parts.values()):
+        raise InputError(f"A batched model must return a row for each of its {count} states.")
+    first = {name: part[0] for name, part in parts.items()} if named else parts[""][0]
+    layout = flatten(first, "The simulator's output", batch.layout)[1]
+    if fault := batch.misfit(layout):
+        raise InputError(fault)
+    batch.layout = layout
+    batch.outputs = np.hstack([parts[name].reshape(count, -1) for name in layout.slices or parts])
+    if batch.with_slopes:
+        batch.slopes = _shaped(slopes, count, (space.size, layout.size))
+
+
+def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:
+    slopes = numbers(found, "The derivatives")
+    if slopes.shape != (count, *shape) and (count, slopes.shape) != (1, shape):
+        raise InputError(f"The derivatives have shape {slopes.shape}, but should end in {shape}.")
+    return slopes.reshape(count, *shape)
+
+
+def _mark_failures(problem: "Problem", batch: Batch, outputs: Array) -> None:
+    # One sum shows that all is finite, which is the usual case.
+    total = np.add.reduce(outputs, None) + (0 if batch.slopes is None else batch.slopes.sum())
+    if math.isfinite(total):
+        return
+    good = np.isfinite(outputs).all(axis=1)
+    if batch.slopes is not None:
+        good &= np.isfinite(batch.slopes).all(axis=(1, 2))
+    for row in np.flatnonzero(~good).tolist():
+        if row not in batch.failures:
+            fail(problem, batch, row, CallFailed("it returned NaN or infinity."))
+    outputs[list(batch.failures)] = np.nan
+
+
+def fail(problem: "Problem", batch: Batch, row: int, error: BaseException) -> None:
+    """Record why the call in this row failed."""
+    if isinstance(error, CallFailed):
+        kind, text = error.kind, str(error)
+    else:
+        short = getattr(error, "errno", None) in _SHORTAGES
+        kind = (
+            "transient" if short or isinstance(error, MemoryError | ConnectionError) else "failed"
+        )
+        text = f"it raised {type(error).__name__}: {error}"
+    state = describe_state(problem, batch.states[row])
+    message = f"{text} (At {state}.)" if kind == "misshapen" else f"At {state} {text}"
+    batch.failures[row] = Failure(kind, message)

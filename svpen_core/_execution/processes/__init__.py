@@ -1,0 +1,1 @@
+"""External programs, and the guard that lets no process outlive a run."""

@@ -1,0 +1,237 @@
+"""Where calls run in parallel: in processes of our own, or on any `Executor`."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import re
+import signal
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Lock, Timer
+from typing import Any, TypeVar
+
+import loky
+
+from ..._base.exceptions import InputError
+from ..._spec.problem import Problem
+from ..batch import CallFailed
+from ..processes.guard import Guard, programs
+from ..processes.reaper import end_marked
+from ..timeouts import finishes_within, timed_out
+from .payload import Parcel
+
+T = TypeVar("T")
+Task = Callable[[Problem], T]
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_OWN_FAULTS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "EXIT")
+SECONDS_TO_LEAVE = 3
+SECONDS_BETWEEN_LOOKS = 2
+
+
+class Workers:
+    """Runs `width` tasks at once. A task that hangs or ends its worker raises `CallFailed`."""
+
+    def __init__(self, problem: Problem, width: int) -> None:
+        self.width = width
+        self.absent = False
+        """There is no worker at present, and the user has been told."""
+        self._parcel = Parcel(problem)
+        self._threads = ThreadPoolExecutor(width, "svpen")
+
+    def submit(self, task: Task[T], timeout: float | None = None) -> Future[T]:
+        return self._threads.submit(self._run, task, timeout)
+
+    def refresh(self) -> None:
+        """Have the workers run the model as it is now."""
+        self._parcel.refresh()
+
+    def can_load(self) -> bool:
+        try:
+            return self.submit(bool).result()
+        except (InputError, CallFailed):
+            return False
+
+    def close(self) -> None:
+        """End whatever still runs."""
+        self._threads.shutdown(cancel_futures=True)
+        self._parcel.close()
+
+    def _run(self, task: Task[T], timeout: float | None) -> T:
+        raise NotImplementedError
+
+
+class Processes(Workers):
+    """Local workers. Each has an executor of its own, so that its death harms no other call."""
+
+    def __init__(self, problem: Problem, width: int) -> None:
+        super().__init__(problem, width)
+        threads = str(max(loky.cpu_count() // width, 1))
+        variables = {name: os.environ.get(name, threads) for name in THREAD_VARIABLES}
+        self._all = [_Process(self._parcel, variables) for _ in range(width)]
+        self._free: SimpleQueue[_Process] = SimpleQueue()
+        for process in self._all:
+            self._free.put(process)
+        self._cold = True
+
+    def _run(self, task: Task[T], timeout: float | None) -> T:
+        process = self._free.get()
+        try:
+            if self._cold:
+                # Those that the first round leaves idle start while its calls run.
+                process.run(bool, None)
+                cold, self._cold = self._cold, False
+                for _ in range(self._free.qsize() * cold):
+                    self.submit(bool)
+            return process.run(task, timeout)
+        finally:
+            self._free.put(process)
+
+    def close(self) -> None:
+        with ThreadPoolExecutor(self.width) as closers:
+            list(closers.map(_Process.close, self._all))
+        super().close()
+
+
+class _Process:
+    """One worker, started when it is needed and again after its death."""
+
+    def __init__(self, parcel: Parcel, variables: dict[str, str]) -> None:
+        self._parcel, self._variables = parcel, variables
+        self._live: tuple[Any, Guard] | None = None
+        self._lock = Lock()
+        self._closed = self._busy = False
+        self._token = ""
+
+    def run(self, task: Task[T], timeout: float | None, again: bool = True) -> T:
+        self._busy = True
+        try:
+            if not self._live or self._token != self._parcel.token:
+                # Starting and loading must not count against the time limit.
+                self._parcel.deliver(partial(self._send, None), bool)
+                self._token = self._parcel.token
+            return self._parcel.deliver(partial(self._send, timeout), task)
+        except CallFailed:
+            self._stop()
+            raise
+        except BrokenExecutor as error:
+            self._stop()
+            cause = ", ".join(re.findall(r"[A-Z]{4,}\(-?\d+\)", str(error).rpartition("{")[2]))
+            # Someone else may have killed it, through no fault of this state.
+            if again and not cause.startswith(_OWN_FAULTS):
+                return self.run(task, timeout, again=False)
+            message = f"it ended its process: {cause or 'cause unknown'}."
+            raise CallFailed(message, "crash") from None
+        finally:
+            self._busy = False
+
+    def _send(self, timeout: float | None, *call: Any) -> Any:
+        with self._lock:
+            if self._closed:
+                raise CallFailed("it was interrupted.", "transient")
+            if not self._live:
+                guard = Guard()
+                variables = self._variables | guard.variables
+                executor = loky.ProcessPoolExecutor(1, initializer=gc.disable, env=variables)
+                self._live = executor, guard
+                executor.submit(_settle)
+            future = self._live[0].submit(*call)
+        if timeout and not finishes_within(timeout, lambda tick: wait([future], tick).done):
+            raise timed_out(timeout)
+        return future.result()
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._live:
+                (executor, guard), self._live = self._live, None
+                # An idle worker gets a moment to flush its files.
+                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, guard.end)
+                timer.start()
+                executor.shutdown()
+                timer.cancel()
+                timer.join()
+                guard.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+def _settle() -> None:
+    """In a new worker: leave Ctrl-C to the parent, and standard output to its results."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(OSError):
+        os.dup2(2, 1)
+    # Collecting among the imports, as they load and again at exit, would only delay the run.
+    gc.freeze()
+    gc.enable()
+    for_life = ExitStack()
+    for_life.enter_context(programs.held())
+    atexit.register(for_life.close)
+
+
+class Borrowed(Workers):
+    """The workers of someone else's executor, which is left running."""
+
+    def __init__(self, problem: Problem, executor: Executor, width: int | None) -> None:
+        super().__init__(problem, width or getattr(executor, "_max_workers", 0) or loky.cpu_count())
+        self._executor = executor
+        self._closed: Future[None] = Future()
+
+    def _run(self, task: Task[T], timeout: float | None) -> T:
+        limited = partial(_within, timeout, task) if timeout else task
+        return self._parcel.deliver(self._send, limited)
+
+    def _send(self, *call: Any) -> Any:
+        try:
+            future = self._executor.submit(*call)
+        except RuntimeError as error:
+            raise _stopped(error) from error
+        while not wait([future, self._closed], SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED").done:
+            self._require_workers()
+        if not future.done():
+            future.cancel()
+            raise CallFailed("it was interrupted.", "transient")
+        try:
+            return future.result()
+        except BrokenExecutor as error:
+            raise _stopped(error) from error
+
+    def _require_workers(self) -> None:
+        """Raise if a waiting task can never run. A standard executor does so by itself."""
+
+    def close(self) -> None:
+        self._closed.set_result(None)
+        super().close()
+        # An executor cannot stop a running task, but on this machine its programs can be found.
+        end_marked(self._parcel.mark)
+
+
+def _stopped(error: Exception) -> InputError:
+    return InputError(
+        f"The executor no longer runs calls ({error}). With workers=N alone, SVPEN starts its own "
+        "workers and replaces any that die."
+    )
+
+
+def _within(timeout: float, task: Task[T], problem: Problem) -> T:
+    """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
+    multiprocessing.current_process().daemon = False
+    with closing(Processes(problem, 1)) as own:
+        return own.submit(task, timeout).result()
+
+
+def start_workers(problem: Problem, width: int | None, scheduler: Any, executor: Any) -> Workers:
+    client = executor if hasattr(executor, "get_executor") else getattr(executor, "_client", None)
+    if scheduler or hasattr(client, "get_executor"):
+        from .cluster import Cluster
+
+        return Cluster(problem, scheduler or client, width)
+    return Borrowed(problem, executor, width) if executor else Processes(problem, width or 1)

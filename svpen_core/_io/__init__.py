@@ -1,0 +1,1 @@
+"""Files: tables of data, problem files and reports."""

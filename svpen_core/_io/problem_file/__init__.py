@@ -1,0 +1,1 @@
+"""From a TOML problem file to a `Problem`."""

@@ -1,0 +1,84 @@
+"""A problem file as plain tables, and the dotted keys that override it."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._base.exceptions import InputError
+from ..._base.text import read_text
+
+MOST_BYTES = 16 * 2**20
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no problem file {path}. `svpen init decay` writes an example.")
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is too large for a problem file. Data files go after it.")
+    lines = read_text(path).splitlines()
+    try:
+        return tomllib.loads("\n".join(lines) + "\n")
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+)", str(error))
+        line = lines[int(place[1]) - 1].strip()[:100] if place else ""
+        raise InputError(
+            f"{path} is not valid TOML: {error}: {line}\n"
+            'Write decimals with a point, texts and amounts in straight quotes ("1.5 bar"), '
+            "and paths with forward slashes."
+        ) from None
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE` from the command line. The value is TOML, `none`, or else plain text."""
+    key, equals, written = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"Write '{text}' as KEY=VALUE, such as data.noise=0.01.")
+    if written.lower() == "none":
+        return key, None
+    try:
+        value = tomllib.loads(f"value = {written}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = written
+    # A path on the command line starts from the working folder, not from the problem file.
+    # A program's input and output are names inside the folder of its call.
+    inside = key.lower().endswith(("model.input", "model.output"))
+    if isinstance(value, str) and re.search(r"[./]", value) and len(value) < 255 and not inside:
+        file = value.rpartition(":")[0] if ".py:" in value else value
+        if Path(file).is_file():
+            value = str(Path(file).resolve()) + value[len(file) :]
+    return key, value
+
+
+def override(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Set each dotted key, or remove it if its value is None. A number indexes a list."""
+    for dotted, value in changes.items():
+        *path, last = dotted.split(".")
+        place: Any = table
+        for step, following in zip(path, [*path, last][1:], strict=True):
+            slot = _slot(place, step, dotted)
+            held = place.get(slot) if isinstance(place, dict) else place[slot]
+            if held is None:
+                place[slot] = [] if following.isdigit() else {}
+            elif path[0] == "parameters" and not following.isdigit() and not isinstance(held, dict):
+                place[slot] = {"bounds": held} if isinstance(held, list) else {}
+            elif isinstance(held, str):
+                place[slot] = {"use": held}
+            place = place[slot]
+        slot = _slot(place, last, dotted)
+        place[slot] = value
+        if value is None:
+            del place[slot]
+
+
+def _slot(place: Any, step: str, dotted: str) -> Any:
+    if isinstance(place, dict):
+        return next(
+            (key for key in (step, *place) if key in place and key.lower() == step.lower()), step
+        )
+    if isinstance(place, list) and step.isdigit() and int(step) <= len(place):
+        if int(step) == len(place):
+            place.append(None)
+        return int(step)
+    raise InputError(f"'{dotted}' cannot be set: there is no place for '{step}' in {place!r}.")

@@ -1,0 +1,177 @@
+"""What the report of `svpen solve` says, in order."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._spec.model import Details
+from ..._spec.problem import Problem
+from ..._spec.result import Result
+from ..._spec.result_text import with_deviation
+from .page import Block, Styled
+from .plots import compared, fit_figures, search_figures, series_figure
+from .records import with_unit
+from .rerun import rerun_blocks
+from .series import Series
+
+MOST_ROWS = 200
+
+
+def report_title(problem: Problem) -> str:
+    if problem.path is None:
+        return "SVPEN report"
+    name = problem.path.parent.name if problem.path.stem == "problem" else problem.path.stem
+    return f"SVPEN report: {name}"
+
+
+def report_blocks(
+    series: Series, problem: Problem, command: Sequence[str], cut_short: bool
+) -> Iterator[Block]:
+    if cut_short:
+        yield Styled("unfinished", "The run was stopped. Run the same command again to resume.")
+    if series.count > 1:
+        yield from _batch(series, problem)
+    for place, result in series.in_full().items():
+        if series.count > 1:
+            yield Styled("heading", f"Observation {place + 1}{result.label and ': '}{result.label}")
+        yield from _one(result)
+    yield from rerun_blocks(problem, command)
+
+
+def _batch(series: Series, problem: Problem) -> Iterator[Block]:
+    verdict = next(name for name in ("rejected", "unchecked", "accepted") if series.verdicts[name])
+    counts = ", ".join(f"{count:,} {name}" for name, count in series.verdicts.most_common())
+    mixed = verdict == "rejected" and len(series.verdicts) > 1
+    yield Styled(
+        "partly rejected" if mixed else verdict,
+        f"Of {series.count:,} observations: {counts}. "
+        f"They took {_calls(series.calls, series.failures)}.",
+    )
+    numbers = series.numbers()
+    titles = [with_unit(name, problem.units.get(name, "")) for name in series.names]
+    sound = numbers["rejected"] == 0
+    if sound.sum() > 1:
+        rows: list[list[Any]] = [
+            [title, *np.quantile(values, [0.5, 0, 1]), _typical(spreads)]
+            for title, values, spreads in zip(
+                titles, numbers["states"][:, sound], numbers["spreads"][:, sound], strict=True
+            )
+        ]
+        columns = ["parameter", "median", "lowest", "highest", "typical error bar"]
+        yield Details("Parameters" + ", without the rejected observations" * mixed, columns, rows)
+    yield {"Each parameter over the series": series_figure(series, problem.units)}
+    if series.rejections:
+        title = _first("Rejections", len(series.rejections), series.verdicts["rejected"])
+        yield Details(title, ["observation", "label", "reason"], series.rejections)
+    listed: list[list[Any]] = [
+        [
+            at + 1, label, verdict,
+            *map(_estimate, numbers["states"][:, at], numbers["spreads"][:, at]),
+            numbers["error"][at], int(numbers["calls"][at]), failures or "",
+        ]
+        for at, (label, verdict, failures) in enumerate(series.listed)
+    ]  # fmt: skip
+    columns = ["observation", "label", "verdict", *titles, "error", "calls", "failed calls"]
+    yield Details(_first("Results", len(listed), series.count), columns, listed)
+
+
+def _calls(calls: int, failures: int) -> str:
+    failed = f", of which {failures:,} failed" if failures else ""
+    return f"{calls:,} simulator {'call' if calls == 1 else 'calls'}{failed}"
+
+
+def _first(title: str, shown: int, count: int) -> str:
+    return title if shown == count else f"{title}: the first {shown} of {count:,} (the CSV has all)"
+
+
+def _two_digits(spread: float) -> float:
+    return float(f"{spread:.2g}")
+
+
+def _typical(spreads: np.ndarray) -> float:
+    known = spreads[np.isfinite(spreads)]
+    return _two_digits(np.median(known)) if len(known) else np.nan
+
+
+def _estimate(value: float, spread: float | None) -> str:
+    if not np.isfinite(value):
+        return ""
+    if not spread or not np.isfinite(spread):
+        return with_deviation(value, None)
+    return f"{with_deviation(value, spread)} ± {_two_digits(spread):g}"
+
+
+def _one(result: Result) -> Iterator[Block]:
+    yield Styled(result.verdict, result.reason)
+    if result.output is None:
+        yield f"It took {result.calls_in_words}."
+        return
+    yield _parameters(result)
+    yield _standing(result)
+    yield from (Styled("note", note) for note in result.notes)
+    yield from _tables(result)
+    yield fit_figures(result)
+    try:
+        yield from result.problem.model.details(result)
+        yield result.problem.model.figures(result)
+    except Exception as error:  # a plugin's extras must not cost the whole report
+        yield Styled("note", f"The model's own tables and figures are missing: {error!r}")
+    yield search_figures(result)
+
+
+def _shared_doubt(result: Result) -> str:
+    """Why there are no error bars, if the reason is the same for several parameters and all."""
+    doubts = [result.doubts.get(name, "") for name in result.problem.space.names]
+    return doubts[0] if len(doubts) > 1 and len(set(doubts)) == 1 else ""
+
+
+def _parameters(result: Result) -> Details:
+    space, rows = result.problem.space, []
+    for name, value in result.state.items():
+        unknown = space.unknowns.get(name)
+        searched = f"{unknown.low:.6g} to {unknown.high:.6g}" if unknown and unknown.bounded else ""
+        doubt = "" if _shared_doubt(result) else result.doubts.get(name, "")
+        remark = doubt and f"no error bar: {doubt}" if unknown else "fixed"
+        shown = _estimate(value, result.uncertainty.get(name))
+        rows.append([name, shown, result.units[name], searched, remark])
+    return Details("Parameters", ["parameter", "value", "unit", "bounds", ""], rows)
+
+
+def _standing(result: Result) -> str:
+    said = []
+    if result.noise:
+        level = "stated noise" if result.noise == "stated" else "noise that the residuals show"
+        said.append(f"Error bars are one standard deviation, for the {level}.")
+    if doubt := _shared_doubt(result):
+        said.append(f"No parameter has an error bar: {doubt}.")
+    limit = "" if result.threshold is None else f", and up to {result.threshold:.5g} is accepted"
+    said.append(f"The error is {result.error:.5g}{limit}.")
+    said.append(f"It took {result.calls_in_words}, in {result.mode} mode.")
+    return " ".join(said)
+
+
+def _tables(result: Result) -> Iterator[Details]:
+    units, names = result.problem.units, result.problem.space.names
+    if pairs := list(result.correlations.items())[:15]:
+        rows = [[first, second, f"{value:+.3f}"] for (first, second), value in pairs]
+        yield Details("Correlations, strongest first", ["parameter", "with", "correlation"], rows)
+    if result.alternatives:
+        states = [result.state, *result.alternatives]
+        columns = ["parameter", "this state", *(f"other {n}" for n in range(1, len(states)))]
+        values: list[list[Any]] = [
+            [with_unit(n, units.get(n, "")), *(state[n] for state in states)] for n in names
+        ]
+        yield Details("Other states that the simulator also confirms", columns, values)
+    single = [
+        [name or "value", measured[0], fit[0], measured[0] - fit[0], units.get(name, "")]
+        for name, (measured, fit) in compared(result).items()
+        if len(measured) == 1
+    ]
+    if single:
+        columns = ["quantity", "measured", "fit", "residual", "unit"]
+        yield Details("Measurement, fit and residual", columns, single[:MOST_ROWS])
+    if len(result.parts) > 1:
+        yield Details(
+            "Parts of the error", ["component", "before its weight"], [*result.parts.items()]
+        )

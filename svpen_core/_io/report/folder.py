@@ -1,0 +1,142 @@
+"""The output folder of `svpen solve --out DIR`."""
+
+import csv
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Self
+
+from ..._base.exceptions import InputError
+from .earlier import set_aside
+from .records import Columns, is_results_file, to_line
+from .series import Series
+
+if TYPE_CHECKING:
+    from ..._spec.problem import Problem
+    from ..._spec.result import Result
+
+
+class Results:
+    """Writes each result as it comes, and the report on leaving the `with` block.
+
+    The files of an earlier run move to `earlier/N`. While another run is writing to the folder,
+    this one takes the names `results-2.csv` and so on. A file system without locks cannot tell
+    the two apart: there the other run's files move too, and it goes on writing to them.
+    """
+
+    def __init__(self, folder: str | Path, problem: "Problem", command: Sequence[str] = ()) -> None:
+        self.folder, self.problem, self.command = Path(folder), problem, command
+        self.paths: list[Path] = []
+        """The JSON lines, the CSV and the report. Empty until there is a result."""
+        self.earlier: Path | None = None
+        """Where the files of the run before went."""
+        self.cut_short = False
+        """Set this if the run was stopped, so that the report says so. An exception does too."""
+        self._series = Series(problem.space.names)
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        return self
+
+    def add(self, result: "Result", record: dict[str, Any] | None = None) -> None:
+        """`record` is `result.to_dict()`, for a caller that has it already."""
+        record = record or result.to_dict()
+        try:
+            if not self.paths:
+                self._begin(record)
+            self._lines.write(to_line(record))
+            self._lines.flush()
+            self._table.writerow(self._columns.row(record))
+            self._csv.flush()
+        except OSError as error:
+            raise self._unwritable(error) from None
+        self._series.add(result)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if self._series.count:
+                from .contents import report_blocks, report_title
+                from .page import write_report
+
+                self._follow_move()
+                cut_short = self.cut_short or kind is not None
+                blocks = report_blocks(self._series, self.problem, self.command, cut_short)
+                write_report(self.paths[2], report_title(self.problem), *blocks)
+        except InputError:
+            if kind is None:  # otherwise the fault that stopped the run is the one to show
+                raise
+        finally:
+            with suppress(OSError):  # every line was flushed, or `add` has said why not
+                self._open.close()
+
+    def _claim(self, tag: str) -> bool:
+        """Open the files with this tag, unless a running process or the user has their names."""
+        names = (f"results{tag}.jsonl", f"results{tag}.csv", f"report{tag}.html")
+        lines, table, _ = paths = [self.folder / name for name in names]
+        with ExitStack() as attempt, ExitStack() as turn:
+            lock = attempt.enter_context((self.folder / f".results{tag}.lock").open("a"))
+            if not _try_lock(lock):
+                return False
+            # Only one process can make a folder, so even without locks one run at a time gets by.
+            claim = self.folder / f".results{tag}.claim"
+            try:
+                claim.mkdir()
+            except FileExistsError:
+                return False
+            turn.callback(claim.rmdir)
+            if lines.exists() and is_results_file(lines):
+                self.earlier = set_aside(paths)
+            elif any(map(os.path.lexists, paths)):
+                return False
+            self._lines = attempt.enter_context(lines.open("x", encoding="utf-8"))
+            # With a byte-order mark, Excel reads accents and units such as µm rightly.
+            self._csv = attempt.enter_context(
+                table.open("x", encoding="utf-8-sig", errors="replace", newline="")
+            )
+            self._open.push(attempt.pop_all())
+        self.paths = paths
+        return True
+
+    def _follow_move(self) -> None:
+        """If a later run has set this one's files aside, the report belongs beside them."""
+        ours = os.fstat(self._lines.fileno())
+        for moved in self.folder.glob(f"earlier/*/{self.paths[0].name}"):
+            if os.path.samestat(moved.stat(), ours):
+                self.paths = [moved.with_name(path.name) for path in self.paths]
+
+    def _begin(self, record: dict[str, Any]) -> None:
+        # Only now, so that a run that ends on bad input leaves the folder as it was.
+        for number in count(1):
+            if self._claim(f"-{number}" if number > 1 else ""):
+                break
+        outputs = record["outputs"] or self.problem.model.output_units()
+        self._columns = Columns(record["state"], outputs, self.problem.units)
+        self._table = csv.writer(self._csv)
+        self._table.writerow(self._columns.header)
+
+    def _unwritable(self, error: OSError) -> InputError:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
+        return InputError(f"Results cannot be written to {self.folder}: {cause}.")
+
+
+def _try_lock(file: IO[str]) -> bool:
+    """Lock the file until it is closed. False only if another run is known to hold it."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # any other error means that the file system has no locks
+        return not isinstance(error, PermissionError if os.name == "nt" else BlockingIOError)
+    return True

@@ -1,0 +1,301 @@
+"""The figures of a result and of a series of results. They need no screen and no pyplot."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base.arrays import Array
+from ..._base.units import is_unit
+from ..._components.joint.problem import JointModel
+from ..tables.table import split_unit
+from .records import with_unit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from ..._spec.problem import Problem
+    from ..._spec.result import Result
+    from .series import Series
+
+MEASURED, FIT, REJECTED, FAINT = "#39434e", "#1f77d0", "#c62f25", "#9aa5b1"
+MOST_PANELS = 24
+
+
+def figures(result: "Result") -> dict[str, "Figure"]:
+    """The core's figures for a result, and those of its model, by title."""
+    own = {} if result.output is None else result.problem.model.figures(result)
+    return {**fit_figures(result), **own, **search_figures(result)}
+
+
+def fit_figures(result: "Result") -> dict[str, "Figure"]:
+    parts = compared(result)
+    found = {}
+    if len(single := {name: pair for name, pair in parts.items() if len(pair[0]) == 1}) > 1:
+        found["How far each value is missed"] = _misses(single)
+    for name in [name for name in parts if name not in single][:6]:
+        title = f"Measurement, fit and residual{name and ': '}{name}"
+        found[title] = _curves(result, name, *parts[name])
+    return found
+
+
+def search_figures(result: "Result") -> dict[str, "Figure"]:
+    found = {}
+    if np.isfinite(result.history.errors).sum() > 1:
+        found["Error against simulator calls"] = _progress(result)
+    if any(result.trace.values()):
+        found["The solver's iterations"] = _iterations(result)
+    return found
+
+
+def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
+    """Measured and fitted values in the units of the data, by name or else under ""."""
+    if result.observed is None or result.fit is None:
+        return {}
+    fitted = np.stack([result.observed, result.fit])
+    with np.errstate(all="ignore"):
+        both = result.problem.model.to_measured(fitted)
+        if not result.observed_names or not isinstance(result.output, dict):
+            return {"": (both[0], both[1])}
+        found, end = {}, 0
+        for name in result.observed_names:
+            place = slice(end, end := end + np.size(result.output[name]))
+            part = _data_set(result, name)
+            pair = part.model.to_measured(fitted[:, place]) if part else both[:, place]
+            found[name] = pair[0], pair[1]
+    return found
+
+
+def _data_set(result: "Result", name: str) -> "Problem | None":
+    model = result.problem.model
+    return model.parts.get(name) if isinstance(model, JointModel) else None
+
+
+def _literal(text: str) -> str:
+    """Users' text, in which matplotlib must find no formula."""
+    return text.replace("$", r"\$")[:60]
+
+
+def _panels(
+    rows: int, columns: int, height: float, **options: Any
+) -> tuple["Figure", list["Axes"]]:
+    from matplotlib.figure import Figure
+
+    # Fixed margins: a layout engine would draw every figure twice.
+    figure = Figure(figsize=(9, height))
+    figure.subplots_adjust(
+        left=0.11, right=0.98, bottom=0.55 / height, top=1 - 0.25 / height, wspace=0.3, hspace=0.14
+    )
+    panels = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.ticklabel_format(useOffset=False, scilimits=(-4, 6))
+        panel.locator_params(nbins=6)
+    return figure, panels
+
+
+def _log_if_wide(panel: "Axes", values: Array) -> None:
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    values = values[np.isfinite(values)]
+    positive = values[values > 0]
+    if len(positive) and values.min() >= 0 and positive.max() > 30 * positive.min():
+        panel.set_yscale("log")
+        panel.yaxis.set_major_locator(LogLocator(numticks=7))
+        panel.yaxis.set_minor_locator(NullLocator())
+        panel.yaxis.set_major_formatter("{x:g}")
+
+
+def _whole_numbers(panel: "Axes", label: str) -> None:
+    panel.locator_params(axis="x", integer=True)
+    panel.set_xlabel(label)
+
+
+def _bare(title: str, shown: tuple[str, str]) -> str:
+    """A column's name without its unit, though with any other remark in brackets."""
+    name, unit = split_unit(title)
+    return name if unit in shown or is_unit(unit) else title
+
+
+def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure":
+    problem = result.problem
+    unit = problem.units.get(name, "")
+    if part := _data_set(result, name):
+        problem, unit = part, part.unit
+    titles = zip(problem.model.titles(), problem.titles, ("axis", "value"), strict=True)
+    shown = problem.axis_unit, unit
+    across, up = (own or _bare(in_file, shown) or plain for own, in_file, plain in titles)
+    figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
+    if problem.axis is not None and problem.axis.shape == measured.shape:
+        axis = problem.axis
+        lower.set_xlabel(_literal(with_unit(across, problem.axis_unit)))
+    else:
+        axis = np.arange(len(measured), dtype=np.float64)
+        _whole_numbers(lower, "point")
+    order = np.argsort(axis, kind="stable")
+    axis, measured, fit = axis[order], measured[order], fit[order]
+    if len(axis) > 100:  # no line is drawn across a range that was left out
+        steps = np.diff(axis)
+        gaps = np.flatnonzero((steps > 0.02 * steps.sum()) & (steps > 20 * np.median(steps))) + 1
+        axis, measured, fit = (np.insert(series, gaps, np.nan) for series in (axis, measured, fit))
+    dots: dict[str, Any] = {
+        "marker": ".",
+        "linestyle": "",
+        "markersize": 7 if len(axis) < 60 else 3.5,
+    }
+    style = dots if len(axis) <= 1000 else {"linewidth": 0.6}
+    upper.plot(axis, measured, color=MEASURED, label="measured", **style)
+    upper.plot(axis, fit, color=FIT, linewidth=1.2 if style is dots else 0.7, label="fit")
+    upper.legend(
+        loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False, borderaxespad=0
+    )
+    upper.set_ylabel(_literal(with_unit(up if part or not name else name, unit)))
+    lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
+    lower.plot(axis, measured - fit, color=MEASURED, **style)
+    lower.set_ylabel("measured − fit")
+    return figure
+
+
+def _misses(values: dict[str, tuple[Array, Array]]) -> "Figure":
+    names = list(values)[:60]
+    measured, fit = np.array([values[name] for name in names])[:, :, 0].T
+    figure, (panel,) = _panels(1, 1, 1.1 + 0.26 * len(names))
+    figure.subplots_adjust(left=min(0.4, 0.04 + 0.01 * max(map(len, names))))
+    misses = 100 * (measured - fit) / np.where(measured == 0, np.nan, np.abs(measured))
+    panel.barh(range(len(names)), misses, color=FIT, height=0.6)
+    panel.set_yticks(range(len(names)), [*map(_literal, names)])
+    panel.invert_yaxis()
+    panel.axvline(0, color=MEASURED, linewidth=0.8)
+    panel.set_xlabel("measured − fit, in % of the measured value")
+    return figure
+
+
+def _progress(result: "Result") -> "Figure":
+    figure, (panel,) = _panels(1, 1, 3)
+    calls, errors = result.history.calls, result.history.errors
+    ran = np.isfinite(errors)
+    panel.plot(calls[ran], errors[ran], ".", color=FAINT, label="each state tried")
+    lowest = np.minimum.accumulate(errors[ran])
+    panel.step(calls[ran], lowest, where="post", color=FIT, label="lowest so far")
+    if not ran.all():
+        top = panel.get_xaxis_transform()
+        panel.plot(
+            calls[~ran],
+            np.full((~ran).sum(), 0.97),
+            "x",
+            color=REJECTED,
+            transform=top,
+            label="failed",
+        )
+    if result.threshold is not None:
+        panel.axhline(
+            result.threshold, color="#1d7a46", linestyle="--", linewidth=1, label="accepted below"
+        )
+    _log_if_wide(panel, np.append(errors, result.threshold or np.nan))
+    _whole_numbers(panel, "simulator calls")
+    panel.set_ylabel("error")
+    panel.legend(
+        loc="lower right", bbox_to_anchor=(1, 0.98), ncols=4, frameon=False, borderaxespad=0
+    )
+    return figure
+
+
+def _iterations(result: "Result") -> "Figure":
+    """A panel for the states, one for the errors, and one for each other series, such as a loss."""
+    groups: dict[str, dict[str, Array]] = {"state, 0 to 1 over its range": {}, "error": {}}
+    states, errors = groups.values()
+    for key, series in result.trace.items():
+        values, name = np.array(series, dtype=np.float64), key.removeprefix("state.")
+        if name in result.problem.space.names and (
+            name != key or f"state.{key}" not in result.trace
+        ):
+            low, high = result.problem.space.ranges[name]
+            if not np.isfinite(high - low):
+                low, high = np.nanmin(values), np.nanmax(values)
+            states[name] = (values - low) / (high - low or 1)
+        elif key.endswith("error"):
+            errors["true error" if key == "error" else key.replace("_", " ")] = values
+        else:
+            groups[key.replace("_", " ")] = {key: values}
+    groups = {title: group for title, group in groups.items() if group}
+    figure, panels = _grid(len(groups), 2.9)
+    for panel, (title, group) in zip(panels, groups.items(), strict=True):
+        lines = [
+            panel.plot(
+                np.arange(1, len(values) + 1), values, "--" if at // 10 % 2 else "-", linewidth=1
+            )[0]
+            for at, values in enumerate(group.values())
+        ]
+        names = [*map(_literal, group)][:20]
+        if group is states:
+            room = 0.25 + 0.2 * -(-len(names) // 4)
+            figure.subplots_adjust(top=1 - room / figure.get_figheight())
+            figure.legend(
+                lines[:20],
+                names,
+                loc="upper left",
+                bbox_to_anchor=(0.1, 1),
+                ncols=4,
+                fontsize="small",
+                frameon=False,
+            )
+        else:
+            _log_if_wide(panel, np.concatenate(list(group.values())))
+            if len(group) > 1:
+                panel.legend(lines, names, loc="upper right", fontsize="small")
+        panel.set_ylabel(_literal(title))
+    for panel in panels[-2:]:
+        _whole_numbers(panel, "iteration")
+    return figure
+
+
+def _grid(count: int, height: float, columns: int = 2) -> tuple["Figure", list["Axes"]]:
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure, panels = _panels(rows, columns, 0.8 + height * rows)
+    figure.subplots_adjust(hspace=0.25)
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]
+
+
+def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
+    """Each parameter, and the error, over the observations."""
+    numbers, names = series.numbers(), series.names[:MOST_PANELS]
+    rejected, places = numbers["rejected"] > 0, np.arange(1, series.count + 1)
+    columns = 1 if len(names) < 5 else 2
+    figure, panels = _grid(len(names) + 1, 1.8, columns)
+    size = 7 if series.count <= 100 else 3 if series.count <= 3000 else 1
+    for panel, values in zip(
+        panels, [*numbers["states"][: len(names)], numbers["error"]], strict=True
+    ):
+        panel.plot(places[~rejected], values[~rejected], ".", color=FIT, markersize=size)
+        marks = panel.plot(places[rejected], values[rejected], "x", color=REJECTED, markersize=5)
+        # A rejection that has no state is marked on the lower edge.
+        lacking = places[~np.isfinite(values)]
+        edge = panel.get_xaxis_transform()
+        panel.plot(
+            lacking, np.full(len(lacking), 0.03), "x", color=REJECTED, markersize=5, transform=edge
+        )
+        panel.set_xlim(0.5 - 0.01 * series.count, 1.01 * series.count + 0.5)
+    for panel, name, values, spreads in zip(
+        panels, names, numbers["states"], numbers["spreads"], strict=False
+    ):
+        panel.set_ylabel(_literal(with_unit(name, units.get(name, ""))))
+        if series.count <= 500:
+            low, high = (values - spreads)[~rejected], (values + spreads)[~rejected]
+            panel.vlines(places[~rejected], low, high, color=FIT, linewidth=0.8, alpha=0.6)
+    panels[-1].set_ylabel("error")
+    _log_if_wide(panels[-1], numbers["error"])
+    for panel in panels:
+        _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
+    if rejected.any():
+        panels[0].legend(
+            marks,
+            ["rejected"],
+            loc="lower right",
+            bbox_to_anchor=(1, 0.95),
+            frameon=False,
+            borderaxespad=0,
+        )
+    return figure

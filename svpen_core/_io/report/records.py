@@ -1,0 +1,90 @@
+"""The stored forms of results: JSON lines for programs, and CSV for spreadsheets."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..._base.exceptions import InputError
+
+FORMAT = "svpen-results"
+VERSION = 1
+
+_SUMMARY = ("error", "threshold", "rms", "calls", "failures", "timeouts", "mode", "cause", "reason")
+# A spreadsheet runs a cell that opens with one of these, and may start a cell at a semicolon.
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@＝＋－＠])')
+_NEGATIVE = re.compile(r"[-+][\d.]+(?:[eE][-+]?\d+)?")
+_encode = json.JSONEncoder(default=lambda number: number.tolist()).encode
+
+
+def to_line(record: dict[str, Any]) -> str:
+    return _encode({"format": FORMAT, "version": VERSION, **record}) + "\n"
+
+
+def is_results_file(path: Path) -> bool:
+    """Whether a run wrote this file, even one that was killed before its first line was whole."""
+    opening = to_line({}).partition(",")[0].encode()
+    with path.open("rb") as file:
+        return opening.startswith(file.read(len(opening)))
+
+
+def read_results(path: str | Path) -> Iterator[dict[str, Any]]:
+    """The results in an output folder, or in its `results.jsonl`, as `Result.to_dict` gave them."""
+    file = Path(path) / "results.jsonl" if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. `svpen solve --out DIR` writes one.")
+    return _records(file)
+
+
+def _records(file: Path) -> Iterator[dict[str, Any]]:
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                record = json.loads(line)
+            except ValueError:
+                if not line.strip() or not line.endswith(b"\n"):
+                    continue  # a run that is still going, or was killed, may end in half a line
+                record = None
+            if not isinstance(record, dict) or record.pop("format", None) != FORMAT:
+                raise InputError(f"{file}, line {number} is not a result that SVPEN wrote.")
+            if (version := record.pop("version", None)) != VERSION:
+                raise InputError(
+                    f"{file} has version {version}, and this SVPEN reads version {VERSION}. "
+                    "Use the release that wrote it."
+                )
+            yield record
+
+
+def as_text(text: str) -> str:
+    """Text that a spreadsheet will show and not run."""
+    return text if _NEGATIVE.fullmatch(text) else _FORMULA.sub(r"\1'", text)
+
+
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+class Columns:
+    """The columns of results.csv, which stay the same for a whole run."""
+
+    def __init__(self, state: Iterable[str], outputs: Iterable[str], units: dict[str, str]) -> None:
+        self.state, self.outputs = list(state), list(dict.fromkeys(outputs))
+        taken = {"label", "verdict", *_SUMMARY}
+        self.header = ["label", "verdict"]
+        for kind, names, endings in (
+            ("state", self.state, ("", "_sd")),
+            ("output", self.outputs, ("",)),
+        ):
+            for name in names:
+                own = f"{kind}.{name}" if name in taken else name
+                taken |= {own + ending for ending in endings}
+                self.header += [with_unit(own + end, units.get(name, "")) for end in endings]
+        self.header = [*map(as_text, self.header), *_SUMMARY]
+
+    def row(self, record: dict[str, Any]) -> list[Any]:
+        cells = [as_text(record["label"]), record["verdict"]]
+        for name in self.state:
+            cells += record["state"].get(name), record["uncertainty"].get(name)
+        cells += map(record["outputs"].get, self.outputs)
+        return [*cells, *map(record.get, _SUMMARY[:-1]), as_text(record["reason"])]

@@ -1,0 +1,104 @@
+"""The report's last part: how to run it again, without the secrets of the run."""
+
+import json
+import platform
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._base.registry import registry
+from ..._spec.model import Details
+from ..._spec.problem import Problem
+from ..problem_file.toml import parse_setting
+from .page import Block, Styled
+
+HIDDEN = "<hidden>"
+# A protocol, a host and a port. Whatever else an address holds may be a password or a token.
+_PLAIN_ADDRESS = re.compile(r"(\w+://)?[\w.:\[\]-]+/?")
+
+
+def rerun_blocks(problem: Problem, command: Sequence[str]) -> Iterator[Block]:
+    yield Styled("heading", "To run it again")
+    if command:
+        typed = shlex.join(map(_public_word, ["", *command], command))
+        yield Styled("code", f"cd {shlex.quote(str(Path.cwd()))}\n{typed}")
+    packages = [
+        *dict.fromkeys(name.partition(".")[0] for name in registry().plugins),
+        "numpy",
+        "scipy",
+    ]
+    facts = {
+        "problem file": str(problem.path or ""),
+        "data": problem.source,
+        "written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}",
+        "versions": ", ".join([*map(_release, packages), f"Python {platform.python_version()}"]),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+    yield Details("This run", ["", ""], [fact for fact in facts.items() if fact[1]])
+    if problem.table:
+        yield "The problem, with every override. Its paths are relative to the problem file."
+        yield Styled("code", "\n".join(_toml(_public(problem.table))))
+
+
+def _public(value: Any, *keys: str) -> Any:
+    """What lies under these keys of a problem, less the values of any model's `environment`."""
+    if isinstance(value, Mapping):
+        return {key: _public(entry, *keys, key) for key, entry in value.items()}
+    steps = [key.lower() for key in keys]
+    secret = "model" in steps and "environment" in steps[steps.index("model") :]
+    return HIDDEN if secret and value is not None else value
+
+
+def _public_word(before: str, word: str) -> str:
+    """A word of the command line without its secrets, given the word before it."""
+    if before == "--scheduler" and not _PLAIN_ADDRESS.fullmatch(word):
+        return HIDDEN
+    if before == "--set":
+        key, value = parse_setting(word)
+        shown = _value(_public(value, *key.split(".")))
+        return word if shown == _value(value) else f"{key}={shown}"
+    if word.startswith(("--scheduler=", "--set=")):
+        option, _, argument = word.partition("=")
+        return f"{option}={_public_word(option, argument)}"
+    return word
+
+
+def _release(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return package
+
+
+def _toml(table: Mapping[str, Any]) -> Iterator[str]:
+    sections = {key: value for key, value in table.items() if isinstance(value, Mapping)}
+    yield from (_pair(key, value) for key, value in table.items() if key not in sections)
+    for name, section in sections.items():
+        yield f"[{_key(name)}]"
+        yield from (_pair(key, value) for key, value in section.items())
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key)
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{_key(key)} = {_value(value)}"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(_pair(*pair) for pair in value.items())} }}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{', '.join(map(_value, value))}]"
+    return (
+        str(value)
+        if isinstance(value, float)
+        else json.dumps(value, ensure_ascii=False, default=str)
+    )

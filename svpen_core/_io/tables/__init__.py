@@ -1,0 +1,1 @@
+"""Tables and arrays, as people really save them."""

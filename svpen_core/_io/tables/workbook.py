@@ -1,0 +1,103 @@
+"""Sheets of Excel and OpenDocument workbooks."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from python_calamine import CalamineWorkbook, CellError
+
+from ..._base.exceptions import InputError, unknown_name
+from ..._base.numbers import tidy
+from .dialect import find_marks
+from .layout import Rows, find_table
+from .sheet import Cells, Sheet
+from .table import Table, check_size
+
+MAX_BYTES = 200_000_000
+
+
+def read_workbook(
+    path: Path,
+    sheet: str | int | None = None,
+    decimal: str = "",
+    skip: int = 0,
+    header: bool | None = None,
+    dates: str = "",
+) -> Table:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(
+            f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB for a workbook. "
+            "Save the sheet as CSV."
+        )
+    tables, faults = {}, []
+    with CalamineWorkbook.from_path(path) as book:
+        for name in _candidates(book.sheet_names, sheet, path.name):
+            source = f"{path.name}, sheet '{name}'" if len(book.sheet_names) > 1 else path.name
+            page = book.get_sheet_by_name(name, load_merged_cells=False)
+            check_size(source, page.total_height * page.total_width)
+            grid = page.to_python(skip_empty_area=False, preserve_errors=True)
+            rows = _rows(grid, skip, decimal, dates)
+            try:
+                tables[name] = find_table(rows, source, header)
+            except InputError as fault:
+                faults.append(fault)
+    if not tables:
+        raise faults[0]
+    # A cover sheet may hold a few numbers, but two sheets of data leave a real choice.
+    largest = max(map(_size, tables.values()))
+    full = [name for name, table in tables.items() if _size(table) > min(12, largest / 4)]
+    if len(full) > 1:
+        raise InputError(
+            f"{path.name} has tables on several sheets: {', '.join(full)}. "
+            f'Choose one, as in sheet = "{full[0]}".'
+        )
+    return tables[full[0]]
+
+
+def _size(table: Sheet) -> int:
+    return table.shape(0)[0] * len(table.numeric())
+
+
+def _candidates(names: list[str], sheet: str | int | None, source: str) -> list[str]:
+    if sheet is None:
+        return names
+    wanted = str(sheet).strip().casefold()
+    named = [name for name in names if name.strip().casefold() == wanted]
+    placed = names[int(wanted) :][:1] if wanted.isdecimal() else []
+    if not (found := placed if isinstance(sheet, int) else named or placed):
+        raise InputError(f"{source}: {unknown_name('sheet', sheet, names)}")
+    return found
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    if isinstance(cell, CellError):
+        return cell.value
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return " ".join(tidy(str(cell)).split())
+
+
+def _rows(grid: list[list[Any]], skip: int, decimal: str, dates: str) -> Rows:
+    kept = [at for at in range(skip, len(grid)) if any(cell != "" for cell in grid[at])]
+    width = len(grid[0]) if grid else 0
+    cells = Cells(np.full((len(kept), width), np.nan), np.array(kept, dtype=np.intp) + 1)
+    for row, line in enumerate(kept):
+        values = list(grid[line])
+        for at, cell in enumerate(values):
+            if type(cell) not in (float, int):
+                values[at] = np.nan
+                if text := _text(cell):
+                    cells.texts[at][row] = text
+        cells.numbers[row] = values
+    written = [text for column in cells.texts.values() for text in list(column.values())[:50]]
+    cells.thousands = find_marks(written, decimal, commas_usual=False)[1]
+    cells.dates, cells.line_word = dates, "row"
+
+    def split(line: int, count: int = 0) -> list[str]:
+        return [_text(cell) for cell in grid[line - 1] if line > skip]
+
+    return Rows(cells, np.full(len(kept), width), split, split)

@@ -1,1 +1,0 @@
-"""The one loop between solvers and the simulator."""

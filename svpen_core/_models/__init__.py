@@ -1,1 +1,0 @@
-"""The forward model F: its contract, the core's own models, and the checks of any."""

@@ -1,0 +1,266 @@
+"""The least exact error on a model of F inside a box, whatever corners the error has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.arrays import Array, Indices
+from .._spec.error import ErrorComponent
+from .._spec.objective import Objective
+
+Model = Callable[[Array], tuple[Array, Array]]
+"""The output at one point, with its slopes: shapes (outputs,) and (unknowns, outputs)."""
+
+STEP = 1e-7
+# How far inside a required band to aim, in scaled coordinates, so that rounding cannot undo it.
+INSIDE = 1e-9
+MOST_PASSES = 6
+
+
+def minimise(
+    objective: Objective,
+    model: Model,
+    start: Array,
+    lower: Array,
+    upper: Array,
+    row: int = 0,
+    doubt: Array | None = None,
+    precision: float = 1e-9,
+    wall: Array | None = None,
+) -> Array:
+    """The point near `start` with the least violation and then the least error, by `model`.
+
+    The box must be finite. `doubt` is how wrong each output may be: required bands are narrowed
+    by as much. `precision` is relative to the change of the error across the box. A `wall`
+    keeps the point where `wall[0] + wall[1:] @ point` is not positive.
+    """
+    terms = _Terms(objective, model, lower, upper, row)
+    if wall is not None:
+        terms.wall = np.append(wall[0] + wall[1:] @ lower, wall[1:] * terms.width)
+    place = np.clip((start - lower) / terms.width, 0, terms.top)
+    soft = [(i, c.weight) for i, c in enumerate(objective.live) if not c.required]
+    hard = [i for i, c in enumerate(objective.live) if c.required]
+    if hard:
+        terms.narrow(place, hard, doubt)
+        if any((terms.at(place)[i][0] > 0).any() for i in hard):
+            place = _passes(terms, [(i, 1.0) for i in hard], [], place, precision)
+        # Whatever cannot be met is at least kept from getting worse.
+        found = terms.at(place)
+        terms.shift({i: terms.margins[i] - np.maximum(found[i][0], 0) for i in hard})
+    if soft:
+        place = _passes(terms, soft, hard, place, precision)
+    return np.where(
+        place >= terms.top - 1e-12, upper, lower + terms.width * place * (place > 1e-12)
+    )
+
+
+class _Terms:
+    """Each component's terms (terms + slopes, one row each) at a place in the unit box."""
+
+    def __init__(
+        self, objective: Objective, model: Model, lower: Array, upper: Array, row: int
+    ) -> None:
+        self.objective, self.model, self.row, self.lower = objective, model, row, lower
+        self.width = np.where(upper > lower, upper - lower, 1.0)
+        self.top = (upper > lower).astype(float)
+        self.wall: Array | None = None
+        self.margins: dict[int, Array] = {}
+        self._moves = STEP * np.eye(len(lower) + 1, len(lower), -1)
+        self._key = b""
+        self._found: list[Array] = []
+
+    def at(self, place: Array) -> list[Array]:
+        if (key := place.tobytes()) != self._key:
+            point = self.lower + self.width * place
+            output, slopes = self.model(point)
+            found = self._raw(point + self._moves, output + self._moves @ slopes)
+            for index, table in enumerate(found):
+                table[1:] = (table[1:] - table[0]) * (self.width[:, None] / STEP)
+                table[0] += self.margins.get(index, 0)
+            self._key, self._found = key, found
+        return self._found
+
+    def narrow(self, place: Array, hard: list[int], doubt: Array | None) -> None:
+        found = self.at(place)
+        margins = {
+            i: INSIDE * np.linalg.norm(found[i][1:] / self.width[:, None], axis=0) for i in hard
+        }
+        if doubt is not None:
+            point = self.lower + self.width * place
+            output = self.model(point)[0]
+            pair = self._raw(np.array([point, point]), np.array([output, output + doubt]))
+            margins = {i: margins[i] + np.abs(pair[i][1] - pair[i][0]) for i in hard}
+        self.shift(margins)
+
+    def shift(self, margins: dict[int, Array]) -> None:
+        self.margins, self._key = margins, b""
+
+    def _raw(self, points: Array, outputs: Array) -> list[Array]:
+        found = self.objective.terms(points, outputs, self.row)
+        return [
+            c.value(terms)[:, None] if c.required and c.form() != "excess" else terms.astype(float)
+            for c, terms in zip(self.objective.live, found, strict=True)
+        ]
+
+
+@dataclass
+class _Part:
+    """A component in the programme. Terms near their corner get slack variables."""
+
+    index: int
+    component: ErrorComponent
+    weight: float
+    form: str
+    """A form of `FOLDS`, or "limit" for terms that must not exceed zero."""
+    near: Indices
+    far: Indices
+    sizes: Array
+    """The change across the box of each near term: the unit of its constraint and its slack."""
+    slacks: slice
+
+
+def _passes(
+    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array, precision: float
+) -> Array:
+    """Of thousands of corners only the nearest are made exact, so they are chosen again."""
+    best = _standing(terms, soft, hard, place)
+    for _ in range(MOST_PASSES):
+        programme = _Programme(terms, soft, hard, place)
+        trial = programme.solve(precision)
+        standing = _standing(terms, soft, hard, trial)
+        if not standing < best:
+            break
+        gain, place, best = best[1] - standing[1], trial, standing
+        if programme.complete or gain < precision * programme.unit:
+            break
+    return place
+
+
+def _standing(
+    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array
+) -> tuple[bool, float]:
+    found, live = terms.at(place), terms.objective.live
+    broken = any((found[i][0] > 1e-4 * np.abs(found[i][1:]).sum(axis=0)).any() for i in hard)
+    values = (
+        np.maximum(found[i][0], 0).sum() if live[i].required else w * live[i].value(found[i][:1])[0]
+        for i, w in soft
+    )
+    return broken, float(sum(values))
+
+
+class _Programme:
+    """The smooth problem that SLSQP solves: the place, then the slack variables."""
+
+    def __init__(
+        self, terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array
+    ) -> None:
+        self.terms, self.size, self.count = terms, len(place), len(place)
+        self.parts: list[_Part] = []
+        self.complete = True
+        first = [place]
+        for index, weight in [*soft, *((i, 0.0) for i in hard)]:
+            component = terms.objective.live[index]
+            form = (
+                "limit" if index in hard else "excess" if component.required else component.form()
+            )
+            table = terms.at(place)[index]
+            table = np.hstack([table, -table]) if form == "largest" else table
+            sizes = np.sqrt(np.einsum("ij,ij->j", table[1:], table[1:]))
+            sizes = np.maximum(sizes, 1e-6 * sizes.max(initial=0)) if sizes.any() else sizes + 1
+            if form == "largest":
+                sizes[:] = sizes.max()
+            gaps = (np.abs(table[0]) if form in ("absolute", "excess") else -table[0]) / sizes
+            most = 0 if form in ("squares", "sum") else 2 * self.size + 24
+            near, far = np.split(np.argsort(gaps, kind="stable"), [most])
+            self.complete &= not (most and len(far))
+            slacks = np.maximum(table[0, near] / sizes[near], 0)
+            slacks = slacks[: {"largest": 1, "limit": 0}.get(form)]
+            first.append(slacks)
+            span = slice(self.count, self.count + len(slacks))
+            self.count = span.stop
+            self.parts.append(_Part(index, component, weight, form, near, far, sizes[near], span))
+        self.first = np.concatenate(first)
+        self.unit, self.base = 1.0, 0.0
+        self.base, slopes = self._error(self.first)
+        self.unit = float(np.abs(slopes).max()) or 1.0
+
+    def solve(self, precision: float) -> Array:
+        from scipy.optimize import minimize
+
+        slacks = self.count - self.size
+        limits = {
+            "type": "ineq",
+            "fun": lambda variables: self._room(variables)[0],
+            "jac": lambda variables: self._room(variables)[1:].T,
+        }
+        limited = self.terms.wall is not None or any(len(part.near) for part in self.parts)
+        result = minimize(
+            self._error,
+            self.first,
+            jac=True,
+            method="SLSQP",
+            bounds=[*((0, top) for top in self.terms.top), *[(0, None)] * slacks],
+            constraints=[limits] if limited else [],
+            options={"ftol": precision, "maxiter": 60 + 2 * self.size},
+        )
+        place = result.x[: self.size] if np.isfinite(result.x).all() else self.first[: self.size]
+        return np.clip(place, 0, self.terms.top)
+
+    def _error(self, variables: Array) -> tuple[float, Array]:
+        found = self.terms.at(variables[: self.size])
+        total = np.zeros(self.count + 1)
+        for part in self.parts:
+            if part.form == "limit":
+                continue
+            table, fold = found[part.index], np.zeros(self.count + 1)
+            if part.form == "squares":
+                fold[: self.size + 1] = 2 * table @ table[0]
+                fold[0] /= 2
+            elif part.form == "sum":
+                fold[: self.size + 1] = table.sum(axis=1)
+            else:
+                sizes = part.sizes[: part.slacks.stop - part.slacks.start]
+                if part.form != "largest":
+                    signs = (table[0] > 0).astype(float)
+                    signs[part.near] = 0
+                    if part.form == "absolute":  # |t| = 2 max(t, 0) - t
+                        signs, sizes = 2 * signs - 1, 2 * sizes
+                    fold[: self.size + 1] = table @ signs
+                fold[0] += sizes @ variables[part.slacks]
+                fold[1:][part.slacks] = sizes
+            total += part.weight * _outer(part.component, fold, table.shape[1])
+        return (total[0] - self.base) / self.unit, total[1:] / self.unit
+
+    def _room(self, variables: Array) -> Array:
+        """What must not be negative, with its slopes: shape (1 + variables, constraints)."""
+        found, blocks = self.terms.at(variables[: self.size]), []
+        for part in self.parts:
+            if not len(part.near):
+                continue
+            table, columns, sizes = found[part.index], part.near, part.sizes
+            table = np.hstack([table, -table]) if part.form == "largest" else table
+            if part.form in ("largest", "limit") and len(part.far):
+                columns = np.append(columns, part.far[table[0, part.far].argmax()])
+                sizes = np.append(sizes, sizes[-1])
+            block = np.zeros((self.count + 1, len(columns)))
+            block[: self.size + 1] = -table[:, columns] / sizes
+            if part.form != "limit":
+                block[0] += variables[part.slacks]
+                block[1:][part.slacks] = 1 if part.form == "largest" else np.eye(len(columns))
+            blocks.append(block)
+        if (wall := self.terms.wall) is not None:
+            blocks.append(np.zeros((self.count + 1, 1)))
+            blocks[-1][: self.size + 1, 0] = -wall
+            blocks[-1][0] -= wall[1:] @ variables[: self.size]
+        return np.hstack(blocks)
+
+
+def _outer(component: ErrorComponent, fold: Array, count: int) -> Array:
+    """A component's value and slopes, from those of its fold."""
+    if component.required or type(component).outer is ErrorComponent.outer:
+        return fold
+    folded = fold[0] if component.form() == "sum" else max(fold[0], 0)
+    step = STEP * abs(folded) or STEP**2
+    here, ahead = component.outer(np.array([folded, folded + step]), count)
+    return np.append(here, fold[1:] * ((ahead - here) / step))

@@ -1,1 +1,0 @@
-"""What is to be solved: parameters, observations, options, and the file that states them."""

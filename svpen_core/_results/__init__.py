@@ -1,1 +1,0 @@
-"""From a finished search to a result: verdict, error bars and other answers."""

@@ -1,1 +1,0 @@
-"""What stands behind the evaluator: single calls, the journal, workers and their processes."""

@@ -1,0 +1,1 @@
+"""The contracts of all components, the problem and the result."""

@@ -1,0 +1,190 @@
+"""The forward model F: what a simulator's author writes."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import ArrayLike
+
+from .._base.arrays import Array
+from .._base.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from .error import ErrorComponent
+    from .result import Result
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter as its model declares it. Users' values are converted to `unit`.
+
+    A unit of "" is a pure number; None leaves the unit to the user. Without a `default` the
+    user must give the parameter, unless it is `optional`.
+    """
+
+    unit: str | None = ""
+    default: float | None = None
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    summary: str = ""
+    optional: bool = False
+    convert: Callable[..., float] | None = None
+    """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a model is told once, before its first call."""
+
+    ranges: dict[str, tuple[float, float]]
+    """The lowest and highest value of every parameter: equal if fixed, perhaps infinite."""
+    free: tuple[str, ...] = ()
+    axis: Array | None = None
+    """Where the data were sampled, in the data's own order: any order, uneven or repeated."""
+    axis_unit: str = ""
+    unit: str = ""
+    """The unit of the measured values, or "" if the user stated none."""
+    device: str = "cpu"
+    windows: tuple[tuple[float, float], ...] = ()
+    """The ranges of the axis that the user chose. The axis is already cut to them."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """A table that a model adds to a result, such as an engine's stations."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | float]] = field(default_factory=list)
+
+
+class ForwardModel(Settings):
+    """A simulator. Its fields are its settings; only `simulate` has to be written.
+
+    Whatever `prepare` computes belongs in attributes whose names start with an underscore.
+    """
+
+    batched: ClassVar[bool] = False
+    """`simulate` takes arrays of shape (states,) and returns a row for each state."""
+    differentiable: ClassVar[bool] = False
+    """`derivatives` is written."""
+    correlated: ClassVar[bool] = False
+    """Neighbouring residuals tend to be alike, and error bars should allow for it."""
+    repeatable: ClassVar[bool] = True
+    """The same state always gives the same output."""
+    isolated: ClassVar[bool] = False
+    """Each call runs in a process and a folder of its own, and keeps to `time_limit` by itself."""
+
+    @property
+    def precision(self) -> float:
+        """The output's relative rounding error, which sets the step of finite differences."""
+        # The evaluator sets this when outputs are read from text with few digits.
+        return vars(self).get("_read_precision", 0.0)
+
+    @property
+    def time_limit(self) -> float | None:
+        """The seconds after which a call is ended. With a limit, calls run in a worker process."""
+        return None
+
+    def simulate(self, *args: Any, **state: Any) -> ArrayLike | Mapping[str, ArrayLike]:
+        """The output at one state: an array, or named numbers and arrays.
+
+        Every parameter, fixed ones too, arrives by name. Raise, or return NaN, where the
+        simulation fails: the search goes on. An `InputError` ends the whole run.
+        """
+        raise NotImplementedError
+
+    def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Array, Array]:
+        """The output and its slopes along `names`: shapes (points,) and (names, points).
+
+        A batched model puts an axis of states in front of both.
+        """
+        raise NotImplementedError
+
+    def inputs(self) -> dict[str, Input] | None:
+        """The parameters, or None if any names will do. By default, those of `simulate`."""
+        return inputs_of(self.simulate)
+
+    def prepare(self, setup: Setup) -> None:
+        """Do the work that all calls share, and raise `InputError` for a set-up that cannot run."""
+
+    def linear_terms(self) -> Array | None:
+        """Shapes (terms, points) whose best multiples join the output, such as a baseline."""
+        return None
+
+    def from_measured(self, values: Array, noise: Array | None) -> tuple[Array, Array | None]:
+        """Measured rows (observations, points) and their noise, as the quantity that F returns.
+
+        A noise returned where none was stated only weighs the points against each other.
+        """
+        return values, noise
+
+    def first_guess(self, values: Array, noise: Array | None) -> Mapping[str, Array]:
+        """Where to start some free parameters: a value for each row that `from_measured` gave."""
+        return {}
+
+    def to_measured(self, outputs: Array) -> Array:
+        """The reverse of `from_measured`."""
+        return outputs
+
+    def requirements(self) -> Sequence["ErrorComponent"]:
+        """Error components that must be zero for a state to be physically possible."""
+        return ()
+
+    def output_units(self) -> dict[str, str]:
+        """The units of named outputs, to which users' values are converted."""
+        return {}
+
+    def titles(self) -> tuple[str, str]:
+        """What plots call the axis and the values. By default, what the data file calls them."""
+        return "", ""
+
+    def notes(self) -> Sequence[str]:
+        """What every result should say about this model, such as the data that it used."""
+        return ()
+
+    def remarks(self, result: "Result") -> Sequence[str]:
+        """What this result means, such as a diagnosis."""
+        return ()
+
+    def details(self, result: "Result") -> Sequence[Details]:
+        """Tables to show with a result."""
+        return ()
+
+    def figures(self, result: "Result") -> Mapping[str, "Figure"]:
+        """Figures to show with a result, by title."""
+        return {}
+
+    def session(self) -> AbstractContextManager[Any]:
+        """A context that is held while calls run, for a resource that they share."""
+        return nullcontext()
+
+    def input_files(self) -> Sequence[Path]:
+        """The files that every call reads afresh. Once one changes, no earlier call is used."""
+        return ()
+
+    def loaded_files(self) -> Sequence[Path]:
+        """The files that were read once, as the model loaded. A journal notes what they held."""
+        return ()
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the output, and so names the model's journal. By default, its settings."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
+
+def inputs_of(function: Any) -> dict[str, Input] | None:
+    """A function's arguments as parameters, or None if it takes any keyword."""
+    found = {}
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.VAR_KEYWORD:
+            return None
+        if argument.kind is argument.VAR_POSITIONAL:
+            continue
+        default = argument.default if isinstance(argument.default, int | float) else None
+        found[name] = Input(None, default, optional=argument.default is not argument.empty)
+    return found

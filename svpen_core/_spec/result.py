@@ -1,0 +1,166 @@
+"""The answer for one observation."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from .._base.arrays import Array, Indices
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from .problem import Problem
+
+Verdict = Literal["accepted", "rejected", "unchecked"]
+Cause = Literal["budget", "bounds", "model", "simulator", "requirement", "data", "interrupted"]
+# The doubts of a result whose error bars were never sought.
+NOT_WANTED = NOT_ASKED, NOT_FITTED = "error bars were not asked for", "no data were fitted"
+
+
+@dataclass(frozen=True)
+class History:
+    """The states that were compared with the observation, in order."""
+
+    calls: Indices
+    """The calls spent by then."""
+    states: Array
+    """The free parameters, shape (entries, unknowns)."""
+    errors: Array
+    """Infinite where the simulator failed."""
+
+
+@dataclass(eq=False)
+class Result:
+    """A state that the simulator was run at, and how far to trust it. Every field always exists."""
+
+    verdict: Verdict
+    reason: str
+    """The verdict in words and, for a rejection, what to try."""
+    state: dict[str, float]
+    """The parameters that the problem names, in the model's units. NaN if nothing ever ran."""
+    uncertainty: dict[str, float | None]
+    """One standard deviation, or None; `doubts` then says why."""
+    error: float
+    threshold: float | None
+    """The highest error that is accepted: the one given, or the one that the noise implies."""
+    calls: int
+    mode: Literal["inverse", "optimization"]
+    problem: "Problem" = field(repr=False)
+    history: History = field(repr=False)
+    cause: Cause | None = None
+    """The kind of rejection."""
+    label: str = ""
+    failures: int = 0
+    """How many of the calls failed."""
+    timeouts: int = 0
+    """How many of those were ended at the model's `timeout`."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    noise: Literal["stated", "estimated"] | None = None
+    """The noise level that the error bars assume."""
+    rms: float | None = None
+    """The root-mean-square residual."""
+    covariance: Array | None = field(default=None, repr=False)
+    """Of the free parameters, in the order of `problem.space.names`; NaN where there is none."""
+    alternatives: list[dict[str, float]] = field(default_factory=list)
+    """Distinct states that the simulator also confirmed."""
+    notes: list[str] = field(default_factory=list)
+    parts: dict[str, float] = field(default_factory=dict, repr=False)
+    """Each error component, before its weight."""
+    output: Array | dict[str, Any] | None = field(default=None, repr=False)
+    """What the simulator returned at `state`."""
+    observed: Array | None = field(default=None, repr=False)
+    """The observation as a flat vector, in the quantity that the simulator returns."""
+    residual: Array | None = field(default=None, repr=False)
+    """`observed` less `fit`."""
+    observed_names: tuple[str, ...] = field(default=(), repr=False)
+    trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    """The solver's own series, with an entry for each iteration."""
+
+    @property
+    def calls_in_words(self) -> str:
+        """Such as "12 simulator calls, of which 3 failed (2 timed out)"."""
+        text = f"{self.calls:,} simulator call{'' if self.calls == 1 else 's'}"
+        if self.failures:
+            text += f", of which {self.failures:,} failed"
+        return f"{text} ({self.timeouts:,} timed out)" if self.timeouts else text
+
+    @property
+    def fit(self) -> Array | None:
+        """The observed part of the output, with the model's linear terms."""
+        if self.observed is None or self.residual is None:
+            return None
+        return self.observed - self.residual
+
+    @property
+    def correlations(self) -> dict[tuple[str, str], float]:
+        """For each pair of parameters that have error bars, strongest first."""
+        if self.covariance is None:
+            return {}
+        names, spread = self.problem.space.names, np.sqrt(np.diag(self.covariance))
+        matrix = (self.covariance / spread / spread[:, None]).tolist()
+        pairs = {(a, b): matrix[i][j] for j, b in enumerate(names) for i, a in enumerate(names[:j])}
+        known = [(pair, value) for pair, value in pairs.items() if value == value]
+        return dict(sorted(known, key=lambda item: -abs(item[1])))
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The lowest and highest value of each free parameter over `state` and `alternatives`."""
+        states = [self.state, *self.alternatives]
+        return {
+            name: (min(s[name] for s in states), max(s[name] for s in states))
+            for name in self.problem.space.names
+        }
+
+    @property
+    def iterations(self) -> int | None:
+        """For a solver that keeps a trace."""
+        return max(map(len, self.trace.values()), default=None)
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {name: self.problem.units.get(name, "") for name in self.state}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON can hold it: None stands for a number that is not finite."""
+        named = self.output if isinstance(self.output, dict) else {}
+        return {
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "state": {name: _finite(value) for name, value in self.state.items()},
+            "uncertainty": self.uncertainty,
+            "error": _finite(self.error),
+            "threshold": self.threshold,
+            "calls": self.calls,
+            "mode": self.mode,
+            "label": self.label,
+            "cause": self.cause,
+            "failures": self.failures,
+            "timeouts": self.timeouts,
+            "units": self.units,
+            "doubts": self.doubts,
+            "noise": self.noise,
+            "rms": self.rms,
+            "correlations": [[*pair, value] for pair, value in self.correlations.items()],
+            "alternatives": self.alternatives,
+            "ranges": self.ranges if self.alternatives else None,
+            "outputs": {name: v for name, v in named.items() if isinstance(v, float)},
+            "parts": self.parts,
+            "iterations": self.iterations,
+            "notes": self.notes,
+        }
+
+    def plot(self) -> dict[str, "Figure"]:
+        """The figures of the report, by title."""
+        from .._io.report import figures
+
+        return figures(self)
+
+    def __str__(self) -> str:
+        from .result_text import describe_result
+
+        return describe_result(self)
+
+
+def _finite(value: float) -> float | None:
+    return value if abs(value) < np.inf else None

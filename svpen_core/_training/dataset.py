@@ -1,0 +1,243 @@
+"""The states and observations that an estimator learns from: simulated, or the user's own."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._base.exceptions import InputError, match_case, unknown_name
+from .._base.units import convert
+from .._execution.evaluator import Evaluator
+from .._inference.driver import keeps_failing
+from .._io.tables.picked import unit_of
+from .._io.tables.table import MAX_NUMBERS, Table, read_table
+from .._spec.layout import Layout
+from .._spec.objective import Objective
+from .._spec.observations import Observations, spread_of
+from .._spec.problem import Problem
+
+FIRST_ROUND, LARGEST_ROUND = 16, 256
+# A search leaves many calls closer together than this. Only one is kept, or the test set would
+# repeat the training set.
+DECIMALS = 3
+
+
+@dataclass
+class Dataset:
+    points: Array
+    """Scaled, (samples, unknowns)."""
+    outputs: Array
+    """What the model returns there, or the observed part of it."""
+    layout: Layout
+    observed: Layout
+    """The form of an observation."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """How many other samples were left out, by reason."""
+
+    def keep(self, sound: Mask, reason: str) -> None:
+        """Only the samples whose row of `sound` is true throughout."""
+        if not (rows := sound.all(axis=1)).all():
+            self.dropped[reason] += int(np.count_nonzero(~rows))
+            self.points, self.outputs = self.points[rows], self.outputs[rows]
+
+    def observations(
+        self, rows: Indices, problem: Problem, rng: np.random.Generator | None = None
+    ) -> Observations:
+        """These samples as a solver would get them. With `rng`, the problem's noise is added."""
+        parts = [self.outputs[rows, self.layout.slices[name]] for name in self.observed.slices]
+        values = np.hstack(parts) if parts else self.outputs[rows]
+        if problem.noise is None:
+            return Observations(values, self.observed)
+        # A noise for each of the problem's own observations does not belong to these.
+        noise = np.median(problem.noise, axis=0) if np.ndim(problem.noise) == 2 else problem.noise
+        with np.errstate(all="ignore"):
+            measured = problem.model.to_measured(values)
+            spread = spread_of(noise, measured, self.observed, problem.units)
+            if rng is not None and spread is not None:
+                measured = measured + spread * rng.standard_normal(measured.shape)
+            noisy, spread = problem.model.from_measured(measured, spread)
+        return Observations(np.where(np.isfinite(noisy), noisy, values), self.observed, spread)
+
+
+def simulated(
+    evaluator: Evaluator,
+    count: int,
+    names: Sequence[str],
+    rng: np.random.Generator,
+    report: Callable[[int], None],
+) -> Dataset:
+    """A Latin hypercube of `count` states, after whatever the evaluator's journal holds."""
+    problem = evaluator.problem
+    _check_size(count, problem.space.size)
+    old_points, old_outputs = evaluator.earlier()
+    points, rounds, done = problem.space.sample(count, rng), [], 0
+    while done < count:
+        size = max(min(done, LARGEST_ROUND), FIRST_ROUND, 4 * evaluator.width)
+        rounds.append(evaluator.evaluate(points[done : done + size]).outputs)
+        done += len(rounds[-1])
+        _check_size(count, rounds[-1].shape[1])
+        # In a domain where most runs fail, a few dozen failures in a row are no accident.
+        if keeps_failing(evaluator) and (not evaluator.layout or evaluator.failures_in_a_row > 200):
+            break
+        report(done)
+    evaluator.require_form()
+    layout = evaluator.layout
+    if done < count or (count and layout is None):
+        evaluator.forget_failures()
+        raise InputError(
+            "The simulator keeps failing. Mend it, or narrow the bounds to where it runs. "
+            + evaluator.last_failure
+        )
+    if layout is None:
+        raise InputError("The journal holds no call of this model within these bounds.")
+
+    both = np.vstack([points, old_points]).round(DECIMALS)
+    firsts = np.unique(both, axis=0, return_index=True)[1]
+    old = np.sort(firsts[firsts >= count]) - count
+    outputs = np.empty((count + len(old), layout.size))
+    rounds.append(old_outputs[old])
+    end = len(outputs)
+    while rounds:
+        # Rounds before the first success have no output to tell the width by.
+        block = rounds.pop()
+        outputs[end - len(block) : end] = block if block.shape[1] == layout.size else np.nan
+        end -= len(block)
+    data = Dataset(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
+    data.keep(np.isfinite(data.outputs), "the simulator failed")
+    if problem.requirements and len(data.points):
+        nothing = Observations(np.empty((1, 0)), Layout((0,)))
+        parts = Objective(evaluator, nothing, problem.requirements).parts(data.points, data.outputs)
+        data.keep(parts <= 0, "the state is not possible")
+    return data
+
+
+def _check_size(count: int, values: int) -> None:
+    if count * values > MAX_NUMBERS:
+        raise InputError(
+            f"{count:,} samples of {values:,} values are more than the limit of "
+            f"{MAX_NUMBERS:,} numbers. Lower --samples, or narrow the data with windows."
+        )
+
+
+def _part(layout: Layout, names: Sequence[str]) -> Layout:
+    """The layout of these named outputs alone, or of all."""
+    if not names:
+        return layout
+    for name in names:
+        if name not in layout.slices:
+            raise unknown_name("output", name, layout.slices)
+    return _named({name: layout.slices[name].stop - layout.slices[name].start for name in names})
+
+
+def _named(lengths: dict[str, int]) -> Layout:
+    slices, end = {}, 0
+    for name, length in lengths.items():
+        slices[name] = slice(end, end := end + length)
+    return Layout((end,), slices)
+
+
+def from_file(path: Path, problem: Problem, names: Sequence[str]) -> Dataset:
+    """A row for each sample: the free parameters by name, and the observation as it is measured.
+
+    `names` are the named outputs or, of a plain observation, its columns or its array. By default,
+    it is everything in the file that is not a parameter.
+    """
+    table, space = read_table(path), problem.space
+    for name in space.names:
+        if name not in table:
+            raise InputError(
+                f"{table.source} has no column '{name}'. A training set needs a row for each "
+                f"sample, with {', '.join(space.names)} by name, and then the observation."
+            )
+    states = [_column(table, name, problem.units[name]) for name in space.names]
+    count = len(states[0])
+    if any(state.shape != (count,) for state in states):
+        raise InputError(f"In {table.source}, each parameter needs one value for each sample.")
+
+    form = _form(problem)
+    if form.slices:
+        names = names or [name for name in form.slices if name in table] or list(form.slices)
+        parts = {name: _column(table, name, problem.units.get(name, "")) for name in names}
+        parts = {
+            k: _by_sample(v, count, table, k) for k, v in match_case(parts, form.slices).items()
+        }
+        layout = _named({name: part.shape[1] for name, part in parts.items()})
+        values = np.hstack([*parts.values()])
+    else:
+        values, layout = _plain(table, problem, names, count, form), form
+    with np.errstate(all="ignore"):
+        outputs = problem.model.from_measured(values, None)[0]
+        data = Dataset(space.points(np.stack(states, axis=1)), outputs, layout, layout)
+    data.keep(np.isfinite(np.hstack([data.points, outputs])), "a value is missing")
+    return data
+
+
+def _form(problem: Problem) -> Layout:
+    """Of the model's output. If the problem's data do not show it, it costs a call."""
+    if problem.own_data:
+        return problem.observe().layout
+    evaluator = Evaluator(problem)
+    with evaluator:
+        for point in (problem.space.start, *problem.space.sample(20, np.random.default_rng(0))):
+            evaluator.evaluate(point[None])
+            if evaluator.layout:
+                return evaluator.layout
+    raise InputError(f"The simulator keeps failing. {evaluator.last_failure}")
+
+
+def _plain(table: Table, problem: Problem, names: Sequence[str], count: int, form: Layout) -> Array:
+    parameters = {table.position(name) for name in problem.space.units if name in table}
+    others = [at for at in table.numeric() if at not in parameters]
+    # Beside an array with a row for each sample, the rest is an axis or the like.
+    arrays = [at for at in others if len(table.shape(at)) > 1]
+    chosen = [table.position(name) for name in names] or arrays or others
+    if not (names or arrays):
+        chosen = _in_order(table, chosen, problem.axis)
+    parts = [_by_sample(_column(table, at, problem.unit), count, table, at) for at in chosen]
+    values = np.hstack([np.empty((count, 0)), *parts])
+    if problem.kept is not None and values.shape[1:] == problem.kept.shape:
+        values = values[:, problem.kept]
+    if values.shape[1] != form.size:
+        listed = ", ".join(table.names[at] for at in chosen[:4]) + ", ..." * (len(chosen) > 4)
+        raise InputError(
+            f"{table.source} has {values.shape[1]} values for each sample ({listed}), but an "
+            f"observation has {form.size}. Remove the other columns, or name the right ones in "
+            "[training] observed."
+        )
+    return values
+
+
+def _in_order(table: Table, columns: list[int], axis: Array | None) -> list[int]:
+    """Columns named after the axis, or numbered like y1, y2, ..., are put in that order."""
+    found = [re.search(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", table.names[at]) for at in columns]
+    numbers = np.array([float(number[0]) for number in found if number])
+    if not 0 < len(numbers) == len(columns) == len(set(numbers)):
+        return columns
+    ascending = np.array(columns)[np.argsort(numbers)]
+    counted = numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all()
+    if axis is not None and axis.shape == numbers.shape:
+        slack = 0.1 * np.ptp(axis) / len(axis)
+        if np.abs(np.sort(numbers) - np.sort(axis)).max() <= slack:
+            by_axis = ascending[np.argsort(np.argsort(axis))].tolist()
+            return columns if counted and by_axis != ascending.tolist() else by_axis
+    return ascending.tolist() if counted else columns
+
+
+def _column(table: Table, key: str | int, wanted: str) -> Array:
+    unit = unit_of(None, table.unit(key))
+    return convert(table.array(key), unit, wanted) if unit and wanted else table.array(key)
+
+
+def _by_sample(values: Array, count: int, table: Table, key: str | int) -> Array:
+    if len(values) != count and values.shape[1:] == (count,):
+        return values.T
+    if len(values) != count:
+        raise InputError(
+            f"In {table.source}, '{table.names[table.position(key)]}' has {len(values)} rows, "
+            f"but there are {count} samples."
+        )
+    return values.reshape(count, -1)
