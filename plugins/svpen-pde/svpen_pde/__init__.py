@@ -1,33 +1,28 @@
-"""Discover the equation behind a few sensors, then be the missing sensor."""
+"""Discover the equation behind a few sensors, then be the missing sensor.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+`discover` takes `Samples` to a `Discovery`; `predict` takes its `Equation` to a `Prediction`.
+The folders follow that path, and each imports only from those listed before it:
 
-if TYPE_CHECKING:
-    from .discovery import discover as discover
-    from .equation import Equation as Equation
-    from .networks import Cpinn as Cpinn
-    from .reading import read_samples as read_samples
-    from .result import Discovery as Discovery
-    from .samples import Samples as Samples
-    from .sensor import Prediction as Prediction
-    from .sensor import predict as predict
+_equations   terms, source classes, boundary conditions, and the model file
+_spectral    the discretisation of an equation: Legendre modes in x, Radau steps in t
+_data        reading, scaling and cleaning samples; a smoother that knows no equation
+_regression  sparse regression on the terms, at points or in the weak form of a dense field
+_forward     the forward fit of one equation to the samples, and its cross-validation
+_selection   the search over equations, their ranking, and the verdict
+_neural      the networks of the method `cpinn`
+_discovery   `discover`, one pipeline for each method, and the result. Start reading here.
+_sensor      `predict` and its predictors
+_components  the model `pde` and the error `pde-residual`, for `svpen solve`
 
-# Imported on first use, because every `svpen` command loads this package's hooks.
-_HOMES = {
-    "Cpinn": "networks",
-    "Discovery": "result",
-    "Equation": "equation",
-    "Prediction": "sensor",
-    "Samples": "samples",
-    "discover": "discovery",
-    "predict": "sensor",
-    "read_samples": "reading",
-}
-__all__ = list(_HOMES)
+`plugin` announces the components to the core, and `_cli` holds the two commands.
 
+Discovery has a fitter of its own and does not run the core's loop. The core optimises the
+parameters of a simulator. Here the initial state, the boundary values and the source are unknown
+functions, which must be marginalised for equations to be comparable, and the core cannot
+express that.
+"""
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'svpen_pde' has no attribute '{name}'")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+import lazy_loader
+
+# Every `svpen` command loads this package, so the names in `__init__.pyi` load on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -140,7 +140,7 @@ def test_a_dense_field_of_solitons():
 
 @pytest.mark.parametrize("name", ["static", "uniform", "localised", "rank-one"])
 def test_the_weak_form_tells_the_source_classes_apart(name, monkeypatch):
-    monkeypatch.setattr("svpen_pde.discovery.suits_forward_fits", lambda *_: False)
+    monkeypatch.setattr("svpen_pde._discovery.discover.suits_forward_fits", lambda *_: False)
     found = discover(Samples.of(*measure(name, (128, 151), 0.01)))
     assert_found(found, name)
     assert found.verdict == "accepted"

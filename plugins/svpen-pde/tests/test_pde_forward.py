@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 from pde_cases import solution
-from svpen_pde.forward import Pde, PdeResidual
-from svpen_pde.networks import Collocation
+from svpen_pde._components.models import Pde, PdeResidual
+from svpen_pde._neural.networks import Collocation
 
 from svpen_core import InputError, Problem, Region, Setup, solve
 

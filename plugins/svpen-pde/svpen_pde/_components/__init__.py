@@ -1,0 +1,1 @@
+"""Components that let `svpen solve` fit the numbers of a known equation."""

@@ -1,0 +1,195 @@
+"""Find x, t and u in a file: rows of three columns, a logger's table, or a grid of arrays."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from svpen_core import InputError, Table, read_table
+
+from .._equations.terms import Array
+from .samples import Samples
+
+Key = str | int | None
+_USUAL = {
+    "x": ("x", "xx", "xs", "position", "pos", "depth", "distance", "z"),
+    "t": ("time", "t", "tt", "ts", "timestamp", "datetime", "date"),
+    "u": ("u", "usol", "uu", "us", "value"),
+}
+_NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
+_POSITION_IN_NAME = re.compile(
+    rf"(?:x\s*=\s*({_NUMBER})\s*([a-zµ]*)|(?<![\d.,])((?:(?<![^\s_(])-)?\d+(?:[.,]\d+)?)\s*(um|µm|mm|cm|m|km|in|ft)\b)",
+    re.I,
+)
+
+
+def numbers(text: str, what: str) -> list[float]:
+    """A list typed as `0.1,0.2`, or as `0,1;0,2` with decimal commas."""
+    parts = text.replace(",", ".").split(";") if ";" in text else text.replace(",", " ").split()
+    try:
+        values = [float(part) for part in parts if part.strip()]
+    except ValueError:
+        values = []
+    if not values or not np.isfinite(values).all():
+        raise InputError(f"{what} must be numbers separated by commas, not {text!r}.")
+    return values
+
+
+def find(table: Table, role: str, key: Key, taken: Sequence[int | None] = ()) -> int | None:
+    """The column that the user named, or else the one with a usual name for this role."""
+    if key is not None:
+        return table.position(key)
+    usual = (table.position(name) for name in _USUAL[role] if name in table)
+    return next((at for at in usual if at not in taken), None)
+
+
+def _span(key: Key) -> tuple[float, float] | None:
+    """The ends of an even axis that is given as `FIRST:LAST` in place of a name."""
+    match = re.fullmatch(r"([-+\d.eE]+):([-+\d.eE]+)", key) if isinstance(key, str) else None
+    return (numbers(match[1], "FIRST")[0], numbers(match[2], "LAST")[0]) if match else None
+
+
+def _missing(table: Table, role: str) -> InputError:
+    names = ", ".join(table.names[:12]) + ", ..." * (len(table.names) > 12)
+    return InputError(
+        f"{table.source}: which {table.noun} is {role}? It has: {names}. Name it with --{role}. "
+        "For one column a sensor, give --positions. For a grid without axes, give --x FIRST:LAST, "
+        "--t FIRST:LAST and --rows."
+    )
+
+
+def _logger(
+    table: Table, t: Key, sensors: Sequence[str | int] | None, positions: Sequence[float] | None
+) -> Samples | None:
+    """One column a sensor. None if there are no positions, given or in the columns' names."""
+    time = find(table, "t", t)
+    time = next(iter(table.numeric()), 0) if time is None else time
+    columns = [at for at in table.numeric() if at != time]
+    if sensors is not None:
+        columns = []
+        for key in sensors:
+            alike = [at for at, n in enumerate(table.names) if fnmatch(n.lower(), str(key).lower())]
+            columns += alike if "*" in str(key) and alike else [table.position(key)]
+    units = {"t": table.units[time]}
+    if positions is None:
+        found = {at: _POSITION_IN_NAME.search(table.names[at]) for at in columns}
+        stated = {at: (m[1] or m[3], m[2] or m[4] or "") for at, m in found.items() if m}
+        if (
+            len(stated) < (len(columns) if sensors else 2)
+            or len({u for _, u in stated.values()}) > 1
+        ):
+            if sensors is None:
+                return None
+            raise InputError("Give --positions: one for each of the sensors, in their order.")
+        columns = list(stated)
+        kinds = {_POSITION_IN_NAME.sub("", table.names[at]).lower() for at in columns}
+        if sensors is None and len(kinds) > 1:
+            raise InputError(
+                f"{table.source}: columns of several kinds name a position "
+                f"({', '.join(table.names[at] for at in columns[:8])}). Choose with --sensors."
+            )
+        positions = [float(number.replace(",", ".")) for number, _ in stated.values()]
+        units["x"] = stated[columns[0]][1]
+    if len(columns) != len(positions) or time in columns:
+        names = ", ".join(table.names[at] for at in columns[:16])
+        raise InputError(
+            f"{table.source}: there are {len(positions)} positions for {len(columns)} columns "
+            f"({names}), with '{table.names[time]}' as the time. Choose columns with --sensors "
+            "and --t."
+        )
+    u = np.column_stack([table.column(at, gaps=True) for at in columns])
+    written = {table.units[at] for at in columns} - {""}
+    stated_units = sorted(unit for unit in written if not _POSITION_IN_NAME.fullmatch(unit))
+    if len(stated_units) > 1:
+        raise InputError(
+            f"{table.source}: the sensors' columns are in different units "
+            f"({', '.join(stated_units)}). Give them the same unit in the header."
+        )
+    units["u"] = "".join(stated_units)
+    samples = Samples.of(*np.meshgrid(positions, table.column(time, gaps=True)), u)
+    return replace(samples, units={role: units[role] for role in "xtu" if units.get(role)})
+
+
+def read_samples(
+    path: str | Path,
+    *,
+    x: Key = None,
+    t: Key = None,
+    u: Key = None,
+    sensors: Sequence[str | int] | None = None,
+    positions: Sequence[float] | None = None,
+    rows: str | None = None,
+    **options: Any,
+) -> Samples:
+    """Read any table that `svpen_core.read_table` reads; it takes the further options.
+
+    `x`, `t` and `u` are names or positions of columns or arrays; an axis of a grid may also be
+    `"FIRST:LAST"`. `rows` ("x" or "t") says which way a grid lies, if its shape does not.
+    A logger's table needs `positions`, unless the `sensors` columns have names like `T5cm`.
+    """
+    if rows not in (None, "x", "t"):
+        raise InputError(f"rows is x or t, not {rows!r}.")
+    table = read_table(path, **options)
+    keys, spans = {"x": x, "t": t, "u": u}, {"x": _span(x), "t": _span(t)}
+    wide = sensors is not None or positions is not None
+    wide = wide or (x is None and u is None and find(table, "x", None) is None)
+    if wide and (samples := _logger(table, t, sensors, positions)) is not None:
+        return samples
+
+    at: dict[str, int] = {}
+    for role, key in keys.items():
+        if (
+            not spans.get(role)
+            and (column := find(table, role, key, list(at.values()))) is not None
+        ):
+            at[role] = column
+    others = [i for i in table.numeric() if i not in at.values() and np.prod(table.shape(i)) > 1]
+    grids = [i for i in others if len(table.shape(i)) == 2]
+    if "u" not in at and len(grids or others) == 1:
+        at["u"] = (grids or others)[0]
+    for role in keys:
+        if role not in at and not spans.get(role):
+            raise _missing(table, role)
+    if len(set(at.values())) < len(at):
+        raise InputError(f"{table.source}: x, t and u must be three different {table.noun}s.")
+
+    arrays = {role: table.array(column) for role, column in at.items()}
+    if arrays["u"].ndim == 2 and all(arrays.get(role, np.ones(1)).ndim == 1 for role in "xt"):
+        arrays = _on_axes(table.source, arrays, spans, rows)
+    elif len(arrays) < 3:
+        raise InputError(f"{table.source}: FIRST:LAST makes an axis only for a grid of values.")
+    units = {role: table.units[column] for role, column in at.items() if table.units[column]}
+    return replace(Samples.of(arrays["x"], arrays["t"], arrays["u"]), units=units)
+
+
+def _on_axes(
+    source: str,
+    arrays: dict[str, Array],
+    spans: dict[str, tuple[float, float] | None],
+    rows: str | None,
+) -> dict[str, Array]:
+    """A grid with its two axes, as three arrays of one shape."""
+    u = arrays["u"]
+    fitting = [
+        way
+        for way in ("xt", "tx")
+        if rows in (None, way[0])
+        and all(len(arrays[r]) == n for r, n in zip(way, u.shape, strict=True) if r in arrays)
+    ]
+    if len(fitting) != 1:
+        lengths = " and ".join(f"{len(arrays[r])} values of {r}" for r in "xt" if r in arrays)
+        raise InputError(
+            f"{source}: u has the shape {u.shape}, which does not show which way it lies. Give "
+            "--rows x if each row is a position, or --rows t if each row is a time."
+            if fitting
+            else f"{source}: u has the shape {u.shape}, which does not match {lengths}."
+        )
+    axes = [
+        np.linspace(*span, size) if (span := spans[role]) else arrays[role]
+        for role, size in zip(fitting[0], u.shape, strict=True)
+    ]
+    return dict(zip(fitting[0], np.meshgrid(*axes, indexing="ij"), strict=True)) | {"u": u}

@@ -1,0 +1,189 @@
+"""Measurements (x, t, u), and their scaling to the unit square."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from svpen_core import InputError, split_quantity
+
+from .._equations.structure import Conditions
+from .._equations.terms import Array, Term
+
+MAX_SAMPLES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Readings with one row for each time and one column for each position; NaN is a gap."""
+
+    x: Array
+    t: Array
+    u: Array
+
+    def samples(self) -> "Samples":
+        row, column = np.nonzero(np.isfinite(self.u))
+        return Samples(self.x[column], self.t[row], self.u[row, column])
+
+    def filled(self, t: Array | None = None) -> "Grid":
+        """Each column interpolated linearly in time, over its gaps or onto other times."""
+        t = self.t if t is None else t
+        known = np.isfinite(self.u)
+        columns = [np.interp(t, self.t[k], u[k]) for u, k in zip(self.u.T, known.T, strict=True)]
+        return Grid(self.x, t, np.column_stack(columns))
+
+    def evenly_timed(self) -> "Grid":
+        """The readings on even steps that are as short as the usual step."""
+        steps = min(round(np.ptp(self.t) / np.median(np.diff(self.t))), 4 * len(self.t))
+        return self.filled(np.linspace(self.t[0], self.t[-1], steps + 1))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Finite readings in order of time. Build them with `Samples.of` or `read_samples`."""
+
+    x: Array
+    t: Array
+    u: Array
+    units: dict[str, str] = field(default_factory=dict)  # of x, t and u, where they are known
+
+    @classmethod
+    def of(cls, x: ArrayLike, t: ArrayLike, u: ArrayLike) -> "Samples":
+        """From three arrays of one shape, or from two axes and a grid in either orientation.
+
+        NaN marks a missing reading. Quantities keep their units, and dates count in seconds.
+        """
+        given = dict(zip("xtu", map(split_quantity, (x, t, u)), strict=True))
+        x, t, u = (_real(name, values) for name, (values, _) in given.items())
+        units = {name: unit for name, (_, unit) in given.items() if unit}
+        if u.size > MAX_SAMPLES:
+            raise InputError(f"There are {u.size:,} readings; the limit is {MAX_SAMPLES:,}.")
+        if x.ndim == t.ndim == 1 and u.shape in ((x.size, t.size), (t.size, x.size)):
+            if x.size == t.size:
+                raise InputError("A square grid could lie either way. Give x and t in u's shape.")
+            x, t = np.meshgrid(x, t, indexing="ij" if len(u) == x.size else "xy")
+        if not x.shape == t.shape == u.shape:
+            raise InputError(
+                f"x, t and u have the shapes {x.shape}, {t.shape} and {u.shape}. Give one x and "
+                "one t for each reading, or the two axes of a grid u."
+            )
+        kept = np.isfinite(x) & np.isfinite(t) & np.isfinite(u)
+        if not kept.any():
+            raise InputError("No reading has a value for each of x, t and u. Check the columns.")
+        x, t, u = x[kept], t[kept], u[kept]
+        order = np.lexsort((x, t))
+        return cls(x[order], t[order], u[order], units)
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    def take(self, index: Array) -> "Samples":
+        return Samples(self.x[index], self.t[index], self.u[index], self.units)
+
+    def thinned(self, count: int) -> "Samples":
+        """At most `count` readings, the same ones on every run. A table stays a table."""
+        if len(self) <= count:
+            return self
+        if self.grid is None:
+            return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+        x, t, u = self.grid.x, self.grid.t, self.grid.u
+        width = min(len(x), max(int(np.sqrt(count / 2)), count // len(t)))
+        rows, columns = (
+            np.unique(np.linspace(0, size - 1, kept).round().astype(int))
+            for size, kept in ((len(t), count // width), (len(x), width))
+        )
+        return Grid(x[columns], t[rows], u[np.ix_(rows, columns)]).samples()
+
+    @cached_property
+    def sensors(self) -> tuple[Array, Array] | None:
+        """The fixed positions and each reading's index into them; None for scattered points."""
+        positions, index, counts = np.unique(self.x, return_inverse=True, return_counts=True)
+        return (positions, index) if len(self) and np.quantile(counts[index], 0.02) >= 4 else None
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """The readings as a table, if most of its cells are filled. Repeats are averaged."""
+        times, row = np.unique(self.t, return_inverse=True)
+        if self.sensors is None or len(times) * len(self.sensors[0]) > 1.6 * len(self):
+            return None
+        return self.tabulated(times, row)
+
+    def tabulated(self, times: Array, row: Array) -> Grid:
+        """The mean reading of each sensor in each of the given rows."""
+        assert self.sensors is not None
+        positions, column = self.sensors
+        cell, size = row * len(positions) + column, len(times) * len(positions)
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(cell, self.u, size) / np.bincount(cell, minlength=size)
+        return Grid(positions, times, means.reshape(len(times), -1))
+
+
+def _real(name: str, values: ArrayLike) -> Array:
+    array = np.squeeze(np.asarray(values))
+    if array.dtype.kind == "c":
+        if np.nanmax(abs(array.imag)) > 1e-3 * np.nanmax(abs(array.real)):
+            raise InputError(f"{name} is complex. Give its real part or its magnitude.")
+        array = array.real
+    try:
+        return np.atleast_1d(array.astype(float))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers.") from None
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The map from the user's units to the unit square, with u centred and of spread 1."""
+
+    x0: float
+    length: float
+    t0: float
+    duration: float
+    mean: float
+    spread: float
+
+    @classmethod
+    def of(cls, samples: Samples, domain: tuple[float, float] | None = None) -> "Scale":
+        low, high = domain or (samples.x.min(), samples.x.max())
+        t, u = samples.t, samples.u
+        return cls(*map(float, (low, high - low, t[0], t[-1] - t[0], u.mean(), u.std() or 1)))
+
+    @property
+    def level(self) -> float:
+        """What to add to the centred u before a term is evaluated."""
+        return self.mean / self.spread
+
+    def apply(self, samples: Samples) -> Samples:
+        return Samples(
+            (samples.x - self.x0) / self.length,
+            (samples.t - self.t0) / self.duration,
+            (samples.u - self.mean) / self.spread,
+        )
+
+    def apply_to_grid(self, grid: Grid) -> Grid:
+        scaled = self.apply(Samples(grid.x, grid.t, grid.u))
+        return Grid(scaled.x, scaled.t, scaled.u)
+
+    def restore(self, samples: Samples) -> Samples:
+        return Samples(
+            self.x0 + self.length * samples.x,
+            self.t0 + self.duration * samples.t,
+            self.mean + self.spread * samples.u,
+        )
+
+    def conditions(self, conditions: Conditions) -> Conditions:
+        return {
+            (end, dx): (value - self.mean * (dx == 0)) * self.length**dx / self.spread
+            for (end, dx), value in conditions.items()
+        }
+
+    def source_unit(self, order: int) -> float:
+        return self.spread / self.duration**order
+
+    def units(self, order: int, terms: tuple[Term, ...]) -> Array:
+        """What multiplies each scaled coefficient to give the user's units."""
+        sizes = [
+            term.value(lambda d: self.spread / self.length ** d[0] / self.duration ** d[1])
+            for term in terms
+        ]
+        return self.source_unit(order) / np.array(sizes)

@@ -1,0 +1,1 @@
+"""What an equation is made of: terms, a source class and boundary conditions."""

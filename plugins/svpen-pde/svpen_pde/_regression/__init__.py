@@ -1,0 +1,1 @@
+"""Sparse regression of the left side on the candidate terms. No equation is run."""

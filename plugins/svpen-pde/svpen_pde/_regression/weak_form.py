@@ -1,0 +1,286 @@
+"""Dense fields: the equation tested against windowed waves, so no derivative touches the noise."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.polynomial import hermite_e
+from scipy import fft, ndimage
+from scipy.interpolate import make_interp_spline
+from scipy.special import betainc
+
+from .._data.samples import Grid
+from .._equations.structure import NONE, RANK_ONE, STATIC, Library, Source, Structure
+from .._equations.terms import U_XX, Array, Derivative, Term, U, admissible, parse_terms, well_posed
+from .._forward.evidence import NOISE_FLOOR
+from .subsets import MAX_TERMS, PROJECTED, Columns, Guess, enclosing
+
+_MAX_WAVES = 128  # along each axis
+_USUAL = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
+
+
+class _Axis:
+    """Test functions along one even axis: a flat-topped window times each whole wave."""
+
+    def __init__(self, size: int, taper_points: int, smoothness: int) -> None:
+        edge = np.minimum(np.arange(size), np.arange(size)[::-1])
+        taper = min(max(taper_points, 0.08 * size), size / 2)
+        self.window = betainc(smoothness, smoothness, np.minimum(edge / taper, 1))
+        self.size = size
+        self.overlap = np.mean(self.window**4) / np.mean(self.window**2) ** 2
+
+    def choose(self, waves: Array) -> None:
+        self.waves = np.exp(2j * np.pi * np.outer(waves, np.arange(self.size)) / self.size)
+        spectra = fft.fft(self.waves * self.window / np.linalg.norm(self.window))
+        symbol = -2j * np.pi * fft.fftfreq(self.size, 1 / (self.size - 1))
+        # Each carries the sign that integration by parts leaves.
+        self.tests = np.array([fft.ifft(spectra * symbol**order) for order in range(5)])
+        self.products = np.einsum("akn,bkn->abk", self.tests, self.tests.conj())
+
+
+@dataclass(frozen=True)
+class WeakFit:
+    structure: Structure
+    values: Array
+    errors: Array
+    ratio: float  # the misfit over what noise alone would leave
+    unexplained: float  # the misfit beyond noise, as a share of the left side
+    shares: Array
+    freedom: float
+    weights: Array
+    source: Array  # its table of tests
+
+
+def _integrable(term: Term) -> bool:
+    """Whether the term is a derivative of a power of u. Others are taken on the denoised field."""
+    orders = [dx + dt for dx, dt in term.factors if dx + dt]
+    return term.linear or orders in ([], [1])
+
+
+def _even(grid: Grid) -> Array:
+    """The values on even steps in x and in t."""
+    u = grid.u if np.isfinite(grid.u).all() else grid.filled().u
+    for axis, points in enumerate((grid.t, grid.x)):
+        if np.ptp(np.diff(points)) > 1e-3 * np.diff(points).mean():
+            even = np.linspace(points[0], points[-1], len(points))
+            # A spline would swing between points that nearly coincide.
+            degree = 3 if np.diff(points).min() > 0.2 * np.median(np.diff(points)) else 1
+            u = make_interp_spline(points, u, degree, axis=axis)(even)
+    return u
+
+
+def _start(columns: Columns, terms: tuple[Term, ...], source: Source) -> Array:
+    """Least squares or, where the source's profile is yet unknown, diffusion of a likely size."""
+    if source != RANK_ONE:
+        return columns.values(terms, source)
+    left, diffusion = (
+        np.sum(columns.weights * abs(columns.tables[i]) ** 2)
+        for i in (0, 1 + columns.terms.index(U_XX))
+    )
+    return np.array([np.sqrt(left / diffusion) * (term == U_XX) for term in terms])
+
+
+class WeakForm:
+    """Weak-form regression on a scaled grid, with each test weighted by its own noise."""
+
+    def __init__(self, grid: Grid, level: float, library: Library) -> None:
+        self.u, self.level, self.library = _even(grid), level, library
+        rows, columns = self.u.shape
+        self.along, self.across = _Axis(rows, 10, 4), _Axis(columns, 24, 7)
+        self.window = np.outer(self.along.window, self.across.window)
+        power = abs(fft.fft2(self.u * self.window)) ** 2 / np.sum(self.window**2)
+        corner = power[rows // 4 : -(rows // 4), columns // 4 : -(columns // 4)]
+        self.measured_noise = float(np.sqrt(np.median(corner) / np.log(2)))
+        self.noise = max(self.measured_noise, NOISE_FLOOR)
+
+        in_t = np.arange(min(int(0.35 * rows), _MAX_WAVES))
+        reach = min(int(0.3 * columns), _MAX_WAVES)
+        in_x = np.arange(-reach, reach + 1)
+        smooth = ndimage.uniform_filter(power, 3, mode="wrap")[np.ix_(-in_t, -in_x)]
+        strong = smooth > 4 * self.noise**2
+        strong[:3, reach - 2 : reach + 3] = True
+        strong[0, :reach] = False  # these repeat the other half of the row
+        kept = np.ix_(strong.any(axis=1), strong.any(axis=0))
+        in_t, in_x = in_t[kept[0].ravel()], in_x[kept[1].ravel()]
+        self.along.choose(in_t)
+        self.across.choose(in_x)
+        self.strong, energy = strong[kept], smooth[kept] * strong[kept]
+        self.count = 2 * self.strong.sum() / (self.along.overlap * self.across.overlap)
+        squares = [(axis**2 + 1) for axis in (in_t[:, None], in_x)]
+        fast, short = (s * energy.sum() / np.sum(s * energy) for s in squares)
+        self._plain_weights = self.strong / (1 + fast + short**2)
+        self._derivative, self._tested = cache(self._differentiate), cache(self._test)
+        self._slope = cache(self._noise_slope)
+
+    @cached_property
+    def denoised(self) -> Array:
+        spectrum = fft.dctn(self.u, norm="ortho")
+        power, floor = ndimage.uniform_filter(spectrum**2, 5), 2.5 * self.measured_noise**2 + 1e-100
+        kept = 1 - (floor / np.maximum(power, floor)) ** 2
+        return np.asarray(fft.idctn(spectrum * kept, norm="ortho"))
+
+    def on_grid(self, x: Array, t: Array) -> Array:
+        u = self.denoised
+        for axis, points in enumerate((t, x)):
+            u = make_interp_spline(np.linspace(0, 1, u.shape[axis]), u, axis=axis)(points)
+        return u
+
+    def _differentiate(self, derivative: Derivative) -> Array:
+        u = self.denoised + self.level * (derivative == U)
+        for axis, order in enumerate(derivative[::-1]):
+            if order:
+                points = np.linspace(0, 1, u.shape[axis])
+                u = make_interp_spline(points, u, 5, axis=axis)(points, order)
+        return u
+
+    def _test(self, term: Term) -> Array:
+        """A term's integral against every test, with its derivatives moved onto the tests."""
+        factors = [factor for factor in term.factors if factor != U]
+        power, (dx, dt) = len(term.factors), factors[0] if factors else U
+        if not _integrable(term):
+            values, dx, dt = term.value(self._derivative), 0, 0
+        else:
+            # Hermite polynomials are the powers that noise does not bias.
+            sigma = max(self.measured_noise, 1e-6)
+            powers = hermite_e.herme2poly(np.eye(power + 1)[-1]) * sigma ** np.arange(power, -1, -1)
+            values = np.polyval(powers[::-1], self.u + self.level) / (power if factors else 1)
+        tests = self.across.tests[dx]
+        return np.asarray(
+            self.along.tests[dt] @ (values @ tests.real.T + 1j * (values @ tests.imag.T))
+        )
+
+    def _noise_slope(self, term: Term) -> tuple[Derivative, Array]:
+        """The derivative of the noise that dominates a term, and what multiplies it."""
+        top = max(term.factors, key=sum, default=U)
+        u = self.window[::3, ::3] / np.linalg.norm(self.window[::3, ::3])
+        rests = [rest for factor, rest in term.partials() if factor == top]
+        slope = sum(rest.value(lambda d: self._derivative(d)[::3, ::3]) for rest in rests)
+        # To credit a denoised term with the full noise would let it win by having less.
+        return top, (u * slope * _integrable(term)).ravel()
+
+    def _columns(self, order: int, terms: tuple[Term, ...], weights: Array) -> Columns:
+        tables = np.array([self._tested(term) for term in (Term(((0, order),)), *terms)])
+        steady, flat = (axis.tests[0].sum(axis=1) for axis in (self.along, self.across))
+        return Columns(order, terms, tables, weights, steady, flat, self.level)
+
+    def refine(self, guess: Guess) -> WeakFit | None:
+        """Weight each test by the noise that this equation gives it; remove the noise's bias."""
+        structure, values, profile = guess.structure, guess.values, guess.profile
+        source, mask = structure.source, self.strong
+        columns = self._columns(structure.order, structure.terms, self._plain_weights)
+        tops, slopes = zip(
+            *map(self._slope, (Term(((0, structure.order),)), *structure.terms)), strict=True
+        )
+        dx, dt = np.array(tops).T
+        row, column = np.nonzero(mask)
+        products = self.along.products[np.ix_(dt, dt)][..., row]
+        products = (products * self.across.products[np.ix_(dx, dx)][..., column]).real
+        covariance = products * (np.array(slopes) @ np.array(slopes).T)[..., None] * self.noise**2
+        for _ in range(40 if source == RANK_ONE else 4):
+            signed, weights = np.r_[1, -values], np.zeros(mask.shape)
+            weights[mask] = 1 / (np.tensordot(np.outer(signed, signed), covariance, 2) + 1e-300)
+            columns = replace(columns, weights=weights)
+            total = columns.residual(structure.terms, values)
+            if source == RANK_ONE:
+                profile = columns.profile(total, profile)
+            left = columns.project(total, source, profile)
+            squares = (weights * abs(left) ** 2)[mask]
+            gram = columns.normal_equations(source, profile)
+            unbiased = gram - covariance @ (weights[mask] * np.minimum(squares, 5))
+            norms = np.sqrt(gram.diagonal()[1:]) + 1e-150
+            norms = np.outer(norms, norms)
+            if np.linalg.eigvalsh(unbiased[1:, 1:] / norms)[0] < 1e-10:
+                unbiased = gram
+            inverse = np.linalg.inv(unbiased[1:, 1:] / norms + 1e-12 * np.eye(len(values))) / norms
+            values = inverse @ unbiased[0, 1:]
+            if (abs(values + signed[1:]) < 2e-4 * abs(values)).all():
+                break
+        if not well_posed(structure.terms, values, self.level):
+            return None
+        spans = mask.any(axis=0).sum() * (source in (STATIC, RANK_ONE))
+        spans += mask.any(axis=1).sum() * source.varies
+        taken = min(spans / mask.sum(), 0.9)
+        ratio = squares.mean() / (1 - taken)
+        scatter = max(ratio, (self.measured_noise / self.noise) ** 2) * mask.sum() / self.count
+        return WeakFit(
+            structure,
+            values,
+            np.sqrt(abs(inverse.diagonal()) * scatter),
+            float(ratio),
+            float(np.sqrt(max(ratio - 1, 0) * mask.sum() / gram[0, 0])),
+            abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0]),
+            taken * self.count + len(values),
+            weights,
+            total - left,
+        )
+
+    def deviance(self, fit: WeakFit) -> float:
+        """Minus twice the log likelihood, with the noise raised to the misfit if that is larger."""
+        return float(self.count * (np.log(max(fit.ratio, 1)) + min(fit.ratio, 1)))
+
+    def scores(self, fits: list[WeakFit]) -> list[float]:
+        """As for forward fits: where nothing reaches the noise, a term must remove much more."""
+        mismatch = max(0, 1 - 1.2 / max(min(fit.ratio for fit in fits), 1e-12))
+        weight = 2 + (0.03 + mismatch) * self.count / 25
+        return [
+            self.deviance(fit)
+            + weight * fit.structure.cost
+            + 0.5 * fit.freedom
+            # The two left sides carry different noise, so their misfits differ by chance.
+            + 3 * np.sqrt(self.count) * (fit.structure.order - 1)
+            + 0.2 * self.count * np.interp(fit.shares, (0.002, 0.005), (1, 0)).sum()
+            for fit in fits
+        ]
+
+    def consistent(self, fit: WeakFit) -> bool:
+        return fit.ratio < 1.2 + 5 / np.sqrt(self.count) or fit.unexplained < 0.02
+
+    def search(self) -> list[WeakFit]:
+        """The best equations of each size, best first. Sources are tried only if needed."""
+        offered = {enclosing(source) for source in self.library.sources}
+        sources = [source for source in PROJECTED if source in offered]
+        terms, weights = tuple(sorted(self.library.terms)), self._plain_weights
+        fits: dict[Structure, WeakFit | None] = {}
+        ranking: list[WeakFit] = []
+        for source in sources[:1] + sources:
+            settled = ranking and ranking[0].ratio < 1.1 + 2 / np.sqrt(self.count)
+            if source != sources[0] and settled and ranking[0].structure.source == NONE:
+                break
+            for order in self.library.orders:
+                leads = ranking and ranking[0].structure.order == order
+                columns = self._columns(order, terms, weights if leads else self._plain_weights)
+                # Noise in u_xx can hide it from a regression whose weights do not suit it yet.
+                guesses = [
+                    Guess(Structure(order, usual, source), _start(columns, usual, source), None, 0)
+                    for usual in _USUAL
+                    if source != NONE and set(usual) <= set(terms) and admissible(order, usual)
+                ]
+                for size in range(1, MAX_TERMS + (source == NONE) - (source == RANK_ONE)):
+                    guesses += columns.guesses(source, size, 3 if leads and size < 5 else 1)
+                for guess in guesses:
+                    best = fits.get(guess.structure)
+                    if best is None or source == RANK_ONE:
+                        new = self.refine(guess)
+                        fits[guess.structure] = min(
+                            filter(None, (best, new)), key=lambda fit: fit.ratio, default=None
+                        )
+            found = [fit for fit in fits.values() if fit is not None]
+            if found:
+                ranking = [found[i] for i in np.argsort(self.scores(found))]
+                weights = ranking[0].weights
+        return ranking
+
+    def source_factors(self, fit: WeakFit) -> tuple[Array, Array]:
+        """The source's profile and signal on the even grid, held constant under the taper."""
+        table, power = fit.source, fit.weights * abs(fit.source) ** 2
+        for side in (0, 1):  # keep only the waves that stand above the noise
+            table = table * np.clip(1 - 8 / (power.sum(side, keepdims=True) + 1e-300), 0, 1)
+        table = table * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
+        windowed = (self.along.waves.conj().T @ table @ self.across.waves.conj()).real
+        windowed *= np.linalg.norm(self.window) / self.u.size
+        signals, sizes, profiles = np.linalg.svd(windowed, full_matrices=False)
+        factors = []
+        for values, axis in ((profiles[0], self.across), (signals[:, 0] * sizes[0], self.along)):
+            seen = np.flatnonzero(axis.window > 0.3)
+            factors.append(np.interp(np.arange(axis.size), seen, values[seen] / axis.window[seen]))
+        return factors[0], factors[1]

@@ -1,0 +1,1 @@
+"""Which equation to try next, which is best, and whether to believe it."""

@@ -1,0 +1,297 @@
+"""Search the library for the equation with the best evidence, one forward fit at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from .._data.smoother import Smoother
+from .._equations.structure import (
+    BUMP_WIDTHS,
+    FREE,
+    NONE,
+    RANK_ONE,
+    Library,
+    Source,
+    Structure,
+    bump,
+)
+from .._equations.terms import U_XX, Array, Term, admissible, parse_terms, well_posed
+from .._forward.fitting import Fit, fit, solve_step
+from .._forward.response import Setup, State
+from .._regression.subsets import MAX_TERMS, Columns, best_subsets, enclosing, subsets
+from .._spectral.mesh import Field, Mesh, legendre
+from .ranking import Board
+
+# Operators that are always tried, with the sign that makes each one well posed.
+_CLASSICS = [(1, "u_xx", 1), (2, "u_xx", 1), (2, "u_xxxx", -1), (1, "u_xxxx", -1)]
+# Common equations, which a climb from one term to the next can miss.
+_FAMILIES = [
+    (1, "u_x,u_xx"),
+    (1, "1,u,u_xx"),
+    (1, "u,u^2,u_xx"),
+    (1, "u,u^3,u_xx"),
+    (1, "u*u_x,u_xx"),
+    (1, "u*u_x,u_xxx"),
+    (2, "u_t,u_xx"),
+]
+_MAX_MODES = 128
+_MAX_DEGREE = 220
+_NEAR = 25.0  # candidates this close to the best are fitted to convergence
+
+
+def pointwise_columns(field: Field, order: int, library: Library, level: float) -> Columns:
+    """Every term at the collocation points, weighted away from the poorly known edges."""
+    derivative, terms = field.derivatives(level), tuple(sorted(library.terms))
+    left, width = derivative((0, order)), len(field.mesh.x)
+    tables = np.stack([left, *(term.value(derivative) + 0 * left for term in terms)])
+    weights = field.mesh.interior.reshape(-1, width)
+    tables = tables.reshape(-1, *weights.shape)
+    return Columns(order, terms, tables, weights, np.ones(len(weights)), np.ones(width), level)
+
+
+class Search:
+    """Holds every fit made so far, and proposes the next from the best of them."""
+
+    def __init__(self, setup: Setup, smoother: Smoother, library: Library, noise: float) -> None:
+        self.smoother, self.library, self.board = smoother, library, Board(setup, noise)
+        self._attempts: dict[Structure, list[Array]] = {}
+        self._expanded: dict[Structure, float] = {}
+        self._columns = cache(self._smoothed_columns)
+        self.rate = 1 + float(np.sqrt(np.mean(self.smoothed.at_stages((0, 1)) ** 2)))
+
+    @property
+    def setup(self) -> Setup:
+        return self.board.setup
+
+    @property
+    def smoothed(self) -> Field:
+        mesh = self.setup.mesh
+        return mesh.field(self.smoother.on_grid(mesh.x, mesh.times.ravel()))
+
+    def _smoothed_columns(self, order: int, mesh: Mesh) -> Columns:
+        return pointwise_columns(self.smoothed, order, self.library, self.setup.level)
+
+    def attempt(self, start: State, iterations: int = 10, again: bool = False) -> None:
+        """Fit from a start, unless one like it has been tried."""
+        structure = start.structure
+        if not self.library.offers(structure):
+            return
+        if not well_posed(structure.terms, start.values, self.setup.level):
+            return
+        tried = self._attempts.setdefault(structure, [])
+        if not again and any(np.allclose(start.values, v, rtol=0.15, atol=0) for v in tried):
+            return
+        result = fit(self.setup, start, iterations, self.board.bar(structure) + _NEAR)
+        tried.append(start.values)
+        if result is not None:
+            tried.append(result.state.values)
+            self.board.add(result)
+
+    def start(self, structure: Structure, values: Array, parent: State | None = None) -> State:
+        """A start from the smoothed data or from a fit, with a guess at the source's shape."""
+        mesh, source = self.setup.mesh, structure.source
+        state = parent or State(structure, values, self.smoothed, noise=self.smoother.noise)
+        if parent is not None and parent.structure.source == source:
+            return replace(parent, structure=structure, values=values)
+        profile = np.ones(1)
+        if source.profile == "bump" or source == RANK_ONE:
+            if parent is not None and parent.structure.source.profile in ("bump", "free"):
+                shape = parent.source_profile(mesh.x)
+            else:
+                columns = self._columns(structure.order, mesh)
+                shape = columns.profile(columns.residual(structure.terms, values))
+                shape = shape * np.minimum(1, 8 * mesh.x * (1 - mesh.x))
+            profile = _shaped(shape, source, mesh)
+        hyper = {k: h for k, h in state.hyper.items() if k not in ("signal", "profile", "static")}
+        return State(structure, values, state.solution, profile, None, hyper, state.noise)
+
+    def _coefficients(self, structure: Structure, sign: int) -> list[Array]:
+        """Starting values for a single term, from wavelengths that the data can resolve."""
+        sensors = self.setup.samples.sensors
+        shortest = min(self.setup.mesh.modes * 1.5, 4.5 * len(sensors[0]) if sensors else np.inf)
+        wavenumbers = np.geomspace(1.2, shortest, 14) if structure.order == 2 else np.r_[1.6, 4, 12]
+        values = sign * self.rate**structure.order / wavenumbers ** structure.terms[0].space_order
+        if structure.order == 1:
+            return list(values[:, None] if sign > 0 else values[1:2, None])
+        # A wave's fit has many local optima, but fewer while its ends are left free to move.
+        setup, state = replace(self.setup, conditions={}), self.start(structure, values[:1])
+        fits = [fit(setup, replace(state, values=v), 1, frozen=True) for v in values[:, None]]
+        return [values[[np.argmin([f.evidence if f else np.inf for f in fits])]]]
+
+    def _first_guesses(self) -> Iterator[State]:
+        library = self.library
+        for order, name, sign in _CLASSICS:
+            structure = Structure(order, parse_terms(name))
+            if order in library.orders and structure.terms[0] in library.terms:
+                for values, source in product(self._coefficients(structure, sign), library.sources):
+                    yield self.start(replace(structure, source=source), values)
+        for order in library.orders:
+            columns = self._columns(order, self.setup.mesh)
+            for source, size in product(library.sources, (1, 2, 3)):
+                wider = enclosing(source)
+                if size <= (3 if source == NONE else 2 if wider == source else 1):
+                    for guess in columns.guesses(wider, size, 1):
+                        yield self.start(replace(guess.structure, source=source), guess.values)
+        for order, names in _FAMILIES:
+            structure = Structure(order, parse_terms(names), library.sources[0])
+            if library.offers(structure):
+                values = self._columns(order, self.setup.mesh).values(structure.terms)
+                yield self.start(structure, self._diffusive(structure, values))
+
+    def _diffusive(self, structure: Structure, values: Array) -> Array:
+        """The values, with some diffusion where they have none or the wrong sign."""
+        least = self.rate**structure.order / 150
+        return np.where([t == U_XX for t in structure.terms], np.maximum(values, least), values)
+
+    def _neighbours(self, parent: Fit, count: int) -> Iterator[State]:
+        """Other sources, fewer terms, and the subsets that a linearised fit expects most of."""
+        state, structure = parent.state, parent.structure
+        for source in self.library.sources:
+            other = replace(structure, source=source)
+            kept = [i for i, t in enumerate(other.terms) if other.admissible or t.factors]
+            other = replace(other, terms=tuple(other.terms[i] for i in kept))
+            if source != structure.source:
+                yield self.start(other, state.values[kept], state)
+
+        for index in range(len(structure.terms)):
+            other = replace(structure, terms=structure.terms[:index] + structure.terms[index + 1 :])
+            yield self.start(other, np.delete(state.values, index), state)
+            if other.admissible and structure.order == 2:  # a wave's fit needs a close start
+                library = replace(self.library, terms=other.terms)
+                columns = pointwise_columns(state.solution, 2, library, self.setup.level)
+                yield self.start(other, columns.values(other.terms), state)
+        if U_XX not in structure.terms:
+            other = replace(structure, terms=(*structure.terms, U_XX))
+            values = np.insert(state.values, other.terms.index(U_XX), 0)
+            yield self.start(other, self._diffusive(other, values), state)
+        proposals = self._screen(state)
+        chosen = proposals[:count]
+        for length in range(1, MAX_TERMS + 1):
+            chosen += [p for p in proposals if len(p[0].terms) == length][:1]
+        for term in structure.terms if count > 1 else ():
+            others = set(structure.terms) - {term}
+            chosen += [p for p in proposals if set(p[0].terms) & {term, *others} == others][:2]
+        for other, values in chosen:
+            yield self.start(other, values, state)
+
+    def _screen(self, state: State) -> list[tuple[Structure, Array]]:
+        """Other subsets of terms, best first, judged by one sweep that carries all of them."""
+        structure = state.structure
+        terms = tuple(
+            term
+            for term in sorted(self.library.terms)
+            if admissible(structure.order, (term, Term(((4, 0),))))
+        )
+        try:
+            with np.errstate(all="ignore"):
+                step = solve_step(self.setup, state, terms, rounds=2)
+            precision = np.linalg.inv(np.linalg.inv(step.precision)[: len(terms), : len(terms)])
+        except np.linalg.LinAlgError:
+            return []
+        present = dict(zip(structure.terms, state.values, strict=True))
+        best = np.array([present.get(term, 0.0) for term in terms]) + step.shift[: len(terms)]
+        costs = np.array([term.cost + 4 for term in terms])
+        proposals = []
+        for length in range(1, min(len(present) + 2, MAX_TERMS) + 1):
+            rows = subsets(structure.order, terms, length)
+            values, gains = best_subsets(precision, precision @ best, rows)
+            scores = costs[rows].sum(axis=1) - gains
+            for row in np.argsort(scores)[:60]:
+                other = replace(structure, terms=tuple(terms[i] for i in rows[row]))
+                usable = other.admissible and well_posed(other.terms, values[row], self.setup.level)
+                if usable and other != structure:
+                    proposals.append((scores[row], other, values[row]))
+        return [proposal[1:] for proposal in sorted(proposals, key=lambda p: p[0])]
+
+    def _climb(self, leaders: Callable[[list[Fit]], list[Fit]]) -> None:
+        """Expand the leaders of the ranking until each has been expanded at its present fit."""
+        for _ in range(12):
+            ranking = self.board.ranking()
+            fresh = [
+                f
+                for f in leaders(ranking)
+                if f.evidence < self._expanded.get(f.structure, np.inf) - 8
+            ]
+            if not fresh:
+                return
+            self.attempt(fresh[0].state, again=True)
+            parent = self.board.fits[fresh[0].structure]
+            self._expanded[parent.structure] = parent.evidence
+            for start in self._neighbours(parent, 3 if fresh[0] is ranking[0] else 1):
+                self.attempt(start)
+
+    def _contenders(self, ranking: list[Fit]) -> list[Fit]:
+        """The best three, and for each left side the best that does without a source."""
+        unforced = [
+            next((f for f in ranking if (f.structure.order, f.structure.source) == (o, NONE)), None)
+            for o in self.library.orders
+        ]
+        return ranking[:3] + [f for f in unforced if f is not None]
+
+    def _refine(self) -> bool:
+        """Move to a finer mesh if a leading equation does clearly better there than any so far."""
+        board, mesh = self.board, self.setup.mesh
+        ranking = board.ranking()
+        modes = min(round(mesh.modes * 1.5), _MAX_MODES)
+        degree = min(round(mesh.degree * 1.5), _MAX_DEGREE)
+        # A source can make up for a front that the mesh misses, so try a fit without one too.
+        fronts = [f for f in ranking if f.structure.source == NONE and not f.structure.linear]
+        trials = [(ranking[0], (modes, mesh.degree)), (ranking[0], (mesh.modes, degree))]
+        trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not ranking[0]]
+        for coarse, size in trials:
+            if size == (mesh.modes, mesh.degree):
+                continue
+            setup = replace(self.setup, mesh=Mesh(*size))
+            bar = ranking[0].evidence + ranking[0].structure.cost - coarse.structure.cost
+            finer = fit(setup, coarse.state, 8, bar)
+            if finer and not finer.oscillator and finer.evidence < bar - 8 * board.weight:
+                self.board = Board(setup, board.noise)
+                self.board.add(finer)
+                self._attempts, self._expanded = {}, {}
+                for rival in ranking[:6] + self._contenders(ranking):
+                    self.attempt(rival.state)
+                return True
+        return False
+
+    def run(self, seeds: Iterable[tuple[Structure, Array]] = ()) -> None:
+        """Search from the seeds and from guesses of its own."""
+        for structure, values in seeds:
+            self.attempt(self.start(structure, values))
+        for start in self._first_guesses():
+            self.attempt(start, 6)
+        while self.board.fits:
+            self._climb(lambda ranking: ranking[:1])
+            if self._refine():
+                continue
+            if self.board.mismatch > 0.8:
+                return  # nothing comes near the noise, so there are no ties to find
+            best = self.board.ranking()[0].structure
+            self._climb(self._contenders)
+            if self.board.ranking()[0].structure == best or not self._refine():
+                return
+
+    def gain_from_free_source(self, winner: Fit) -> float:
+        """How much better the data are explained once the source may be any function.
+
+        The operator is the winner's or plain diffusion: under a free source it hardly matters.
+        """
+        state, diffusion = winner.state, Structure(1, (U_XX,), FREE)
+        starts = [state, self.start(replace(state.structure, source=FREE), state.values, state)]
+        starts += [self.start(diffusion, np.array([v * self.rate])) for v in (0.02, 0.2)]
+        fits = [fit(self.setup, start, 3, frozen=True) for start in starts]
+        scores = [f.evidence + f.structure.cost if f else np.inf for f in fits]
+        return scores[0] - min(scores[1:])
+
+
+def _shaped(shape: Array, source: Source, mesh: Mesh) -> Array:
+    """The parameters of a source's profile that come closest to the given values."""
+    if source.profile == "free":
+        amplitudes = (shape * mesh.weights) @ legendre(mesh.x, 8)
+        return np.asarray(amplitudes / (np.linalg.norm(amplitudes) + 1e-300))
+    centres, widths = np.meshgrid(np.linspace(0.05, 0.95, 19), (0.08, 0.14, 0.9 * BUMP_WIDTHS[1]))
+    bumps = bump(mesh.x[:, None], centres.ravel(), widths.ravel())
+    best = np.argmax(((shape * mesh.weights) @ bumps) ** 2 / (mesh.weights @ bumps**2))
+    return np.array([centres.flat[best], widths.flat[best]])

@@ -1,0 +1,226 @@
+"""The soft sensor: the value where no sensor is, by whichever predictor cross-validates best."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
+
+from svpen_core import InputError, unknown_name
+
+from .._data.cleaning import as_table, without_spikes
+from .._data.samples import Grid, Samples
+from .._equations.equation import Equation
+from .._equations.terms import Array
+from .._forward.validation import correlation, interpolation_weights, rmse
+from .._neural.networks import Cpinn
+from .predictors import Predictor, by_forward_fit, by_frequency, interpolation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PREDICTORS = ("auto", "all", "pde", "netu-rp", "linear", "cubic")
+MAX_TARGETS = 200
+_MAX_FOLDS = 16
+_MAX_NETWORK_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Values with one row for each time in `t` and one column for each position in `x`."""
+
+    x: Array
+    t: Array = field(repr=False)
+    u: Array = field(repr=False)
+    margin: Array
+    """For each position, the half-width of the 95 % interval."""
+    predictor: str
+    scores: dict[str, dict[str, float | None]]
+    """Each predictor's RMSE and correlation when one sensor at a time is left out."""
+    checks: list[dict[str, float | None]]
+    """The same against each sensor that lies at a wanted position, which was not used."""
+    notes: list[str]
+    measured: Array = field(repr=False)
+    """Those sensors' readings, and NaN elsewhere."""
+    units: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def rmse(self) -> float | None:
+        return self.scores[self.predictor]["rmse"]
+
+    @property
+    def correlation(self) -> float | None:
+        return self.scores[self.predictor]["correlation"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `svpen pde predict --json` prints."""
+        keys = ("predictor", "rmse", "correlation", "scores", "checks", "notes", "units")
+        arrays = {"x": self.x, "t": self.t, "u": self.u}
+        arrays |= {"low": self.u - self.margin, "high": self.u + self.margin}
+        return {k: getattr(self, k) for k in keys} | {k: a.tolist() for k, a in arrays.items()}
+
+    def summary(self) -> list[str]:
+        def quality(row: dict[str, float | None]) -> str:
+            known = {name: row[name] for name in ("rmse", "correlation") if row[name] is not None}
+            return ", ".join(f"{name} {value:.4g}" for name, value in known.items())
+
+        lines = [f"Predictor: {self.predictor}"]
+        lines += [f"One sensor left out, {name}: {quality(r)}" for name, r in self.scores.items()]
+        lines += [f"Against the unused sensor at {r['x']:g}: {quality(r)}" for r in self.checks]
+        return lines + [f"Note: {note}" for note in self.notes]
+
+    def plot(self) -> dict[str, "Figure"]:
+        from .._plots import prediction_figures
+
+        return prediction_figures(self)
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary())
+
+
+def _completed(readings: Grid) -> Grid:
+    """Gaps filled from the neighbouring sensors, shifted to meet the readings on either side."""
+    table = readings.filled()
+    for column in np.flatnonzero(np.isnan(readings.u).any(axis=0)):
+        others = np.delete(np.arange(len(table.x)), column)
+        guess = interpolation(table, "linear", others, table.x[[column]])
+        shift = Grid(table.x[[column]], table.t, readings.u[:, [column]] - guess).filled()
+        table.u[:, [column]] = guess + shift.u
+    return table
+
+
+def _quality(predicted: Array, measured: Array) -> dict[str, float | None]:
+    return {"rmse": rmse(predicted - measured), "correlation": correlation(predicted, measured)}
+
+
+def _by_merit(errors: dict[str, Array]) -> list[str]:
+    """The predictors, which come best first, with those that may have won by luck put last.
+
+    Linear corrections never amplify a sensor's fault. Another kind must beat the best of them
+    by much, or at nearly every sensor.
+    """
+    squares = {name: np.nanmean(error**2, axis=0) for name, error in errors.items()}
+    safe = next((s for name, s in squares.items() if name.endswith("linear")), np.array(np.inf))
+
+    def lucky(name: str) -> bool:
+        clear = squares[name].mean() < 0.6 * safe.mean() or np.mean(squares[name] < safe) > 0.8
+        return not (clear or name.endswith("linear"))
+
+    return sorted(errors, key=lucky)
+
+
+def _margins(x: Array, sensors: Array, folds: Array, errors: Array) -> Array:
+    """95 % of the errors at the left-out sensors on either side, or at a typical one if more.
+
+    A constant error is one draw for each sensor, so it gets Student's factor. Leaving a sensor
+    out doubles the gap, so the rest errs on the wide side.
+    """
+    means = np.nanmean(errors, axis=0)
+    widths = np.nanquantile(abs(errors - means), 0.95, axis=0)
+    beside = interpolation_weights(sensors[folds], x, "linear") > 0
+    margins = np.maximum((beside * widths).max(axis=1), rmse(widths))
+    margins = np.hypot(margins, stdtrit(max(len(folds), 3), 0.975) * rmse(means))
+    gaps = np.diff(sensors)[[0, -1]]
+    beyond = np.maximum((sensors[0] - x) / gaps[0], (x - sensors[-1]) / gaps[1])
+    return np.asarray(margins * np.maximum(beyond, 1))
+
+
+def predict(
+    model: Equation | str | Path,
+    samples: Samples,
+    at: ArrayLike,
+    *,
+    predictor: str = "auto",
+    seed: int = 0,
+    networks: Cpinn | None = None,
+) -> Prediction:
+    """Predict u at the positions `at`, at every time of the readings.
+
+    A sensor that lies at one of them is left out and serves as a check. `"auto"` lets NetU-RP
+    compete only if the model came from `cpinn`, as it trains for each sensor; `"all"` always.
+    """
+    equation = model if isinstance(model, Equation) else Equation.load(model)
+    if predictor not in PREDICTORS:
+        raise unknown_name("predictor", predictor, PREDICTORS)
+    x = np.array(at, dtype=float).ravel()
+    if not 0 < len(x) <= MAX_TARGETS or not np.isfinite(x).all() or seed < 0:
+        raise InputError(f"Give 1 to {MAX_TARGETS} finite positions, and a seed of 0 or more.")
+    kept = without_spikes(samples)
+    everything = kept.grid or as_table(kept)
+    if everything is None:
+        raise InputError("A soft sensor needs sensors at fixed positions, each read several times.")
+    ends = [*everything.x[[0, -1]], *(equation.domain or ())]
+    if x.min() < min(ends) - 1e-3 * np.ptp(ends) or x.max() > max(ends) + 1e-3 * np.ptp(ends):
+        raise InputError(
+            f"Predictions are made from x = {min(ends):g} to {max(ends):g}, where the sensors and "
+            "the model's domain are. Check the unit of the positions."
+        )
+    same = abs(everything.x[:, None] - x) < 1e-3 * np.ptp(everything.x) / len(everything.x)
+    used = ~same.any(axis=1)
+    if used.sum() < 3:
+        raise InputError(
+            f"A soft sensor needs 3 sensors to check itself; {used.sum()} can be used."
+        )
+    readings = Grid(everything.x[used], everything.t, everything.u[:, used])
+    measured = np.where(same.any(axis=0), everything.u[:, same.argmax(axis=0)], np.nan)
+
+    notes = [f"{len(samples) - len(kept)} spikes were left out."] * (len(kept) < len(samples))
+    if equation.verdict in ("rejected", "ambiguous"):
+        notes.append(f"The equation was {equation.verdict}; the errors above are what counts here.")
+    if predictor == "auto" and equation.method == "cpinn":
+        predictor = "all"
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        offered = _offered(equation, readings, x, predictor, networks or Cpinn(), seed)
+        folds = _folds(readings.x, x, _MAX_NETWORK_FOLDS if "netu-rp" in offered else _MAX_FOLDS)
+        columns = np.arange(len(readings.x))
+        runs = [
+            {name: run(np.delete(columns, f), readings.x[[f]]) for name, run in offered.items()}
+            for f in folds
+        ]
+        left_out = {name: np.hstack([run[name] for run in runs]) for name in offered}
+        truth = readings.u[:, folds]
+        scores = {n: _quality(v, truth) for n, v in left_out.items() if np.isfinite(v).all()}
+        scores = dict(sorted(scores.items(), key=lambda item: item[1]["rmse"] or 0))
+        eligible = [n for n in scores if predictor in ("auto", "all") or n.startswith(predictor)]
+        preferred = _by_merit({name: left_out[name] - truth for name in eligible})
+        results = ((name, offered[name](columns, x)) for name in preferred)
+        chosen, u = next(((n, u) for n, u in results if np.isfinite(u).all()), ("", measured))
+    if not chosen:
+        raise InputError(f"The predictor {predictor} cannot run on these readings. Try auto.")
+    checks = [
+        {"x": float(x[i]), **_quality(u[:, i], measured[:, i])}
+        for i in np.flatnonzero(same.any(axis=0))
+    ]
+    margin = _margins(x, readings.x, folds, left_out[chosen] - truth)
+    return Prediction(
+        x, readings.t, u, margin, chosen, scores, checks, notes, measured, samples.units
+    )
+
+
+def _folds(sensors: Array, x: Array, most: int) -> Array:
+    """The sensors to leave out: inner ones, or an outer one if the prediction lies beyond it."""
+    inner = np.arange(1, len(sensors) - 1)
+    inner = inner[np.unique(np.linspace(0, len(inner) - 1, most).round().astype(int))]
+    between = ((x >= sensors[0]) & (x <= sensors[-1])).any()
+    first, last = [0] * bool(x.min() < sensors[0]), [len(sensors) - 1] * bool(x.max() > sensors[-1])
+    return np.array([*first, *(inner if between else ()), *last])
+
+
+def _offered(
+    equation: Equation, readings: Grid, x: Array, predictor: str, networks: Cpinn, seed: int
+) -> dict[str, Predictor]:
+    table = _completed(readings)
+    offered: dict[str, Predictor] = {
+        k: partial(interpolation, table, k) for k in ("linear", "cubic")
+    }
+    if equation.terms and predictor in ("auto", "all", "pde"):
+        offered |= by_frequency(equation, table) | by_forward_fit(equation, readings, table, x)
+    if equation.terms and predictor in ("all", "netu-rp"):
+        from .._neural.recurrent import recurrent_prediction
+
+        offered["netu-rp"] = partial(recurrent_prediction, equation, table, networks, seed)
+    return offered

@@ -1,0 +1,160 @@
+"""The ways to stand in for a missing sensor. Each takes the sensors that it may use and where
+to predict, and returns one row for each time of the readings.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._data.cleaning import fastest_cycles
+from .._data.samples import Grid, Scale
+from .._discovery.forward_pipeline import prepare_search
+from .._equations.equation import Equation
+from .._equations.structure import SOURCES, Library, Source, Structure
+from .._equations.terms import ONE, Array, Derivative, Term, U, space_order
+from .._forward.fitting import fit
+from .._forward.validation import interpolation_weights
+from .._spectral.mesh import Mesh
+from .frequency import Drive, Harmonics
+
+Predictor = Callable[[Array, Array], Array]
+_CYCLES = 16  # in one forward fit
+_MAX_STRETCHES = 24
+
+
+def interpolation(table: Grid, kind: str, columns: Array, x: Array) -> Array:
+    return np.asarray(table.u[:, columns] @ interpolation_weights(table.x[columns], x, kind).T)
+
+
+def _corrected(table: Grid, run: Predictor, kind: str, columns: Array, x: Array) -> Array:
+    """A run of the equation, plus the interpolation of what it misses at the sensors."""
+    values = run(columns, np.r_[table.x[columns], x])
+    missed = table.u[:, columns] - values[:, : len(columns)]
+    weights = interpolation_weights(table.x[columns], x, kind)
+    return np.asarray(values[:, len(columns) :] + missed @ weights.T)
+
+
+def _remembered(run: Predictor) -> Predictor:
+    """The same run, not repeated for each kind of correction."""
+    last: dict[bytes, Array] = {}
+
+    def remembered(columns: Array, x: Array) -> Array:
+        key = columns.tobytes() + x.tobytes()
+        if key not in last:
+            last.clear()
+            last[key] = run(columns, x)
+        return last[key]
+
+    return remembered
+
+
+def _with_corrections(table: Grid, name: str, run: Predictor) -> dict[str, Predictor]:
+    run = _remembered(run)
+    found: dict[str, Predictor] = {
+        f"{name}+{kind}": partial(_corrected, table, run, kind) for kind in ("linear", "cubic")
+    }
+    found[name] = lambda columns, x: run(columns, np.r_[table.x[columns], x])[:, len(columns) :]
+    return found
+
+
+def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
+    """The linear equation that holds for small departures from a flat u."""
+
+    def flat(derivative: Derivative) -> float:
+        return level * (derivative == U)
+
+    structure, terms = equation.structure(), defaultdict[Term, float](float)
+    for term, value in zip(structure.terms, equation.values(), strict=True):
+        terms[ONE] += value * term.value(flat) * (1 - len(term.factors))
+        for factor, rest in term.partials():
+            terms[Term((factor,))] += value * rest.value(flat)
+    structure = Structure(structure.order, tuple(term for term in terms if terms[term]))
+    return structure, np.array([terms[term] for term in structure.terms])
+
+
+def by_frequency(equation: Equation, table: Grid) -> dict[str, Predictor]:
+    """Sensor-driven runs of the linearised equation. The corrections stand in for a source."""
+    structure, values = _linearised(equation, float(table.u.mean()))
+    if not space_order(structure.terms):
+        return {}
+    even = table.evenly_timed()
+    harmonics = Harmonics(even, structure, values)
+
+    def run(drive: Drive, columns: Array, x: Array) -> Array:
+        return Grid(x, even.t, harmonics.run(drive, columns, x)).filled(table.t).u
+
+    outer = _with_corrections(table, "pde-outer", partial(run, "outer"))
+    del outer["pde-outer"]
+    return outer | {
+        "pde-nearest+linear": partial(_corrected, table, partial(run, "nearest"), "linear"),
+        "pde-all": partial(run, "all"),
+    }
+
+
+class _Stretch:
+    """A forward fit to a stretch of readings, with the equation's coefficients held."""
+
+    def __init__(self, equation: Equation, readings: Grid, domain: tuple[float, float]) -> None:
+        samples = readings.samples()
+        self.scale = scale = Scale.of(samples, domain)
+        self.t = (readings.t - scale.t0) / scale.duration
+        self.positions = (readings.x - scale.x0) / scale.length
+        structure = equation.structure()
+        values = equation.values() / scale.units(structure.order, structure.terms)
+        sources = [s for s in SOURCES if s.name == equation.source]
+        library = Library((structure.order,), structure.terms, tuple(sources))
+        search = prepare_search(scale.apply(samples), scale.level, {}, library)
+        starts = [search.start(replace(structure, source=s), values) for s in sources]
+        setups = [search.setup]
+        # What was known at discovery is used again only if these readings bear it out.
+        if domain == equation.domain:
+            setups.append(replace(search.setup, conditions=scale.conditions(equation.conditions())))
+            if equation.profile:
+                kept = Source(equation.source, "given", sources[0].varies, 0.0)
+                start = search.start(replace(structure, source=kept), values)
+                starts.append(replace(start, profile=np.array(equation.profile)))
+        fits = [(f, s) for s in setups for start in starts if (f := fit(s, start, 8, frozen=True))]
+        self.best = min(fits, key=lambda pair: pair[0].evidence, default=None)
+        while self.best is not None and self.best[1].mesh.modes < 64:
+            found, setup = self.best
+            setup = replace(setup, mesh=Mesh(setup.mesh.modes * 3 // 2, setup.mesh.degree * 4 // 3))
+            finer = fit(setup, found.state, 6, frozen=True)
+            if finer is None or finer.evidence > found.evidence - 8:
+                break
+            self.best = finer, setup
+
+    def run(self, columns: Array, x: Array) -> Array:
+        refit = None
+        if self.best is not None:
+            found, setup = self.best
+            samples = setup.samples.take(np.isin(setup.samples.x, self.positions[columns]))
+            refit = fit(replace(setup, samples=samples), found.state, 5, frozen=True)
+        if refit is None:
+            return np.full((len(self.t), len(x)), np.nan)
+        values = refit.state.solution.on_grid((x - self.scale.x0) / self.scale.length, self.t)
+        return self.scale.mean + self.scale.spread * values
+
+
+def by_forward_fit(
+    equation: Equation, readings: Grid, table: Grid, x: Array
+) -> dict[str, Predictor]:
+    """Runs that fit the start, the ends and the source to the sensors, stretch by stretch."""
+    count = int(fastest_cycles(table.evenly_timed().u) // _CYCLES) + 1
+    count = min(count, max(len(table.t) // 40, 1))
+    simple = equation.structure().linear and equation.source in ("none", "static")
+    if count > (1 if simple else _MAX_STRETCHES) or len(table.t) < 5:
+        return {}
+    ends = [*table.x[[0, -1]], *x, *(equation.domain or ())]
+    domain = (float(min(ends)), float(max(ends)))
+    if equation.domain and np.ptp(domain) < 1.01 * np.ptp(equation.domain):
+        domain = equation.domain
+    pieces = np.array_split(np.arange(len(table.t)), count)
+    stretches = [
+        _Stretch(equation, Grid(table.x, table.t[p], readings.u[p]), domain) for p in pieces
+    ]
+    return _with_corrections(
+        table, "pde-fit", lambda columns, x: np.vstack([s.run(columns, x) for s in stretches])
+    )

@@ -1,0 +1,1 @@
+"""The discretisation that runs an equation forward on the unit square."""
