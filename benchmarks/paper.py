@@ -131,7 +131,7 @@ def default(seeds):
     for case in SOLVABLE:
         cells = []
         for problem in (example(case, {"threshold": None}), on_radis(case, threshold=None)):
-            truth = problem.table["data"]["simulate"]["state"]
+            truth = problem.source.file.table["data"]["simulate"]["state"]
             results = [solve(problem, seed=seed) for seed in seeds]
             worst = max(abs(r.state[name] / truth[name] - 1) for r in results for name in truth)
             cells += [max(result.calls for result in results), f"{worst:.0e}"]

@@ -69,7 +69,9 @@ def score(problem, design):
         name: {"bounds": problem.space.ranges[name], "start": value}
         for name, value in design.items()
     }
-    return solve(Problem.from_file(None, problem.table | {"parameters": tables}), budget=1)
+    return solve(
+        Problem.from_file(None, problem.source.file.table | {"parameters": tables}), budget=1
+    )
 
 
 def paper_engine(

@@ -45,7 +45,7 @@ def diagnoses(losses, count, seed=0, solver=None):
     from svpen_turbofan.diagnosis import diagnose
 
     problem = Problem.from_file(EXAMPLES / "diagnose/problem.toml")
-    healthy, data = problem.model.healthy, problem.table["data"]
+    healthy, data = problem.model.healthy, problem.source.file.table["data"]
     worn = {name: value * (1 - losses.get(name, 0)) for name, value in healthy.items()}
     clean = problem.simulate(**data["simulate"]["state"] | worn)
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ from ._base.registry import KINDS, registry
 from ._execution.batch import Batch, describe_state, disagreement, mismatch, rounding_error
 from ._execution.evaluator import Evaluator
 from ._execution.identity import fingerprint
-from ._io.problem_file.document import ProblemFile
+from ._io.problem_file.document import ProblemFile, file_of
 from ._spec.problem import Problem
 
 STATES = 8
@@ -51,8 +51,8 @@ class Trial:
         require(bool(rows), "No call succeeded, so this cannot be tested.")
         return rows
 
-    def run(self, states: Array, slopes: bool = False) -> Batch:
-        return Evaluator(self.problem).try_out(Batch(states, slopes))
+    def run(self, states: Array, jacobian: bool = False) -> Batch:
+        return Evaluator(self.problem).try_out(Batch(states, jacobian))
 
     def compare(self, row: int, outputs: Array | None, how: str) -> None:
         """Require these outputs to be those that the first run gave in this row."""
@@ -101,7 +101,8 @@ def require(kept: bool, message: str) -> None:
 
 
 def _entries_load(trial: Trial) -> str:
-    name = trial.problem.table.get("model", {}).get("use")
+    file = file_of(trial.problem)
+    name = file and file.document.model.get("use")
     plugin = registry().find("models", name)[0] if name else "svpen-core"
     if plugin == "svpen-core":
         return "no plugin"
@@ -121,7 +122,7 @@ def _shape(trial: Trial) -> str:
     for kind, message in first.failures.values():
         require(kind != "misshapen", message)
     assert trial.good and first.layout
-    if problem.own_data:
+    if problem.source.has_data:
         fault = mismatch(first.layout, problem.observe().layout)
         require(not fault, fault)
     return f"{len(first.layout.slices)} named outputs" if first.layout.slices else str(first.layout)
@@ -189,12 +190,12 @@ def _derivatives(trial: Trial) -> str:
         return "none declared"
     worst = 0.0
     for row in trial.good[-2:]:
-        declared = trial.run(trial.first.states[[row]], slopes=True)
+        declared = trial.run(trial.first.states[[row]], jacobian=True)
         require(not declared.failures, "".join(told.message for told in declared.failures.values()))
         trial.compare(row, declared.outputs, "when it comes from `derivatives`")
-        assert declared.slopes is not None
+        assert declared.jacobian is not None
         for axis, name in enumerate(space.names):
-            gap = min(_slope_gaps(trial, row, axis, declared.slopes[0, axis]), default=0.0)
+            gap = min(_slope_gaps(trial, row, axis, declared.jacobian[0, axis]), default=0.0)
             require(
                 gap <= SLOPE_TOLERANCE,
                 f"At {describe_state(problem, declared.states[0])} the derivative along '{name}' "

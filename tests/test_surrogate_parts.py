@@ -7,9 +7,9 @@ from scipy.optimize import linprog
 
 from svpen_core import Inverter, Problem
 from svpen_core._components.solvers.surrogate.digest import Digest, View
-from svpen_core._execution.archive import MOST_CALLS, Archive
 from svpen_core._numerics.gaussian_process import Kriging, Sample, Shape
 from svpen_core._numerics.nonsmooth import minimise
+from svpen_core._spec.archive import MAX_CALLS, Archive
 from svpen_core._spec.objective import Objective
 
 ANCHOR = np.array([0.3, 0.6, 0.5])
@@ -67,7 +67,7 @@ def test_a_full_digest_keeps_the_latest_call_and_owns_up_to_what_it_drops():
 
 
 def test_the_archive_gives_its_latest_calls_in_order():
-    archive, points = Archive(1), np.arange(MOST_CALLS + 10.0)[:, None]
+    archive, points = Archive(1), np.arange(MAX_CALLS + 10.0)[:, None]
     for part in np.split(points, 2):
         archive.add(part, -part)
     assert np.array_equal(archive.since(0)[0], points[10:])
@@ -85,7 +85,7 @@ def test_corners_are_exact(order, count):
         dict.fromkeys("abcdef", (0, 1)),
         errors={"use": "norm", "order": order},
     )
-    objective = Objective(Inverter(problem).evaluator, problem.observe([measured]))
+    objective = Objective(problem, problem.observe([measured]))
     point = minimise(objective, lambda x: (x @ mix, mix), np.full(6, 0.5), np.zeros(6), np.ones(6))
     slack = sparse.eye(count) if order == 1 else sparse.csr_matrix(np.ones((count, 1)))
     exact = linprog(
@@ -98,7 +98,7 @@ def test_corners_are_exact(order, count):
 
 
 def test_the_basis_of_very_long_outputs_stays_within_its_memory(monkeypatch):
-    monkeypatch.setattr("svpen_core._components.solvers.surrogate.digest.MOST_BYTES", 0)
+    monkeypatch.setattr("svpen_core._components.solvers.surrogate.digest.MAX_BYTES", 0)
     t = np.linspace(0, 4, 5000)
     box = {"a": (0.01, 500), "k": (0.01, 60)}
     problem = Problem(lambda a, k: a * np.exp(-k * t) * np.cos(k * t), box, noise=0.01)

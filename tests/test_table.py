@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
-from svpen_core._data import table as table_module
 
 from svpen_core import InputError, Table, read_table
+from svpen_core._io.tables import table as table_module
 
 X = [2375.5, 2375.25, 2376.0, 2376.0, 12376.125]
 Y = [0.5, -1.25, 1234.5, 0.001, 7.0]

@@ -1,4 +1,6 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and two small helpers."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +8,26 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+
+def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
+    """Points in the unit cube, one in each of `count` equal slices of every coordinate.
+
+    Parameters
+    ----------
+    count
+        How many points.
+    size
+        How many coordinates.
+    rng
+        The source of chance.
+    """
+    # scipy.stats.qmc does the same, but takes half a second to import.
+    strata = rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
+    return (strata + rng.uniform(size=strata.shape)) / count
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view

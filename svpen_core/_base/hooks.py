@@ -45,6 +45,11 @@ class Hooks:
         return ()
 
     @hookspec
+    def svpen_estimators(self) -> Iterable[Entry]:
+        """Estimator files, named by suffix: each target makes an `Estimator` of (path, problem)."""
+        return ()
+
+    @hookspec
     def svpen_readers(self) -> Iterable[Entry]:
         """File readers, named by suffix (`".jdx"`): each target turns a path into a `Table`."""
         return ()

@@ -14,7 +14,7 @@ import pluggy
 from .exceptions import InputError, unknown_name
 from .hooks import Entry, Hooks
 
-KINDS = ("models", "errors", "solvers", "networks", "buffers", "readers", "examples", "commands")
+KINDS = tuple(name.removeprefix("svpen_") for name in vars(Hooks) if name.startswith("svpen_"))
 CORE = "svpen-core"
 
 

@@ -70,6 +70,7 @@ def check(
     A model is tried on an example from its plugin. The exit status is 1 if a check fails.
     """
     from .._checks import model_checks
+    from .._io.problem_file.document import file_of
     from .._io.problem_file.toml import parse_setting
     from .._spec.result_text import wrapped
 
@@ -77,8 +78,8 @@ def check(
     with long_run() as results:
         for name in names:
             checks = model_checks(name, dict(map(parse_setting, overrides or [])))
-            path = checks[0].trial.problem.path
-            print(f"{name}, on {path}" if path else name, file=results)
+            file = file_of(checks[0].trial.problem)
+            print(f"{name}, on {file.path}" if file and file.path else name, file=results)
             for promise in checks:
                 try:
                     verdict, remark = "ok", promise()

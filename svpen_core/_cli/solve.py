@@ -82,8 +82,8 @@ def solve(
         for problem in source.problems(data):
             inverter = Inverter(problem, solver, out=out, workers=workers, scheduler=scheduler)
             observations = problem.observe()
-            if problem.source:
-                print(f"Read {problem.source}", file=sys.stderr)
+            if problem.source.description:
+                print(f"Read {problem.source.description}", file=sys.stderr)
             if out and not printer.store:
                 from .._io.report import Results
 

@@ -18,19 +18,18 @@ def svpen_models() -> list[Entry]:
 
 @hookimpl
 def svpen_errors() -> list[Entry]:
-    return _entries(
+    default = "chi-square", "Squared misfit over the noise (the default)", "svpen_core:ChiSquare"
+    others = _entries(
         "_components.errors",
-        ("chi-square", "Squared misfit over the noise (the default)", "misfits:ChiSquare"),
         ("norm", "A norm of the misfit", "misfits:Norm"),
         ("log-distance", "ln(1 + distance to the observation)", "misfits:LogDistance"),
         ("domain", "Distance outside a feasible domain", "penalties:Domain"),
         ("l1", "Sum of the parameters' absolute values", "penalties:L1"),
         ("l2", "Sum of the parameters' squares", "penalties:L2"),
         ("band", "Distance of an output or parameter outside a band", "penalties:Band"),
-        ("cost", "Technology cost: the parameters' mean level", "preferences:Cost"),
-        ("mismatch", "Technology mismatch: the spread of their levels", "preferences:Mismatch"),
-        ("reward", "An exponential reward for a high or low output", "preferences:Reward"),
+        ("reward", "An exponential reward for a high or low output", "reward:Reward"),
     )
+    return [Entry(*default), *others]
 
 
 @hookimpl
@@ -59,6 +58,14 @@ def svpen_buffers() -> list[Entry]:
         "_components.neural",
         ("random-walk", "States from the whole domain", "buffer:RandomWalk"),
         ("in-situ", "States near the current estimate", "buffer:InSitu"),
+    )
+
+
+@hookimpl
+def svpen_estimators() -> list[Entry]:
+    return _entries(
+        "_components.neural",
+        (".safetensors", "A network from `svpen train`", "estimator:Estimator"),
     )
 
 

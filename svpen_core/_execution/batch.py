@@ -2,6 +2,7 @@
 
 import errno
 import math
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError
+from .._base.units import in_unit, split_quantity
 from .._spec.layout import Layout, flatten, numbers
 from .opened import Opened, watch_files
 
@@ -34,7 +36,15 @@ class Failure(NamedTuple):
 
 
 class CallFailed(Exception):
-    """A failed call whose message is complete as it stands."""
+    """Raised by a simulator for a failed call whose message is complete as it stands.
+
+    Parameters
+    ----------
+    message
+        What happened, to follow "At rate = 2 ...", such as "it wrote no table."
+    kind
+        "transient" if the machine is at fault and not the state, so that no journal keeps it.
+    """
 
     def __init__(self, message: str, kind: Kind = "failed") -> None:
         super().__init__(message)
@@ -47,7 +57,7 @@ class Batch:
 
     states: Array
     """In the model's units, shape (calls, unknowns)."""
-    with_slopes: bool = False
+    with_jacobian: bool = False
     layout: Layout | None = None
     """The form that outputs must have, if an earlier one has shown it."""
     observed: Layout | None = None
@@ -58,7 +68,7 @@ class Batch:
 
     outputs: Array | None = None
     """None if no call succeeded. The row of a failed call is all NaN."""
-    slopes: Array | None = None
+    jacobian: Array | None = None
     failures: dict[int, Failure] = field(default_factory=dict)
     rounding: float = math.inf
     """The least relative rounding error of these outputs, if they were read from text."""
@@ -85,16 +95,16 @@ class Batch:
             self.layout = layout
             self.outputs = np.empty((len(self.states), layout.size))
             self.outputs.fill(np.nan)
-            if self.with_slopes:
-                self.slopes = np.empty((*self.states.shape, layout.size))
+            if self.with_jacobian:
+                self.jacobian = np.empty((*self.states.shape, layout.size))
         return self.outputs
 
     def take(self, rows: Any, part: "Batch", source: Any = slice(None)) -> None:
         """Copy the `source` rows of `part` to `rows`."""
         if part.outputs is not None and part.layout:
             self.room(part.layout)[rows] = part.outputs[source]
-            if self.slopes is not None and part.slopes is not None:
-                self.slopes[rows] = part.slopes[source]
+            if self.jacobian is not None and part.jacobian is not None:
+                self.jacobian[rows] = part.jacobian[source]
         if part.failures:
             pairs = zip(np.arange(len(part.states))[source].tolist(), rows, strict=True)
             self.failures.update({to: part.failures[at] for at, to in pairs if at in part.failures})
@@ -105,11 +115,35 @@ class Batch:
         """Some of these states, not yet run."""
         opened: Opened | None = None if self.opened is None else {}
         form = self.layout, self.observed
-        return Batch(self.states[rows], self.with_slopes, *form, self.failed_folder, opened)
+        return Batch(self.states[rows], self.with_jacobian, *form, self.failed_folder, opened)
 
 
 running: ContextVar[Batch] = ContextVar("running")
 """The batch that the present call belongs to."""
+
+
+class Call:
+    """What a simulator may know of the call that it is in, and tell about it."""
+
+    def __init__(self) -> None:
+        self._batch = running.get(Batch(np.empty((0, 0))))
+
+    @property
+    def failed_folder(self) -> Path | None:
+        """Where a failed call may leave its files, if the run has an output folder."""
+        return self._batch.failed_folder
+
+    def check(self, model: "ForwardModel", output: Any) -> None:
+        """Raise `CallFailed` now if this output of `model` would be refused once it is returned."""
+        vector, layout = flatten(output, "The output")
+        if not np.isfinite(vector).all():
+            raise CallFailed("its output holds NaN, infinity or text in place of a number.")
+        if self._batch.model is model and (fault := self._batch.misfit(layout)):
+            raise CallFailed(fault, "misshapen")
+
+    def rounded_to(self, precision: float) -> None:
+        """Say that the output has this relative rounding error, as from the digits of a text."""
+        self._batch.rounding = min(self._batch.rounding, precision)
 
 
 def mismatch(layout: Layout, observed: Layout | None) -> str:
@@ -173,8 +207,9 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
     for row, values in enumerate(batch.states.tolist()):
         state = dict(zip(names, values, strict=True), **fixed)
         try:
-            if batch.with_slopes:
-                output, slopes = model.derivatives(names, **state)
+            output: Any
+            if batch.with_jacobian:
+                output, jacobian = model.derivatives(names, **state)
             else:
                 output = model.simulate(**state)
             layout = batch.layout
@@ -187,15 +222,22 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             ):
                 batch.room(layout)[row] = output.ravel()
             else:
-                vector, layout = _flattened(batch, output)
+                vector, layout = _flattened(batch, _in_units(output, problem.units))
                 batch.room(layout)[row] = vector
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             fail(problem, batch, row, error)
         else:
-            if batch.slopes is not None:
-                batch.slopes[row] = _shaped(slopes, 1, batch.slopes.shape[1:])[0]
+            if batch.jacobian is not None:
+                batch.jacobian[row] = _shaped(jacobian, 1, batch.jacobian.shape[1:])[0]
+
+
+def _in_units(output: Any, units: Mapping[str, str], name: str = "") -> Any:
+    """An output that carries a unit, in the one that observations are converted to."""
+    if isinstance(output, Mapping):
+        return {key: _in_units(part, units, key) for key, part in output.items()}
+    return in_unit(output, units[name]) if units.get(name) else split_quantity(output)[0]
 
 
 def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
@@ -218,8 +260,8 @@ def _together(problem: "Problem", batch: Batch) -> None:
     state.update(zip(space.names, batch.states.T.copy(), strict=True))
     try:
         output: Any
-        if batch.with_slopes:
-            output, slopes = model.derivatives(space.names, **state)
+        if batch.with_jacobian:
+            output, jacobian = model.derivatives(space.names, **state)
         else:
             output = model.simulate(**state)
     except InputError:
@@ -233,6 +275,7 @@ def _together(problem: "Problem", batch: Batch) -> None:
                 (half := batch.ask(rows)).opened = None  # the whole batch is watched already
                 batch.take(rows.tolist(), run_batch(problem, half))
         return
+    output = _in_units(output, problem.units)
     named = isinstance(output, dict)
     parts = {k: numbers(v, "The output") for k, v in (output if named else {"": output}).items()}
     if any(part.shape[:1] != (count,) for part in parts.values()):
@@ -243,25 +286,25 @@ def _together(problem: "Problem", batch: Batch) -> None:
         raise InputError(fault)
     batch.layout = layout
     batch.outputs = np.hstack([parts[name].reshape(count, -1) for name in layout.slices or parts])
-    if batch.with_slopes:
-        batch.slopes = _shaped(slopes, count, (space.size, layout.size))
+    if batch.with_jacobian:
+        batch.jacobian = _shaped(jacobian, count, (space.size, layout.size))
 
 
 def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:
-    slopes = numbers(found, "The derivatives")
-    if slopes.shape != (count, *shape) and (count, slopes.shape) != (1, shape):
-        raise InputError(f"The derivatives have shape {slopes.shape}, but should end in {shape}.")
-    return slopes.reshape(count, *shape)
+    jacobian = numbers(found, "The derivatives")
+    if jacobian.shape != (count, *shape) and (count, jacobian.shape) != (1, shape):
+        raise InputError(f"The derivatives have shape {jacobian.shape}, but should end in {shape}.")
+    return jacobian.reshape(count, *shape)
 
 
 def _mark_failures(problem: "Problem", batch: Batch, outputs: Array) -> None:
     # One sum shows that all is finite, which is the usual case.
-    total = np.add.reduce(outputs, None) + (0 if batch.slopes is None else batch.slopes.sum())
+    total = np.add.reduce(outputs, None) + (0 if batch.jacobian is None else batch.jacobian.sum())
     if math.isfinite(total):
         return
     good = np.isfinite(outputs).all(axis=1)
-    if batch.slopes is not None:
-        good &= np.isfinite(batch.slopes).all(axis=(1, 2))
+    if batch.jacobian is not None:
+        good &= np.isfinite(batch.jacobian).all(axis=(1, 2))
     for row in np.flatnonzero(~good).tolist():
         if row not in batch.failures:
             fail(problem, batch, row, CallFailed("it returned NaN or infinity."))

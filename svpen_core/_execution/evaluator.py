@@ -4,7 +4,6 @@ import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,8 +12,9 @@ from numpy.typing import NDArray
 
 from .._base.arrays import Array, Mask
 from .._base.exceptions import InputError
+from .._spec.archive import MAX_CALLS, Archive
 from .._spec.layout import Layout
-from .archive import MOST_CALLS, Archive
+from .._spec.progress import Age
 from .batch import Batch, Failure, mismatch
 from .dispatcher import Dispatcher
 
@@ -26,20 +26,11 @@ if TYPE_CHECKING:
     from .journal import Journal, Place
 
 # This many rounds with outputs of the wrong form, and none of the right one, are no accident.
-MOST_MISSHAPEN = 6
+MAX_MISSHAPEN = 6
+# With two more for each unknown, so that a whole Jacobian may fail.
+MAX_FAILURES = 20
 
 log = logging.getLogger("svpen")
-
-
-class Age(IntEnum):
-    """When the simulator gave an output."""
-
-    FRESH = 0
-    """During this solve."""
-    REPLAYED = 1
-    """In this very search, before it was interrupted. The journal kept it."""
-    EARLIER = 2
-    """For another observation, or in another run."""
 
 
 @dataclass(slots=True)
@@ -48,7 +39,7 @@ class Runs:
 
     outputs: Array
     """Shape (points, outputs). The row of a failed call is all NaN."""
-    slopes: Array | None
+    jacobian: Array | None
     """Shape (points, unknowns, outputs), along scaled coordinates, if they were asked for."""
     paid: Mask
     """Which points cost this run a call, be it before an interruption; the others were known."""
@@ -62,10 +53,30 @@ class Runs:
         paid, ages, kinds = (np.zeros(count, dtype) for dtype in (bool, np.int8, "U9"))
         return cls(np.full((count, width), np.nan), None, paid, ages, kinds)
 
+    @classmethod
+    def joined(cls, parts: list["Runs"]) -> "Runs":
+        # Parts from before the first success are all NaN, but may have another length.
+        size = parts[-1].outputs.shape[1]
+
+        def stacked(arrays: list[Any]) -> Array:
+            fitting = (
+                a if a.shape[-1] == size else np.full((*a.shape[:-1], size), np.nan) for a in arrays
+            )
+            return np.concatenate([*fitting])
+
+        jacobian = None if parts[0].jacobian is None else stacked([part.jacobian for part in parts])
+        rest = zip(*((part.paid, part.ages, part.failures) for part in parts), strict=True)
+        return cls(stacked([part.outputs for part in parts]), jacobian, *map(np.concatenate, rest))
+
+    @property
+    def fresh_calls(self) -> int:
+        """How many were paid for, and not replayed."""
+        return int(np.count_nonzero(self.paid) - np.count_nonzero(self.ages[self.paid]))
+
     def __getitem__(self, rows: Any) -> "Runs":
-        slopes = None if self.slopes is None else self.slopes[rows]
+        jacobian = None if self.jacobian is None else self.jacobian[rows]
         return Runs(
-            self.outputs[rows], slopes, self.paid[rows], self.ages[rows], self.failures[rows]
+            self.outputs[rows], jacobian, self.paid[rows], self.ages[rows], self.failures[rows]
         )
 
 
@@ -123,6 +134,23 @@ class Evaluator:
         """How many calls can run at once."""
         return self.dispatcher.width
 
+    @property
+    def precision(self) -> float:
+        """The relative rounding error of outputs that were read from text."""
+        return self._rounding if self._rounding < math.inf else 0.0
+
+    @property
+    def max_failures(self) -> int:
+        """This many failures in a row end a search."""
+        return MAX_FAILURES + 2 * self.problem.space.size
+
+    @property
+    def keeps_failing(self) -> bool:
+        return self.failures_in_a_row >= self.max_failures
+
+    def output_layout(self) -> Layout | None:
+        return self.layout
+
     def begin(self, *run: Any) -> None:
         """Start a solve, inside a `with` block. These values tell its run from others.
 
@@ -154,7 +182,7 @@ class Evaluator:
         if count := len(journal):
             verb = "Resuming from" if journal.resumed or journal.migrated else "Drawing on"
             log.info("%s the %d call%s in the journal.", verb, count, "s" if count > 1 else "")
-        self.archive.add(*self.earlier(MOST_CALLS))
+        self.archive.add(*self.earlier(MAX_CALLS))
 
     def age_calls(self) -> None:
         """From now on all calls so far are `EARLIER`: the simulator may change at any time."""
@@ -236,37 +264,36 @@ class Evaluator:
         if self.journal is not None:
             self.journal.forget_failures()
 
-    def evaluate(self, points: Array, slopes: bool = False) -> Runs:
+    def evaluate(self, points: Array, jacobian: bool = False) -> Runs:
         """The outputs at `points`, which must lie inside the bounds. No point is paid for twice."""
         keys = [*map(np.ndarray.tobytes, points)]
-        known = {key: None if slopes else self.archive.recall(key) for key in keys}
+        known = {key: None if jacobian else self.archive.recall(key) for key in keys}
         new = {key: row for row, key in enumerate(k for k, v in known.items() if v is None)}
         if len(new) == len(keys) > 0:
-            return self._obtain(points, keys, slopes)
+            return self._obtain(points, keys, jacobian)
         firsts = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
         payers = np.array([firsts[key] for key in new], dtype=np.intp)
         # What is recalled is copied first, because the archive may overwrite it.
         recalled = {row: out.copy() for row, k in enumerate(keys) if (out := known[k]) is not None}
-        fresh = self._obtain(points[payers], list(new), slopes) if new else None
+        fresh = self._obtain(points[payers], list(new), jacobian) if new else None
         runs = Runs.blank(len(keys), self._size)
         runs.ages[:] = [self._ages.get(key, Age.EARLIER) for key in keys]
         for row, output in recalled.items():
             runs.outputs[row] = output if len(output) == self._size else np.nan
-        if slopes:
-            runs.slopes = np.empty((0, points.shape[1], self._size))
+        if jacobian:
+            runs.jacobian = np.empty((0, points.shape[1], self._size))
         if fresh is not None:
             rows = [row for row, key in enumerate(keys) if key in new]
             copies = fresh[[new[keys[row]] for row in rows]]
-            runs.outputs[rows], runs.slopes = copies.outputs, copies.slopes
+            runs.outputs[rows], runs.jacobian = copies.outputs, copies.jacobian
             runs.paid[payers], runs.failures[payers] = fresh.paid, fresh.failures
         return runs
 
-    def repeat(self, points: Array, counted: bool) -> Runs:
-        """Run these points now, whatever is remembered."""
-        batch = self.try_out(self._batch(points, slopes=False))
+    def repeat(self, points: Array) -> Runs:
+        """Run these points now, whatever is remembered. The caller counts the calls."""
+        batch = self.try_out(self._batch(points, jacobian=False))
         self._require_same_inputs()
         runs = self._runs(points, batch)
-        runs.paid[:] = counted
         self._count(batch, runs.paid)
         for point, output in zip(points, runs.outputs, strict=True):
             if not np.isnan(output[0]):
@@ -286,13 +313,13 @@ class Evaluator:
         layout = self.layout or self._observed
         return layout.size if layout else 1
 
-    def _batch(self, points: Array, slopes: bool) -> Batch:
+    def _batch(self, points: Array, jacobian: bool) -> Batch:
         states = self.problem.space.states(points)
-        return Batch(states, slopes, self.layout, self._observed, self.failed_folder)
+        return Batch(states, jacobian, self.layout, self._observed, self.failed_folder)
 
-    def _obtain(self, points: Array, keys: list[bytes], slopes: bool) -> Runs:
+    def _obtain(self, points: Array, keys: list[bytes], jacobian: bool) -> Runs:
         """Distinct points that the archive does not answer: from the journal, or by calls."""
-        batch, ages = self._batch(points, slopes), np.zeros(len(points), np.int8)
+        batch, ages = self._batch(points, jacobian), np.zeros(len(points), np.int8)
         try:
             if self.out or self._inputs or self.dispatcher.remote:
                 self._gather(batch, ages)
@@ -311,16 +338,18 @@ class Evaluator:
 
     def _runs(self, points: Array, batch: Batch) -> Runs:
         space, count = self.problem.space, len(points)
-        outputs, slopes, kinds = batch.outputs, batch.slopes, np.zeros(count, "U9")
+        outputs, jacobian, kinds = batch.outputs, batch.jacobian, np.zeros(count, "U9")
         if outputs is None:
             outputs = np.full((count, self._size), np.nan)
-            slopes = np.full((count, space.size, self._size), np.nan) if batch.with_slopes else None
-        if slopes is not None:
-            slopes = slopes * space.stretch(points)[:, :, None]
-            slopes[list(batch.failures)] = np.nan
+            jacobian = (
+                np.full((count, space.size, self._size), np.nan) if batch.with_jacobian else None
+            )
+        if jacobian is not None:
+            jacobian = jacobian * space.dvalue_dx(points)[:, :, None]
+            jacobian[list(batch.failures)] = np.nan
         for row, failure in batch.failures.items():
             kinds[row] = failure.kind
-        return Runs(outputs, slopes, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
+        return Runs(outputs, jacobian, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
 
     def _keep_finished(self, points: Array, batch: Batch, ages: NDArray[np.int8]) -> None:
         if batch.outputs is not None:
@@ -335,7 +364,7 @@ class Evaluator:
         """Take the form and the precision of the output from these calls."""
         self.layout = self.layout or batch.layout
         if batch.rounding < self._rounding and not failed:
-            self._rounding = vars(self.problem.model)["_read_precision"] = batch.rounding
+            self._rounding = batch.rounding
 
     def _count(self, batch: Batch, paid: Mask) -> None:
         count = int(np.count_nonzero(paid))
@@ -349,7 +378,7 @@ class Evaluator:
             self.last_failure = batch.failures[max(batch.failures)].message
             if self.layout is None:
                 self._misshapen += [text for kind, text in failures if kind == "misshapen"][:1]
-            if len(self._misshapen) >= MOST_MISSHAPEN:
+            if len(self._misshapen) >= MAX_MISSHAPEN:
                 self.require_form()
 
     def _gather(self, batch: Batch, ages: NDArray[np.int8]) -> None:
@@ -393,7 +422,7 @@ def _watched_inputs(problem: "Problem") -> "InputFiles | None":
 
 def _replay(journal: "Journal", batch: Batch, ages: NDArray[np.int8]) -> list[int]:
     """Fill in the calls that the journal holds, and return the rows that are left."""
-    places = journal.find(batch.states, batch.with_slopes)
+    places = journal.find(batch.states, batch.with_jacobian)
     lines: dict[tuple[int, int], list[tuple[int, Place]]] = defaultdict(list)
     for row, place in enumerate(places):
         if place:

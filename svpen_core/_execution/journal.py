@@ -34,7 +34,7 @@ QUICK_SECONDS = 0.01
 QUICK_BYTES_A_SECOND = 2**20
 # Disk held back, so that calls that finish as the disk fills can still be written.
 LEAST_RESERVE = 2**12
-MOST_RESERVE = 2**28
+MAX_RESERVE = 2**28
 
 
 class Place(NamedTuple):
@@ -118,8 +118,8 @@ class Journal:
         """Every call, the oldest first."""
         return sorted(place for known in self._places.values() for place in known.values())
 
-    def find(self, states: Array, slopes: bool) -> list[Place | None]:
-        return [*map(self._places[slopes].get, _keys(states[:, self._order]))]
+    def find(self, states: Array, jacobian: bool) -> list[Place | None]:
+        return [*map(self._places[jacobian].get, _keys(states[:, self._order]))]
 
     def read(self, place: Place) -> Batch:
         """The batch that holds this call."""
@@ -138,7 +138,7 @@ class Journal:
     def add(self, batch: Batch) -> None:
         if batch.opened:
             self.note_files(batch.opened)
-        size = sum(array.nbytes for array in (batch.outputs, batch.slopes) if array is not None)
+        size = sum(array.nbytes for array in (batch.outputs, batch.jacobian) if array is not None)
         quick = min(QUICK_SECONDS * len(batch.states), (size + 200) / QUICK_BYTES_A_SECOND)
         if batch.seconds < quick and sum(self._sizes.values()) + size > ALLOWANCE:
             self.selective = True
@@ -210,8 +210,10 @@ class Journal:
         elif "limits" in record:
             self._limits = record["limits"]
         elif "forget" in record:
-            for slopes, known in self._places.items():
-                self._places[slopes] = {k: place for k, place in known.items() if not place.failed}
+            for jacobian, known in self._places.items():
+                self._places[jacobian] = {
+                    k: place for k, place in known.items() if not place.failed
+                }
         elif "states" in record:
             known, failures = self._places["slopes" in record], record.get("failures", {})
             self.crashes |= any(kind == "crash" for kind, _ in failures.values())
@@ -233,7 +235,7 @@ class Journal:
                 break
         if not self.fault:
             try:
-                self._hold_back(min(LEAST_RESERVE + 2 * self._width * len(line), MOST_RESERVE))
+                self._hold_back(min(LEAST_RESERVE + 2 * self._width * len(line), MAX_RESERVE))
             except OSError as error:
                 self._give_way(error)
 
@@ -320,8 +322,8 @@ def _encode(batch: Batch, order: Any) -> dict[str, Any]:
         record["shape"] = batch.layout.shape
         record["parts"] = [[name, at.start, at.stop] for name, at in batch.layout.slices.items()]
         record["outputs"] = packed(batch.outputs)
-    if batch.with_slopes:
-        record["slopes"] = packed(None if batch.slopes is None else batch.slopes[:, order])
+    if batch.with_jacobian:
+        record["slopes"] = packed(None if batch.jacobian is None else batch.jacobian[:, order])
     return record
 
 
@@ -336,6 +338,6 @@ def _decode(record: dict[str, Any], order: Any) -> Batch:
         parts = {name: slice(start, stop) for name, start, stop in record["parts"]}
         batch.layout = Layout(tuple(record["shape"]), parts)
         batch.outputs = unpacked("outputs", len(batch.states))
-        if batch.with_slopes:
-            batch.slopes = unpacked("slopes", *batch.states.shape)[:, order]
+        if batch.with_jacobian:
+            batch.jacobian = unpacked("slopes", *batch.states.shape)[:, order]
     return batch

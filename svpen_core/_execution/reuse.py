@@ -65,7 +65,7 @@ def still_holds(journal: Journal, problem: "Problem", run: Callable[[Batch], Bat
     if latest is None:
         return None
     held = journal.read(latest)
-    fresh = run(Batch(held.states[[latest.row]], held.with_slopes))
+    fresh = run(Batch(held.states[[latest.row]], held.with_jacobian))
     if held.outputs is None or fresh.outputs is None or fresh.failures:
         return None
     if held.layout != fresh.layout or not problem.model.repeatable:

@@ -1,156 +1,142 @@
 """Other states that pass too: searching for them, and telling which are really distinct."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from .._base.arrays import Array
-from .._execution.evaluator import Evaluator
-from .._spec.result import Result
-from .._spec.solver import Search, Solver, Steps
-from .driver import Requests, referee
-from .results import Judgement
-from .uncertainty import linearise
+from .._base.arrays import Array, Indices
+from .._spec.options import Options
+from .._spec.problem import Problem
+from .._spec.solver import Ask, Search, Steps
+from .analysis import Context, Findings
+from .driver import Requests
+from .uncertainty import LaplaceFit
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
 # of its standard deviations where it has one.
 APART = 0.05
 DEVIATIONS = 8.0
+# Without a Jacobian, a point on the way to the best state looks like another up to this share.
+APART_WITHOUT_JACOBIAN = 0.3
 # A state that fits worse than the best by more than this, in variances, is ruled out by it.
-CLOSE = 25.0
-WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
+RULED_OUT = 25.0
+# A run within this many variances of the best must lie within two standard deviations of it.
+RIVAL = 4.0
+# For an error that is no chi-square, another state is as good within this share of the best.
+AS_GOOD = 0.01
+DEFAULT_RESTARTS = 3
+CANDIDATE_STARTS = 16
+MAX_LISTED = 8
 
 
-def find_alternatives(
-    search: Search, solver: Solver, evaluator: Evaluator, tries: int, others: list[Search],
-    ranges: bool = False,
-) -> Requests:  # fmt: skip
-    """Descend from starts far from all that has passed, and add each descent to `others`.
+@dataclass
+class Answers:
+    """What else is known of one observation, in scaled coordinates."""
 
-    With `ranges`, a last search then seeks the ends of whatever the data leave open.
-    """
-    if not search.passed()[0]:
-        return
-    space, seen = search.space, [search.points[0]]
-    level = float(_good_enough(search)[0])
-    for _ in range(tries):
-        other = _branch(search, others)
-        starts = space.sample(16, other.rng)
-        origin = starts[np.linalg.norm(starts[:, None] - seen, axis=2).min(axis=1).argmax()]
-        other.origin = origin
-        yield from _charged(search, other, solver.search(other), evaluator, level)
-        seen += [origin, other.points[0]] if other.errors[0] < np.inf else [origin]
-        if search.calls[0] >= search.budget:
-            break
-    if ranges and _loose(search):
-        from .ranges import push_ranges
-
-        found = [s for s in (search, *others) if s.errors[0] <= level and s.violations[0] == 0]
-        other = _branch(search, others)
-        yield from _charged(search, other, push_ranges(other, found, level), evaluator, None)
+    alternatives: list[Array] = field(default_factory=list)
+    """Distinct states that the simulator also confirms."""
+    rivals: list[Array] = field(default_factory=list)
+    """States that fit so nearly as well that the error bars must reach them."""
+    ends_reached: bool | None = None
+    """If the ends of the ranges were sought: whether all were found."""
 
 
-def _branch(search: Search, others: list[Search]) -> Search:
-    """A further search, with what is left of the budget."""
-    left, seed = search.budget - int(search.calls[0]), (*search.seed, len(others) + 1)
-    other = Search(search.problem, search.objective, search.criterion, search.archive, left, seed)
-    other.width, other.step = search.width, search.step
-    other.active &= left > 0
-    others.append(other)
-    return other
+def default_restarts(problem: Problem, options: Options, n_observed: int) -> int:
+    """How many other starts to search from: as asked, or some if the data are too few."""
+    if options.alternatives is not None:
+        return options.alternatives
+    only_fits = all(c.fits or c.required or c.inert() for c in problem.components)
+    too_few = 0 < n_observed < problem.space.size
+    return DEFAULT_RESTARTS if too_few and options.uncertainty and problem.fits and only_fits else 0
 
 
-def _charged(
-    search: Search, other: Search, steps: Steps[None], evaluator: Evaluator, stop: float | None
-) -> Requests:
-    yield from referee(steps, other, evaluator, stop)
-    search.calls += other.calls
-    search.failures += other.failures
-    search.timeouts += other.timeouts
+def other_answers(context: Context, findings: Findings) -> Requests[dict[int, Answers]]:
+    """For each observation that has any, whether they were met by chance or on purpose."""
+    search, fit = context.search, findings.fit
+    restarts = default_restarts(search.problem, context.options, search.objective.n_observed)
+    if not (search.objective.fits or restarts):
+        return {}
+    passed, level = search.passed(), _good_enough(search)
+    others, ends, answers = [], np.empty((0, search.space.size)), {}
+    if restarts and passed[0]:
+        others = yield from _restart(context, restarts, float(level[0]))
+        if context.options.alternatives and _has_open_range(search, fit):
+            from .ranges import ProfileSearch  # it imports scipy's optimisers
 
+            found = [
+                s for s in (search, *others) if s.errors[0] <= level[0] and not s.violations[0]
+            ]
+            profile = ProfileSearch(search, found, float(level[0]), findings.report.step)
+            reached = yield from context.run(profile.push_all())
+            ends, answers = profile.points(), {0: Answers(ends_reached=bool(reached))}
 
-def _loose(search: Search) -> bool:
-    """Whether some parameter has no error bar to say how far it can go."""
-    slopes = search.slopes.get(0)
-    if not search.objective.fits or slopes is None or not np.isfinite(slopes).all():
-        return not search.objective.fits or search.objective.freedom < 0
-    return bool(linearise(search, np.arange(1), slopes[None]).unresolved.any())
-
-
-def list_alternatives(results: list[Result], judgement: Judgement, others: list[Search]) -> None:
-    """Add to each result the distinct states that passed, whether met by chance or on purpose."""
-    search, space = judgement.search, judgement.search.space
-    if not (search.objective.fits or others):
-        return
     logs = [each.scored() for each in (search, *others)]
-    merged = map(np.concatenate, zip(*logs, strict=True)) if others else logs[0]
-    rows, _, points, errors, violations = merged
-    passing = (violations == 0) & judgement.passed[rows] & (errors <= _good_enough(search)[rows])
-    if search.criterion.limit and search.objective.chi_square:
-        rivals = passing & (errors <= search.errors[rows] + 4)
-        _reach_rivals(results, search, rows[rivals], points[rivals])
-    passing &= np.abs(points - search.points[rows]).max(axis=1) > APART
-    # Only the search for the ends of the ranges has no origin.
-    pushed = others[-1] if others and others[-1].origin is None else None
-    for row in set(rows[passing].tolist()):
-        gaps = np.full(space.size, APART)
-        if judgement.spread and (place := judgement.places.get(row)) is not None:
-            deviations = np.sqrt(np.abs(np.diag(judgement.spread.covariance[place])))
-            resolved = ~judgement.spread.unresolved[place]
-            gaps = np.maximum(gaps, DEVIATIONS * deviations * resolved)
-            gaps[judgement.spread.idle[place]] = np.inf
-        elif not others and search.objective.freedom >= 0:
-            # Without slopes, a point on the way to the best state cannot be told from another.
-            gaps *= 6
-        kept = [search.points[row]]
-        mine = np.flatnonzero(passing & (rows == row))
-        for point in points[mine[np.argsort(errors[mine])]]:
-            if (np.abs(point - kept) > gaps).any(axis=1).all() and len(kept) <= max(len(others), 8):
-                kept.append(point)
-        if pushed:
-            every = np.vstack([kept, points[mine]])
-            ends = np.unique([every.argmin(axis=0), every.argmax(axis=0)])
-            kept += list(every[ends[ends >= len(kept)]])
-        result = results[row]
-        for values in space.states(np.array(kept))[1:].tolist():
-            result.alternatives.append(dict(zip(space.names, values, strict=True), **space.given))
-        if result.alternatives:
-            result.notes.append(
-                f"The answer is not unique: {len(result.alternatives)} other distinct "
-                "state(s) also pass. They are listed as alternatives." + _coverage(search, pushed)
-            )
-
-
-def _reach_rivals(results: list[Result], search: Search, rows: np.ndarray, points: Array) -> None:
-    """Widen bars that a twin minimum, or a bent valley, shows to be far too short.
-
-    These runs are within 4 of the best chi-square, so two deviations should reach them.
-    """
-    moved = (points != search.points[rows]).any(axis=1)
-    if not np.count_nonzero(moved):
-        return
-    rows, space = rows[moved], search.space
-    halves = (space.states(points[moved]) - space.states(search.points[rows])) / 2
-    for row, half in zip(rows.tolist(), halves, strict=True):
-        result = results[row]
-        if (
-            result.covariance is None
-            or not (half**2 > 1.25**2 * result.covariance.diagonal()).any()
+    rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
+    passing = (violations == 0) & passed[rows] & (errors <= level[rows])
+    offsets = np.abs(points - search.points[rows]).max(axis=1)
+    if fit and search.criterion.limit and search.objective.chi_square:
+        for index in np.flatnonzero(
+            passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
         ):
-            continue
-        result.covariance = result.covariance + np.outer(half, half)
-        for name, variance in zip(space.names, result.covariance.diagonal().tolist(), strict=True):
-            result.uncertainty[name] = result.uncertainty[name] and variance**0.5
-        if WIDENED not in result.notes:
-            result.notes.append(WIDENED)
+            answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])
+    passing &= offsets > APART
+    for row in {*rows[passing].tolist(), *([0] if len(ends) else [])}:
+        own = np.flatnonzero(passing & (rows == row))
+        candidates = np.vstack([points[own[np.argsort(errors[own])]], ends])
+        gaps = _gaps(search, fit, row, searched=bool(others))
+        kept = _distinct(search.points[row], candidates, gaps, max(restarts, MAX_LISTED), len(ends))
+        confirmed = yield from context.run(_confirmed(kept, row, float(level[row])))
+        answers.setdefault(row, Answers()).alternatives = kept if confirmed is None else confirmed
+    return answers
 
 
-def _coverage(search: Search, pushed: Search | None) -> str:
-    """How much of what passes the ranges can be trusted to span."""
-    if pushed is None:
-        few = search.objective.fits and search.objective.freedom < 0
-        return " They are only a sample: set alternatives = 3 to seek the full ranges." * few
-    if not pushed.converged[0]:
-        return " The ranges may be too narrow: not every end was reached. A larger budget may help."
-    return " The ends of the ranges were sought, each with all other parameters free."
+def _restart(context: Context, count: int, level: float) -> Requests[list[Search]]:
+    """Descend from starts that are far from all that has passed."""
+    search, seen = context.search, [context.search.points[0]]
+    others: list[Search] = []
+    while len(others) < count and search.calls[0] < search.budget:
+        starts = search.space.sample(CANDIDATE_STARTS, search.rng)
+        origin = starts[np.linalg.norm(starts[:, None] - seen, axis=2).min(axis=1).argmax()]
+        others.append(other := (yield from context.descend_from(origin, level)))
+        seen += [origin, other.points[0]] if other.errors[0] < np.inf else [origin]
+    return others
+
+
+def _has_open_range(search: Search, fit: LaplaceFit | None) -> bool:
+    """Whether some parameter has no error bar to say how far it can go."""
+    if fit is None:
+        return not search.objective.fits or search.objective.dof < 0
+    return bool(fit.unresolved.any())
+
+
+def _gaps(search: Search, fit: LaplaceFit | None, row: int, searched: bool) -> Array:
+    """By how much each parameter must differ to make a state distinct."""
+    if fit is None or (place := fit.places.get(row)) is None:
+        by_chance = not searched and search.objective.dof >= 0
+        return np.full(search.space.size, APART_WITHOUT_JACOBIAN if by_chance else APART)
+    deviations = np.where(fit.unresolved[place], 0, np.abs(fit.covariance[place].diagonal()) ** 0.5)
+    return np.where(fit.idle[place], np.inf, np.maximum(DEVIATIONS * deviations, APART))
+
+
+def _distinct(best: Array, candidates: Array, gaps: Array, most: int, ends: int) -> list[Array]:
+    """The first that differ from the best and from each other; with `ends`, the extremes too."""
+    kept = [best]
+    for point in candidates:
+        if len(kept) <= most and (np.abs(point - kept) > gaps).any(axis=1).all():
+            kept.append(point)
+    if ends:
+        every = np.vstack([kept, candidates])
+        extremes: Indices = np.unique([every.argmin(axis=0), every.argmax(axis=0)])
+        kept += list(every[extremes[extremes >= len(kept)]])
+    return kept[1:]
+
+
+def _confirmed(points: list[Array], row: int, level: float) -> Steps[list[Array]]:
+    """Those that still pass. Only one that is remembered from another search costs a call."""
+    if not points:
+        return []
+    tell = yield Ask(np.array(points), np.full(len(points), row), fresh=True)
+    return list(tell.points[(tell.errors <= level) & (tell.violations == 0)])
 
 
 def _good_enough(search: Search) -> Array:
@@ -159,8 +145,8 @@ def _good_enough(search: Search) -> Array:
     if criterion.threshold is not None:
         return np.full(len(best), criterion.threshold)
     if objective.chi_square and criterion.limit:
-        return np.minimum(criterion.limit, best + CLOSE)
+        return np.minimum(criterion.limit, best + RULED_OUT)
     if objective.chi_square:
         rounding = 1e-12 * np.vecdot(objective.observations.values, objective.observations.values)
-        return best * (1 + CLOSE / max(objective.freedom, CLOSE)) + rounding
-    return best + 0.01 * np.abs(best) + 1e-9
+        return best * (1 + RULED_OUT / max(objective.dof, RULED_OUT)) + rounding
+    return best + AS_GOOD * np.abs(best) + 1e-9

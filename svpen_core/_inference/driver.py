@@ -3,149 +3,223 @@
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._execution.evaluator import Age, Evaluator, Runs
-from .._spec.solver import Ask, Search, Steps, Tell
-
-Requests = Generator[Ask, Runs, None]
-
-
-class Repeat(Ask):
-    """Points that the simulator must run now, even if their outputs are remembered."""
+from .._base.arrays import Array, Indices, Mask
+from .._execution.evaluator import Evaluator, Runs
+from .._spec.progress import Age, Progress, Scored
+from .._spec.solver import Ask, Search, SearchEnded, Steps, Tell
 
 
-class Recheck(Repeat):
-    """Likewise, but the asker counts the calls."""
+class Request(NamedTuple):
+    """What the evaluator is asked for."""
+
+    points: Array
+    jacobian: bool = False
+    repeat: bool = False
+    """Run them now, whatever is remembered. The asker counts these calls."""
 
 
-def referee(
-    steps: Steps[None],
-    search: Search,
-    evaluator: Evaluator,
-    stop: float | None,
-    between: Callable[[], Requests] | None = None,
-    request: type[Ask] = Ask,
-) -> Requests:
-    """Pass on what `steps` asks for, until it ends or no observation is active.
-
-    An observation is finished by an error at or below `stop`, by the budget, or by a simulator
-    that keeps failing. All are finished if the memory is set aside.
-    `between` runs after each answer.
-    """
-    singly = stop is not None and len(search.calls) == 1 and not search.problem.model.batched
-    with closing(steps):
-        ask = next(steps, None) if np.count_nonzero(search.active) else None
-        while ask is not None:
-            points = search.space.clip(np.asarray(ask.points, dtype=float))
-            rows = np.zeros(len(points), dtype=np.intp) if ask.rows is None else ask.rows
-            answers: list[tuple[Indices | slice, Tell]] = []
-            # With a threshold, any point may be the last one needed.
-            turn = search.width if singly else len(points)
-            for first in range(0, len(points), max(turn, 1)):
-                chosen = _affordable(search, points, rows, slice(first, first + turn))
-                if len(part := points[chosen]):
-                    runs = yield request(part, slopes=ask.slopes)
-                    tell = score(search, part, rows[chosen], runs, ask.scored)
-                    answers.append((chosen, tell))
-                    _finish(search, evaluator, stop)
-            if between:
-                yield from between()
-            if not np.count_nonzero(search.active) or search.archive is not evaluator.archive:
-                return
-            try:
-                ask = steps.send(_merged(search, points, answers, ask.slopes))
-            except StopIteration:
-                return
+T = TypeVar("T")
+Requests = Generator[Request, Runs, T]
 
 
-def _affordable(search: Search, points: Array, rows: Indices, turn: slice) -> Indices | slice:
-    """The points of this turn that may run. An observation that cannot pay for any is finished."""
-    owners, active = rows[turn], search.active
-    tight = np.count_nonzero(search.calls >= search.budget - len(owners))
-    if (
-        not tight
-        and np.count_nonzero(active) == len(active)
-        and math.isfinite(np.vdot(points, points))
-    ):
-        return turn
-    allowed = search.active[owners] & np.isfinite(points[turn]).all(axis=1)
-    if tight:
-        order = np.argsort(owners, kind="stable")
-        queue = np.empty_like(order)
-        queue[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-        # A call is kept in hand to confirm a best state that is only remembered.
-        spent = search.calls[owners] + np.where(search.ages[owners] == Age.EARLIER, 1, 0)
-        allowed &= spent + queue < search.budget
-        search.active[owners[spent >= search.budget]] = False
-    return turn if allowed.all() else turn.start + np.flatnonzero(allowed)
+class Driver:
+    """Runs solvers and analyses on one search. Nothing else writes to its progress."""
 
+    def __init__(self, search: Search, progress: Progress, evaluator: Evaluator) -> None:
+        self.search, self.progress, self.evaluator = search, progress, evaluator
+        self.usable: Mask = np.ones(len(progress.calls), dtype=bool)
+        """The observations that have no fault."""
+        self.usable[list(search.objective.observations.faults)] = False
+        progress.active, progress.precision = self.usable.copy(), evaluator.precision
 
-def score(search: Search, points: Array, rows: Indices, runs: Runs, scored: bool) -> Tell:
-    count, objective = len(search.calls), search.objective
-    failed = np.isnan(runs.outputs[:, 0])
-    search.calls += np.bincount(rows[runs.paid], minlength=count)
-    search.fresh_calls += int(np.count_nonzero(runs.paid & (runs.ages == 0)))
-    errors, violations = np.empty(len(points)), np.empty(len(points))
-    errors[:] = violations[:] = np.inf
-    tell = Tell(points, runs.outputs, runs.slopes, errors, violations)
-    good: Indices | slice = slice(None)
-    if np.count_nonzero(failed):
-        search.failures += np.bincount(rows[runs.paid & failed], minlength=count)
-        search.timeouts += np.bincount(
-            rows[runs.paid & (runs.failures == "timeout")], minlength=count
+    @property
+    def outdated(self) -> bool:
+        """The calls that this search has drawn on have been set aside."""
+        return self.search.archive is not self.evaluator.archive
+
+    def restarted(self) -> "Driver":
+        """The same search from nothing, with what is left of the budget."""
+        progress = self.progress.restarted()
+        search = replace(self.search, archive=self.evaluator.archive, _progress=progress)
+        return Driver(search, progress, self.evaluator)
+
+    def solve(
+        self,
+        steps: Steps[T],
+        threshold: float | None,
+        between: Callable[[], Requests[None]] | None = None,
+    ) -> Requests[T | None]:
+        """Answer a solver, and keep its best runs. `between` follows every answer.
+
+        An observation is finished by an error at or below `threshold`, by the budget, or by a
+        simulator that keeps failing.
+        """
+        return self._drive(steps, threshold, between, keep_best=True)
+
+    def analyse(self, steps: Steps[T]) -> Requests[T | None]:
+        """Answer an analysis, within the same budget. The best runs stay as they are."""
+        self.progress.active = (self.progress.errors < np.inf) & (not self.evaluator.keeps_failing)
+        return self._drive(steps, None, None, keep_best=False)
+
+    def descend_from(
+        self, origin: Array, solver: Any, target: float, turn: int
+    ) -> Requests[Search]:
+        """A further search, for the minimum nearest to `origin`, at the expense of this one."""
+        own, progress = self.progress, Progress(*self.progress.points.shape)
+        progress.width, left = own.width, self.search.budget - int(own.calls[0])
+        search = replace(
+            self.search,
+            budget=left,
+            seed=(*self.search.seed, turn),
+            _progress=progress,
+            estimator=None,
+            origin=origin[None],
+            wants_jacobian=False,
         )
-        good = np.flatnonzero(~failed)
-        scored = scored and len(good) > 0
-    if scored:
-        parts = objective.parts(points[good], runs.outputs[good], rows[good] if count > 1 else 0)
-        errors[good], violations[good], impossible = parts.dot(objective.weights), 0, failed
-        if objective.constrained:
-            violations[good] = parts @ objective.required
-            impossible[good] = parts @ objective.physical > 0
-        if np.count_nonzero(sound := errors < np.inf) < len(errors):
-            errors[~sound] = violations[~sound] = np.inf
-            impossible[~sound] = True
-        search.record(rows, tell, impossible, runs.ages)
-    return tell
+        if left > 0:
+            yield from Driver(search, progress, self.evaluator).solve(solver.search(search), target)
+        own.calls += progress.calls
+        own.failures += progress.failures
+        own.timeouts += progress.timeouts
+        return search
 
+    def charge(self, rows: Indices) -> None:
+        """Count a repeated call for each of these observations."""
+        np.add.at(self.progress.calls, rows, 1)
+        self.evaluator.calls += len(rows)
 
-def _finish(search: Search, evaluator: Evaluator, stop: float | None) -> None:
-    if stop is not None:
-        search.active &= (search.errors > stop) | (search.violations > 0)
-    if keeps_failing(evaluator):
-        # A simulator that has worked before gets a fair chance with each observation.
-        worked = evaluator.calls > evaluator.failures_in_a_row
-        search.active &= search.failures < (_patience(evaluator) if worked else 1)
+    def _drive(
+        self,
+        steps: Steps[T],
+        threshold: float | None,
+        between: Callable[[], Requests[None]] | None,
+        keep_best: bool,
+    ) -> Requests[T | None]:
+        with closing(steps):
+            try:
+                ask = next(steps)
+                while np.count_nonzero(self.progress.active):
+                    tell = yield from self._answer(ask, threshold, keep_best)
+                    if between:
+                        yield from between()
+                    if self.outdated or not np.count_nonzero(self.progress.active):
+                        break
+                    ask = steps.send(tell)
+                steps.throw(SearchEnded())
+            except StopIteration as end:
+                return end.value
+            except SearchEnded:
+                pass
+        return None
 
+    def _answer(self, ask: Ask, threshold: float | None, keep_best: bool) -> Requests[Tell]:
+        search, progress = self.search, self.progress
+        points = search.space.clip(np.asarray(ask.points, dtype=float))
+        rows = np.zeros(len(points), dtype=np.intp) if ask.rows is None else ask.rows
+        # With a threshold, any point may be the last one needed.
+        singly = threshold is not None and len(progress.calls) == 1
+        turn = progress.width if singly and not search.problem.model.batched else len(points)
+        answers: list[tuple[Indices | slice, Tell]] = []
+        for first in range(0, len(points), max(turn, 1)):
+            chosen = self._affordable(points, rows, slice(first, first + turn))
+            if not len(part := points[chosen]):
+                continue
+            runs = yield Request(part, ask.jacobian)
+            if ask.fresh and len(old := np.flatnonzero(runs.ages == Age.EARLIER)):
+                self.charge(rows[chosen][old])
+                runs.outputs[old] = (yield Request(part[old], repeat=True)).outputs
+            answers.append((chosen, self.score(part, rows[chosen], runs, ask.scored, keep_best)))
+            self._finish(threshold)
+        return self._merged(points, answers, ask.jacobian)
 
-def keeps_failing(evaluator: Evaluator) -> bool:
-    return evaluator.failures_in_a_row >= _patience(evaluator)
+    def _affordable(self, points: Array, rows: Indices, turn: slice) -> Indices | slice:
+        """The points of this turn that may run. An observation that cannot pay is finished."""
+        progress, budget, owners = self.progress, self.search.budget, rows[turn]
+        tight = np.count_nonzero(progress.calls >= budget - len(owners))
+        all_active = np.count_nonzero(progress.active) == len(progress.active)
+        if not tight and all_active and math.isfinite(np.vdot(points, points)):
+            return turn
+        allowed = progress.active[owners] & np.isfinite(points[turn]).all(axis=1)
+        if tight:
+            order = np.argsort(owners, kind="stable")
+            queue = np.empty_like(order)
+            queue[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+            # A call is kept in hand to confirm a best state that is only remembered.
+            spent = progress.calls[owners] + np.where(progress.ages[owners] == Age.EARLIER, 1, 0)
+            allowed &= spent + queue < budget
+            progress.active[owners[spent >= budget]] = False
+        return turn if allowed.all() else turn.start + np.flatnonzero(allowed)
 
+    def score(
+        self, points: Array, rows: Indices, runs: Runs, scored: bool = True, keep_best: bool = True
+    ) -> Tell:
+        """Count these runs, and compare them with their observations."""
+        progress, objective = self.progress, self.search.objective
+        count, failed = len(progress.calls), np.isnan(runs.outputs[:, 0])
+        progress.calls += np.bincount(rows[runs.paid], minlength=count)
+        progress.fresh_calls += runs.fresh_calls
+        progress.precision = self.evaluator.precision
+        errors, violations = np.full((2, len(points)), np.inf)
+        good: Indices | slice = slice(None)
+        if np.count_nonzero(failed):
+            late = runs.failures == "timeout"
+            progress.failures += np.bincount(rows[runs.paid & failed], minlength=count)
+            progress.timeouts += np.bincount(rows[runs.paid & late], minlength=count)
+            good = np.flatnonzero(~failed)
+            scored = scored and len(good) > 0
+        if scored:
+            owners = rows[good] if count > 1 else 0
+            parts = objective.parts(points[good], runs.outputs[good], owners)
+            errors[good], violations[good], impossible = parts.dot(objective.weights), 0, failed
+            if objective.constrained:
+                violations[good] = parts @ objective.required
+                impossible[good] = parts @ objective.physical > 0
+            if np.count_nonzero(finite := errors < np.inf) < len(errors):
+                errors[~finite] = violations[~finite] = np.inf
+                impossible[~finite] = True
+            if keep_best:
+                log = Scored(rows, progress.calls[rows], points, errors, violations)
+                progress.record(log, runs.outputs, runs.jacobian, impossible, runs.ages)
+        return Tell(points, runs.outputs, runs.jacobian, errors, violations)
 
-def _patience(evaluator: Evaluator) -> int:
-    return 20 + 2 * evaluator.problem.space.size
+    def replace_best(self, rows: Indices, runs: Runs) -> None:
+        """Take these new runs of the best states in place of the remembered ones."""
+        points, jacobians = self.progress.points[rows], dict(self.progress.jacobians)
+        self.progress.drop_best(rows)
+        self.score(points, rows, runs)
+        self.progress.jacobians = jacobians
 
+    def _finish(self, threshold: float | None) -> None:
+        progress, evaluator = self.progress, self.evaluator
+        if threshold is not None:
+            progress.active &= (progress.errors > threshold) | (progress.violations > 0)
+        if evaluator.keeps_failing:
+            # A simulator that has worked before gets a fair chance with each observation.
+            worked = evaluator.calls > evaluator.failures_in_a_row
+            progress.active &= progress.failures < (evaluator.max_failures if worked else 1)
 
-def _merged(
-    search: Search, points: Array, answers: list[tuple[Indices | slice, Tell]], slopes: bool
-) -> Tell:
-    """One answer for all the points that were asked, with NaN for those that did not run."""
-    if len(answers) == 1 and len(answers[0][1].points) == len(points):
-        return answers[0][1]
-    count, width = len(points), search.objective.layout.size
-    whole = Tell(
-        points,
-        np.full((count, width), np.nan),
-        np.full((count, search.space.size, width), np.nan) if slopes else None,
-        np.full(count, np.inf),
-        np.full(count, np.inf),
-    )
-    for chosen, tell in answers:
-        whole.outputs[chosen], whole.errors[chosen] = tell.outputs, tell.errors
-        whole.violations[chosen] = tell.violations
-        if whole.slopes is not None:
-            whole.slopes[chosen] = tell.slopes
-    return whole
+    def _merged(
+        self, points: Array, answers: list[tuple[Indices | slice, Tell]], jacobian: bool
+    ) -> Tell:
+        """One answer for all the points that were asked, with NaN for those that did not run."""
+        if len(answers) == 1 and len(answers[0][1].points) == len(points):
+            return answers[0][1]
+        (count, size), width = points.shape, self.search.objective.layout.size
+        whole = Tell(
+            points,
+            np.full((count, width), np.nan),
+            np.full((count, size, width), np.nan) if jacobian else None,
+            np.full(count, np.inf),
+            np.full(count, np.inf),
+        )
+        for chosen, tell in answers:
+            whole.outputs[chosen], whole.errors[chosen] = tell.outputs, tell.errors
+            whole.violations[chosen] = tell.violations
+            if whole.jacobian is not None:
+                whole.jacobian[chosen] = tell.jacobian
+        return whole

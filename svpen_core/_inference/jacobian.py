@@ -1,72 +1,146 @@
-"""Slopes of the output, from the model if it has them and from finite differences if not."""
+"""The Jacobian of the simulator: the model's own, or by finite differences that suit its noise."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from .._base.arrays import Array, Indices
-from .._spec.solver import Ask, Search, Steps
+from .._numerics.finite_differences import WIDEST_STEP, finite_difference_jacobian, step_for
+from .._spec.objective import Objective, Rows
+from .._spec.solver import Ask, Report, Search, Steps
+from .driver import Driver, Requests
 
-# As shares of a parameter's range, or of its size if it has no bounds.
-FINEST_STEP = 1e-7
-WIDEST_STEP = 0.02
-# Differences are trusted if the simulator's own scatter is below this share of them.
-SCATTER = 1e-3
+# Steps of an unbounded parameter near zero are measured by this share of its start.
+LEAST_SCALE = 1e-3
+# Differences are trusted if the simulator's own noise is below this share of them.
+NOISE_SHARE = 1e-3
+# A step is not worth measuring again unless it is this many times wider.
+WIDER = 3
+# For terms of the error, which are exact.
+TERMS_STEP = 1e-7
 
 
-def measure_slopes(search: Search, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:
-    """Shape (points, unknowns, outputs). NaN where the simulator fails on both sides."""
-    model, space = search.problem.model, search.space
-    if model.differentiable:
-        tell = yield Ask(points, rows, slopes=True, scored=False)
-        assert tell.slopes is not None
-        return tell.slopes
+class FiniteDifferences:
+    """Measures Jacobians for a solver or an analysis, and learns the step that they need.
 
+    Parameters
+    ----------
+    search
+        The search whose calls are spent.
+    step
+        As a share of each parameter's scale. By default it follows from the model's precision,
+        and one further probe checks it against the simulator's noise.
+    """
+
+    def __init__(self, search: Search, step: float | None = None) -> None:
+        self.search, self.step = search, step
+
+    def moves(self, points: Array, step: float) -> Array:
+        """The step along each coordinate: forwards, or backwards at an upper bound."""
+        space = self.search.space
+        moves = step * space.x_scale(points, LEAST_SCALE)
+        return np.where(points + moves > space.upper, -moves, moves) if space.has_limits else moves
+
+    def jacobian(self, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:
+        """At these runs of these observations: shape (points, unknowns, outputs).
+
+        It is NaN along a parameter where the simulator fails on both sides.
+        """
+        search, (count, size) = self.search, points.shape
+        if search.problem.model.differentiable:
+            tell = yield Ask(points, rows, jacobian=True, scored=False)
+            assert tell.jacobian is not None
+            return tell.jacobian
+        step = self.step or step_for(search.precision if search.problem.model.repeatable else 1.0)
+        moves = self.moves(points, step)
+        probes, owners = points.repeat(size, axis=0), rows.repeat(size)
+        probes.reshape(count, -1)[:, :: size + 1] += moves
+        if checking := not self.step and step < WIDEST_STEP:
+            probes = np.concatenate([probes, points[:1] + moves[:1] / 2])
+            owners = np.concatenate([owners, rows[:1]])
+        tell = yield Ask(probes, owners, scored=False)
+        changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
+        if checking and self._widens(step, outputs[0], changes[0], tell.outputs[-1]):
+            return (yield from self.jacobian(rows, points, outputs))
+        taken = tell.points[: count * size].reshape(count, -1)[:, :: size + 1] - points
+        jacobian = changes / taken[..., None]
+        if not np.vecdot(jacobian, jacobian).min() > 0:
+            yield from self._probe_again(rows, points, outputs, moves, jacobian)
+        return jacobian
+
+    def _widens(self, step: float, output: Array, changes: Array, halfway: Array) -> bool:
+        """Set the step by how far a probe between the others is from their mean."""
+        miss = halfway - output - changes.sum(axis=0) / 2
+        noise, signal = miss @ miss / len(changes), np.vdot(changes, changes) / len(changes)
+        wider = step_for(np.sqrt(noise / (output @ output)))
+        if noise > NOISE_SHARE**2 * signal and wider > WIDER * step:
+            self.step = wider
+            return True
+        if signal > 0 and noise >= 0:
+            self.step = step
+        return False
+
+    def _probe_again(
+        self, rows: Indices, points: Array, outputs: Array, moves: Array, jacobian: Array
+    ) -> Steps[None]:
+        """A probe that failed is tried on the other side; one that changed nothing, further."""
+        widest = self.moves(points, WIDEST_STEP)
+        for _ in range(2):
+            strength = np.vecdot(jacobian, jacobian)
+            flat = (strength == 0) & (np.abs(moves) < np.abs(widest))
+            state, axis = (flat | np.isnan(strength)).nonzero()
+            if not len(state):
+                return
+            moves = np.where(flat, widest, -moves)
+            probes = points[state] + moves[state] * np.eye(points.shape[1])[axis]
+            tell = yield Ask(probes, rows[state], scored=False)
+            taken = (tell.points - points[state])[np.arange(len(state)), axis]
+            jacobian[state, axis] = (tell.outputs - outputs[state]) / taken[:, None]
+
+
+def residual_jacobian(
+    objective: Objective, points: Array, outputs: Array, jacobian: Array, rows: Rows = 0
+) -> Array:
+    """The Jacobian of `objective.residuals`: shape (states, unknowns, residuals).
+
+    Parameters
+    ----------
+    objective
+        A least-squares error.
+    points, outputs
+        The runs.
+    jacobian
+        Of their outputs.
+    rows
+        The observation of each run.
+    """
+    if objective.plain_chi_square:
+        return objective.weighted_jacobian(jacobian, rows)
     count, size = points.shape
-    step = search.step or _step_for(model.precision if model.repeatable else 1.0)
-    reach = space.reach(points, 1e-3)
-    steps = step * reach
-    if space.walled:
-        steps[points + steps > space.upper] *= -1
-    probes = points.repeat(size, axis=0)
-    probes.reshape(count, -1)[:, :: size + 1] += steps
-    owners = rows.repeat(size)
-    # Once in a search, a probe between the others shows whether the simulator is smooth enough.
-    if checking := not search.step and step < WIDEST_STEP:
-        probes, owners = (
-            np.concatenate([probes, points[:1] + steps[:1] / 2]),
-            np.concatenate([owners, rows[:1]]),
-        )
-    tell = yield Ask(probes, owners, scored=False)
-    changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
-    if checking:
-        surprise = tell.outputs[-1] - outputs[0] - changes[0].sum(axis=0) / 2
-        scatter, signal = surprise @ surprise / size, np.vdot(changes[0], changes[0]) / size
-        wider = _step_for(np.sqrt(scatter / (outputs[0] @ outputs[0])))
-        if scatter > SCATTER**2 * signal and wider > 3 * step:
-            search.step = wider
-            return (yield from measure_slopes(search, rows, points, outputs))
-        if signal > 0 and scatter >= 0:
-            search.step = step
-    moves = tell.points[: count * size].reshape(count, -1)[:, :: size + 1] - points
-    slopes = changes / moves[..., None]
+    owners = np.repeat(rows, size + 1) if np.ndim(rows) else rows
 
-    for _ in range(2):
-        # A probe that failed is tried on the other side; one that changed nothing, further away.
-        strength = np.vecdot(slopes, slopes)
-        if np.count_nonzero(strength > 0) == strength.size:
-            break
-        flat = (strength == 0) & (np.abs(steps) < WIDEST_STEP * reach)
-        state, axis = (flat | np.isnan(strength)).nonzero()
-        if not len(state):
-            break
-        steps = np.where(flat, WIDEST_STEP * reach, -steps)
-        steps[flat & (points + steps > space.upper)] *= -1
-        probes = points[state] + steps[state] * np.eye(size)[axis]
-        tell = yield Ask(probes, rows[state], scored=False)
-        moves = (tell.points - points[state])[np.arange(len(state)), axis]
-        slopes[state, axis] = (tell.outputs - outputs[state]) / moves[:, None]
-    return slopes
+    def linearised(probes: Array) -> Array:
+        moves = probes.reshape(count, size + 1, size) - points[:, None]
+        predicted = (outputs[:, None] + moves @ jacobian).reshape(len(probes), -1)
+        return objective.residuals(probes, predicted, owners)
+
+    return finite_difference_jacobian(linearised, points, TERMS_STEP)[1]
 
 
-def _step_for(precision: float) -> float:
-    """The step at which scatter and curvature spoil a difference about equally."""
-    return min(max(2 * precision**0.5, FINEST_STEP), WIDEST_STEP)
+def jacobians_at_best(driver: Driver, report: Report) -> Requests[Mapping[int, Array]]:
+    """Those that are at hand, and any more that error bars or the cause of a rejection need."""
+    search = driver.search
+    points, found = search.points, dict(driver.progress.jacobians)
+    found |= {
+        row: j.matrix for row, j in report.jacobians.items() if (j.point == points[row]).all()
+    }
+    wanted = search.errors < np.inf
+    if not search.wants_jacobian:
+        wanted &= ~search.passed()
+    rows = np.array([row for row in wanted.nonzero()[0].tolist() if row not in found])
+    if len(rows) and not driver.outdated:
+        differences = FiniteDifferences(search, report.step)
+        steps = differences.jacobian(rows, points[rows], search.outputs[rows])
+        if (measured := (yield from driver.analyse(steps))) is not None:
+            found.update(zip(rows.tolist(), measured, strict=True))
+    return {row: matrix for row, matrix in found.items() if np.isfinite(matrix.sum())}

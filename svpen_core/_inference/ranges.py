@@ -4,7 +4,6 @@ States found from a few starts cover only a small part of what the data allow. H
 every range is sought on purpose, on a linear model, and counts once the simulator confirms it.
 """
 
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +12,13 @@ from .._base.arrays import Array
 from .._numerics.nonsmooth import minimise
 from .._spec.error import Candidates, ErrorComponent, Form
 from .._spec.solver import Ask, Search, Steps
-from .jacobian import measure_slopes
+from .jacobian import FiniteDifferences
 
-MOST_SWEEPS = 5
-MOST_STEPS = 12
-MOST_CORRECTIONS = 4
+MAX_SWEEPS = 5
+MAX_STEPS = 12
+MAX_CORRECTIONS = 4
 # As shares of a parameter's range: the longest step, and the gain that is not worth a call.
-REACH = 0.5
+MAX_RADIUS = 0.5
 SETTLED = 2e-3
 # Steps use this share of the room between the best error and the highest that passes.
 AIM = 0.96
@@ -29,27 +28,27 @@ INERTIA = 0.005
 
 @dataclass
 class _Place:
-    """A state that ran, and the slopes that are believed there."""
+    """A state that ran, and the Jacobian that is believed there."""
 
     point: Array
     outputs: Array
-    slopes: Array | None = None
+    jacobian: Array | None = None
     measured: bool = False
 
 
 class _Pull(ErrorComponent):
-    way: Array
+    direction: Array
     origin: Array
 
     def terms(self, candidates: Candidates) -> Array:
         step = candidates.points - self.origin
-        return INERTIA * np.vecdot(step, step) - step @ self.way
+        return INERTIA * np.vecdot(step, step) - step @ self.direction
 
 
 class _Passing(ErrorComponent):
     """The error must lie no more than `room` above `floor`."""
 
-    wishes: list[ErrorComponent]
+    soft_terms: list[ErrorComponent]
     floor: float
     room: float
     required: bool = True
@@ -59,106 +58,120 @@ class _Passing(ErrorComponent):
 
     def terms(self, candidates: Candidates) -> Array:
         count = len(candidates.points)
-        parts = (c.weight * c.value(c.terms(candidates).reshape(count, -1)) for c in self.wishes)
+        parts = (
+            c.weight * c.value(c.terms(candidates).reshape(count, -1)) for c in self.soft_terms
+        )
         excess = (sum(parts, np.zeros(count)) - self.floor) / self.room
         # Far outside, the root of a squared misfit is nearly linear, and so easy to follow.
         return np.where(excess > 1, 2 * np.sqrt(np.abs(excess)) - 2, excess - 1)
 
 
-def push_ranges(search: Search, found: list[Search], level: float) -> Steps[None]:
-    """Log the most extreme states whose error is at most `level`, from the best of `found`."""
-    walk, axes = _Walk(search, found, level), np.eye(search.space.size)[search.space.bounded]
-    ways = [sign * axis for axis in axes for sign in (-1, 1)]
-    # Steps shrink on the way, and can stall short of an end. So each is tried until it holds.
-    for _ in range(MOST_SWEEPS):
-        moved = []
-        for way in ways:
-            before = walk.furthest(way).point @ way
-            yield from walk.push(way)
-            if walk.furthest(way).point @ way > before + 2 * SETTLED:
-                moved.append(way)
-        ways = moved
-    search.converged[0] = not ways
+class ProfileSearch:
+    """Moves among the passing states: a step outwards, then shortest steps back until it passes.
 
+    The Jacobian is carried along by Broyden's update, and measured only when steps stall.
+    """
 
-class _Walk:
-    """Moves among the passing states: a step outwards, then shortest steps back until it passes."""
-
-    def __init__(self, search: Search, found: list[Search], level: float) -> None:
+    def __init__(
+        self, search: Search, found: list[Search], level: float, step: float | None
+    ) -> None:
         self.search, self.level = search, level
+        self.differences = FiniteDifferences(search, step)
         self.passing = [_Place(each.points[0], each.outputs[0]) for each in found]
-        self.objective = copy(search.objective)
-        self.limits = [c for c in search.objective.live if c.required]
+        self.limits = [c for c in search.objective.effective if c.required]
         floor = min(float(each.errors[0]) for each in found)
-        if wishes := [c for c in search.objective.live if not c.required]:
+        if soft_terms := [c for c in search.objective.effective if not c.required]:
             room = AIM * (level - floor) or 1e-300
-            self.limits.append(_Passing(wishes=wishes, floor=floor, room=room))
+            self.limits.append(_Passing(soft_terms=soft_terms, floor=floor, room=room))
 
-    def furthest(self, way: Array) -> _Place:
-        return max(self.passing, key=lambda place: place.point @ way)
+    def points(self) -> Array:
+        """Every state that has passed so far."""
+        return np.array([place.point for place in self.passing])
 
-    def push(self, way: Array) -> Steps[None]:
-        """Go along `way` until the bound is reached or no step gains."""
-        here, reach, last = self.furthest(way), np.full(len(way), REACH), 0 * way
-        for _ in range(MOST_STEPS):
-            if here.point @ way >= max(way.sum(), 0) - 1e-9 or reach.max() < SETTLED:
+    def push_all(self) -> Steps[bool]:
+        """Seek both ends of each bounded parameter. Returns whether all of them hold."""
+        axes = np.eye(self.search.space.size)[self.search.space.bounded]
+        directions = [sign * axis for axis in axes for sign in (-1, 1)]
+        # Steps shrink on the way, and can stall short of an end. So each is tried until it holds.
+        for _ in range(MAX_SWEEPS):
+            moved = []
+            for direction in directions:
+                before = self.furthest(direction).point @ direction
+                yield from self.push(direction)
+                if self.furthest(direction).point @ direction > before + 2 * SETTLED:
+                    moved.append(direction)
+            directions = moved
+        return not directions
+
+    def furthest(self, direction: Array) -> _Place:
+        return max(self.passing, key=lambda place: place.point @ direction)
+
+    def push(self, direction: Array) -> Steps[None]:
+        """Go along `direction` until the bound is reached or no step gains."""
+        here, radius, last = (
+            self.furthest(direction),
+            np.full(len(direction), MAX_RADIUS),
+            0 * direction,
+        )
+        for _ in range(MAX_STEPS):
+            if here.point @ direction >= max(direction.sum(), 0) - 1e-9 or radius.max() < SETTLED:
                 return
-            if here.slopes is None:
+            if here.jacobian is None:
                 row, point = np.zeros(1, dtype=np.intp), here.point[None]
-                slopes = yield from measure_slopes(self.search, row, point, here.outputs[None])
-                here.slopes, here.measured = np.nan_to_num(slopes[0]), True
-            target = self._proposal(here, way, reach)
+                jacobian = yield from self.differences.jacobian(row, point, here.outputs[None])
+                here.jacobian, here.measured = np.nan_to_num(jacobian[0]), True
+            target = self._proposal(here, direction, radius)
             # A parameter that turns back has overshot: only its own steps need be shorter.
-            if (turned := ((target - here.point) * last < 0) & (way == 0)).any():
-                reach = np.where(turned, np.minimum(reach, np.abs(last)) / 2, reach)
-                target = self._proposal(here, way, reach)
+            if (turned := ((target - here.point) * last < 0) & (direction == 0)).any():
+                radius = np.where(turned, np.minimum(radius, np.abs(last)) / 2, radius)
+                target = self._proposal(here, direction, radius)
             step = target - here.point
-            if step @ way < SETTLED and target @ way < max(way.sum(), 0):
+            if step @ direction < SETTLED and target @ direction < max(direction.sum(), 0):
                 if here.measured:
                     return
-                # Updated slopes are right only along the steps taken: measure before giving up.
-                here.slopes, last = None, 0 * way
+                # An updated Jacobian is right only along the steps taken: measure before giving up.
+                here.jacobian, last = None, 0 * direction
                 continue
             landed = yield from self._land(here, target)
             if landed is None:
-                reach, last = np.minimum(reach, np.abs(step).max()) / 2, 0 * way
-                here.slopes = here.slopes if here.measured else None
+                radius, last = np.minimum(radius, np.abs(step).max()) / 2, 0 * direction
+                here.jacobian = here.jacobian if here.measured else None
                 continue
-            if (landed.point - here.point) @ way < 0.5 * step @ way:
-                landed.slopes = None
+            if (landed.point - here.point) @ direction < 0.5 * step @ direction:
+                landed.jacobian = None
             else:
-                reach = np.minimum(1.5 * reach, REACH)
-            here, last = landed, step * (np.abs(step) > SETTLED)
+                radius = np.minimum(1.5 * radius, MAX_RADIUS)
+            here, last = landed, np.where(np.abs(step) > SETTLED, step, 0)
 
     def _land(self, here: _Place, target: Array) -> Steps[_Place | None]:
-        for _ in range(MOST_CORRECTIONS + 1):
+        for _ in range(MAX_CORRECTIONS + 1):
             tell = yield Ask(target[None])
             step = tell.points[0] - here.point
             if tell.errors[0] == np.inf or not step.any():
                 break
-            assert here.slopes is not None
-            surprise = tell.outputs[0] - here.outputs - step @ here.slopes
-            slopes = here.slopes + np.outer(step, surprise) / (step @ step)
-            here = _Place(tell.points[0], tell.outputs[0], slopes)
+            assert here.jacobian is not None
+            miss = tell.outputs[0] - here.outputs - step @ here.jacobian
+            jacobian = here.jacobian + np.outer(step, miss) / (step @ step)
+            here = _Place(tell.points[0], tell.outputs[0], jacobian)
             if tell.errors[0] <= self.level and tell.violations[0] == 0:
                 self.passing.append(here)
                 return here
-            target = self._proposal(here, 0 * step, np.full(len(step), REACH), 0.1 * surprise)
+            target = self._proposal(here, 0 * step, np.full(len(step), MAX_RADIUS), 0.1 * miss)
         return None
 
     def _proposal(
-        self, here: _Place, way: Array, reach: Array, doubt: Array | None = None
+        self, here: _Place, direction: Array, radius: Array, margin: Array | None = None
     ) -> Array:
-        space, slopes = self.search.space, here.slopes
-        assert slopes is not None
-        pull = _Pull(way=way, origin=here.point)
-        self.objective.live = [pull, *self.limits]
+        space, jacobian = self.search.space, here.jacobian
+        assert jacobian is not None
+        pull = _Pull(direction=direction, origin=here.point)
         return minimise(
-            self.objective,
-            lambda point: (here.outputs + (point - here.point) @ slopes, slopes),
+            self.search.objective,
+            lambda point: (here.outputs + (point - here.point) @ jacobian, jacobian),
             here.point,
-            np.maximum(here.point - reach, space.lower),
-            np.minimum(here.point + reach, space.upper),
-            doubt=doubt,
+            np.maximum(here.point - radius, space.lower),
+            np.minimum(here.point + radius, space.upper),
+            margin=margin,
             precision=1e-5,
+            components=[pull, *self.limits],
         )

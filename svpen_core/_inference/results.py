@@ -1,202 +1,229 @@
-"""Turns a finished search into results: the numbers for the whole group, then each one's words."""
+"""Turns a finished search and its findings into results. It runs and computes nothing new."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from .._base.arrays import Array, Mask
-from .._execution.evaluator import Evaluator
+from .._base.arrays import Array
 from .._spec.result import NOT_ASKED, NOT_FITTED, History, Result
-from .._spec.solver import Search
-from .uncertainty import Spread, linearise
-from .verdict import Standing
+from .alternatives import Answers
+from .analysis import Findings
+from .driver import Driver
+from .uncertainty import LaplaceFit, widened
+from .verdict import VerdictInputs, judge
 
 ON_BOUND = 1e-9
+# A rival widens the error bars if it is more than this many deviations away.
+RIVAL_DEVIATIONS = 2.5
+# A parameter is named as part of a combination if its tie is this share of the strongest.
+STRONG_TIE = 0.3
+
+STOPPED_EARLY = "The search ended before the best fit was reached."
+WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
+CORRELATED = (
+    "Neighbouring residuals are alike, as when the model misses something. The error bars allow "
+    "for that, but not for a bias that the fit absorbs."
+)
+BARS_OF_A_REJECTION = "The error bars assume a model that fits, so do not rely on them."
 
 
-class Judgement:
-    def __init__(self, search: Search, evaluator: Evaluator, uncertainty: bool) -> None:
-        self.search, self.evaluator, self.uncertainty = search, evaluator, uncertainty
+class ResultBuilder:
+    """The numbers are worked out for the whole group, and the words for each observation."""
+
+    def __init__(self, driver: Driver, findings: Findings, interrupted: bool) -> None:
+        self.driver, self.findings, self.interrupted = driver, findings, interrupted
+        search = self.search = driver.search
+        best = self.best = driver.progress
         objective, space = search.objective, search.space
-        ran = search.errors < np.inf
-        # Past a model's own requirements its outputs only guide solvers, and are not shown.
-        self.real = ran & ~search.impossible
         self.passed = search.passed()
-        self.lowest = search.points <= space.lower + ON_BOUND
-        self.highest = search.points >= space.upper - ON_BOUND
-        self.parts = np.full((len(ran), len(objective.components)), np.nan)
+        self.lowest = best.points <= space.lower + ON_BOUND
+        self.highest = best.points >= space.upper - ON_BOUND
+        self.parts = np.full((len(best.errors), len(objective.components)), np.nan)
         self.residuals = np.full(objective.observations.values.shape, np.nan)
-        self.misfits = search.errors.copy()
-        if len(rows := ran.nonzero()[0]):
-            points, outputs = search.points[rows], search.outputs[rows]
+        self.misfits = best.errors.copy()
+        if len(rows := (best.errors < np.inf).nonzero()[0]):
+            points, outputs = best.points[rows], best.outputs[rows]
             self.parts[rows] = objective.parts(points, outputs, rows)
             self.residuals[rows] = objective.weighted(outputs, rows) * -objective.noise(rows)
             if search.criterion.limit and not objective.chi_square:
                 self.misfits[rows] = objective.misfit(points, outputs, rows)
-        self.spread, self.places = self._linearise()
-        """The linearised fits, and the place among them of each observation that has one."""
 
-    def _linearise(self) -> tuple[Spread | None, dict[int, int]]:
-        search = self.search
-        usable = [row for row in search.slopes if self.real[row]]
-        if not usable or not search.objective.fits:
-            return None, {}
-        slopes = np.array([search.slopes[row] for row in usable])
-        sound = np.isfinite(slopes).all(axis=(1, 2))
-        rows = np.array(usable)[sound]
-        if not len(rows):
-            return None, {}
-        spread = linearise(search, rows, slopes[sound])
-        return spread, {row: place for place, row in enumerate(rows.tolist())}
-
-    def results(self, informed: Mask, interrupted: bool = False) -> Iterator[Result]:
-        """`informed` marks the observations that a first guess from earlier knowledge settled."""
-        search, problem = self.search, self.search.problem
-        objective, space = search.objective, search.space
+    def results(self) -> list[Result]:
+        search, best, findings = self.search, self.best, self.findings
+        problem, objective, space = search.problem, search.objective, search.space
         observations, layout = objective.observations, objective.layout
         titles = _numbered([component.title() for component in objective.components])
         physical, notes = objective.physical.tolist(), self._shared_notes()
-        states = space.states(search.points).tolist()
-        rms = np.sqrt(np.vecdot(self.residuals, self.residuals) / max(objective.points, 1)).tolist()
-        covariances, deviations = self._error_bars()
+        states = space.states(best.points).tolist()
+        squares = np.vecdot(self.residuals, self.residuals)
+        rms = np.sqrt(squares / max(objective.n_observed, 1)).tolist()
+        covariances, results = self._covariances(), []
         for row, history in enumerate(self._histories()):
-            verdict, cause, reason = self._standing(row).judge(interrupted)
-            real = self.real[row]
+            inputs = self._verdict_inputs(row)
+            verdict, cause, reason = judge(inputs)
+            inverse = findings.inverse_mode is not None and findings.inverse_mode[row]
             result = Result(
                 verdict=verdict,
                 reason=reason,
                 state=dict(zip(space.names, states[row], strict=True), **space.given),
                 uncertainty=dict.fromkeys([*space.names, *space.given]),
-                error=float(search.errors[row]),
+                error=float(best.errors[row]),
                 threshold=search.criterion.target,
-                calls=int(search.calls[row]),
-                mode="inverse" if informed[row] else "optimization",
+                calls=int(best.calls[row]),
+                mode="inverse" if inverse else "optimization",
                 problem=problem,
                 history=history,
                 cause=cause,
                 label=observations.labels[row] if observations.labels else "",
-                failures=int(search.failures[row]),
-                timeouts=int(search.timeouts[row]),
+                failures=int(best.failures[row]),
+                timeouts=int(best.timeouts[row]),
                 notes=notes.copy(),
-                trace=search.trace,
+                trace=dict(findings.report.trace),
                 observed_names=tuple(observations.slices),
             )
+            # Past a model's own requirements its outputs only guide solvers, and are not shown.
+            shown = not best.impossible[row]
             parts = zip(titles, self.parts[row].tolist(), physical, strict=True)
-            result.parts = {name: v for name, v, own in parts if (v > 0 if own else real)}
-            if real:
-                result.output = layout.unflatten(search.outputs[row])
-            if real and objective.points:
+            result.parts = {name: v for name, v, own in parts if (v > 0 if own else shown)}
+            if shown:
+                result.output = layout.unflatten(best.outputs[row])
+            if shown and objective.n_observed:
                 result.observed, result.residual = observations.values[row], self.residuals[row]
                 result.rms = rms[row]
-            if (place := self.places.get(row)) is not None and self.uncertainty:
-                self._add_error_bars(result, row, covariances[place], deviations[place])
-            else:
-                result.doubts = dict.fromkeys(space.names, self._why_no_bars(row))
-            short = not search.converged[row] and search.criterion.threshold is None
-            if short and verdict != "rejected":
-                result.notes.append("The search ended before the best fit was reached.")
-            if result.failures and real:
-                why = "failed or passed the model's timeout" if result.timeouts else "failed"
-                result.notes.append(f"Some calls {why}. A better state may lie where they did.")
-            if real:
-                result.notes[:0] = problem.model.remarks(result)
-            yield result
+            answers = (findings.answers or {}).get(row)
+            self._add_error_bars(result, row, covariances, answers)
+            self._add_notes(result, inputs)
+            if answers and answers.alternatives:
+                self._add_alternatives(result, answers)
+            results.append(result)
+        return results
 
     def _shared_notes(self) -> list[str]:
         objective, notes = self.search.objective, [*self.search.problem.model.notes()]
-        if objective.fits and objective.freedom < 0:
+        if objective.fits and objective.dof < 0:
             notes.append(
-                f"There are fewer observed values ({objective.points}) than unknowns "
+                f"There are fewer observed values ({objective.n_observed}) than unknowns "
                 f"({objective.space.size + objective.linear}), so other states fit as well."
             )
         return notes
 
-    def _standing(self, row: int) -> Standing:
-        passed, place, edges = self.passed[row], self.places.get(row), []
+    def _verdict_inputs(self, row: int) -> VerdictInputs:
+        fit, passed, edges = self.findings.fit, bool(self.passed[row]), []
+        place = fit.places.get(row) if fit else None
         if not passed:
             on_bound = (self.lowest[row] | self.highest[row]).nonzero()[0]
             edges = [f"{self.search.space.names[i]} is {self._edge(row, i)}" for i in on_bound]
-        gain = self.spread.gain[place] if self.spread and place is not None else None
-        return Standing(
-            self.search,
-            self.evaluator,
-            row,
-            passed,
-            self.parts[row],
-            self.misfits[row],
-            edges,
-            gain,
+        return VerdictInputs(
+            driver=self.driver,
+            row=row,
+            passed=passed,
+            interrupted=self.interrupted,
+            converged=(self.findings.converged or {}).get(row),
+            parts=self.parts[row],
+            misfit=self.misfits[row],
+            edges=edges,
+            gain=fit.gain[place] if fit and place is not None else None,
         )
 
     def _edge(self, row: int, index: int) -> str:
         return f"on its {'lower' if self.lowest[row, index] else 'upper'} bound"
 
-    def _error_bars(self) -> tuple[Array, list[list[float]]]:
-        """Covariances and deviations in the parameters' own units; NaN where there is none."""
-        if self.spread is None:
-            return np.empty(0), []
-        rows = np.array(list(self.places))
-        stretch = self.search.space.stretch(self.search.points[rows])
-        lacking = self.spread.unresolved | self.lowest[rows] | self.highest[rows]
-        stretch[lacking | ~self.spread.known[:, None]] = np.nan
-        covariances = self.spread.covariance * stretch[:, :, None] * stretch[:, None, :]
-        return covariances, np.sqrt(np.abs(covariances.diagonal(0, 1, 2))).tolist()
+    def _covariances(self) -> Array:
+        """In the parameters' own units; NaN where there is no error bar."""
+        if (fit := self.findings.fit) is None:
+            return np.empty(0)
+        rows = np.array(list(fit.places))
+        scale = self.search.space.dvalue_dx(self.best.points[rows])
+        lacking = fit.unresolved | self.lowest[rows] | self.highest[rows]
+        scale[lacking | ~fit.known[:, None]] = np.nan
+        return fit.covariance * scale[:, :, None] * scale[:, None, :]
 
     def _add_error_bars(
-        self, result: Result, row: int, covariance: Array, deviations: list[float]
+        self, result: Result, row: int, covariances: Array, answers: Answers | None
     ) -> None:
-        assert self.spread
-        for index, name in enumerate(self.search.space.names):
-            if 0 < deviations[index] < np.inf:
-                result.uncertainty[name] = deviations[index]
-            else:
-                result.doubts[name] = self._doubt(self.spread, row, index)
-        if len(result.doubts) == len(deviations):
+        fit, space = self.findings.fit, self.search.space
+        if fit is None or row not in fit.places or not self.search.wants_jacobian:
+            result.doubts = dict.fromkeys(space.names, self._why_no_bars(row))
             return
-        result.covariance = covariance
-        result.noise = "stated" if self.search.objective.noisy else "estimated"
-        if self.spread.correlated[self.places[row]]:
-            result.notes.append(
-                "Neighbouring residuals are alike, as when the model misses something. The error "
-                "bars allow for that, but not for a bias that the fit absorbs."
-            )
-        if result.verdict == "rejected":
-            result.notes.append("The error bars assume a model that fits, so do not rely on them.")
+        covariance = unwidened = covariances[fit.places[row]]
+        for rival in answers.rivals if answers else ():
+            offset = space.states(rival) - space.states(self.best.points[row])
+            if (offset**2 > RIVAL_DEVIATIONS**2 * covariance.diagonal()).any():
+                covariance = widened(covariance, offset / 2)
+        for index, deviation in enumerate(np.sqrt(np.abs(covariance.diagonal())).tolist()):
+            if 0 < deviation < np.inf:
+                result.uncertainty[space.names[index]] = deviation
+            else:
+                result.doubts[space.names[index]] = self._doubt(fit, row, index)
+        if len(result.doubts) < space.size:
+            result.covariance = covariance
+            result.noise = "stated" if self.search.objective.noise_stated else "estimated"
+            if fit.correlated[fit.places[row]]:
+                result.notes.append(CORRELATED)
+            if result.verdict == "rejected":
+                result.notes.append(BARS_OF_A_REJECTION)
+            if covariance is not unwidened:
+                result.notes.append(WIDENED)
 
-    def _doubt(self, spread: Spread, row: int, index: int) -> str:
-        place, names = self.places[row], self.search.space.names
-        if spread.idle[place, index]:
+    def _add_notes(self, result: Result, inputs: VerdictInputs) -> None:
+        unforced = self.search.criterion.threshold is None and result.verdict != "rejected"
+        if unforced and inputs.stopped_early:
+            result.notes.append(STOPPED_EARLY)
+        if result.output is not None:
+            if result.failures:
+                why = "failed or passed the model's timeout" if result.timeouts else "failed"
+                result.notes.append(f"Some calls {why}. A better state may lie where they did.")
+            result.notes[:0] = self.search.problem.model.remarks(result)
+
+    def _add_alternatives(self, result: Result, answers: Answers) -> None:
+        space, objective = self.search.space, self.search.objective
+        for values in space.states(np.array(answers.alternatives)).tolist():
+            result.alternatives.append(dict(zip(space.names, values, strict=True), **space.given))
+        note = (
+            f"The answer is not unique: {len(result.alternatives)} other distinct state(s) also "
+            "pass. They are listed as alternatives."
+        )
+        if answers.ends_reached:
+            note += " The ends of the ranges were sought, each with all other parameters free."
+        elif answers.ends_reached is not None:
+            note += " The ranges may be too narrow: not every end was reached."
+            note += " A larger budget may help."
+        elif objective.fits and objective.dof < 0:
+            note += " They are only a sample: set alternatives = 3 to seek the full ranges."
+        result.notes.append(note)
+
+    def _doubt(self, fit: LaplaceFit, row: int, index: int) -> str:
+        place, names = fit.places[row], self.search.space.names
+        if fit.idle[place, index]:
             return "has no effect that the data can show"
         if self.lowest[row, index] or self.highest[row, index]:
             return self._edge(row, index)
-        if spread.unresolved[place, index]:
-            coupling = spread.coupling[place]
-            ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal()) * ~spread.idle[place]
-            ties[index] = 0
-            partners = [names[i] for i in np.flatnonzero(ties > 0.3 * ties.max())]
+        if fit.unresolved[place, index]:
+            coupling = fit.coupling[place]
+            ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal())
+            ties[fit.idle[place]] = ties[index] = 0
+            partners = [names[i] for i in np.flatnonzero(ties > STRONG_TIE * ties.max())]
             return f"fixed only in combination with {', '.join(partners) or 'the linear terms'}"
         return "the fit leaves no residual to estimate the noise from; state the noise"
 
     def _why_no_bars(self, row: int) -> str:
-        if not self.uncertainty:
-            return NOT_ASKED
         if not self.search.objective.fits:
             return NOT_FITTED
-        if not self.real[row]:
+        if not self.search.wants_jacobian:
+            return NOT_ASKED
+        if self.best.impossible[row]:
             return "no usable state was found"
-        if self.search.calls[row] >= self.search.budget:
+        if self.best.calls[row] >= self.search.budget:
             return "no calls were left for error bars"
-        return "the slopes could not be measured here"
+        return "the derivatives could not be measured here"
 
-    def _histories(self) -> Iterator[History]:
-        runs = self.search.scored()
+    def _histories(self) -> list[History]:
+        runs = self.best.scored()
         order = runs.rows.argsort(kind="stable")
         calls, errors = runs.calls[order], runs.errors[order]
         states = self.search.space.states(runs.points[order])
-        ends = runs.rows[order].searchsorted(np.arange(len(self.real) + 1)).tolist()
-        for start, stop in pairwise(ends):
-            yield History(calls[start:stop], states[start:stop], errors[start:stop])
+        ends = runs.rows[order].searchsorted(np.arange(len(self.passed) + 1)).tolist()
+        return [History(calls[a:b], states[a:b], errors[a:b]) for a, b in pairwise(ends)]
 
 
 def _numbered(titles: list[str]) -> list[str]:

@@ -1,71 +1,96 @@
-"""Many observations of a model whose calls are too quick to send: each worker solves a share."""
+"""Many observations of a model whose calls are too quick to send: each worker solves a shard."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._execution.batch import CallFailed
 from .._spec.observations import Observations
 from .._spec.problem import Problem
 from .._spec.result import Result
-from .inverter import Inverter
 
-# Observed values in one share. Its results hold three times as many.
-SHARE_NUMBERS = 2**22
-MOST_IN_A_SHARE = 5000
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from .inverter import Inverter
+
+# Workers solve whole shards if this many observations are left, and calls are this quick.
+MIN_OBSERVATIONS = 256
+MAX_SECONDS_A_CALL = 0.01
+# A first group of this size shows how quick the calls are.
+TRIAL_GROUP = 8
+# Observed values in one shard. Its results hold three times as many.
+SHARD_NUMBERS = 2**22
+MAX_IN_A_SHARD = 5000
 
 
-def solve_in_shares(
-    inverter: Inverter,
-    observations: Observations,
-    threshold: float | None,
-    solve_here: Callable[[Observations], Iterator[Result]],
-) -> Iterator[Result]:
-    """The results in order. `solve_here` takes over a share whose worker has died of it."""
-    evaluator, workers = inverter.evaluator, inverter.evaluator.dispatcher.workers
-    assert workers
-    most = min(max(SHARE_NUMBERS // max(observations.layout.size, 1), 1), MOST_IN_A_SHARE)
-    turns = -(-len(observations) // (most * workers.width))
-    size = -(-len(observations) // (turns * workers.width))
-    options = vars(inverter.options) | {"threshold": threshold, "estimator": None}
-    task = partial(
-        _solve, inverter.blank_solver, options, inverter.estimator, evaluator.failed_folder
-    )
-    waiting = deque(range(0, len(observations), size))
-    sent: deque[tuple[Observations, Future[list[Result]]]] = deque()
-    while waiting or sent:
-        while waiting and len(sent) < 2 * workers.width:
-            share = observations.part(waiting[0], waiting.popleft() + size)
-            sent.append((share, workers.submit(partial(task, share))))
-        share, future = sent.popleft()
-        try:
-            results = future.result()
-        except CallFailed:
-            yield from solve_here(share)
-            continue
-        for result in results:
-            result.problem = inverter.problem
-            evaluator.calls += result.calls
-            yield result
+class Sharding:
+    """Splits `count` observations into groups, and takes over the rest once that pays."""
+
+    def __init__(self, inverter: "Inverter", count: int, size: int, allowed: bool) -> None:
+        self.inverter, self.allowed = inverter, allowed
+        first = min(size, TRIAL_GROUP) if allowed and count >= 2 * MIN_OBSERVATIONS else size
+        self.edges = [0, *range(first, count, size), count]
+        """Where each group begins, and the end of the last."""
+
+    def takes_over(self, group: int) -> bool:
+        """Whether calls take less time than sending them would, and need not be journalled."""
+        if not self.allowed or self.edges[-1] - self.edges[group] < MIN_OBSERVATIONS:
+            return False
+        dispatcher, journal = self.inverter.evaluator.dispatcher, self.inverter.evaluator.journal
+        plain = not (dispatcher.timeout or dispatcher.scratch.shared)
+        quick = dispatcher.seconds_a_call < MAX_SECONDS_A_CALL
+        return quick and plain and (journal is None or journal.selective)
+
+    def solve(
+        self,
+        observations: Observations,
+        threshold: float | None,
+        solve_here: Callable[[Observations], Iterator[Result]],
+    ) -> Iterator[Result]:
+        """The results in order. `solve_here` takes over a shard whose worker has died of it."""
+        inverter, evaluator = self.inverter, self.inverter.evaluator
+        workers, count = evaluator.dispatcher.workers, len(observations)
+        assert workers
+        most = min(max(SHARD_NUMBERS // max(observations.layout.size, 1), 1), MAX_IN_A_SHARD)
+        turns = math.ceil(count / (most * workers.width))
+        size = math.ceil(count / (turns * workers.width))
+        options = inverter.options.model_copy(update={"threshold": threshold})
+        blank = partial(type(inverter), solver=inverter.blank_solver)
+        task = partial(_solve, blank, options, inverter.estimator, evaluator.failed_folder)
+        waiting = deque(observations.part(start, start + size) for start in range(0, count, size))
+        sent: deque[tuple[Observations, Future[list[Result]]]] = deque()
+        while waiting or sent:
+            while waiting and len(sent) < 2 * workers.width:
+                shard = waiting.popleft()
+                sent.append((shard, workers.submit(partial(task, shard))))
+            shard, future = sent.popleft()
+            try:
+                results = future.result()
+            except CallFailed:
+                yield from solve_here(shard)
+                continue
+            for result in results:
+                result.problem = inverter.problem
+                evaluator.calls += result.calls
+                yield result
 
 
 def _solve(
-    solver: Any,
-    options: dict[str, Any],
+    blank: Callable[[Problem], "Inverter"],
+    options: Any,
     estimator: Any,
     failed_folder: Path | None,
-    share: Observations,
+    shard: Observations,
     problem: Problem,
 ) -> list[Result]:
-    problem = copy(problem)
-    problem.options = problem.options.model_copy(update=options)
-    inverter = Inverter(problem, solver)
-    inverter.estimator, inverter.evaluator.failed_folder = estimator, failed_folder
-    results = inverter.solve_many(share)
+    inverter = blank(problem)
+    inverter.options, inverter.estimator = options, estimator
+    inverter.evaluator.failed_folder = failed_folder
+    results = inverter.solve_many(shard)
     for result in results:
         del result.problem
     return results

@@ -1,20 +1,25 @@
-"""Error bars from the slopes of the output at the best state, for many observations at once."""
+"""Error bars from the Jacobian at the best state, for many observations at once."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
+from .._numerics.covariance import invert_information
 from .._spec.solver import Search
+from .analysis import Context, Findings
+from .driver import Requests
 
-# Slopes are good to about seven digits, so weaker directions cannot be told from no effect.
-UNRESOLVED = 1e-13
+# A step to the best fit does not widen the error bars unless it is this many of them long.
+NEGLIGIBLE_STEP = 0.5
 
 
 @dataclass
-class Spread:
-    """The linearised fit around some states, in scaled coordinates; a row for each."""
+class LaplaceFit:
+    """The fit, linearised at the best states, in scaled coordinates; a row for each."""
 
+    places: dict[int, int]
+    """The row of each observation that has one."""
     covariance: Array
     unresolved: Mask
     """Parameters that the data do not fix."""
@@ -30,52 +35,63 @@ class Spread:
     """There is a noise level: stated, or estimated from a residual that is not zero."""
 
 
-def linearise(search: Search, rows: Indices, slopes: Array) -> Spread:
+def error_bars(context: Context, findings: Findings) -> Requests[LaplaceFit | None]:
+    """It needs no call beyond the Jacobians."""
+    yield from ()
+    jacobians = findings.jacobians or {}
+    rows = np.array([row for row in jacobians if context.possible[row]], dtype=np.intp)
+    if not len(rows) or not context.search.objective.fits:
+        return None
+    converged = np.array([(findings.converged or {})[row] for row in rows.tolist()])
+    matrices = np.array([jacobians[row] for row in rows.tolist()])
+    return _linearise(context.search, rows, matrices, converged)
+
+
+def widened(covariance: Array, offset: Array) -> Array:
+    """The one way to widen error bars: add the square of a distance that they must reach."""
+    return covariance + offset[..., :, None] * offset[..., None, :]
+
+
+def _linearise(search: Search, rows: Indices, jacobians: Array, converged: Mask) -> LaplaceFit:
     objective, space, points = search.objective, search.space, search.points[rows]
-    converged, correlated = search.converged[rows], search.problem.correlated
     residuals = objective.weighted(search.outputs[rows], rows)
-    slopes = objective.weighted_slopes(slopes, rows)
-    information, gradient = slopes @ slopes.mT, np.matvec(slopes, residuals)
+    jacobian = objective.weighted_jacobian(jacobians, rows)
+    information, gradient = jacobian @ jacobian.mT, np.matvec(jacobian, residuals)
     prior_information = np.zeros(information.shape)
     for name, (mean, sd) in space.priors.items():
         i = space.names.index(name)
-        slope = space.stretch(points)[:, i] / sd
-        prior_information[:, i, i] = slope**2
-        gradient[:, i] += slope * (space.values(points)[:, i] - mean) / sd
+        derivative = space.dvalue_dx(points)[:, i] / sd
+        prior_information[:, i, i] = derivative**2
+        gradient[:, i] += derivative * (space.values(points)[:, i] - mean) / sd
     information += prior_information
-
-    strength = np.sqrt(information.diagonal(0, 1, 2))
-    scale = 1 / np.where(strength > 0, strength, 1)
-    outer = scale[:, :, None] * scale[:, None, :]
-    sizes, directions = np.linalg.eigh(information * outer)
-    weak = sizes < UNRESOLVED * space.size
-    inverse = (directions / np.where(weak, np.inf, sizes)[:, None]) @ directions.mT * outer
-    coupling = (directions / np.maximum(sizes, UNRESOLVED)[:, None]) @ directions.mT
+    inverse, loose, nullity, coupling = invert_information(information)
 
     step = -np.matvec(inverse, gradient)
-    squares = np.vecdot(residuals, residuals)
-    gain = np.minimum(-np.vecdot(step, gradient) / np.maximum(squares, 1e-300), 1)
+    squares, decrease = np.vecdot(residuals, residuals), -np.vecdot(step, gradient)
     # A search that stopped early is a step away from the best fit, and its bars must reach it.
     step = np.where(converged[:, None], 0, space.clip(points + step) - points)
-    residuals = residuals + np.vecmat(step, slopes)
-    freedom = objective.freedom + weak.sum(axis=1)
-    estimate = np.vecdot(residuals, residuals) / np.maximum(freedom, 1)
-    variance = np.ones(len(rows)) if objective.noisy else estimate
-    known = objective.noisy | ((freedom > 0) & (estimate > 0))
+    residuals = residuals + np.vecmat(step, jacobian)
+    dof = objective.dof + nullity
+    estimate = np.vecdot(residuals, residuals) / np.maximum(dof, 1)
+    variance = np.ones(len(rows)) if objective.noise_stated else estimate
+    known = objective.noise_stated | ((dof > 0) & (estimate > 0))
     covariance = inverse * variance[:, None, None]
 
-    alike = _alike(residuals) if correlated else np.zeros(len(rows), dtype=bool)
-    if correlated and alike.any():
-        middle = _coloured(residuals[alike], slopes[alike], variance[alike], estimate[alike])
+    alike = _alike(residuals) if search.problem.correlated else np.zeros(len(rows), dtype=bool)
+    if alike.any():
+        middle = _coloured(residuals[alike], jacobian[alike], variance[alike], estimate[alike])
         wider = inverse[alike] @ (middle + prior_information[alike]) @ inverse[alike]
         covariance[alike] = _at_least(wider, covariance[alike])
-    covariance += step[:, :, None] * step[:, None, :]
+    far = (step**2 > NEGLIGIBLE_STEP**2 * covariance.diagonal(0, 1, 2)).any(axis=1)
+    covariance = widened(covariance, np.where(far[:, None], step, 0))
 
-    loose = np.matvec(directions**2, weak.astype(float)) > 1e-6
-    wide = space.bounded & (covariance.diagonal(0, 1, 2) > 1) & known[:, None]
-    faint = space.bounded & (strength**2 < variance[:, None]) & known[:, None]
-    idle = (strength == 0) | faint
-    return Spread(covariance, loose | wide | idle, idle, coupling, gain, alike, known)
+    strength, checked = information.diagonal(0, 1, 2), space.bounded & known[:, None]
+    idle = (strength == 0) | (checked & (strength < variance[:, None]))
+    wide = checked & (covariance.diagonal(0, 1, 2) > 1)
+    gain = np.minimum(decrease / np.maximum(squares, 1e-300), 1)
+    places = {row: place for place, row in enumerate(rows.tolist())}
+    unresolved = loose | wide | idle
+    return LaplaceFit(places, covariance, unresolved, idle, coupling, gain, alike, known)
 
 
 def _alike(residuals: Array) -> Mask:
@@ -90,7 +106,7 @@ def _alike(residuals: Array) -> Mask:
     return strongest > 3.5 * squares / np.sqrt(count)
 
 
-def _coloured(residuals: Array, slopes: Array, variance: Array, estimate: Array) -> Array:
+def _coloured(residuals: Array, jacobian: Array, variance: Array, estimate: Array) -> Array:
     """J' C J, with the noise covariance C taken from the residuals' own autocorrelation."""
     count = residuals.shape[1]
     length = 2 * count
@@ -103,8 +119,8 @@ def _coloured(residuals: Array, slopes: Array, variance: Array, estimate: Array)
     spectrum = np.fft.rfft(echo * np.maximum(1 - lag / reach[:, None], 0)).real
     # Whatever part of the stated noise the residuals do not show is taken to be white.
     spectrum = estimate[:, None] * spectrum + np.maximum(variance - estimate, 0)[:, None]
-    filtered = np.fft.irfft(np.fft.rfft(slopes, length) * spectrum[:, None], length)
-    return filtered[..., :count] @ slopes.mT
+    filtered = np.fft.irfft(np.fft.rfft(jacobian, length) * spectrum[:, None], length)
+    return filtered[..., :count] @ jacobian.mT
 
 
 def _at_least(covariance: Array, floor: Array) -> Array:

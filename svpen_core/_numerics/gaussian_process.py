@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from .._base.arrays import Array
+from . import Array
 
 # Beyond this many unknowns there are never enough calls to learn oblique directions.
-MOST_TURNED = 20
+MAX_TURNED = 20
 JITTER = 1e-14
 
 
@@ -26,7 +26,7 @@ class Shape:
 
     def __init__(self, bends: Array) -> None:
         size = self.size = len(bends)
-        shear = 0.8 / size**0.5 * (1 - np.eye(size)).ravel()[: size**2 * (size <= MOST_TURNED)]
+        shear = 0.8 / size**0.5 * (1 - np.eye(size)).ravel()[: size**2 * (size <= MAX_TURNED)]
         self.expected = np.concatenate([np.full(size, -0.8), bends, [0, -14], 0 * shear])
         self.spreads = np.concatenate([np.full(size, 0.7), np.ones(size), [2, 5], shear])
         self.values = self.expected.copy()
@@ -79,7 +79,7 @@ class Kriging:
         self.bends = np.copysign(np.maximum(np.abs(bends), 1e-4), bends)
         self.lean = np.exp(self.bends * sample.offset)
         self.linear, distrust = np.exp(values[2 * size : 2 * size + 2])
-        shear = values[2 * size + 2 :].reshape(size, size) if size <= MOST_TURNED else 0
+        shear = values[2 * size + 2 :].reshape(size, size) if size <= MAX_TURNED else 0
         self.metric = (np.eye(size) + shear) * self.scales
 
         self.bent, self.stretch = self._bend(moves)
@@ -151,7 +151,7 @@ class Kriging:
                 np.vecdot(by_place.T, self.places.T),
                 np.vecdot(by_bent.T, bending.T),
                 [np.vdot(by_trend, self.bent) / 2, pull.diagonal() @ self.distant / 2],
-                (self.bent.T @ by_place * self.scales).ravel() if size <= MOST_TURNED else [],
+                (self.bent.T @ by_place * self.scales).ravel() if size <= MAX_TURNED else [],
             ]
         )
 

@@ -1,48 +1,68 @@
-"""The least exact error on a model of F inside a box, whatever corners the error has."""
+"""The least exact error on a model of F inside a box, also where the error is not smooth.
 
-from collections.abc import Callable
+Absolute values, maxima and excesses become slack variables and constraints, and SLSQP solves the
+smooth programme that results. `Objective` and `ErrorComponent` are used by their methods alone.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._spec.error import ErrorComponent
-from .._spec.objective import Objective
+from . import Array, Indices
 
 Model = Callable[[Array], tuple[Array, Array]]
-"""The output at one point, with its slopes: shapes (outputs,) and (unknowns, outputs)."""
+"""The output at one point, with its Jacobian: shapes (outputs,) and (unknowns, outputs)."""
 
 STEP = 1e-7
 # How far inside a required band to aim, in scaled coordinates, so that rounding cannot undo it.
 INSIDE = 1e-9
-MOST_PASSES = 6
+MAX_PASSES = 6
 
 
 def minimise(
-    objective: Objective,
+    objective: Any,
     model: Model,
     start: Array,
     lower: Array,
     upper: Array,
     row: int = 0,
-    doubt: Array | None = None,
+    margin: Array | None = None,
     precision: float = 1e-9,
-    wall: Array | None = None,
+    boundary: Array | None = None,
+    components: Sequence[Any] | None = None,
 ) -> Array:
-    """The point near `start` with the least violation and then the least error, by `model`.
+    """The point near `start` with the least violation and then the least error, by a model.
 
-    The box must be finite. `doubt` is how wrong each output may be: required bands are narrowed
-    by as much. `precision` is relative to the change of the error across the box. A `wall`
-    keeps the point where `wall[0] + wall[1:] @ point` is not positive.
+    Parameters
+    ----------
+    objective
+        The `Objective` of a search.
+    model
+        Gives the output at one point, with its Jacobian: shapes (outputs,), (unknowns, outputs).
+    start, lower, upper
+        Where to begin, and the corners of a finite box.
+    row
+        The observation.
+    margin
+        How wrong each output may be. Required bands are narrowed by as much.
+    precision
+        Relative to the change of the error across the box.
+    boundary
+        Keeps the point where `boundary[0] + boundary[1:] @ point` is not positive.
+    components
+        Those to minimise, if not the objective's own.
     """
-    terms = _Terms(objective, model, lower, upper, row)
-    if wall is not None:
-        terms.wall = np.append(wall[0] + wall[1:] @ lower, wall[1:] * terms.width)
+    components = objective.effective if components is None else components
+    terms = _Terms(objective, components, model, lower, upper, row)
+    if boundary is not None:
+        terms.boundary = np.append(boundary[0] + boundary[1:] @ lower, boundary[1:] * terms.width)
     place = np.clip((start - lower) / terms.width, 0, terms.top)
-    soft = [(i, c.weight) for i, c in enumerate(objective.live) if not c.required]
-    hard = [i for i, c in enumerate(objective.live) if c.required]
+    soft = [(i, c.weight) for i, c in enumerate(components) if not c.required]
+    hard = [i for i, c in enumerate(components) if c.required]
     if hard:
-        terms.narrow(place, hard, doubt)
+        terms.narrow(place, hard, margin)
         if any((terms.at(place)[i][0] > 0).any() for i in hard):
             place = _passes(terms, [(i, 1.0) for i in hard], [], place, precision)
         # Whatever cannot be met is at least kept from getting worse.
@@ -51,20 +71,27 @@ def minimise(
     if soft:
         place = _passes(terms, soft, hard, place, precision)
     return np.where(
-        place >= terms.top - 1e-12, upper, lower + terms.width * place * (place > 1e-12)
+        place >= terms.top - 1e-12, upper, lower + terms.width * np.where(place > 1e-12, place, 0)
     )
 
 
 class _Terms:
-    """Each component's terms (terms + slopes, one row each) at a place in the unit box."""
+    """Each component's terms at a place in the unit box: a row of values, then derivatives."""
 
     def __init__(
-        self, objective: Objective, model: Model, lower: Array, upper: Array, row: int
+        self,
+        objective: Any,
+        components: Sequence[Any],
+        model: Model,
+        lower: Array,
+        upper: Array,
+        row: int,
     ) -> None:
+        self.components = components
         self.objective, self.model, self.row, self.lower = objective, model, row, lower
         self.width = np.where(upper > lower, upper - lower, 1.0)
         self.top = (upper > lower).astype(float)
-        self.wall: Array | None = None
+        self.boundary: Array | None = None
         self.margins: dict[int, Array] = {}
         self._moves = STEP * np.eye(len(lower) + 1, len(lower), -1)
         self._key = b""
@@ -73,23 +100,23 @@ class _Terms:
     def at(self, place: Array) -> list[Array]:
         if (key := place.tobytes()) != self._key:
             point = self.lower + self.width * place
-            output, slopes = self.model(point)
-            found = self._raw(point + self._moves, output + self._moves @ slopes)
+            output, jacobian = self.model(point)
+            found = self._raw(point + self._moves, output + self._moves @ jacobian)
             for index, table in enumerate(found):
                 table[1:] = (table[1:] - table[0]) * (self.width[:, None] / STEP)
                 table[0] += self.margins.get(index, 0)
             self._key, self._found = key, found
         return self._found
 
-    def narrow(self, place: Array, hard: list[int], doubt: Array | None) -> None:
+    def narrow(self, place: Array, hard: list[int], margin: Array | None) -> None:
         found = self.at(place)
         margins = {
             i: INSIDE * np.linalg.norm(found[i][1:] / self.width[:, None], axis=0) for i in hard
         }
-        if doubt is not None:
+        if margin is not None:
             point = self.lower + self.width * place
             output = self.model(point)[0]
-            pair = self._raw(np.array([point, point]), np.array([output, output + doubt]))
+            pair = self._raw(np.array([point, point]), np.array([output, output + margin]))
             margins = {i: margins[i] + np.abs(pair[i][1] - pair[i][0]) for i in hard}
         self.shift(margins)
 
@@ -97,10 +124,10 @@ class _Terms:
         self.margins, self._key = margins, b""
 
     def _raw(self, points: Array, outputs: Array) -> list[Array]:
-        found = self.objective.terms(points, outputs, self.row)
+        found = self.objective.terms(points, outputs, self.row, self.components)
         return [
             c.value(terms)[:, None] if c.required and c.form() != "excess" else terms.astype(float)
-            for c, terms in zip(self.objective.live, found, strict=True)
+            for c, terms in zip(self.components, found, strict=True)
         ]
 
 
@@ -109,7 +136,7 @@ class _Part:
     """A component in the programme. Terms near their corner get slack variables."""
 
     index: int
-    component: ErrorComponent
+    component: Any
     weight: float
     form: str
     """A form of `FOLDS`, or "limit" for terms that must not exceed zero."""
@@ -124,23 +151,23 @@ def _passes(
     terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array, precision: float
 ) -> Array:
     """Of thousands of corners only the nearest are made exact, so they are chosen again."""
-    best = _standing(terms, soft, hard, place)
-    for _ in range(MOST_PASSES):
+    best = _merit(terms, soft, hard, place)
+    for _ in range(MAX_PASSES):
         programme = _Programme(terms, soft, hard, place)
         trial = programme.solve(precision)
-        standing = _standing(terms, soft, hard, trial)
-        if not standing < best:
+        merit = _merit(terms, soft, hard, trial)
+        if not merit < best:
             break
-        gain, place, best = best[1] - standing[1], trial, standing
+        gain, place, best = best[1] - merit[1], trial, merit
         if programme.complete or gain < precision * programme.unit:
             break
     return place
 
 
-def _standing(
+def _merit(
     terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array
 ) -> tuple[bool, float]:
-    found, live = terms.at(place), terms.objective.live
+    found, live = terms.at(place), terms.components
     broken = any((found[i][0] > 1e-4 * np.abs(found[i][1:]).sum(axis=0)).any() for i in hard)
     values = (
         np.maximum(found[i][0], 0).sum() if live[i].required else w * live[i].value(found[i][:1])[0]
@@ -160,7 +187,7 @@ class _Programme:
         self.complete = True
         first = [place]
         for index, weight in [*soft, *((i, 0.0) for i in hard)]:
-            component = terms.objective.live[index]
+            component = terms.components[index]
             form = (
                 "limit" if index in hard else "excess" if component.required else component.form()
             )
@@ -182,8 +209,8 @@ class _Programme:
             self.parts.append(_Part(index, component, weight, form, near, far, sizes[near], span))
         self.first = np.concatenate(first)
         self.unit, self.base = 1.0, 0.0
-        self.base, slopes = self._error(self.first)
-        self.unit = float(np.abs(slopes).max()) or 1.0
+        self.base, gradient = self._error(self.first)
+        self.unit = float(np.abs(gradient).max()) or 1.0
 
     def solve(self, precision: float) -> Array:
         from scipy.optimize import minimize
@@ -194,7 +221,7 @@ class _Programme:
             "fun": lambda variables: self._room(variables)[0],
             "jac": lambda variables: self._room(variables)[1:].T,
         }
-        limited = self.terms.wall is not None or any(len(part.near) for part in self.parts)
+        limited = self.terms.boundary is not None or any(len(part.near) for part in self.parts)
         result = minimize(
             self._error,
             self.first,
@@ -233,7 +260,7 @@ class _Programme:
         return (total[0] - self.base) / self.unit, total[1:] / self.unit
 
     def _room(self, variables: Array) -> Array:
-        """What must not be negative, with its slopes: shape (1 + variables, constraints)."""
+        """What must not be negative, with its gradient: shape (1 + variables, constraints)."""
         found, blocks = self.terms.at(variables[: self.size]), []
         for part in self.parts:
             if not len(part.near):
@@ -249,16 +276,16 @@ class _Programme:
                 block[0] += variables[part.slacks]
                 block[1:][part.slacks] = 1 if part.form == "largest" else np.eye(len(columns))
             blocks.append(block)
-        if (wall := self.terms.wall) is not None:
+        if (boundary := self.terms.boundary) is not None:
             blocks.append(np.zeros((self.count + 1, 1)))
-            blocks[-1][: self.size + 1, 0] = -wall
-            blocks[-1][0] -= wall[1:] @ variables[: self.size]
+            blocks[-1][: self.size + 1, 0] = -boundary
+            blocks[-1][0] -= boundary[1:] @ variables[: self.size]
         return np.hstack(blocks)
 
 
-def _outer(component: ErrorComponent, fold: Array, count: int) -> Array:
-    """A component's value and slopes, from those of its fold."""
-    if component.required or type(component).outer is ErrorComponent.outer:
+def _outer(component: Any, fold: Array, count: int) -> Array:
+    """A component's value and gradient, from those of its fold."""
+    if component.required or not component.has_outer:
         return fold
     folded = fold[0] if component.form() == "sum" else max(fold[0], 0)
     step = STEP * abs(folded) or STEP**2

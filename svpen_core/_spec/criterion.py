@@ -13,14 +13,15 @@ FALSE_ALARMS = 1e-4
 class Criterion:
     """A threshold on the error, else a misfit consistent with the noise; and no violation."""
 
-    def __init__(self, objective: Objective, threshold: float | None, demands: bool) -> None:
+    def __init__(self, objective: Objective, threshold: float | None) -> None:
         self.objective = objective
         self.threshold = threshold
         self.limit: float | None = None
         """The highest chi-square that the noise explains, if that is the criterion."""
-        if threshold is None and objective.noisy and objective.fits:
-            self.limit = float(chdtri(max(objective.freedom, 1), FALSE_ALARMS))
-        self.given = demands or threshold is not None or self.limit is not None
+        if threshold is None and objective.noise_stated and objective.fits:
+            self.limit = float(chdtri(max(objective.dof, 1), FALSE_ALARMS))
+        has_constraints = any(component.required for component in objective.problem.errors)
+        self.given = has_constraints or threshold is not None or self.limit is not None
 
     @property
     def target(self) -> float | None:

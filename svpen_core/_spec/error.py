@@ -118,6 +118,10 @@ class ErrorComponent(Settings):
         """An increasing function of the folded terms, of which there are `count`."""
         return folded
 
+    @property
+    def has_outer(self) -> bool:
+        return type(self).outer is not ErrorComponent.outer
+
     def inert(self) -> bool:
         """It is zero everywhere inside the bounds, so solvers that stay there may ignore it."""
         return False
@@ -128,6 +132,29 @@ class ErrorComponent(Settings):
     def value(self, terms: Array) -> Array:
         """The component before its weight, from terms of shape (states, terms)."""
         return self.outer(FOLDS[self.form()](terms), terms.shape[1])
+
+
+class ChiSquare(ErrorComponent):
+    """The sum of squared misfits over the noise. Without a noise, the sum of squares."""
+
+    fits: ClassVar[bool] = True
+
+    def form(self) -> Form:
+        return "squares"
+
+    def terms(self, candidates: Candidates) -> Array:
+        return candidates.weighted
+
+
+class Priors(ErrorComponent):
+    """The Gaussian priors that the parameters carry. A problem adds this by itself."""
+
+    def form(self) -> Form:
+        return "squares"
+
+    def terms(self, candidates: Candidates) -> Array:
+        priors = candidates.space.priors.items()
+        return np.stack([(candidates.state[name] - mean) / sd for name, (mean, sd) in priors], 1)
 
 
 def violations(components: Sequence[ErrorComponent], values: Array) -> str:

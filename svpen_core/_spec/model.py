@@ -83,8 +83,7 @@ class ForwardModel(Settings):
     @property
     def precision(self) -> float:
         """The output's relative rounding error, which sets the step of finite differences."""
-        # The evaluator sets this when outputs are read from text with few digits.
-        return vars(self).get("_read_precision", 0.0)
+        return 0.0
 
     @property
     def time_limit(self) -> float | None:
@@ -100,7 +99,7 @@ class ForwardModel(Settings):
         raise NotImplementedError
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Array, Array]:
-        """The output and its slopes along `names`: shapes (points,) and (names, points).
+        """The output and its Jacobian along `names`: shapes (points,) and (names, points).
 
         A batched model puts an axis of states in front of both.
         """

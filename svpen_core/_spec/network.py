@@ -1,9 +1,12 @@
-"""What a network is: settings that build torch modules. Only using one imports torch."""
+"""The contracts of a network and of a buffer of training points. Neither imports torch."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from .._base.arrays import Array
+import numpy as np
+
+from .._base.arrays import Array, Indices
 from .._base.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,10 +34,40 @@ class Network(Settings):
         It is called with observations, (1 or batch, inputs), and states, (batch, unknowns), and
         returns (members, batch). By default each member is a `module` on both, side by side.
         """
-        from .._components.neural.layers import SideBySide
+        from .ensemble import SideBySide
 
         return SideBySide([self.module(inputs + unknowns, 1) for _ in range(members)])
 
     def apply(self, weights: Mapping[str, Array], inputs: Array) -> Array | None:
         """`module` with this `state_dict`, in NumPy. If written, guesses need not import torch."""
         return None
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a buffer may put points."""
+
+    low: Array
+    high: Array
+    """With `low`, the corners of a finite box: each of shape (coordinates,)."""
+    known: Array
+    """Points that matter now, (points, coordinates). For `svpen`, the current estimate alone."""
+    rng: np.random.Generator
+    """The only source of chance that a buffer may use."""
+    radius: Array | float = 1.0
+    """How far around `known` the work is now concentrated, along each coordinate."""
+
+
+class Buffer(Settings):
+    """Chooses the points on which a network is trained. Only `propose` has to be written.
+
+    It holds no points itself: its user evaluates and stores them.
+    """
+
+    def propose(self, count: int, region: Region) -> Array:
+        """`count` new points: shape (count, coordinates)."""
+        raise NotImplementedError
+
+    def pick(self, count: int, stored: int, rng: np.random.Generator) -> Indices:
+        """Which `count` of the `stored` points, oldest first, join a batch. By default, any."""
+        return rng.choice(stored, count, replace=False)

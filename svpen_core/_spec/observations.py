@@ -11,7 +11,7 @@ from .._base.exceptions import InputError, unknown_name
 from .._base.units import in_unit, parse_quantity, quantity, split_quantity
 from .layout import Layout, flatten, numbers
 
-MOST_POINTS = 10_000_000
+MAX_POINTS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,9 @@ class Observations:
         )
 
 
+NOTHING = Observations(np.empty((1, 0)), Layout((0,)))
+
+
 def gather(rows: Any, units: Mapping[str, str]) -> Observations:
     """Observations from arrays or from mappings of named values, which may carry units."""
     heads = getattr(rows, "columns", ())
@@ -74,8 +77,8 @@ def gather(rows: Any, units: Mapping[str, str]) -> Observations:
                 raise InputError(f"Row {odd} has {rows[odd].size} values, and row 0 has {first}.")
         layout = flatten(rows[0], "The observation")[1]
         values = numbers(rows, "The observations").reshape(len(rows), layout.size)
-    if not 0 < layout.size <= MOST_POINTS:
-        raise InputError(f"An observation needs 1 to {MOST_POINTS:,} values, not {layout.size:,}.")
+    if not 0 < layout.size <= MAX_POINTS:
+        raise InputError(f"An observation needs 1 to {MAX_POINTS:,} values, not {layout.size:,}.")
     return Observations(values, layout, heads=tuple(h for h in heads if isinstance(h, str)))
 
 
@@ -111,34 +114,34 @@ def _named(rows: Sequence[Mapping[str, Any]], units: Mapping[str, str]) -> tuple
     return np.array(vectors), found
 
 
-def spread_of(noise: Any, values: Array, layout: Layout, units: Mapping[str, str]) -> Array | None:
+def noise_sd(noise: Any, values: Array, layout: Layout, units: Mapping[str, str]) -> Array | None:
     """The noise as users give it, in the shape that `Observations` holds."""
     if noise is None:
         return None
     has_unit = isinstance(noise, str) or split_quantity(noise)[1] is not None
     if layout.slices and (has_unit or isinstance(noise, Mapping)):
         by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(layout.slices, noise)
-        spread = np.empty_like(values)
+        sd = np.empty_like(values)
         for name, place in layout.slices.items():
             if name not in by_name:
                 raise InputError(f"The noise has no entry for '{name}'. Give one for each value.")
-            spread[:, place] = _level(by_name[name], values[:, place], units.get(name, ""))
-        return spread
+            sd[:, place] = _level(by_name[name], values[:, place], units.get(name, ""))
+        return sd
     if isinstance(noise, Mapping):
         raise unknown_name("observed value", next(iter(noise), ""), layout.slices)
     if isinstance(noise, str):
         return np.atleast_2d(_level(noise, values, units[""]))
-    spread = numbers(_in_unit(noise, values, units[""]), "The noise")
-    if spread.size not in (1, layout.size) and spread.shape not in (values.shape, (len(values), 1)):
+    sd = numbers(_in_unit(noise, values, units[""]), "The noise")
+    if sd.size not in (1, layout.size) and sd.shape not in (values.shape, (len(values), 1)):
         raise InputError(
-            f"The noise has {spread.size} values and the observation {layout.size}. "
+            f"The noise has {sd.size} values and the observation {layout.size}. "
             "Give one number, or one for each point."
         )
-    shared = spread.size in (1, layout.size) and spread.shape != (len(values), 1)
-    spread = spread.reshape(1 if shared else len(values), -1)
-    if len(spread) == 1 and not (np.isfinite(spread) & (spread > 0)).all():
+    shared = sd.size in (1, layout.size) and sd.shape != (len(values), 1)
+    sd = sd.reshape(1 if shared else len(values), -1)
+    if len(sd) == 1 and not (np.isfinite(sd) & (sd > 0)).all():
         raise InputError("The noise is a standard deviation, and must be positive and finite.")
-    return spread
+    return sd
 
 
 def _in_unit(noise: Any, values: Array, unit: str) -> Any:

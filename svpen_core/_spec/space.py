@@ -9,13 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from .._base.arrays import Array
+from .._base.arrays import Array, latin_hypercube
 from .._base.exceptions import InputError, unknown_name
 from .._base.settings import Settings, validate
 from .._base.units import convert, parse_quantity, split_quantity
 from .model import Input
 
-MOST_UNKNOWNS = 1000
+MAX_UNKNOWNS = 1000
+# Samples of an unbounded parameter span this range of its logarithm.
+UNBOUNDED_SPREAD = 2.2
 
 Number = int | float | str
 
@@ -88,8 +90,8 @@ class Space:
         self.fixed = _defaults(inputs or {}, parameters) | self.given
         self.names = tuple(self.unknowns)
         self.size = len(self.names)
-        if self.size > MOST_UNKNOWNS:
-            raise InputError(f"{self.size} unknowns are more than the limit of {MOST_UNKNOWNS}.")
+        if self.size > MAX_UNKNOWNS:
+            raise InputError(f"{self.size} unknowns are more than the limit of {MAX_UNKNOWNS}.")
 
         unknowns = list(self.unknowns.values())
         self.log = np.array([unknown.log for unknown in unknowns], dtype=bool)
@@ -101,7 +103,7 @@ class Space:
         table_ = np.array([(u.low, u.high, u.start, *_axis(u)) for u in unknowns]).reshape(-1, 5)
         self._low, self._high, _, self._origin, self._scale = table_.T.copy()
         self.lower, self.upper, self.start = self.points(table_.T[:3])
-        self.walled = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
+        self.has_limits = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
         """Some parameter has a limit."""
         self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
 
@@ -120,7 +122,7 @@ class Space:
     def states(self, points: Array) -> Array:
         """The same, and never outside the bounds, not even by rounding."""
         values = self.values(points)
-        return np.minimum(np.maximum(values, self._low), self._high) if self.walled else values
+        return np.minimum(np.maximum(values, self._low), self._high) if self.has_limits else values
 
     def points(self, values: Array) -> Array:
         """The reverse of `values`."""
@@ -130,24 +132,23 @@ class Space:
                 values[..., self.log] = np.log(np.maximum(values[..., self.log], 0))
         return (values - self._origin) / self._scale
 
-    def stretch(self, points: Array) -> Array:
+    def dvalue_dx(self, points: Array) -> Array:
         """The change of each value for a unit change of its scaled coordinate."""
         return self._scale * np.where(self.log, self.values(points), 1.0)
 
-    def reach(self, points: Array, least: float) -> Array:
+    def x_scale(self, points: Array, least: float) -> Array:
         """What steps are measured by: the range or, with none, the size but at least `least`."""
         if not self._any_relative:
             return np.ones(points.shape)
         return np.where(self.relative, np.maximum(np.abs(points), least), 1.0)
 
     def clip(self, points: Array) -> Array:
-        return np.minimum(np.maximum(points, self.lower), self.upper) if self.walled else points
+        return np.minimum(np.maximum(points, self.lower), self.upper) if self.has_limits else points
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """A Latin hypercube over the bounds, or within a factor of about 3 of the start."""
-        strata = rng.permuted(np.tile(np.arange(count), (self.size, 1)), axis=1).T
-        unit = (strata + rng.uniform(size=strata.shape)) / count
-        spread = 2.2 * (unit - 0.5)
+        unit = latin_hypercube(count, self.size, rng)
+        spread = UNBOUNDED_SPREAD * (unit - 0.5)
         additive = self.log | (self.start == 0)
         near = np.where(additive, self.start + spread, self.start * np.exp(spread))
         return self.clip(np.where(self.bounded, unit, near))

@@ -12,12 +12,11 @@ from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError, match_case, unknown_name
 from .._base.units import convert
 from .._execution.evaluator import Evaluator
-from .._inference.driver import keeps_failing
 from .._io.tables.picked import unit_of
 from .._io.tables.table import MAX_NUMBERS, Table, read_table
 from .._spec.layout import Layout
 from .._spec.objective import Objective
-from .._spec.observations import Observations, spread_of
+from .._spec.observations import NOTHING, Observations, noise_sd
 from .._spec.problem import Problem
 
 FIRST_ROUND, LARGEST_ROUND = 16, 256
@@ -56,7 +55,7 @@ class Dataset:
         noise = np.median(problem.noise, axis=0) if np.ndim(problem.noise) == 2 else problem.noise
         with np.errstate(all="ignore"):
             measured = problem.model.to_measured(values)
-            spread = spread_of(noise, measured, self.observed, problem.units)
+            spread = noise_sd(noise, measured, self.observed, problem.units)
             if rng is not None and spread is not None:
                 measured = measured + spread * rng.standard_normal(measured.shape)
             noisy, spread = problem.model.from_measured(measured, spread)
@@ -81,7 +80,7 @@ def simulated(
         done += len(rounds[-1])
         _check_size(count, rounds[-1].shape[1])
         # In a domain where most runs fail, a few dozen failures in a row are no accident.
-        if keeps_failing(evaluator) and (not evaluator.layout or evaluator.failures_in_a_row > 200):
+        if evaluator.keeps_failing and (not evaluator.layout or evaluator.failures_in_a_row > 200):
             break
         report(done)
     evaluator.require_form()
@@ -109,8 +108,8 @@ def simulated(
     data = Dataset(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
     data.keep(np.isfinite(data.outputs), "the simulator failed")
     if problem.requirements and len(data.points):
-        nothing = Observations(np.empty((1, 0)), Layout((0,)))
-        parts = Objective(evaluator, nothing, problem.requirements).parts(data.points, data.outputs)
+        objective = Objective(problem, NOTHING, evaluator.output_layout, problem.requirements)
+        parts = objective.parts(data.points, data.outputs)
         data.keep(parts <= 0, "the state is not possible")
     return data
 
@@ -178,7 +177,7 @@ def from_file(path: Path, problem: Problem, names: Sequence[str]) -> Dataset:
 
 def _form(problem: Problem) -> Layout:
     """Of the model's output. If the problem's data do not show it, it costs a call."""
-    if problem.own_data:
+    if problem.source.has_data:
         return problem.observe().layout
     evaluator = Evaluator(problem)
     with evaluator:
@@ -199,8 +198,7 @@ def _plain(table: Table, problem: Problem, names: Sequence[str], count: int, for
         chosen = _in_order(table, chosen, problem.axis)
     parts = [_by_sample(_column(table, at, problem.unit), count, table, at) for at in chosen]
     values = np.hstack([np.empty((count, 0)), *parts])
-    if problem.kept is not None and values.shape[1:] == problem.kept.shape:
-        values = values[:, problem.kept]
+    values = problem.source.select(Observations(values, Layout(values.shape[1:]))).values
     if values.shape[1] != form.size:
         listed = ", ".join(table.names[at] for at in chosen[:4]) + ", ..." * (len(chosen) > 4)
         raise InputError(

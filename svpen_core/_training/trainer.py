@@ -29,7 +29,7 @@ from .settings import TrainingSettings
 from .summary import Training
 
 # Each epoch sees the next of several draws of the noise, as many as fit in this many numbers.
-MOST_DRAWS, DRAWN_NUMBERS = 32, 50_000_000
+MAX_DRAWS, DRAWN_NUMBERS = 32, 50_000_000
 # Long observations are scaled in parts of this size, to spare memory.
 NUMBERS_AT_ONCE = 5_000_000
 
@@ -170,7 +170,7 @@ class Trainer:
         draws = [self._draw(training)]
         if self.noise or self.jitter is not None:
             numbers = len(training) * self.data.observed.size
-            most = min(MOST_DRAWS, self.settings.epochs, DRAWN_NUMBERS // numbers)
+            most = min(MAX_DRAWS, self.settings.epochs, DRAWN_NUMBERS // numbers)
             draws += [self._draw(training) for _ in range(most - 1)]
 
         def epoch(index: int) -> Iterator[Batch]:
@@ -190,7 +190,7 @@ class Trainer:
         solver = self.solver
 
         def pairs(rows: Indices, observations: Observations) -> tuple[Indices, Array]:
-            objective = Objective(self.evaluator, observations, components)
+            objective = Objective(problem, observations, self.evaluator.output_layout, components)
             others = rng.permutation(rows)
             return others, objective.errors(
                 data.points[others], data.outputs[others], np.arange(len(rows))

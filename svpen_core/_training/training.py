@@ -8,10 +8,11 @@ import numpy as np
 
 from .._base.exceptions import InputError, match_case
 from .._base.registry import registry
-from .._base.settings import base_folder, build, validate
+from .._base.settings import build, validate
 from .._components.neural import storage
 from .._components.neural.solver import Svpen
 from .._execution.evaluator import Evaluator
+from .._io.problem_file.document import file_of
 from .._spec.network import Network
 from .._spec.problem import Problem
 from . import dataset
@@ -69,7 +70,7 @@ def train(
     else:
         with evaluator:
             evaluator.begin("train", seed, chosen.samples)
-            if problem.own_data:
+            if problem.source.has_data:
                 evaluator.expect(problem.observe().layout)
             evaluator.check_journal()
             data = dataset.simulated(
@@ -97,12 +98,11 @@ def _settings(problem: Problem, overrides: Mapping[str, Any]) -> TrainingSetting
     given = {key: value for key, value in overrides.items() if value is not None}
     if "data" in given:
         given["data"] = Path(given["data"]).expanduser().resolve()
-    table = match_case(problem.training, TrainingSettings.model_fields) | given
-    token = base_folder.set(problem.path.parent if problem.path else Path())
-    try:
+    if (file := file_of(problem)) is None:
+        return validate(TrainingSettings, given, "[training]")
+    table = match_case(file.document.training, TrainingSettings.model_fields) | given
+    with file.here():
         return validate(TrainingSettings, table, "[training]")
-    finally:
-        base_folder.reset(token)
 
 
 def _table(network: Network) -> dict[str, Any]:
@@ -120,7 +120,8 @@ def _table(network: Network) -> dict[str, Any]:
 
 
 def _observed_names(problem: Problem) -> list[str]:
-    if problem.own_data:
+    if problem.source.has_data:
         return list(problem.observe().slices)
-    named = match_case(problem.table.get("data", {}), ["outputs"]).get("outputs")
+    file = file_of(problem)
+    named = file and match_case(file.document.data, ["outputs"]).get("outputs")
     return list(named or (problem.noise if isinstance(problem.noise, Mapping) else ()))

@@ -20,6 +20,15 @@ def svpen_models() -> list[Entry]:
 
 
 @hookimpl
+def svpen_errors() -> list[Entry]:
+    home = "svpen_turbofan._technology"
+    return [
+        Entry("cost", "Technology cost: the parameters' mean level", f"{home}:Cost"),
+        Entry("mismatch", "Technology mismatch: the spread of their levels", f"{home}:Mismatch"),
+    ]
+
+
+@hookimpl
 def svpen_examples() -> list[Entry]:
     return [
         Entry(f"turbofan-{name}", summary, f"svpen_turbofan:examples/{name}")

@@ -20,7 +20,7 @@ def test_each_case_reaches_its_target_with_an_engine_that_runs(case):
 
 
 def test_a_band_limits_the_compressor_exit_temperature():
-    errors = correct_problem("limit").table["errors"]
+    errors = correct_problem("limit").source.file.table["errors"]
     limit = {"use": "band", "of": "T3", "max": "600 degC", "scale": 100, "required": True}
     result = solve(correct_problem("limit", errors=[*errors, limit]), budget=150)
     assert result.verdict == "accepted"

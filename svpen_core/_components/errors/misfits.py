@@ -5,21 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
-from ..._spec.error import Candidates, ErrorComponent, Form
-
-
-class ChiSquare(ErrorComponent):
-    """The sum of squared misfits over the noise. Without a noise, the sum of squares."""
-
-    fits: ClassVar[bool] = True
-
-    def form(self) -> Form:
-        return "squares"
-
-    def terms(self, candidates: Candidates) -> Array:
-        return candidates.weighted
+from svpen_core import Array, Candidates, ErrorComponent, Form, InputError
 
 
 class Norm(ErrorComponent):

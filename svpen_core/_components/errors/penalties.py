@@ -5,10 +5,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
-from ..._base.units import quantity
-from ..._spec.error import Candidates, ErrorComponent, Form
+from svpen_core import Array, Candidates, ErrorComponent, Form, InputError, quantity
 
 
 class Domain(ErrorComponent):
@@ -64,17 +61,6 @@ class L2(L1):
 
     def form(self) -> Form:
         return "squares"
-
-
-class Priors(ErrorComponent):
-    """The Gaussian priors that the parameters carry. A problem adds this by itself."""
-
-    def form(self) -> Form:
-        return "squares"
-
-    def terms(self, candidates: Candidates) -> Array:
-        priors = candidates.space.priors.items()
-        return np.stack([(candidates.state[name] - mean) / sd for name, (mean, sd) in priors], 1)
 
 
 class Band(ErrorComponent):

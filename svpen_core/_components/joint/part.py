@@ -3,10 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..._base.arrays import Array
-from ..._spec.error import Candidates, ErrorComponent, Form
-from ..._spec.problem import Problem, error_components
-from ..errors.misfits import ChiSquare
+from svpen_core import Array, Candidates, ChiSquare, ErrorComponent, Form, Problem, error_components
 
 if TYPE_CHECKING:
     from .problem import JointModel
@@ -55,6 +52,10 @@ class OfPart(ErrorComponent):
 
     def inert(self) -> bool:
         return self.component.inert()
+
+    @property
+    def has_outer(self) -> bool:
+        return self.component.has_outer
 
     def outer(self, folded: Array, count: int) -> Array:
         return self.component.outer(folded, count)

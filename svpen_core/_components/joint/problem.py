@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError, unknown_name
-from ..._spec.error import ErrorComponent
-from ..._spec.layout import Layout, flatten
-from ..._spec.model import ForwardModel, Input
-from ..._spec.observations import Observations
-from ..._spec.problem import Problem
+from svpen_core import (
+    Array,
+    ErrorComponent,
+    ForwardModel,
+    Input,
+    InputError,
+    Layout,
+    Observations,
+    Problem,
+    flatten,
+    unknown_name,
+)
+
 from .part import OfPart, part_errors
 
 
@@ -36,7 +42,7 @@ class JointModel(ForwardModel):
 
     @property
     def precision(self) -> float:
-        return max(super().precision, *(part.model.precision for part in self.parts.values()))
+        return max(part.model.precision for part in self.parts.values())
 
     @property
     def time_limit(self) -> float | None:
@@ -92,10 +98,10 @@ class JointModel(ForwardModel):
         blocks = []
         for label, part in self.parts.items():
             free = part.space.names
-            output, slopes = part.model.derivatives(free, **self._own(label, state))
+            output, jacobian = part.model.derivatives(free, **self._own(label, state))
             outputs |= _labelled(label, output)
-            blocks.append(block := np.zeros((len(names), np.shape(slopes)[-1])))
-            block[[names.index(self.key(label, name)) for name in free]] = slopes
+            blocks.append(block := np.zeros((len(names), np.shape(jacobian)[-1])))
+            block[[names.index(self.key(label, name)) for name in free]] = jacobian
         return outputs, np.hstack(blocks)
 
     @cached_property
@@ -138,8 +144,8 @@ class JointModel(ForwardModel):
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
         guesses = {}
         for label, span in self._by_axis(values).items():
-            spread = None if noise is None else noise[:, span]
-            for name, guess in self.parts[label].model.first_guess(values[:, span], spread).items():
+            sd = None if noise is None else noise[:, span]
+            for name, guess in self.parts[label].model.first_guess(values[:, span], sd).items():
                 guesses[self.key(label, name)] = guess
         return guesses
 
@@ -170,6 +176,10 @@ class JointProblem(Problem):
     """Its observation maps each part's name to what that part would be given."""
 
     model: JointModel
+
+    @property
+    def data_sets(self) -> dict[str, Problem]:
+        return self.model.parts
 
     def observe(self, rows: Any = None) -> Observations:
         parts = self.model.parts
@@ -220,6 +230,4 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
                 )
     options["errors"] = part_errors(model, options.get("errors"))
     options.setdefault("correlated", any(part.correlated for part in parts.values()))
-    problem = JointProblem(model, parameters, **options)
-    problem.source = "; ".join(part.source for part in parts.values() if part.source)
-    return problem
+    return JointProblem(model, parameters, **options)

@@ -6,25 +6,34 @@ import shutil
 import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import gettempdir, mkdtemp
+from tempfile import gettempdir
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError, unknown_name
-from ..._base.settings import InputFile, locate
-from ..._base.text import read_text
-from ..._execution.batch import CallFailed, running
-from ..._execution.processes.guard import Family, programs
-from ..._execution.processes.program import STDERR, STDOUT, last_words, run_program
-from ..._io.tables.table import Table, read_table
-from ..._spec.layout import flatten
-from ..._spec.model import ForwardModel, Setup
+from svpen_core import (
+    Array,
+    Call,
+    CallFailed,
+    ForwardModel,
+    InputError,
+    InputFile,
+    Setup,
+    Table,
+    call_folder,
+    locate,
+    program_session,
+    read_table,
+    read_text,
+    run_program,
+    unknown_name,
+)
+
 from .redaction import redact_file, redacted
 from .template import Template
 
+STDOUT, STDERR = "stdout.txt", "stderr.txt"
 TEMPLATE_SUFFIXES = (".tpl", ".tmpl", ".template")
 PROGRAM_SUFFIXES = ("", ".exe", ".x", ".bin")
 SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua", ".jar", ".ps1")
@@ -135,7 +144,7 @@ class CommandModel(ForwardModel):
 
     @property
     def precision(self) -> float:
-        return max(super().precision, self._coarsest, 10.0**-self.digits if self.digits else 0.0)
+        return max(self._coarsest, 10.0**-self.digits if self.digits else 0.0)
 
     @property
     def time_limit(self) -> float | None:
@@ -171,22 +180,17 @@ class CommandModel(ForwardModel):
                 )
 
     def simulate(self, **state: Any) -> Array | dict[str, Array]:
-        with self.session():
-            guard = programs.get()
-            folder = Path(mkdtemp(prefix="call-", dir=guard.scratch))
+        with call_folder() as folder:
             try:
-                self._run(folder, Family(guard), self._constants | state)
+                self._run(folder, self._constants | state)
                 return self._read(folder / (self.output or STDOUT))
             except CallFailed as failure:
                 raise _kept(failure, folder, self.environment) from None
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
 
     def session(self) -> AbstractContextManager[None]:
-        """Calls inside it share one watcher process."""
-        return programs.held()
+        return program_session()
 
-    def _run(self, folder: Path, family: Family, values: dict[str, Any]) -> None:
+    def _run(self, folder: Path, values: dict[str, Any]) -> None:
         for name in filter(None, [self.input, self.output, *self._copies]):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, source in self._copies.items():
@@ -197,7 +201,7 @@ class CommandModel(ForwardModel):
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
         stdin = folder / self.input if self._text else None
-        run_program(python + words, folder, stdin, self.environment, self.timeout, family)
+        run_program(python + words, folder, stdin, self.environment, self.timeout)
 
     def _read(self, path: Path) -> Array | dict[str, Array]:
         if not path.exists():
@@ -211,13 +215,9 @@ class CommandModel(ForwardModel):
         except InputError as error:
             raise CallFailed(f"its output cannot be used: {error}") from None
         output = parts if self.outputs else parts[""]
-        vector, layout = flatten(output, "The output")
-        if not np.isfinite(vector).all():
-            raise CallFailed("its output holds NaN, infinity or text in place of a number.")
-        if batch := running.get(None):
-            if batch.model is self and (fault := batch.misfit(layout)):
-                raise CallFailed(fault, "misshapen")
-            batch.rounding = min(batch.rounding, rounding)
+        call = Call()
+        call.check(self, output)
+        call.rounded_to(rounding)
         return output
 
     def _plain(self, table: Table) -> Array:
@@ -298,13 +298,24 @@ def _kept(failure: CallFailed, folder: Path, variables: dict[str, str]) -> CallF
     """The failure, with the program's own words and the place of its files."""
     for name in (STDOUT, STDERR):
         redact_file(folder / name, variables)
-    words = last_words(folder / STDERR) or last_words(folder / STDOUT)
+    words = _last_words(folder / STDERR) or _last_words(folder / STDOUT)
     kind = "transient" if shutil.disk_usage(folder).free < 2**20 else failure.kind
-    batch = running.get(None)
+    kept = Call().failed_folder
     target = Path(gettempdir(), f"svpen-{folder.name}")
-    if batch and batch.failed_folder and batch.failed_folder.parent.is_dir():
-        batch.failed_folder.mkdir(exist_ok=True)
-        target = batch.failed_folder / folder.name
+    if kept and kept.parent.is_dir():
+        kept.mkdir(exist_ok=True)
+        target = kept / folder.name
     shutil.move(folder, target)
     said = f" It said: {words}" if words and kind != "misshapen" else ""
     return CallFailed(f"{redacted(str(failure), variables)}{said} Its files are in {target}", kind)
+
+
+def _last_words(path: Path) -> str:
+    """The end of what a program printed, on one line."""
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 400, 0))
+        lines = file.read(400).decode(errors="replace").splitlines()
+    words = " ".join(" ".join(lines[-4:]).split())
+    return words and f'"{words}".'

@@ -11,10 +11,17 @@ from typing import Any, Self
 
 from pydantic import PositiveFloat, PositiveInt, field_validator
 
-from ..._base.exceptions import InputError, unknown_name
-from ..._base.settings import InputFile, locate
-from ..._execution.opened import watch_files
-from ..._spec.model import ForwardModel, Input, Setup, inputs_of
+from svpen_core import (
+    ForwardModel,
+    Input,
+    InputError,
+    InputFile,
+    Setup,
+    inputs_of,
+    locate,
+    unknown_name,
+    watch_files,
+)
 
 # Those that were put on `sys.path` here, each with the modules that had been imported by then.
 _script_folders: dict[str, set[str]] = {}

@@ -1,16 +1,27 @@
 """Algorithm 1 of the SVPEN paper, for one observation. Comments give its line numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._base.arrays import Array
-from ..._inference.jacobian import measure_slopes
-from ..._numerics.trust_region import TrustRegions
-from ..._spec.solver import Ask, Search, Steps, Tell
+from svpen_core import (
+    Array,
+    Ask,
+    FiniteDifferences,
+    Jacobian,
+    Region,
+    Report,
+    Search,
+    SearchEnded,
+    Steps,
+    Tell,
+    residual_jacobian,
+    trust_regions,
+)
+
 from .adam import cosine
-from .buffer import Region
 from .focus import Descent, Focus
 from .pair import make_pair
 from .replay import Replay, Sample
@@ -42,8 +53,17 @@ class Algorithm:
         self._radius = settings.radius * (1.0 if search.origin is None else NEARBY)
         self._penalty = 1.0
         self._lowest = np.inf
+        self._converged = False
+        self._differences = FiniteDifferences(search)
+        self._jacobians: dict[int, Jacobian] = {}
+        self._trace: dict[str, list[float]] = {}
 
-    def run(self) -> Steps[None]:
+    def run(self) -> Steps[Report]:
+        with suppress(SearchEnded):
+            yield from self._cycles()
+        return Report(self._jacobians, self._differences.step, self._trace)
+
+    def _cycles(self) -> Steps[None]:
         search, settings = self.search, self.settings
         current, first = yield from self._begin()
         descents = [descent := Descent(current, first, self._radius, self._reach)]
@@ -56,9 +76,9 @@ class Algorithm:
                 leader = min(descents, key=lambda each: each.best.error)
                 if self._settled(descent):
                     yield from self._confirm(descent)
-                    if search.origin is not None or (search.converged[0] and self._fits()):
+                    if search.origin is not None or (self._converged and self._fits()):
                         return
-                    if descent is leader and not search.converged[0]:
+                    if descent is leader and not self._converged:
                         descent.widen()
                 if not exploring and not self._settled(leader):
                     descent = leader
@@ -78,8 +98,8 @@ class Algorithm:
         """The first estimate (lines 2 to 4), and the states that start the buffers (line 9)."""
         search, observations = self.search, self.search.objective.observations
         if search.origin is not None:
-            point = search.origin
-        elif search.estimator is not None and search.objective.points:
+            point = search.origin[0]
+        elif search.estimator is not None and search.objective.n_observed:
             # The loop has run this guess, so it is remembered and costs no call.
             point = search.estimator.guess(observations.values, observations.slices)[0]
         else:
@@ -114,7 +134,7 @@ class Algorithm:
         points = np.clip(np.vstack([point, proposed]), low, high)
         try:
             tell = yield Ask(points)  # 24
-        except GeneratorExit:
+        except SearchEnded:
             if self.search.passed()[0]:  # 26, 27
                 best = self.search.points[0], float(self.search.errors[0])
                 self._note(*best, estimated, state_loss, error_loss)
@@ -152,7 +172,7 @@ class Algorithm:
                 errors += domain.weight * domain.value(found)
         errors[~np.isfinite(errors)] = np.inf
         if errors.min() < self._lowest - self._tolerance(self._lowest):
-            self.search.converged[0] = False
+            self._converged = False
         self._lowest = min(self._lowest, errors.min())
         return [Sample(*sample) for sample in zip(points, errors.tolist(), strict=True)]
 
@@ -188,20 +208,23 @@ class Algorithm:
             return
         if not objective.least_squares:
             if descent.best.error <= self._lowest + self._tolerance(self._lowest):
-                search.converged[0] |= self._settled(descent)
+                self._converged |= self._settled(descent)
             return
         rows, points, outputs = np.zeros(1, np.intp), search.points.copy(), search.outputs.copy()
-        if 0 not in search.slopes:
-            search.slopes[0] = (yield from measure_slopes(search, rows, points, outputs))[0]
-        slopes = objective.residual_slopes(points, outputs, search.slopes[0][None], rows)
-        regions = TrustRegions(self.space, points, 1.0)
-        regions.linearise(rows, objective.residuals(points, outputs, rows), np.nan_to_num(slopes))
+        if not self._jacobians or (self._jacobians[0].point != points[0]).any():
+            (matrix,) = yield from self._differences.jacobian(rows, points, outputs)
+            self._jacobians = {0: Jacobian(points[0], matrix)}
+        jacobian = residual_jacobian(
+            objective, points, outputs, self._jacobians[0].matrix[None], rows
+        )
+        regions = trust_regions(self.space, points, 1.0)
+        regions.linearise(rows, objective.residuals(points, outputs, rows), np.nan_to_num(jacobian))
         _, trial = regions.propose(rows, SLACK * objective.tolerance(regions.squares))
-        search.converged[0] = (np.abs(trial - points) < SHORTEST_STEP).all()
+        self._converged = bool((np.abs(trial - points) < SHORTEST_STEP).all())
 
     def _note(self, point: Array, *figures: float) -> None:
         series = ("error", "estimated error", "state loss", "error loss")
         names = [f"state.{name}" if name in series else name for name in self.space.names]
         values: Sequence[float] = [*figures, *self.space.states(point).tolist()]
         for key, value in zip([*series, *names], values, strict=True):
-            self.search.trace.setdefault(key, []).append(value)
+            self._trace.setdefault(key, []).append(value)

@@ -1,42 +1,9 @@
-"""What a buffer is, and the two of the paper."""
-
-from dataclasses import dataclass
+"""The two buffers of the paper."""
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from ..._base.arrays import Array, Indices
-from ..._base.settings import Settings
-
-
-@dataclass(frozen=True)
-class Region:
-    """Where a buffer may put points."""
-
-    low: Array
-    high: Array
-    """With `low`, the corners of a finite box: each of shape (coordinates,)."""
-    known: Array
-    """Points that matter now, (points, coordinates). For `svpen`, the current estimate alone."""
-    rng: np.random.Generator
-    """The only source of chance that a buffer may use."""
-    radius: Array | float = 1.0
-    """How far around `known` the work is now concentrated, along each coordinate."""
-
-
-class Buffer(Settings):
-    """Chooses the points on which a network is trained. Only `propose` has to be written.
-
-    It holds no points itself: its user evaluates and stores them.
-    """
-
-    def propose(self, count: int, region: Region) -> Array:
-        """`count` new points: shape (count, coordinates)."""
-        raise NotImplementedError
-
-    def pick(self, count: int, stored: int, rng: np.random.Generator) -> Indices:
-        """Which `count` of the `stored` points, oldest first, join a batch. By default, any."""
-        return rng.choice(stored, count, replace=False)
+from svpen_core import Array, Buffer, Indices, Region
 
 
 class RandomWalk(Buffer):

@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
-from ..._base.settings import build
-from ..._base.units import convert
-from ..._spec.network import Network
+from svpen_core import Array, InputError, Network, build, convert
+
 from . import storage
 from .focus import Focus
 from .scaling import Scaling, at_places, resample, without_linear_terms
@@ -19,7 +16,7 @@ from .scaling import Scaling, at_places, resample, without_linear_terms
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from ..._spec.problem import Problem
+    from svpen_core import Problem
 
 
 class Estimator:

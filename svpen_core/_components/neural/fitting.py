@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
+from svpen_core import Array, InputError
+
 from .adam import Adam, cosine, learning
 from .layers import as_tensor, torch_device
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._base.arrays import Array
+from svpen_core import Array
+
 from .replay import Sample
 
 # Labels stay this far inside the error estimator's range, where tanh still has a slope.

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
+from svpen_core import Array, InputError
 
 
 @contextmanager
@@ -41,14 +40,6 @@ def torch_device(name: str) -> torch.device:
 
 def as_tensor(values: Array, device: torch.device) -> Tensor:
     return torch.from_numpy(values.astype(np.float32)).to(device)
-
-
-class SideBySide(nn.ModuleList):
-    """An error estimator whose members each see the observation and the state as one vector."""
-
-    def forward(self, observations: Tensor, states: Tensor) -> Tensor:
-        both = torch.cat([observations.expand(len(states), -1), states], dim=1)
-        return torch.stack([member(both)[:, 0] for member in self])
 
 
 def perceptron(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:

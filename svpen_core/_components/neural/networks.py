@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import Field
 from scipy.special import expit
 
-from ..._base.arrays import Array
-from ..._spec.network import Network
+from svpen_core import Array, Network
 
 if TYPE_CHECKING:
     from torch.nn import Module

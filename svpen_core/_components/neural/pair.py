@@ -1,15 +1,15 @@
 """G1 and G2 at work on one observation: everything in Algorithm 1 that needs torch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..._base.arrays import Array, Mask
-from ..._spec.network import Network
-from ..._spec.solver import Search
+from svpen_core import Array, Mask, Network, Search
+
 from .adam import Adam, learning
+from .estimator import Estimator
 from .focus import Focus
 from .layers import as_tensor, seeded, torch_device
 from .networks import Small
@@ -24,14 +24,15 @@ MOMENTUM = 0.7
 # tanh, and it stops learning.
 FORGET = 0.3
 # An untrained network of fixed size is shown no more of the observation than this.
-MOST_INPUTS = 256
+MAX_INPUTS = 256
 
 
 def make_pair(settings: "Svpen", search: Search) -> tuple["Pair", Focus | None]:
     """Fresh copies of both networks and, if G2 is pretrained, the focus that it learnt in."""
     device, unknowns = torch_device(search.problem.device), search.space.size
     observations = search.objective.observations
-    estimator = search.estimator if search.objective.points else None
+    usable = isinstance(search.estimator, Estimator) and search.objective.n_observed
+    estimator = cast(Estimator, search.estimator) if usable else None
     network = settings.network or (estimator.network if estimator else Small())
     inputs, focus = _self_scaled(search, network), None
     with seeded(int(search.rng.integers(2**62))):
@@ -60,7 +61,7 @@ def _self_scaled(search: Search, network: Network) -> Array:
         values = np.ones((1, values.size or 2))
     else:
         values = (values - values.min()) / np.ptp(values)
-    return resample(values, values.size if network.any_length else min(values.size, MOST_INPUTS))[0]
+    return resample(values, values.size if network.any_length else min(values.size, MAX_INPUTS))[0]
 
 
 class Pair:

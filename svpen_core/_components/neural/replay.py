@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
-from .buffer import Buffer, Region
+from svpen_core import Array, Buffer, InputError, Region
 
 
 class Sample(NamedTuple):

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._base.arrays import Array
+from svpen_core import Array
 
 if TYPE_CHECKING:
-    from ..._spec.problem import Problem
+    from svpen_core import Problem
 
 # Principal components are found from this many rows, at most.
-MOST_ROWS = 2000
+MAX_ROWS = 2000
 # A network that has seen no noise leans on differences so fine that the slightest error throws it
 # off. So a noise is assumed: this share of the data's whole variation along any one direction, and
 # at most this share of each point's.
-ASSUMED_NOISE, MOST_NOISE = 0.0015, 0.03
+ASSUMED_NOISE, MAX_NOISE = 0.0015, 0.03
 # In multiples of the noise: components below the first are left out, and those below the second
 # are not raised to the size of the others.
 DROWNED, WEAK = 0.3, 10.0
@@ -69,14 +69,14 @@ def by_range(rows: Array) -> Scaling:
 
 def assumed_noise(rows: Array, alike: bool) -> Array:
     """For each point. `alike` says that all hold one quantity, so that none is free of noise."""
-    spread = rows[:MOST_ROWS].std(axis=0)
-    share = min(ASSUMED_NOISE * len(spread) ** 0.5, MOST_NOISE)
+    spread = rows[:MAX_ROWS].std(axis=0)
+    share = min(ASSUMED_NOISE * len(spread) ** 0.5, MAX_NOISE)
     return share * np.maximum(spread, np.sqrt(np.mean(spread**2)) * alike)
 
 
 def by_components(rows: Array, noise: Array, most: int) -> Scaling:
     """At most `most` principal components, the strong ones of equal size."""
-    rows = rows[:MOST_ROWS]
+    rows = rows[:MAX_ROWS]
     middle = rows.mean(axis=0)
     # What never varied in training says nothing, and an infinite spread silences it.
     spread = np.where((noise > 0) & (np.ptp(rows, axis=0) > 0), noise, np.inf)

@@ -4,10 +4,7 @@ from typing import Annotated, cast
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ..._base.settings import picks
-from ..._spec.network import Network
-from ..._spec.solver import Search, Solver, Steps
-from .buffer import Buffer
+from svpen_core import Buffer, Network, Report, Search, Solver, Steps, picks
 
 ITERATIONS = 1000
 
@@ -48,7 +45,7 @@ class Svpen(Solver):
     share: int = Field(default=8, ge=1, le=10_000)
     """Points that each buffer gives to a batch. The current estimate joins them."""
 
-    def search(self, search: Search) -> Steps[None]:
+    def search(self, search: Search) -> Steps[Report]:
         from .algorithm import Algorithm
 
         return Algorithm(self, search).run()

@@ -11,11 +11,10 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..._base.arrays import Array
-from ..._base.exceptions import InputError
+from svpen_core import Array, InputError, fingerprint
 
 if TYPE_CHECKING:
-    from ..._spec.problem import Problem
+    from svpen_core import Problem
 
 KEY = "svpen-estimator"
 # Version 1 is the same, but for an identity that cannot be computed any more.
@@ -61,11 +60,7 @@ class Header(BaseModel):
 
 def identity(problem: "Problem") -> str:
     """A digest of the model, the parameters, the axis and the error."""
-    from ..._execution.identity import fingerprint, model_identity
-
-    return fingerprint(
-        model_identity(problem), problem.space.unknowns, problem.components, problem.noise
-    )
+    return fingerprint(problem, problem.space.unknowns, problem.components, problem.noise)
 
 
 def check_free(path: Path) -> None:

@@ -2,17 +2,19 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from tempfile import mkdtemp
 from threading import Event, Thread
 
 from ..._base.exceptions import InputError
 from ..batch import CallFailed
 from ..timeouts import finishes_within, timed_out
-from .guard import Family
+from .guard import Family, programs
 from .reaper import end_group
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
@@ -21,18 +23,48 @@ _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXFSZ")
 _UNRUNNABLE = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 
 
+def program_session() -> AbstractContextManager[None]:
+    """For `ForwardModel.session`: the calls inside it share one watcher process."""
+    return programs.held()
+
+
+@contextmanager
+def call_folder() -> Iterator[Path]:
+    """A fresh folder for one call. It is removed afterwards, even if this process is killed."""
+    with programs.held():
+        folder = Path(mkdtemp(prefix="call-", dir=programs.get().scratch))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def run_program(
     words: Sequence[str],
     folder: Path,
     stdin: Path | None,
     variables: Mapping[str, str],
     timeout: float | None,
-    family: Family,
 ) -> None:
-    """Raise `CallFailed` unless it ends with status 0 within `timeout`.
+    """Run a program with no shell, and leave nothing of it running.
 
-    Nothing of it is left running.
+    It raises `CallFailed` unless the status is 0. What the program prints is left in the folder,
+    in `stdout.txt` and `stderr.txt`.
+
+    Parameters
+    ----------
+    words
+        The program and its arguments.
+    folder
+        Its working folder, from `call_folder`.
+    stdin
+        A file to give it as standard input.
+    variables
+        Further environment variables.
+    timeout
+        The seconds after which it is ended.
     """
+    family = Family(programs.get())
     with ExitStack() as files:
         try:
             process = subprocess.Popen(
@@ -81,14 +113,3 @@ def run_program(
         )
     if status:
         raise CallFailed(f"it ended with status {status}.")
-
-
-def last_words(path: Path) -> str:
-    """The end of what a program printed, on one line."""
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 400, 0))
-        lines = file.read(400).decode(errors="replace").splitlines()
-    words = " ".join(" ".join(lines[-4:]).split())
-    return words and f'"{words}".'

@@ -30,21 +30,24 @@ def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
                 process = psutil.Process(pid)
                 if mark in _mark_of(process) and not _tidies_up(process):
                     # A descendant may have emptied its environment.
-                    doomed += [process, *process.children(recursive=True)]
+                    family = [process, *process.children(recursive=True)]
+                    # Told apart now: once its parent is dead, a watcher is busy starting Python.
+                    doomed += [member for member in family if not _tidies_up(member)]
         if not doomed:
             return
         # Parents first, or one would take its child's death for a failed call.
         for process in sorted(doomed, key=lambda process: (process.create_time(), process.pid)):
             with suppress(psutil.Error, OSError):
-                if not _tidies_up(process):
-                    process.kill()
+                process.kill()
         time.sleep(0.002)
 
 
 def _tidies_up(process: psutil.Process) -> bool:
     """Watchers and Python's resource trackers end by themselves, once their work is done."""
-    tracker = any(".resource_tracker import main" in word for word in process.cmdline())
-    return tracker or _mark_of(process) == SPARED
+    with suppress(psutil.Error, OSError):
+        tracker = any(".resource_tracker import main" in word for word in process.cmdline())
+        return tracker or _mark_of(process) == SPARED
+    return False
 
 
 def end_group(pid: int) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
+from ..._spec.source import Source
 from ..identity import file_digest
 from ..processes import guard
 from ..sources import editable_modules, is_library, unload_edited_modules
@@ -119,9 +120,10 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Problem):
-            bare = copy.copy(thing)
-            bare.own_data = bare.noise = None
-            return bare.__reduce_ex__(4)[0], (type(bare),), vars(bare)
+            # Its data stay here, and so does the path of its estimator.
+            options = thing.options.model_copy(update={"estimator": None})
+            bare = vars(thing) | {"source": Source(), "noise": None, "options": options}
+            return object.__new__, (type(thing),), bare
         if isinstance(thing, ModuleType):
             self._take_along(thing.__name__)
         elif isinstance(thing, FunctionType | type):
@@ -154,7 +156,7 @@ def serve(mark: str, token: str, task: bytes, packed: Packed | None) -> Any:
         try:
             if local := _local.get((os.getpid(), mark)):
                 held[token] = copy.copy(local)
-                held[token].model = copy.deepcopy(local.model)
+                vars(held[token])["model"] = copy.deepcopy(local.model)
             elif packed:
                 held[token] = _unpack(packed)
             else:

@@ -13,7 +13,7 @@ from ..._base.exceptions import InputError
 from ..._base.settings import Settings
 from ..._base.units import convert, parse_quantity
 from ..._spec.layout import Layout
-from ..._spec.observations import Observations, gather, spread_of
+from ..._spec.observations import Observations, gather, noise_sd
 from ..._spec.problem import Problem
 from ..tables.measurements import Measurements
 from ..tables.picked import unit_of
@@ -127,7 +127,7 @@ def with_noise(
     if count * clean.values.size > MAX_NUMBERS:
         raise InputError(f"That would be over {MAX_NUMBERS:,} numbers. Lower the count.")
     values = np.repeat(clean.values, count, axis=0)
-    spread = spread_of(problem.noise, values, clean.layout, problem.units)
+    spread = noise_sd(problem.noise, values, clean.layout, problem.units)
     if spread is not None:
         values += spread * rng.standard_normal(values.shape)
     return replace(clean, values=values)

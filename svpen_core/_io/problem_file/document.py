@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..._spec.layout import Layout
 from ..._spec.observations import Observations, gather
 from ..._spec.options import Options
 from ..._spec.problem import Problem
+from ..._spec.source import Source
 from ..tables.measurements import Measurements
 from .data_section import Data
 from .toml import override, read_toml
@@ -56,11 +57,12 @@ class ProblemFile:
         self.path = None if path is None else Path(path).resolve()
         self.table = read_toml(self.path) if self.path else {}
         override(self.table, overrides)
-        with self._here():
+        with self.here():
             self.document = validate(Document, self.table, str(path or "The problem"))
 
     @contextmanager
-    def _here(self) -> Iterator[None]:
+    def here(self) -> Iterator[None]:
+        """Meanwhile, paths are relative to this file."""
         token = base_folder.set(self.path.parent if self.path else Path())
         try:
             yield
@@ -82,80 +84,105 @@ class ProblemFile:
             key: getattr(document, key) for key in [*Options.model_fields, "solver", "errors"]
         }
         if not document.datasets:
-            made = self._made(Dataset(), files, options)
-        elif files:
+            yield from self._made(Dataset(), files, options)
+            return
+        if files:
             raise InputError(
                 "A problem with [datasets] names its own files. Change them with --set."
             )
-        else:
-            parts = {
-                name: next(self._made(part, [], {})) for name, part in document.datasets.items()
-            }
-            own = {name for part in document.datasets.values() for name in part.parameters}
-            shared = [name for name in document.parameters if name not in own]
-            made = iter([Problem.joint(parts, shared, **options)])
-        for problem in made:
-            problem.path, problem.table, problem.training = self.path, self.table, document.training
-            yield problem
+        parts = {name: next(self._made(part, [], {})) for name, part in document.datasets.items()}
+        own = {name for part in document.datasets.values() for name in part.parameters}
+        shared = [name for name in document.parameters if name not in own]
+        read = "; ".join(filter(None, (part.source.description for part in parts.values())))
+        yield Problem.joint(parts, shared, source=FileSource(self, read), **options)
 
     def _made(self, part: Dataset, files: list[Path], options: dict[str, Any]) -> Iterator[Problem]:
         table = match_case(self.document.data | part.data, Data.model_fields)
         named = isinstance(table.get("values"), dict) or "outputs" in table
-        noise = table.pop("noise", None) if named else None
-        with self._here():
+        stated = table.pop("noise", None) if named else None
+        with self.here():
             data = validate(Data, table, "[data]")
-        files = files or data.file
+        files, model = files or data.file, self.document.model | part.model
         if named or not files:
             batches = iter([data.model_copy(update={"file": []}).load()])
         else:
             batches = data.load_runs(files)
         for measured in batches:
-            with self._here():
-                problem = self._build(part, data, measured, noise, options)
-            problem.own_data = self._source(problem, part, data, measured, files)
+            source = DataSource(self, data, measured, files, model)
+            axis = measured.axis
+            noise: Any = measured.noise if stated is None else stated
+            if source.kept is not None and axis is not None:
+                axis = axis[source.kept]
+                if np.shape(noise)[-1:] == source.kept.shape:
+                    noise = np.asarray(noise)[..., source.kept]
+            with self.here():
+                problem = Problem(
+                    model,
+                    self.document.parameters | part.parameters,
+                    noise,
+                    axis=axis,
+                    axis_unit=measured.axis_unit,
+                    unit=measured.unit,
+                    windows=data.spans(measured.axis_unit),
+                    correlated=data.correlated,
+                    device=self.document.device,
+                    source=source,
+                    **options,
+                )
             yield problem
 
-    def _build(
-        self, part: Dataset, data: Data, measured: Measurements, noise: Any, options: dict[str, Any]
-    ) -> Problem:
-        kept, axis = data.kept(measured), measured.axis
-        noise = measured.noise if noise is None else noise
-        if kept is not None and axis is not None:
-            axis = axis[kept]
-            if np.shape(noise)[-1:] == kept.shape:
-                noise = noise[..., kept]
-        problem = Problem(
-            self.document.model | part.model,
-            self.document.parameters | part.parameters,
-            noise,
-            axis=axis,
-            axis_unit=measured.axis_unit,
-            unit=measured.unit,
-            windows=data.spans(measured.axis_unit),
-            correlated=data.correlated,
-            device=self.document.device,
-            **options,
-        )
-        problem.kept, problem.source, problem.titles = kept, measured.source, measured.titles
-        return problem
 
-    def _source(
-        self, problem: Problem, part: Dataset, data: Data, measured: Measurements, files: list[Path]
-    ) -> Any:
-        """What gives the problem's observations when they are first wanted, if it has any."""
+def file_of(problem: Problem) -> ProblemFile | None:
+    """The file that a problem was read from, if any."""
+    return problem.source.file if isinstance(problem.source, FileSource) else None
 
-        @cache
-        def observations() -> Observations:
-            if files and data.columns:
-                raw = data.named_rows(files, problem.units)
-            elif files:
-                layout = Layout(measured.values.shape[1:])
-                raw = Observations(measured.values, layout, None, measured.labels, measured.faults)
-            elif data.values is not None:
-                raw = gather([data.values], problem.units)
-            else:
-                with self._here():
-                    raw = data.simulated(problem, self.document.model | part.model)
-            return raw
 
-        return observations if files or data.values is not None or data.simulate else None
+class FileSource(Source):
+    def __init__(self, file: ProblemFile, description: str) -> None:
+        self.file, self.description = file, description
+
+
+class DataSource(FileSource):
+    """The observations that a `[data]` table names. They are made when first wanted."""
+
+    def __init__(
+        self,
+        file: ProblemFile,
+        data: Data,
+        measured: Measurements,
+        files: list[Path],
+        model: dict[str, Any],
+    ) -> None:
+        super().__init__(file, measured.source)
+        self.titles = measured.titles
+        self.kept = data.kept(measured)
+        """The points of the file's axis that its windows keep."""
+        self._data, self._measured, self._files, self._model = data, measured, files, model
+        self._made: Observations | None = None
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self._files or self._data.values is not None or self._data.simulate)
+
+    def observations(self, problem: Problem) -> Observations:
+        if self._made is None:
+            self._made = self._make(problem)
+        return self._made
+
+    def _make(self, problem: Problem) -> Observations:
+        data, measured = self._data, self._measured
+        if self._files and data.columns:
+            return data.named_rows(self._files, problem.units)
+        if self._files:
+            layout = Layout(measured.values.shape[1:])
+            return Observations(measured.values, layout, None, measured.labels, measured.faults)
+        if data.values is not None:
+            return gather([data.values], problem.units)
+        with self.file.here():
+            return data.simulated(problem, self._model)
+
+    def select(self, observations: Observations) -> Observations:
+        if self.kept is None or observations.layout.shape != self.kept.shape:
+            return observations
+        values = observations.values[:, self.kept]
+        return replace(observations, values=values, layout=Layout(values.shape[1:]))

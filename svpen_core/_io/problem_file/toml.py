@@ -9,13 +9,13 @@ from typing import Any
 from ..._base.exceptions import InputError
 from ..._base.text import read_text
 
-MOST_BYTES = 16 * 2**20
+MAX_BYTES = 16 * 2**20
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no problem file {path}. `svpen init decay` writes an example.")
-    if path.stat().st_size > MOST_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is too large for a problem file. Data files go after it.")
     lines = read_text(path).splitlines()
     try:

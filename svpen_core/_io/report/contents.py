@@ -9,19 +9,20 @@ from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
 from ..._spec.result_text import with_deviation
+from ..problem_file.document import file_of
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure
 from .records import with_unit
 from .rerun import rerun_blocks
 from .series import Series
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 
 
 def report_title(problem: Problem) -> str:
-    if problem.path is None:
+    if not (file := file_of(problem)) or not file.path:
         return "SVPEN report"
-    name = problem.path.parent.name if problem.path.stem == "problem" else problem.path.stem
+    name = file.path.parent.name if file.path.stem == "problem" else file.path.stem
     return f"SVPEN report: {name}"
 
 
@@ -170,7 +171,7 @@ def _tables(result: Result) -> Iterator[Details]:
     ]
     if single:
         columns = ["quantity", "measured", "fit", "residual", "unit"]
-        yield Details("Measurement, fit and residual", columns, single[:MOST_ROWS])
+        yield Details("Measurement, fit and residual", columns, single[:MAX_ROWS])
     if len(result.parts) > 1:
         yield Details(
             "Parts of the error", ["component", "before its weight"], [*result.parts.items()]

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.units import is_unit
-from ..._components.joint.problem import JointModel
 from ..tables.table import split_unit
 from .records import with_unit
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from .series import Series
 
 MEASURED, FIT, REJECTED, FAINT = "#39434e", "#1f77d0", "#c62f25", "#9aa5b1"
-MOST_PANELS = 24
+MAX_PANELS = 24
 
 
 def figures(result: "Result") -> dict[str, "Figure"]:
@@ -67,8 +66,7 @@ def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
 
 
 def _data_set(result: "Result", name: str) -> "Problem | None":
-    model = result.problem.model
-    return model.parts.get(name) if isinstance(model, JointModel) else None
+    return result.problem.data_sets.get(name)
 
 
 def _literal(text: str) -> str:
@@ -122,7 +120,7 @@ def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure
     unit = problem.units.get(name, "")
     if part := _data_set(result, name):
         problem, unit = part, part.unit
-    titles = zip(problem.model.titles(), problem.titles, ("axis", "value"), strict=True)
+    titles = zip(problem.model.titles(), problem.source.titles, ("axis", "value"), strict=True)
     shown = problem.axis_unit, unit
     across, up = (own or _bare(in_file, shown) or plain for own, in_file, plain in titles)
     figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
@@ -261,7 +259,7 @@ def _grid(count: int, height: float, columns: int = 2) -> tuple["Figure", list["
 
 def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
     """Each parameter, and the error, over the observations."""
-    numbers, names = series.numbers(), series.names[:MOST_PANELS]
+    numbers, names = series.numbers(), series.names[:MAX_PANELS]
     rejected, places = numbers["rejected"] > 0, np.arange(1, series.count + 1)
     columns = 1 if len(names) < 5 else 2
     figure, panels = _grid(len(names) + 1, 1.8, columns)

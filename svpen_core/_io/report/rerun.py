@@ -15,6 +15,7 @@ import numpy as np
 from ..._base.registry import registry
 from ..._spec.model import Details
 from ..._spec.problem import Problem
+from ..problem_file.document import file_of
 from ..problem_file.toml import parse_setting
 from .page import Block, Styled
 
@@ -33,17 +34,18 @@ def rerun_blocks(problem: Problem, command: Sequence[str]) -> Iterator[Block]:
         "numpy",
         "scipy",
     ]
+    file = file_of(problem)
     facts = {
-        "problem file": str(problem.path or ""),
-        "data": problem.source,
+        "problem file": str(file.path) if file and file.path else "",
+        "data": problem.source.description,
         "written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}",
         "versions": ", ".join([*map(_release, packages), f"Python {platform.python_version()}"]),
         "platform": f"{platform.system()} {platform.machine()}",
     }
     yield Details("This run", ["", ""], [fact for fact in facts.items() if fact[1]])
-    if problem.table:
+    if file:
         yield "The problem, with every override. Its paths are relative to the problem file."
-        yield Styled("code", "\n".join(_toml(_public(problem.table))))
+        yield Styled("code", "\n".join(_toml(_public(file.table))))
 
 
 def _public(value: Any, *keys: str) -> Any:

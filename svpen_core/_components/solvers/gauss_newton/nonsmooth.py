@@ -4,55 +4,63 @@ from functools import partial
 
 import numpy as np
 
-from ...._base.arrays import Array, Indices
-from ...._inference.jacobian import measure_slopes
-from ...._numerics.nonsmooth import minimise
-from ...._spec.solver import Ask, Search, Steps
+from svpen_core import (
+    Array,
+    Ask,
+    Descent,
+    FiniteDifferences,
+    Indices,
+    Jacobian,
+    Steps,
+    minimise,
+)
 
 SMALLEST_RADIUS = 1e-8
 # The search has arrived when the error can fall by only this share of itself.
 ARRIVED = 1e-6
 
 
-def descend_corners(search: Search, rows: Indices, starts: Array) -> Steps[Array]:
-    """Take the start of a search's only observation to its nearest minimum, and return that."""
+def descend_nonsmooth(
+    differences: FiniteDifferences, rows: Indices, starts: Array
+) -> Steps[Descent]:
+    """Take the start of a search's only observation to its nearest minimum."""
+    search = differences.search
     objective, space, radius = search.objective, search.space, 0.25
     here = yield Ask(starts)
     if here.errors[0] == np.inf:
-        return starts
-    slopes = None
+        return Descent(starts, {})
+    jacobian = None
     while radius > SMALLEST_RADIUS:
         point, output = here.points[0], here.outputs[0]
-        if slopes is None:
-            measured = yield from measure_slopes(search, rows, here.points, here.outputs)
-            slopes = np.nan_to_num(measured[0])
-        reach = space.reach(point, 0.1)
-        box = space.clip(point - radius * reach), space.clip(point + radius * reach)
-        model = partial(_linear, point, output, slopes)
+        if jacobian is None:
+            measured = yield from differences.jacobian(rows, here.points, here.outputs)
+            jacobian = np.nan_to_num(measured[0])
+        scale = space.x_scale(point, 0.1)
+        box = space.clip(point - radius * scale), space.clip(point + radius * scale)
+        model = partial(_linear, point, output, jacobian)
         trial = minimise(objective, model, point, *box)
-        hoped = objective.parts(trial[None], model(trial)[0][None])[0]
-        standing = here.violations[0] or here.errors[0]
-        fall = standing - hoped @ (objective.required if here.violations[0] else objective.weights)
+        predicted = objective.parts(trial[None], model(trial)[0][None])[0]
+        merit = here.violations[0] or here.errors[0]
+        fall = merit - predicted @ (objective.required if here.violations[0] else objective.weights)
         fitting = objective.chi_square and not here.violations[0]
-        if fall <= (objective.tolerance(standing) if fitting else ARRIVED * abs(standing)):
+        if fall <= (objective.tolerance(merit) if fitting else ARRIVED * abs(merit)):
             break
         tell = yield Ask(trial[None])
-        if 0 < tell.violations[0] < np.inf and not hoped @ objective.required:
+        if 0 < tell.violations[0] < np.inf and not predicted @ objective.required:
             # A curved edge lies inside its tangent, so aim again from where the step landed.
             miss = np.abs(tell.outputs[0] - model(trial)[0])
-            model = partial(_linear, trial, tell.outputs[0], slopes)
-            tell = yield Ask(minimise(objective, model, trial, *box, doubt=miss / 4)[None])
-        length = np.abs((trial - point) / reach).max()
+            model = partial(_linear, trial, tell.outputs[0], jacobian)
+            tell = yield Ask(minimise(objective, model, trial, *box, margin=miss / 4)[None])
+        length = np.abs((trial - point) / scale).max()
         if (tell.violations[0], tell.errors[0]) < (here.violations[0], here.errors[0]):
-            fell = standing - (tell.violations[0] if here.violations[0] else tell.errors[0])
+            fell = merit - (tell.violations[0] if here.violations[0] else tell.errors[0])
             radius = max(radius, 2 * length) if fell > fall / 2 else length / 2
-            here, slopes = tell, None
+            here, jacobian = tell, None
         else:
             radius = length / 4
-    if (here.points == search.points).all():
-        search.converged[0] = True
-    return here.points
+    at_best = jacobian is not None and (here.points == search.points).all()
+    return Descent(here.points, {0: Jacobian(here.points[0], measured[0])} if at_best else {})
 
 
-def _linear(centre: Array, output: Array, slopes: Array, point: Array) -> tuple[Array, Array]:
-    return output + (point - centre) @ slopes, slopes
+def _linear(centre: Array, output: Array, jacobian: Array, point: Array) -> tuple[Array, Array]:
+    return output + (point - centre) @ jacobian, jacobian

@@ -1,24 +1,58 @@
 """The solver for models that are cheap, batched or have derivatives."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
-from ...._base.arrays import Array, Indices
-from ...._inference.descent import descend
-from ...._numerics.trust_region import TrustRegions
-from ...._spec.solver import Ask, Search, Solver, Steps
+from svpen_core import (
+    Array,
+    Ask,
+    FiniteDifferences,
+    Indices,
+    Jacobian,
+    Report,
+    Search,
+    SearchEnded,
+    Solver,
+    Steps,
+    descend,
+    residual_jacobian,
+    trust_regions,
+)
+
+from .nonsmooth import descend_nonsmooth
 from .sparse_grid import Interpolant, nearest, tabulate
 
 if TYPE_CHECKING:
-    from ...._spec.problem import Problem
+    from svpen_core import Problem
 
-MOST_TERMS = 600
-MOST_TABLE_NUMBERS = 2**24
+MAX_TERMS = 600
+MAX_TABLE_NUMBERS = 2**24
 # A table's slopes are wrong by about this many times the error of its values, per unit of range.
 SLOPE_ERROR = 30
 REMEMBERED_STARTS = 128
+# Descents that end within this share of the ranges have found one minimum.
+SAME_MINIMUM = 0.01
+
+
+class _Descents:
+    """Those of one search, with the Jacobians that they leave."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.differences = search, FiniteDifferences(search)
+        self.jacobians: dict[int, Jacobian] = {}
+
+    def run(self, rows: Indices, starts: Array) -> Steps[Array]:
+        """Take each start to its nearest minimum, and return that."""
+        method = descend if self.search.objective.least_squares else descend_nonsmooth
+        descent = yield from method(self.differences, rows, starts)
+        self.jacobians |= descent.jacobians
+        return descent.points
+
+    def report(self) -> Report:
+        return Report(self.jacobians, self.differences.step)
 
 
 class GaussNewton(Solver):
@@ -42,28 +76,29 @@ class GaussNewton(Solver):
     def together(self, problem: "Problem") -> bool:
         return problem.least_squares
 
-    def search(self, search: Search) -> Steps[None]:
-        rows = search.active.nonzero()[0]
-        if search.origin is not None:
-            yield from _descend(search, rows, search.origin[None])
-            return
-        table = yield from self._tabulated(search, rows)
-        if table:
-            starts = table.fit(search, rows)
-            open_ = yield from _confirm(search, table, rows, starts)
-            rows, starts = rows[open_], starts[open_]
-        else:
-            starts = _starts(search, rows)
-        if len(rows):
-            yield from _descend(search, rows, starts)
-        yield from self._restart(search)
+    def search(self, search: Search) -> Steps[Report]:
+        descents, rows = _Descents(search), search.active.nonzero()[0]
+        with suppress(SearchEnded):
+            if search.origin is not None:
+                yield from descents.run(rows, search.origin[rows])
+                return descents.report()
+            if table := (yield from self._tabulated(search, rows)):
+                starts = table.fit(search, rows)
+                left = yield from _confirm(descents, table, rows, starts)
+                rows, starts = rows[left], starts[left]
+            else:
+                starts = _starts(search, rows)
+            if len(rows):
+                yield from descents.run(rows, starts)
+            yield from self._restart(descents)
+        return descents.report()
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
         space, waiting = search.space, search.waiting
         if not self.table or waiting < 8 * space.size or not space.bounded.all():
             return self._table
         width = search.objective.layout.size
-        calls = min(3 * waiting // 2, MOST_TERMS, MOST_TABLE_NUMBERS // width)
+        calls = min(3 * waiting // 2, MAX_TERMS, MAX_TABLE_NUMBERS // width)
         affordable = calls < len(rows) * search.budget // 4
         if (
             affordable
@@ -75,8 +110,9 @@ class GaussNewton(Solver):
             self._table_calls = calls
         return self._table
 
-    def _restart(self, search: Search) -> Steps[None]:
+    def _restart(self, descents: _Descents) -> Steps[None]:
         """Try other starts, the likeliest first, until the same minimum has come up twice more."""
+        search = descents.search
         rows = (search.active & ~search.passed()).nonzero()[0]
         if not len(rows) or not self.restarts:
             return
@@ -94,16 +130,9 @@ class GaussNewton(Solver):
             if not open_.any():
                 return
             before = search.points[rows[open_]]
-            found = yield from _descend(search, rows[open_], design[turn[open_]])
-            repeats[open_] += np.abs(found - before).max(axis=1) < 0.01
-
-
-def _descend(search: Search, rows: Indices, starts: Array) -> Steps[Array]:
-    if search.objective.least_squares:
-        return (yield from descend(search, rows, starts)).points
-    from .nonsmooth import descend_corners
-
-    return (yield from descend_corners(search, rows, starts))
+            found = yield from descents.run(rows[open_], design[turn[open_]])
+            same = np.abs(found - before).max(axis=1) < SAME_MINIMUM
+            repeats[open_.nonzero()[0][same]] += 1
 
 
 def _starts(search: Search, rows: Indices) -> Array:
@@ -120,21 +149,23 @@ def _starts(search: Search, rows: Indices) -> Array:
     return np.where(np.isnan(search.points[rows]), starts, search.points[rows])
 
 
-def _confirm(search: Search, table: Interpolant, rows: Indices, points: Array) -> Steps[Indices]:
+def _confirm(
+    descents: _Descents, table: Interpolant, rows: Indices, points: Array
+) -> Steps[Indices]:
     """Run the simulator where the table's slopes may do, and return the places still open."""
-    objective = search.objective
+    search, objective = descents.search, descents.search.objective
     open_ = np.ones(len(rows), dtype=bool)
     # A few observations go first, to show whether the table is good enough for the rest.
-    for part in np.split(np.arange(len(rows)), [8] * (len(rows) > 8)):
+    for part in np.split(np.arange(len(rows)), [8] if len(rows) > 8 else []):
         owners = rows[part]
         tell = yield Ask(points[part], owners)
         ran = tell.errors < np.inf
         if not ran.any():
             break
         part, owners, here, outputs = part[ran], owners[ran], tell.points[ran], tell.outputs[ran]
-        predicted, slopes = table.predict(here)
-        jacobian = objective.residual_slopes(here, outputs, slopes, owners)
-        regions, everyone = TrustRegions(search.space, here, 1.0), np.arange(len(part))
+        predicted, tabulated = table.predict(here)
+        jacobian = residual_jacobian(objective, here, outputs, tabulated, owners)
+        regions, everyone = trust_regions(search.space, here, 1.0), np.arange(len(part))
         regions.linearise(everyone, objective.residuals(here, outputs, owners), jacobian)
         regions.propose(everyone, objective.tolerance(regions.squares))
 
@@ -143,8 +174,9 @@ def _confirm(search: Search, table: Interpolant, rows: Indices, points: Array) -
         weakest = np.sqrt(np.abs(np.linalg.eigvalsh(jacobian @ jacobian.mT)[:, 0]))
         sound = SLOPE_ERROR * np.maximum(miss, np.median(miss)) < 0.02 * weakest
         done = regions.converged & sound & (here == search.points[owners]).all(axis=1)
-        search.converged[owners[done]], open_[part[done]] = True, False
-        search.slopes.update(zip(owners[done].tolist(), slopes[done], strict=True))
+        open_[part[done]] = False
+        found = map(Jacobian, here[done], tabulated[done])
+        descents.jacobians.update(zip(owners[done].tolist(), found, strict=True))
         if done.mean() < 0.3:
             break
     return open_.nonzero()[0]

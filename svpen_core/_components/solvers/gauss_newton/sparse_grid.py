@@ -9,10 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from ...._base.arrays import Array, Indices
-from ...._numerics.trust_region import TrustRegions
-from ...._spec.solver import Ask, Search, Steps
-from ...._spec.space import Space
+from svpen_core import Array, Ask, Indices, Search, Space, Steps, least_squares, trust_regions
 
 HIGHEST_ORDER = 48
 # Terms this far below the largest are near single precision, and far below any noise.
@@ -53,13 +50,13 @@ class Interpolant:
         unit = (_nodes()[0][orders] + 1) / 2
         return np.where(self._warped, np.expm1(unit * np.log1p(self._growth)) / self._growth, unit)
 
-    def basis(self, points: Array, slopes: bool = False) -> Array:
-        """Shape (1, terms, points); with `slopes`, one more layer for each unknown."""
+    def basis(self, points: Array, jacobian: bool = False) -> Array:
+        """Shape (1, terms, points); with `jacobian`, one more layer for each unknown."""
         nodes, factors = _nodes()
         span = np.log1p(self._growth)
         unit = np.where(self._warped, np.log1p(points * self._growth) / span, points)
         stretch = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
-        layers = np.ones((1 + slopes * self.space.size, len(self.orders), len(points)))
+        layers = np.ones((1 + (self.space.size if jacobian else 0), len(self.orders), len(points)))
         for axis, orders in enumerate(self.orders.T):
             x = 2 * unit[:, axis] - 1
             values, rates = np.zeros((2, orders.max() + 1, len(points)))
@@ -82,8 +79,8 @@ class Interpolant:
         self.coefficients = np.vstack([earlier, surplus])
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        """Outputs (points, outputs) and slopes (points, unknowns, outputs)."""
-        layers = self.basis(points, slopes=True).mT @ self.coefficients
+        """Outputs (points, outputs) and Jacobians (points, unknowns, outputs)."""
+        layers = self.basis(points, jacobian=True).mT @ self.coefficients
         return layers[0], layers[1:].swapaxes(0, 1)
 
     def fit(self, search: Search, rows: Indices) -> Array:
@@ -101,20 +98,17 @@ class Interpolant:
 
         trials = self.space.sample(256, search.rng)
         trials = trials[nearest(self.basis(trials)[0].T @ reduced, targets)]
-        regions = TrustRegions(self.space, trials, 0.2)
-        live, better = np.arange(len(rows)), np.ones(len(rows), dtype=bool)
-        for iteration in range(30):
-            layers = self.basis(trials, slopes=True).mT @ reduced
-            residuals = layers[0] - targets[live]
-            if iteration:
-                better = regions.judge(live, trials, residuals)
-            regions.linearise(live[better], residuals[better], layers[1:].swapaxes(0, 1)[better])
-            live = live[~regions.converged[live]]
-            tolerance = objective.tolerance(regions.squares[live] + beyond[live]) / 10
-            live, trials = regions.propose(live, tolerance)
-            if not len(live):
-                break
-        return regions.points
+
+        def residuals(points: Array, which: Indices) -> tuple[Array, Array]:
+            layers = self.basis(points, jacobian=True).mT @ reduced
+            return layers[0] - targets[which], layers[1:].swapaxes(0, 1)
+
+        def tolerance(squares: Array, which: Indices) -> Array:
+            return objective.tolerance(squares + beyond[which]) / 10
+
+        return least_squares(
+            residuals, trust_regions(self.space, trials, 0.2), tolerance, 30
+        ).points
 
 
 def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | None]:

@@ -5,15 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...._base.arrays import Array, Indices
-from ...._execution.archive import Archive
+from svpen_core import Archive, Array, Indices
 
 Residuals = Callable[[Array, Array], Array]
 """Of points and their outputs."""
 
 CAPACITY = 4096
 BLOCK = 2048
-MOST_BYTES = 2**30  # for the basis, unless it must be larger to hold the latest changes
+MAX_BYTES = 2**30  # for the basis, unless it must be larger to hold the latest changes
 # A new direction is kept if it is at least this share of the change that brought it.
 FAINTEST = 3e-7
 # A call this near another probes its slope, and is stored as the difference from it.
@@ -35,7 +34,7 @@ class Digest:
         self._witness = other - self._reference
         recent = size + 6
         # `_shrink` keeps two thirds of the basis, and the recent changes must fit in those.
-        affordable = max(MOST_BYTES // other.nbytes, 3 * recent // 2 + 1)
+        affordable = max(MAX_BYTES // other.nbytes, 3 * recent // 2 + 1)
         self._basis = np.empty((min(max(size + 40, 2 * size), affordable), len(other)))
         self._points = np.full((CAPACITY, size), np.inf)
         self._places = np.zeros((CAPACITY, len(self._basis)))

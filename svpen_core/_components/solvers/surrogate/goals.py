@@ -6,11 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from ...._base.arrays import Array, Indices, Mask
-from ...._numerics.gaussian_process import Kriging
-from ...._numerics.nonsmooth import STEP, minimise
-from ...._spec.error import ErrorComponent
-from ...._spec.objective import Objective
+from svpen_core import STEP, Array, ErrorComponent, Indices, Kriging, Mask, Objective, minimise
 
 # The share of the surrogate's variance that counts against a step.
 CAUTION = 0.12
@@ -72,16 +68,20 @@ class Squares:
 
     def __init__(self, objective: Objective, output: Array) -> None:
         self.objective, self._blank = objective, output
-        self.learned, self.exact = objective.live, []
-        if len(objective.live) > 1:
+        self.learned, self.exact = objective.effective, []
+        if len(objective.effective) > 1:
             blind = objective.terms(objective.space.start[None], np.full((1, len(output)), np.nan))
             if any(needs := [bool(np.isnan(terms).any()) for terms in blind]):
-                self.learned = [c for c, need in zip(objective.live, needs, strict=True) if need]
-                self.exact = [c for c, need in zip(objective.live, needs, strict=True) if not need]
+                self.learned = [
+                    c for c, need in zip(objective.effective, needs, strict=True) if need
+                ]
+                self.exact = [
+                    c for c, need in zip(objective.effective, needs, strict=True) if not need
+                ]
 
     def _residuals(self, points: Array, outputs: Array, chosen: Sequence[ErrorComponent]) -> Array:
         terms = self.objective.terms(points, outputs, 0, chosen)
-        if len(self.objective.live) == 1:
+        if len(self.objective.effective) == 1:
             return terms[0]
         return np.hstack([c.weight**0.5 * t for c, t in zip(chosen, terms, strict=True)])
 
@@ -101,7 +101,7 @@ class Squares:
 
     def level(self, error: float) -> float:
         """The sum of squares at which the error has this value."""
-        component, *others = self.objective.live
+        component, *others = self.objective.effective
         if others or self.objective.chi_square:
             return error
         count = self.features(self.objective.space.start[None], self._blank[None]).shape[1]

@@ -4,15 +4,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...._base.arrays import Array, Indices, Mask
-from ...._numerics.gaussian_process import Sample, Shape, fit
-from ...._spec.solver import Ask, Search, Steps
+from svpen_core import (
+    Array,
+    Ask,
+    FiniteDifferences,
+    Indices,
+    Jacobian,
+    Mask,
+    Sample,
+    Search,
+    Shape,
+    Steps,
+    fit,
+)
+
 from .digest import Digest, View
 from .goals import General, Local, Squares
 
 # A search looks back over no more calls, and numbers, than this, so a stream never slows down.
-MOST_CALLS = 1500
-MOST_NUMBERS = 300_000
+MAX_CALLS = 1500
+MAX_NUMBERS = 300_000
 # Longer residuals are digested.
 LONG = 512
 # A sum of squares this many times that of the data is of no use to a smooth model.
@@ -43,7 +54,7 @@ class Known:
     def __init__(self, search: Search, memory: Memory, output: Array) -> None:
         self.search, self.memory, self.space = search, memory, search.space
         objective, size = search.objective, search.space.size
-        self.squares = objective.least_squares and bool(objective.live)
+        self.squares = objective.least_squares and bool(objective.effective)
         self.goal = Squares(objective, output) if self.squares else General(objective, output)
         here, empty = self.goal.features(
             np.tile(self.space.start, (2, 1)), np.array([output, 0 * output])
@@ -51,6 +62,9 @@ class Known:
         self.signal = float(np.nan_to_num(np.linalg.norm(empty if empty.any() else here), posinf=0))
         """The size of the data, in the unit of the features."""
         self.rounding = (4e-16 * self.signal) ** 2
+        self.differences = FiniteDifferences(search)
+        self.jacobians: dict[int, Jacobian] = {}
+        """For the report: the one at the best state, once it is known."""
         self.scatter = 0.0
         """The variance of the simulator's own noise, summed over the features."""
         self.least = np.full(size, 0.1)
@@ -61,7 +75,7 @@ class Known:
         self.spent: Mask = np.empty(0, dtype=bool)
         """Calls that are no use as the start of a descent."""
         self._neighbours = min(40 + 16 * size, max(220, 2 * size + 40))
-        most = min(MOST_CALLS, max(MOST_NUMBERS // len(output), self._neighbours))
+        most = min(MAX_CALLS, max(MAX_NUMBERS // len(output), self._neighbours))
         self._added = max(search.archive.added - most, 0)
         self._view = self._digested(output) if self.squares and len(output) > LONG else None
         self._learned: int | None = None
@@ -73,7 +87,7 @@ class Known:
         if memory.digest is None or reference is None:
             memory.digest = Digest(self.search.archive, features, self.space.start, output)
             reference = features(self.space.start[None], output[None])[0]
-        return View(memory.digest, reference, MOST_CALLS)
+        return View(memory.digest, reference, MAX_CALLS)
 
     def refresh(self) -> None:
         """Take in the calls that were made since, by this search or by another."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...._base.arrays import Array
-from ...._spec.solver import Steps
+from svpen_core import Array, Steps
+
 from .goals import Local
 from .known import Known
 
@@ -19,8 +19,7 @@ def steepness(local: Local, point: Array) -> Array:
 
 def probe_moves(known: Known, point: Array, step: float) -> Array:
     """Those of a finite difference, a row for each axis."""
-    steps = step * known.space.reach(point, 1e-3)
-    return np.diag(np.where(point + steps > known.space.upper, -steps, steps))
+    return np.diag(known.differences.moves(point, step))
 
 
 def measure_scatter(known: Known, centre: int, local: Local) -> Steps[None]:
@@ -39,11 +38,11 @@ def measure_scatter(known: Known, centre: int, local: Local) -> Steps[None]:
         # The three runs enter the second difference with weights 1, 0.4 and 0.6.
         return float(np.linalg.norm(part - 0.4 * whole)) / 1.23, float(np.linalg.norm(whole)), felt
 
-    step = max(memory.step, 10 * model.precision)
+    step = max(memory.step, 10 * known.search.precision)
     scatter, signal, felt = yield from differences(step)
     if not scatter > CLEAN * signal and (signal or not slopes.any()):
         return
-    if model.repeatable and not model.precision and felt and scatter < 0.3 * signal:
+    if model.repeatable and not known.search.precision and felt and scatter < 0.3 * signal:
         # Curvature fades with the square of the step, and scatter does not.
         finer = yield from differences(step / 100)
         if finer[0] < scatter / 1000 and finer[1]:

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ...._base.arrays import Array
-from ...._inference.descent import descend
-from ...._inference.jacobian import measure_slopes
-from ...._spec.solver import Ask, Steps
+from svpen_core import Array, Ask, Jacobian, Steps, descend
+
 from .goals import Local
 from .scatter import probe_moves, steepness
 from .walk import NEAR, Walk
@@ -52,21 +50,22 @@ def settle(walk: Walk) -> Steps[None]:
         faint = steepness(walk.local, walk.point) ** 2 < walk.variance
         # Plain finite differences are also the way out where the surrogate keeps missing.
         if (faint & walk.space.relative).any() or stuck or idle >= 12:
-            search.step *= not stuck
-            yield from descend(search, np.zeros(1, dtype=np.intp), search.points.copy())
+            if stuck:
+                known.differences.step = None
+            descent = yield from descend(known.differences, np.zeros(1, np.intp), search.points)
+            known.jacobians |= descent.jacobians
             return
     # Rounding may rank two calls at the minimum either way.
     lowest = known.row(search.points[0], search.outputs[0])
     close = known.errors[walk.centre] - known.errors[lowest] <= walk.tolerance + 3 * walk.jitter
     if lowest != walk.centre and not (close and walk.distance(search.points[0]) < 1e-3):
         return
-    search.converged[0] = True
-    if not search.bars or walk.local is None:
+    if not search.wants_jacobian or walk.local is None:
         return
     if walk.measured is None and (known.scatter or search.failures[0]):
         slopes = yield from _measure(walk, walk.local)
     if slopes is not None and walk.measured == lowest:
-        search.slopes[0] = slopes
+        known.jacobians[0] = Jacobian(search.points[0].copy(), slopes)
     else:
         leave_slopes(walk, slopes)
 
@@ -78,11 +77,11 @@ def leave_slopes(walk: Walk, measured: Array | None = None) -> None:
     """
     known, search, point = walk.known, walk.search, walk.search.points[0]
     if known.memory.blur == 0:
-        search.step = known.memory.step
+        known.differences.step = known.memory.step
     if (local := walk.fit()) is None:
         return
     if not known.scatter and (
-        search.objective.freedom < 0 or not walk.doubts(local, point, 0.0)[0][0] < SHARP
+        search.objective.dof < 0 or not walk.doubts(local, point, 0.0)[0][0] < SHARP
     ):
         return
     outputs = [search.archive.recall(call.tobytes()) for call in known.points[local.rows]]
@@ -93,7 +92,7 @@ def leave_slopes(walk: Walk, measured: Array | None = None) -> None:
     slopes = local.process.seen(point)[0][1:] @ local.process.whiten @ changes[1:]
     if measured is not None:
         slopes[~measured.any(axis=1)] = 0
-    search.slopes[0] = slopes
+    known.jacobians[0] = Jacobian(point.copy(), slopes)
 
 
 def _measure(walk: Walk, local: Local) -> Steps[Array | None]:
@@ -113,9 +112,11 @@ def _measure(walk: Walk, local: Local) -> Steps[Array | None]:
         yield from _measure_through_scatter(walk, known.around(walk.centre) or local)
         return None
 
-    search.step, count = memory.step, len(known.errors)
+    known.differences.step, count = memory.step, len(known.errors)
     output = (yield Ask(point[None], scored=False)).outputs
-    (slopes,) = yield from measure_slopes(search, np.zeros(1, dtype=np.intp), point[None], output)
+    (slopes,) = yield from known.differences.jacobian(
+        np.zeros(1, dtype=np.intp), point[None], output
+    )
     for share in (2, -2, 3, -3, 4, -4, 5, -5):
         if not len(axes := np.flatnonzero(np.isnan(slopes[:, 0]))):
             break

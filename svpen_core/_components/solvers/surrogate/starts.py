@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ...._base.arrays import Array
-from ...._spec.solver import Ask, Search, Steps
-from ...._spec.space import Space
+from svpen_core import Array, Ask, Search, Space, Steps
+
 from .goals import Aim, Local, Region
 from .known import Known, Memory
 from .walk import Walk
@@ -61,7 +60,7 @@ def _unit(search: Search, hub: Array, step: Array, output: Array, found: Array) 
 def _steps(space: Space, hub: Array) -> Array:
     """Wide ones where only bounds are known, and short ones from a start that the user chose."""
     steps = np.where(space.bounded, np.where(space.started, 0.02, 0.15), 0.01)
-    steps = steps * space.reach(hub, 0.1)
+    steps = steps * space.x_scale(hub, 0.1)
     return np.diag(np.where(hub + steps > space.upper, -steps, steps))
 
 
@@ -71,9 +70,9 @@ def _needed(search: Search) -> int | None:
     if search.criterion.threshold is None or search.waiting > 1 or search.width > 1:
         return None
     if objective.least_squares:
-        return objective.points or None
+        return objective.n_observed or None
     # Penalties pull along every axis, so the risk of leaving some out pays only with very many.
-    return objective.points + 2 if 0 < 10 * objective.points < search.space.size else None
+    return objective.n_observed + 2 if 0 < 10 * objective.n_observed < search.space.size else None
 
 
 def _gaps(points: Array, others: Array) -> Array:

@@ -8,9 +8,8 @@ from pydantic import PrivateAttr
 from scipy.special import chdtri
 from threadpoolctl import ThreadpoolController
 
-from ...._numerics.gaussian_process import Shape
-from ...._spec.solver import Search, Solver, Steps
-from ...._spec.space import Space
+from svpen_core import Report, Search, SearchEnded, Shape, Solver, Space, Steps
+
 from .known import Known, Memory
 from .settling import leave_slopes, settle
 from .starts import first_calls, restart, unexplored
@@ -23,7 +22,7 @@ class Surrogate(Solver):
 
     _memory: Memory | None = PrivateAttr(None)
 
-    def search(self, search: Search) -> Steps[None]:
+    def search(self, search: Search) -> Steps[Report]:
         self._memory = self._memory or _blank_memory(search.space)
         course = _Course(search, self._memory)
         with closing(course.run()) as steps:
@@ -35,12 +34,13 @@ class Surrogate(Solver):
                         ask = next(steps) if tell is None else steps.send(tell)
                     tell = yield ask
             except StopIteration:
-                return
-            except GeneratorExit:
-                if search.bars and not search.active[0] and search.passed()[0]:
+                pass
+            except SearchEnded:
+                if search.wants_jacobian and not search.active[0] and search.passed()[0]:
                     with _blas().limit(limits=1):
                         course.cut_short()
-                raise
+        known = course.best and course.best.known
+        return Report(known.jacobians, known.differences.step) if known else Report()
 
 
 @cache
@@ -83,7 +83,6 @@ class _Course:
             yield from rival.descend(0.02)
             distinct = best.distance(rival.point) > apart / 3
             if rival.level < best.level + 3 * best.variance * distinct:
-                search.converged[0] &= rival.level >= best.level
                 yield from settle(rival)
 
     def cut_short(self) -> None:
@@ -95,7 +94,7 @@ class _Course:
 
     def _first_centre(self, known: Known) -> Steps[int | None]:
         """The origin or, if that fails, a point on the way from it to the best known call."""
-        start = self.search.origin
+        start = None if self.search.origin is None else self.search.origin[0]
         for _ in range(60):
             lowest = known.order()[0]
             if known.errors[lowest] == np.inf:
@@ -127,7 +126,7 @@ class _Course:
             if _satisfied(best):
                 return best
             close = best.floor and best.gap < best.floor + 20 * (
-                objective.noisy and objective.chi_square
+                objective.noise_stated and objective.chi_square
             )
             # Descents are hasty, so the best is taken up again in case it lies in a slow valley.
             if (descents % 3 == 0 or close) and (polished is None or not _same(best, polished)):
@@ -171,7 +170,7 @@ def _satisfied(best: Walk) -> bool:
         return False
     if search.criterion.limit is not None:
         misfit = objective.misfit(search.points, search.outputs)[0]
-        return bool(misfit < chdtri(max(objective.freedom, 1), 0.01))
+        return bool(misfit < chdtri(max(objective.dof, 1), 0.01))
     if best.level <= max(3 * best.jitter, best.known.squares * (1e-6 * best.known.signal) ** 2):
         return True
     residual, observed = objective.weighted(search.outputs)[0], objective.observations.values[0]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...._base.arrays import Array
-from ...._spec.solver import Steps
+from svpen_core import Array, Steps
+
 from .goals import Local, Squares
 from .walk import Walk
 
@@ -15,7 +15,7 @@ PARALLEL = 0.4
 def find_twin(walk: Walk) -> Steps[Array | None]:
     """The other end of a fold along one of the two weakest directions, if it is in the bounds."""
     known, local = walk.known, walk.local
-    if local is None or not isinstance(known.goal, Squares) or walk.search.objective.freedom < 0:
+    if local is None or not isinstance(known.goal, Squares) or walk.search.objective.dof < 0:
         return None
     reach = known.reach(walk.point)
     gram = known.goal.products(local, walk.point)[0][1:, 1:]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...._base.arrays import Array, Indices
-from ...._spec.solver import Steps
+from svpen_core import Array, Indices, Steps
+
 from .goals import Aim, Local, Proposal, Region, Squares
 from .known import EXPLODED, Known
 from .scatter import measure_scatter, steepness
@@ -61,13 +61,13 @@ class Walk:
         if self.known.squares:
             return VARIANCE_IN_TOLERANCES * float(objective.tolerance(np.array(self.level)))
         if objective.fits and not self.violated:
-            return abs(self.level) / (2 * max(objective.freedom, 5))
+            return abs(self.level) / (2 * max(objective.dof, 5))
         return 1e-3 * abs(self.level)
 
     @property
     def tolerance(self) -> float:
         """The fall that is too small to be worth a call."""
-        known, points = self.known, max(self.search.objective.points, 1)
+        known, points = self.known, max(self.search.objective.n_observed, 1)
         blurred = known.squares * (known.rounding + known.scatter) * self.space.size / points
         return self.variance / VARIANCE_IN_TOLERANCES + blurred
 
@@ -76,7 +76,7 @@ class Walk:
         """About the standard deviation that the simulator's scatter gives to the error."""
         known, objective = self.known, self.search.objective
         if known.squares:
-            return 2 * (self.level * known.scatter / max(objective.points, 1)) ** 0.5
+            return 2 * (self.level * known.scatter / max(objective.n_observed, 1)) ** 0.5
         # Named outputs differ in size, and it is not known whose scatter was seen.
         if not known.scatter or len(objective.layout.slices) > 1:
             return 0.0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, read_only
 
-MOST_CALLS = 4096
-MOST_BYTES = 256 * 2**20
+MAX_CALLS = 4096
+MAX_BYTES = 256 * 2**20
 
 
 class Archive:
@@ -25,17 +25,17 @@ class Archive:
     @property
     def points(self) -> Array:
         """Scaled points, shape (calls, unknowns)."""
-        return self._points[: len(self)]
+        return read_only(self._points[: len(self)])
 
     @property
     def outputs(self) -> Array:
         """Shape (calls, outputs). The row of a failed call is all NaN."""
-        return self._outputs[: len(self)]
+        return read_only(self._outputs[: len(self)])
 
     def recall(self, key: bytes) -> Array | None:
         """The output at the point whose `tobytes()` is `key`, if it is remembered."""
         row = self._rows.get(key)
-        return None if row is None else self._outputs[row]
+        return None if row is None else read_only(self._outputs[row])
 
     def replace(self, key: bytes, output: Array) -> None:
         """Take a newer output of a call, if that call is still remembered."""
@@ -49,7 +49,7 @@ class Archive:
 
     def add(self, points: Array, outputs: Array) -> None:
         width = outputs.shape[1]
-        capacity = min(MOST_CALLS, max(MOST_BYTES // (8 * width), 16))
+        capacity = min(MAX_CALLS, max(MAX_BYTES // (8 * width), 16))
         if width != self._outputs.shape[1]:
             # Calls before the first success had no output to tell the width by.
             self._outputs = np.full((len(self._points), width), np.nan)

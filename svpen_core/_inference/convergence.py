@@ -1,0 +1,73 @@
+"""Whether a best state is a minimum, by its Jacobian alone, whichever solver found it."""
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._spec.solver import Search
+from .analysis import Context, Findings
+from .descent import LEAST_SCALE, trust_regions
+from .driver import Requests
+from .jacobian import residual_jacobian
+
+# A state is a minimum if the linearised simulator promises less than this many variances, which
+# is half a standard deviation...
+VARIANCES = 0.25
+# ...or, for an error that is no misfit, less than this share of it...
+SHARE = 1e-3
+# ...within this share of each parameter's scale, beyond which it cannot be trusted.
+RADIUS = 0.05
+# Data without noise are fitted to about this share of the parameters' scale.
+EXACT = 1e-6
+
+
+def convergence(context: Context, findings: Findings) -> Requests[dict[int, bool]]:
+    """It needs no call beyond the Jacobians."""
+    yield from ()
+    if not (jacobians := findings.jacobians):
+        return {}
+    minimum = is_minimum(context.search, np.array([*jacobians]), np.array([*jacobians.values()]))
+    return dict(zip(jacobians, minimum.tolist(), strict=True))
+
+
+def is_minimum(search: Search, rows: Indices, jacobians: Array) -> Mask:
+    """For these observations, given the Jacobian of the output at the best state of each."""
+    if not search.objective.least_squares:
+        return np.array(
+            [_has_no_descent(search, *pair) for pair in zip(rows, jacobians, strict=True)]
+        )
+    objective, points, outputs = search.objective, search.points[rows], search.outputs[rows]
+    residuals = objective.residuals(points, outputs, rows)
+    jacobian = residual_jacobian(objective, points, outputs, jacobians, rows)
+    regions, everyone = trust_regions(search.space, points, RADIUS), np.arange(len(rows))
+    regions.linearise(everyone, residuals, jacobian)
+    tolerance = VARIANCES * objective.variance(regions.squares)
+    going, trials = regions.propose(everyone, tolerance)
+    if not len(going):
+        return regions.converged
+    steps = trials - points[going]
+    ends = residuals[going] + np.vecmat(steps, jacobian[going])
+    slight = regions.squares[going] - np.vecdot(ends, ends) <= tolerance[going]
+    short = np.abs(steps / search.space.x_scale(points[going], LEAST_SCALE)).max(axis=1) < EXACT
+    regions.converged[going] = slight | short
+    return regions.converged
+
+
+def _has_no_descent(search: Search, row: int, jacobian: Array) -> bool:
+    from .._numerics.nonsmooth import minimise  # scipy's optimisers take 0.3 s to import
+
+    objective, space = search.objective, search.space
+    point, output = search.points[row], search.outputs[row]
+
+    def linear(trial: Array) -> tuple[Array, Array]:
+        return output + (trial - point) @ jacobian, jacobian
+
+    extent = RADIUS * space.x_scale(point, LEAST_SCALE)
+    box = space.clip(point - extent), space.clip(point + extent)
+    trial = minimise(objective, linear, point, *box, row, precision=EXACT)
+    parts = objective.parts(trial[None], linear(trial)[0][None], row)[0]
+    if violation := search.violations[row]:
+        return bool(violation - parts @ objective.required <= VARIANCES * violation)
+    error = search.errors[row]
+    share = max(VARIANCES / max(objective.dof, 1), SHARE) if objective.fits else SHARE
+    short = np.abs((trial - point) / extent).max() * RADIUS < EXACT
+    return bool(error - parts @ objective.weights <= share * abs(error) or short)

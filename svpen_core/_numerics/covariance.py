@@ -1,0 +1,50 @@
+"""The covariance of a least-squares fit, from its information matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import Array, Indices, Mask
+
+# Jacobians are good to about seven digits, so weaker directions cannot be told from no effect.
+UNRESOLVED = 1e-13
+# A parameter is not fixed if more than this share of it lies along such directions.
+UNRESOLVED_SHARE = 1e-6
+
+
+class Inverse(NamedTuple):
+    """What `invert_information` returns. Leading axes are those of its argument."""
+
+    covariance: Array
+    """The pseudo-inverse: directions that the data do not resolve are left out."""
+    unresolved: Mask
+    """The parameters that have a part in such a direction."""
+    nullity: Indices
+    """How many such directions there are."""
+    coupling: Array
+    """A scaled covariance in which they are very long, to tell which parameters they tie."""
+
+
+def invert_information(information: Array) -> Inverse:
+    """Invert J J' safely, whatever the parameters' units and however singular it is.
+
+    Parameters
+    ----------
+    information
+        Shape (..., unknowns, unknowns), symmetric and not negative.
+    """
+    strength = np.sqrt(information.diagonal(0, -2, -1))
+    scale = 1 / np.where(strength > 0, strength, 1)
+    outer = scale[..., :, None] * scale[..., None, :]
+    eigenvalues, directions = np.linalg.eigh(information * outer)
+    null = eigenvalues < UNRESOLVED * information.shape[-1]
+
+    def inverse(values: Array) -> Array:
+        return (directions / values[..., None, :]) @ directions.mT
+
+    return Inverse(
+        covariance=inverse(np.where(null, np.inf, eigenvalues)) * outer,
+        unresolved=np.matvec(directions**2, null.astype(float)) > UNRESOLVED_SHARE,
+        nullity=null.sum(axis=-1),
+        coupling=inverse(np.maximum(eigenvalues, UNRESOLVED)),
+    )

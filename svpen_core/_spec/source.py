@@ -1,0 +1,28 @@
+"""Where a problem's own data come from."""
+
+from typing import TYPE_CHECKING
+
+from .observations import Observations
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+
+class Source:
+    """This one holds no data. A problem file brings its own kind."""
+
+    description = ""
+    """What was read."""
+    titles = "", ""
+    """What the data call the axis and the values."""
+
+    @property
+    def has_data(self) -> bool:
+        return False
+
+    def observations(self, problem: "Problem") -> Observations:
+        raise NotImplementedError
+
+    def select(self, observations: Observations) -> Observations:
+        """Only the points that the problem's axis has kept."""
+        return observations
