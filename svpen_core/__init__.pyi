@@ -7,6 +7,8 @@ from ._base.exceptions import match_case as match_case
 from ._base.exceptions import unknown_name as unknown_name
 from ._base.hooks import Entry as Entry
 from ._base.hooks import hookimpl as hookimpl
+from ._base.layout import Layout as Layout
+from ._base.layout import flatten as flatten
 from ._base.settings import InputFile as InputFile
 from ._base.settings import Settings as Settings
 from ._base.settings import build as build
@@ -24,6 +26,8 @@ from ._checks import model_checks as model_checks
 from ._components.errors.penalties import Band as Band
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
+from ._components.solvers.descent import Descent as Descent
+from ._components.solvers.descent import descend as descend
 from ._execution.batch import Call as Call
 from ._execution.batch import CallFailed as CallFailed
 from ._execution.identity import fingerprint as fingerprint
@@ -31,9 +35,7 @@ from ._execution.opened import watch_files as watch_files
 from ._execution.processes.program import call_folder as call_folder
 from ._execution.processes.program import program_session as program_session
 from ._execution.processes.program import run_program as run_program
-from ._inference.descent import Descent as Descent
-from ._inference.descent import descend as descend
-from ._inference.descent import trust_regions as trust_regions
+from ._inference.convergence import trust_regions as trust_regions
 from ._inference.inverter import Inverter as Inverter
 from ._inference.inverter import solve as solve
 from ._inference.jacobian import FiniteDifferences as FiniteDifferences
@@ -61,8 +63,6 @@ from ._spec.error import Candidates as Candidates
 from ._spec.error import ChiSquare as ChiSquare
 from ._spec.error import ErrorComponent as ErrorComponent
 from ._spec.error import Form as Form
-from ._spec.layout import Layout as Layout
-from ._spec.layout import flatten as flatten
 from ._spec.model import Details as Details
 from ._spec.model import ForwardModel as ForwardModel
 from ._spec.model import Input as Input

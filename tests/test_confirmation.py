@@ -157,6 +157,24 @@ def test_a_random_simulator_keeps_its_journal():
     assert not list(Path().glob("run/journal/*stale*"))
 
 
+def test_a_random_simulator_that_has_changed_does_not_keep_its_answer():
+    rng, settings = np.random.default_rng(0), {"gain": 1}
+    model = {"use": "function", "noisy": True}
+    model["target"] = lambda a, k: rng.normal(settings["gain"] * decay(a, k), 1e-3)
+    inverter, y = Inverter(Problem(model, BOX, NOISE)), noisy(decay(2, 1.3))
+    first = inverter.solve(y).state["a"]
+    settings["gain"] = 1.01
+    assert inverter.solve(y).state["a"] == pytest.approx(first / 1.01, abs=0.005)
+
+
+def test_an_output_that_carries_a_unit_is_converted():
+    import pint
+
+    millivolt = pint.UnitRegistry().mV
+    problem = Problem(lambda a, k: 1000 * decay(a, k) * millivolt, BOX, NOISE, unit="V")
+    assert solve(problem, noisy(decay(2, 1.3))).state["a"] == pytest.approx(2, abs=0.02)
+
+
 @pytest.mark.parametrize("where", ["load", "call"])
 def test_an_edit_to_a_module_beside_the_script_sets_the_journal_aside(where):
     early, late = ("import plant", "pass") if where == "load" else ("", "import plant")
@@ -304,6 +322,10 @@ class TestJointFits:
         result = solve(joint, {"p": y, "q": {"y": y}})
         assert result.verdict == ("accepted" if limit > 2.5 else "rejected")
         assert result.state["k" if of == "k" else "q.a"] <= limit
+
+    def test_a_parts_threshold_is_not_dropped(self):
+        with pytest.raises(InputError, match="'p' has a threshold"):
+            Problem.joint({"p": Problem(decay, BOX, threshold=1)}, [])
 
     def test_a_part_keeps_its_own_misfit(self):
         y = noisy(decay(2.5, 1.3))

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError
+from .._base.layout import Layout, flatten, numbers
 from .._base.units import in_unit, split_quantity
-from .._spec.layout import Layout, flatten, numbers
 from .opened import Opened, watch_files
 
 if TYPE_CHECKING:
@@ -101,6 +101,10 @@ class Batch:
 
     def take(self, rows: Any, part: "Batch", source: Any = slice(None)) -> None:
         """Copy the `source` rows of `part` to `rows`."""
+        # Parts that ran side by side had no earlier output to agree with.
+        if part.layout and part.outputs is not None and (fault := self.misfit(part.layout)):
+            self.failures.update(dict.fromkeys(rows, Failure("misshapen", fault)))
+            return
         if part.outputs is not None and part.layout:
             self.room(part.layout)[rows] = part.outputs[source]
             if self.jacobian is not None and part.jacobian is not None:

@@ -66,22 +66,22 @@ class Dispatcher:
         self._where = workers, scheduler, executor
         self._waiting = Waiting()
         self._seconds, self._timed = 0.0, 0
-        self._depth = 0
+        self.depth = 0
         self._session = ExitStack()
 
     def __enter__(self) -> Self:
-        if not self._depth:
+        if not self.depth:
             with ExitStack() as session:
                 session.enter_context(self.problem.model.session())
                 if log.isEnabledFor(logging.INFO):
                     session.enter_context(self._waiting.reported(self._workers_absent))
                 self._session = session.pop_all()
-        self._depth += 1
+        self.depth += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if not self._depth:
+        self.depth -= 1
+        if not self.depth:
             self.workers = None
             self._session.close()
 

@@ -13,24 +13,22 @@ from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import BaseModel
 
 from .._base.settings import InputFile
 from .._spec.model import ForwardModel
+from .._spec.problem import Problem
 from .sources import is_library
-
-if TYPE_CHECKING:
-    from .._spec.problem import Problem
 
 # Deeper structures are cut off, well short of Python's recursion limit.
 MAX_DEPTH = 60
 _SCALARS = (str, bytes, int, float, complex, type(None), range, slice, PurePath, np.generic)
 
 
-def model_identity(problem: "Problem") -> str:
+def model_identity(problem: Problem) -> str:
     """The same for two problems if the calls of one may serve the other."""
     space = problem.space
     fixed = sorted((name, float(value)) for name, value in space.fixed.items())
@@ -75,8 +73,6 @@ def _chunks(thing: Any, seen: dict[int, Any], depth: int) -> Iterator[Any]:
 
 
 def _parts(thing: Any) -> Iterable[Any]:
-    from .._spec.problem import Problem
-
     match thing:
         case list() | tuple():
             return thing

@@ -3,21 +3,30 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from .._base.exceptions import InputError
 from .identity import file_digest
 
 
 class InputFiles:
     def __init__(self, files: Iterable[Path]) -> None:
-        self._known = {file: (_stamp(file), file_digest(file)) for file in files}
+        self.files = {file: (_stamp(file), file_digest(file)) for file in files}
 
     def changed(self) -> Path | None:
         """A file that no longer holds what it held at first."""
-        for file, (stamp, digest) in self._known.items():
+        for file, (stamp, digest) in self.files.items():
             if (now := _stamp(file)) != stamp:
                 if file_digest(file) != digest:
                     return file
-                self._known[file] = now, digest
+                self.files[file] = now, digest
         return None
+
+    def require_unchanged(self) -> None:
+        if file := self.changed():
+            raise InputError(
+                f"{file} was changed during the run, so new calls would not match the earlier "
+                "ones. Start again. With an output folder, the earlier calls serve again if the "
+                "file is changed back."
+            )
 
 
 def _stamp(file: Path) -> list[tuple[int, int]] | None:

@@ -20,7 +20,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError
-from .._spec.layout import Layout
+from .._base.layout import Layout
 from .batch import Batch, Failure
 from .identity import file_digest
 from .opened import Opened

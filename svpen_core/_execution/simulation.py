@@ -22,10 +22,10 @@ def simulate(problem: Problem, state: Mapping[str, Any]) -> Array | dict[str, An
     point = problem.space.points(np.array([[values[name] for name in problem.space.names]]))
     with Evaluator(problem) as evaluator:
         output = evaluator.evaluate(point).outputs
-    if evaluator.layout is None or np.isnan(output[0, 0]):
+    if evaluator.memory.layout is None or np.isnan(output[0, 0]):
         raise InputError(f"The simulator failed at this state. {evaluator.last_failure}")
     if requirements := problem.requirements:
-        objective = Objective(problem, NOTHING, evaluator.output_layout, requirements)
+        objective = Objective(problem, NOTHING, evaluator.layout, requirements)
         if broken := violations(requirements, objective.parts(point, output)[0]):
             raise InputError(f"This state is physically impossible: {broken}.")
-    return evaluator.layout.unflatten(problem.model.to_measured(output)[0])
+    return evaluator.memory.layout.unflatten(problem.model.to_measured(output)[0])

@@ -6,8 +6,6 @@ from functools import cache
 from importlib import invalidate_caches
 from pathlib import Path
 
-import psutil
-
 from .._base.registry import registry
 
 _CORE = "svpen_core"
@@ -57,6 +55,8 @@ def editable_modules() -> dict[str, Path]:
 
 def unload_edited_modules() -> None:
     """In a worker that has outlived an edit: have the user's modules imported again."""
+    import psutil  # only workers need it
+
     modules, started = editable_modules(), psutil.Process().create_time()
     if any(file.stat().st_mtime >= started for file in modules.values()):
         # All of them, because one may hold names that it took from another.

@@ -7,14 +7,15 @@ had them goes badly, since they may be what misleads it.
 """
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._execution.evaluator import Runs
+from .._execution.runs import Request, Runs
 from .._spec.progress import Age
 from .._spec.solver import Search
-from .driver import Driver, Request, Requests
+from .driver import Driver, Requests
 
 # A change of the whole output this long, in units of the noise, can move the best fit by as many
 # standard deviations.
@@ -29,6 +30,11 @@ HARMLESS_SHIFT = 1e-9
 ATTEMPTS = 3
 # With remembered calls, a search seldom needs more than this and two calls for each unknown.
 USUAL_CALLS = 8
+# Nor does it try more states than this and one for each unknown, on its way to a best fit.
+USUAL_STEPS = 4
+# A random simulator has changed if its two runs differ this many times more, for each degree of
+# freedom, in ways that move the best fit than in others.
+SYSTEMATIC = 10
 
 
 class Confirmation:
@@ -38,7 +44,7 @@ class Confirmation:
         self.driver, self.search, self.evaluator = driver, driver.search, driver.evaluator
         # A resumed search must count the same calls as an unbroken one, though it repeats others.
         self._check_to_count = len(self.evaluator.archive) > 0
-        self._check_to_run = self._check_to_count or self.evaluator.journal is not None
+        self._check_to_run = self._check_to_count or self.evaluator.memory.journal is not None
 
     def while_searching(self) -> Requests[None]:
         """Check the memory once, if the search is long and has nothing to show for it."""
@@ -49,7 +55,9 @@ class Confirmation:
             settled = search.passed() & (progress.ages != Age.EARLIER)
             yield from self._check_memory(long & ~settled, now=progress.fresh_calls > 0)
 
-    def at_the_end(self, jacobians: Mapping[int, Array]) -> Requests[bool]:
+    def at_the_end(
+        self, jacobians: Mapping[int, Array], converged: Mapping[int, bool]
+    ) -> Requests[bool]:
         """Whether the best states hold. If not, the search must be taken up again."""
         driver, progress = self.driver, self.driver.progress
         if not driver.outdated and len(rows := progress.ages.nonzero()[0]):
@@ -59,7 +67,14 @@ class Confirmation:
             if not (yield from self._confirm(rows, jacobians)):
                 return False
         if not driver.outdated and (self._check_to_count or self._check_to_run):
-            yield from self._check_memory(driver.usable & ~self.search.passed(), now=True)
+            doubtful = driver.usable & ~self.search.passed()
+            if self.search.criterion.threshold is None:
+                doubtful[[row for row, minimum in converged.items() if not minimum]] = True
+                log = progress.scored()
+                paid = np.unique(log.calls * len(doubtful) + log.rows) % len(doubtful)
+                steps = np.bincount(paid, minlength=len(doubtful))
+                doubtful |= steps > USUAL_STEPS + self.search.space.size
+            yield from self._check_memory(doubtful, now=True)
         return not driver.outdated
 
     def _confirm(self, rows: Indices, jacobians: Mapping[int, Array]) -> Requests[bool]:
@@ -67,12 +82,27 @@ class Confirmation:
         held, passed = search.outputs[rows], search.passed()[rows]
         if (runs := (yield from self._run_again(search.points[rows], held, rows))) is None:
             return False
+        if any(map(partial(self._moves_the_fit, jacobians), rows.tolist(), runs.outputs - held)):
+            self.evaluator.set_aside(for_good=True)
+            return False
         if self._spoils_differences(rows, runs.outputs - held, jacobians):
             self.evaluator.set_aside(for_good=False)
             return False
         self.driver.replace_best(rows, runs)
         # A random simulator's best run may have been a lucky one.
         return not (passed & ~search.passed()[rows]).any()
+
+    def _moves_the_fit(self, jacobians: Mapping[int, Array], row: int, shift: Array) -> bool:
+        """Whether a random simulator's change is no chance, and worth a standard deviation."""
+        search, objective = self.search, self.search.objective
+        if search.problem.model.repeatable or row not in jacobians or objective.dof < 1:
+            return False
+        changes = objective.weighted_jacobian(np.vstack([shift, jacobians[row]])[None], row)[0]
+        along = np.sum((np.linalg.qr(changes[1:].T)[0].T @ changes[0]) ** 2)
+        across = (changes[0] @ changes[0] - along) / objective.dof
+        residual = objective.weighted(search.outputs[[row]], row)
+        variance = objective.variance(np.vecdot(residual, residual))[0]
+        return bool(along / search.space.size > max(SYSTEMATIC * across, variance))
 
     def _spoils_differences(
         self, rows: Indices, shifts: Array, jacobians: Mapping[int, Array]
@@ -96,7 +126,7 @@ class Confirmation:
             self.driver.charge(row)
         if len(row) and self._check_to_run and now:
             self._check_to_run = False
-            if len(points := evaluator.remembered()):
+            if len(points := evaluator.memory.unconfirmed()):
                 distances = np.nan_to_num(np.abs(points - search.points[row]).sum(axis=1))
                 point = points[[distances.argmin()]]
                 held = np.array([evaluator.archive.recall(point.tobytes())])

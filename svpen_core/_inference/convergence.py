@@ -1,12 +1,13 @@
 """Whether a best state is a minimum, by its Jacobian alone, whichever solver found it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
+from .._numerics.trust_region import TrustRegions
 from .._spec.solver import Search
-from .analysis import Context, Findings
-from .descent import LEAST_SCALE, trust_regions
-from .driver import Requests
+from .._spec.space import Space
 from .jacobian import residual_jacobian
 
 # A state is a minimum if the linearised simulator promises less than this many variances, which
@@ -18,14 +19,31 @@ SHARE = 1e-3
 RADIUS = 0.05
 # Data without noise are fitted to about this share of the parameters' scale.
 EXACT = 1e-6
+# Steps of an unbounded parameter near zero are measured by this share of its start.
+LEAST_SCALE = 0.1
 
 
-def convergence(context: Context, findings: Findings) -> Requests[dict[int, bool]]:
-    """It needs no call beyond the Jacobians."""
-    yield from ()
-    if not (jacobians := findings.jacobians):
+def trust_regions(space: Space, starts: Array, radius: float) -> TrustRegions:
+    """`TrustRegions` with the bounds and the scales of a problem's parameters.
+
+    Parameters
+    ----------
+    space
+        The scaled coordinates.
+    starts
+        Shape (problems, unknowns).
+    radius
+        The first radius, as a share of each parameter's scale.
+    """
+    bounds = (space.lower, space.upper) if space.has_limits else None
+    return TrustRegions(starts, radius, bounds, lambda points: space.x_scale(points, LEAST_SCALE))
+
+
+def convergence(search: Search, jacobians: Mapping[int, Array]) -> dict[int, bool]:
+    """Whether the best state is a minimum, for each observation that has a Jacobian."""
+    if not jacobians:
         return {}
-    minimum = is_minimum(context.search, np.array([*jacobians]), np.array([*jacobians.values()]))
+    minimum = is_minimum(search, np.array([*jacobians]), np.array([*jacobians.values()]))
     return dict(zip(jacobians, minimum.tolist(), strict=True))
 
 

@@ -4,24 +4,15 @@ import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._execution.evaluator import Evaluator, Runs
+from .._execution.evaluator import Evaluator
+from .._execution.runs import Request, Runs
 from .._spec.progress import Age, Progress, Scored
 from .._spec.solver import Ask, Search, SearchEnded, Steps, Tell
-
-
-class Request(NamedTuple):
-    """What the evaluator is asked for."""
-
-    points: Array
-    jacobian: bool = False
-    repeat: bool = False
-    """Run them now, whatever is remembered. The asker counts these calls."""
-
 
 T = TypeVar("T")
 Requests = Generator[Request, Runs, T]
@@ -92,6 +83,18 @@ class Driver:
         """Count a repeated call for each of these observations."""
         np.add.at(self.progress.calls, rows, 1)
         self.evaluator.calls += len(rows)
+
+    def break_off(self, request: Request | None) -> None:
+        """After an interruption: score those calls of the last request that had finished."""
+        evaluator, progress = self.evaluator, self.progress
+        if request and len(progress.calls) == 1:
+            finished = [point.tobytes() in evaluator.cut_short for point in request.points]
+            if len(points := request.points[finished]):
+                runs = evaluator.evaluate(points)
+                runs.paid[:] = True
+                self.score(points, np.zeros(len(points), dtype=np.intp), runs)
+        # There is no time to confirm a remembered state.
+        progress.drop_best(np.flatnonzero(progress.ages == Age.EARLIER))
 
     def _drive(
         self,

@@ -11,6 +11,8 @@ from .._base.exceptions import InputError
 from .._base.registry import registry
 from .._base.settings import build, validate
 from .._execution.evaluator import Evaluator
+from .._execution.scheduling import Scheduler, Task
+from .._execution.sharding import Sharding
 from .._spec.criterion import Criterion
 from .._spec.objective import Objective
 from .._spec.observations import Observations
@@ -26,8 +28,6 @@ from .convergence import convergence
 from .driver import Driver, Requests
 from .jacobian import jacobians_at_best
 from .results import ResultBuilder
-from .scheduling import Scheduler, SearchTask
-from .sharding import Sharding
 from .uncertainty import error_bars
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 # In order, each under the name of the finding that it returns.
 ANALYSES: dict[str, Analysis] = {
-    "converged": convergence,
     "fit": error_bars,
     "answers": other_answers,
 }
@@ -44,6 +43,14 @@ ANALYSES: dict[str, Analysis] = {
 GROUP_NUMBERS = 2**21
 # Results of a group come all at once, which must not take for ever with a slow simulator.
 MAX_UNBATCHED = 256
+
+
+class SearchTask(Task):
+    """The work on one group of observations."""
+
+    def __init__(self, driver: Driver, flow: Callable[["SearchTask"], Requests[None]]) -> None:
+        self.driver, self.progress, self.findings = driver, driver.progress, Findings()
+        super().__init__(flow(self))
 
 
 class Inverter:
@@ -95,7 +102,7 @@ class Inverter:
         self.progress: Callable[[Search], None] | None = None
         """Called before every round of simulator calls."""
         self._solver = self.evaluator.archive, self.blank_solver.model_copy()
-        self._scheduler = Scheduler(self.evaluator, None)
+        self._scheduler = Scheduler(self.evaluator, self._before_round)
         self._searches = 0
 
     def __enter__(self) -> Self:
@@ -166,14 +173,15 @@ class Inverter:
                 rejected |= result.verdict == "rejected"
                 yield result
             if rejected or evaluator.failures_in_a_row > 1:
-                evaluator.forget_failures()
+                evaluator.memory.forget_failures()
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
         results = []
         for task in self._scheduler.tasks:
             with np.errstate(all="ignore"):
-                task.break_off()
+                searching = task.findings.jacobians is None
+                task.driver.break_off(task.request if searching else None)
             results += self._built(task)
         return results
 
@@ -181,6 +189,7 @@ class Inverter:
         """All that happens to one group of observations."""
         while not (yield from self._search_and_confirm(task)):
             task.driver = task.driver.restarted()
+            task.progress = task.driver.progress
         context = Context(task.driver, self.options, self.solver)
         for name, analysis in ANALYSES.items():
             value = yield from analysis(context, task.findings)
@@ -197,8 +206,9 @@ class Inverter:
             inverse_mode &= search.passed()
         # Before the confirmation, so that a remembered state is compared with remembered probes.
         jacobians = yield from jacobians_at_best(driver, report)
-        task.findings = Findings(report, inverse_mode, jacobians)
-        return (yield from confirmation.at_the_end(jacobians))
+        converged = convergence(search, jacobians)
+        task.findings = Findings(report, inverse_mode, jacobians, converged)
+        return (yield from confirmation.at_the_end(jacobians, converged))
 
     def _proposals(self, search: Search) -> Steps[Report | None]:
         """Inverse mode, and then optimization mode."""
@@ -210,7 +220,7 @@ class Inverter:
         # Solvers need the form of the output, which only a plain observation gives in advance.
         point = search.space.start[None]
         plain = search.objective.n_observed and not observations.slices
-        while not plain and self.evaluator.layout is None:
+        while not plain and self.evaluator.memory.layout is None:
             yield Ask(point, np.flatnonzero(search.active)[:1])
             point = search.space.sample(1, search.rng)
         return (yield from self.solver.search(search))
@@ -231,7 +241,7 @@ class Inverter:
         self, observations: Observations, threshold: float | None, may_shard: bool = False
     ) -> Iterator[Result]:
         sharding = Sharding(self, len(observations), self._group_size(observations), may_shard)
-        self._scheduler, done = Scheduler(self.evaluator, self.progress), 0
+        self._scheduler, done = Scheduler(self.evaluator, self._before_round), 0
 
         def begin(group: int) -> SearchTask:
             start, stop = sharding.edges[group : group + 2]
@@ -239,11 +249,15 @@ class Inverter:
 
         for task in self._scheduler.run(begin, len(sharding.edges) - 1, sharding.takes_over):
             yield from (results := self._built(task))
-            self.evaluator.age_calls()
+            self.evaluator.memory.ages = {}  # the simulator may change between two results
             done += len(results)
         if done < len(observations):
             rest = observations.part(done, len(observations))
             yield from sharding.solve(rest, threshold, lambda part: self._results(part, threshold))
+
+    def _before_round(self, task: SearchTask) -> None:
+        if self.progress:
+            self.progress(task.driver.search)
 
     def _group_size(self, observations: Observations) -> int:
         problem = self.problem
@@ -257,7 +271,7 @@ class Inverter:
 
     def _task(self, group: Observations, threshold: float | None, waiting: int) -> SearchTask:
         problem, evaluator = self.problem, self.evaluator
-        objective = Objective(problem, group, evaluator.output_layout)
+        objective = Objective(problem, group, evaluator.layout)
         progress = Progress(len(group), problem.space.size)
         self._searches += 1
         search = Search(

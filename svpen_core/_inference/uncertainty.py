@@ -1,6 +1,7 @@
 """Error bars from the Jacobian at the best state, for many observations at once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _linearise(search: Search, rows: Indices, jacobians: Array, converged: Mask)
         middle = _coloured(residuals[alike], jacobian[alike], variance[alike], estimate[alike])
         wider = inverse[alike] @ (middle + prior_information[alike]) @ inverse[alike]
         covariance[alike] = _at_least(wider, covariance[alike])
-    far = (step**2 > NEGLIGIBLE_STEP**2 * covariance.diagonal(0, 1, 2)).any(axis=1)
+    far: Any = (step**2 > NEGLIGIBLE_STEP**2 * covariance.diagonal(0, 1, 2)).any(axis=1)
     covariance = widened(covariance, np.where(far[:, None], step, 0))
 
     strength, checked = information.diagonal(0, 1, 2), space.bounded & known[:, None]

@@ -1,6 +1,5 @@
 """The default error estimator G2 of a `Network`. It is apart because it imports torch."""
 
-
 import torch
 from torch import Tensor, nn
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from .._base.arrays import Array, Indices
 from .._base.exceptions import InputError, unknown_name
+from .._base.layout import Layout
+from .._base.projection import LinearFit
 from .error import Candidates, ChiSquare, ErrorComponent, Priors
-from .layout import Layout
 from .observations import Observations
-from .projection import LinearFit
 
 if TYPE_CHECKING:
     from .problem import Problem

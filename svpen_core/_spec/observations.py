@@ -8,8 +8,8 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError, unknown_name
+from .._base.layout import Layout, flatten, numbers
 from .._base.units import in_unit, parse_quantity, quantity, split_quantity
-from .layout import Layout, flatten, numbers
 
 MAX_POINTS = 10_000_000
 

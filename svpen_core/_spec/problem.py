@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
+from .._base.layout import numbers
+from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, validate
 from .._base.units import in_unit, split_quantity
 from .error import ChiSquare, ErrorComponent, Priors
-from .layout import numbers
 from .model import ForwardModel, Setup
 from .observations import NOTHING, Observations, gather, noise_sd, screen
 from .options import Options
-from .projection import orthonormal, sparse_or
 from .source import Source
 from .space import Space
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError, match_case, unknown_name
+from .._base.layout import Layout
 from .._base.units import convert
 from .._execution.evaluator import Evaluator
 from .._io.tables.picked import unit_of
 from .._io.tables.table import MAX_NUMBERS, Table, read_table
-from .._spec.layout import Layout
 from .._spec.objective import Objective
 from .._spec.observations import NOTHING, Observations, noise_sd
 from .._spec.problem import Problem
@@ -72,7 +72,7 @@ def simulated(
     """A Latin hypercube of `count` states, after whatever the evaluator's journal holds."""
     problem = evaluator.problem
     _check_size(count, problem.space.size)
-    old_points, old_outputs = evaluator.earlier()
+    old_points, old_outputs = evaluator.memory.earlier()
     points, rounds, done = problem.space.sample(count, rng), [], 0
     while done < count:
         size = max(min(done, LARGEST_ROUND), FIRST_ROUND, 4 * evaluator.width)
@@ -80,13 +80,15 @@ def simulated(
         done += len(rounds[-1])
         _check_size(count, rounds[-1].shape[1])
         # In a domain where most runs fail, a few dozen failures in a row are no accident.
-        if evaluator.keeps_failing and (not evaluator.layout or evaluator.failures_in_a_row > 200):
+        if evaluator.keeps_failing and (
+            not evaluator.memory.layout or evaluator.failures_in_a_row > 200
+        ):
             break
         report(done)
     evaluator.require_form()
-    layout = evaluator.layout
+    layout = evaluator.memory.layout
     if done < count or (count and layout is None):
-        evaluator.forget_failures()
+        evaluator.memory.forget_failures()
         raise InputError(
             "The simulator keeps failing. Mend it, or narrow the bounds to where it runs. "
             + evaluator.last_failure
@@ -108,7 +110,7 @@ def simulated(
     data = Dataset(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
     data.keep(np.isfinite(data.outputs), "the simulator failed")
     if problem.requirements and len(data.points):
-        objective = Objective(problem, NOTHING, evaluator.output_layout, problem.requirements)
+        objective = Objective(problem, NOTHING, evaluator.layout, problem.requirements)
         parts = objective.parts(data.points, data.outputs)
         data.keep(parts <= 0, "the state is not possible")
     return data
@@ -183,8 +185,8 @@ def _form(problem: Problem) -> Layout:
     with evaluator:
         for point in (problem.space.start, *problem.space.sample(20, np.random.default_rng(0))):
             evaluator.evaluate(point[None])
-            if evaluator.layout:
-                return evaluator.layout
+            if evaluator.memory.layout:
+                return evaluator.memory.layout
     raise InputError(f"The simulator keeps failing. {evaluator.last_failure}")
 
 

@@ -190,7 +190,7 @@ class Trainer:
         solver = self.solver
 
         def pairs(rows: Indices, observations: Observations) -> tuple[Indices, Array]:
-            objective = Objective(problem, observations, self.evaluator.output_layout, components)
+            objective = Objective(problem, observations, self.evaluator.layout, components)
             others = rng.permutation(rows)
             return others, objective.errors(
                 data.points[others], data.outputs[others], np.arange(len(rows))

@@ -72,7 +72,7 @@ def train(
             evaluator.begin("train", seed, chosen.samples)
             if problem.source.has_data:
                 evaluator.expect(problem.observe().layout)
-            evaluator.check_journal()
+            evaluator.memory.check_journal()
             data = dataset.simulated(
                 evaluator, chosen.samples, names, rng,
                 lambda done: report(done, chosen.samples, "simulating"),

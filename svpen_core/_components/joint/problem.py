@@ -220,6 +220,12 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
     for name in shared:
         if name not in names:
             raise unknown_name("shared parameter", name, names)
+    limited = [label for label, part in parts.items() if part.options.threshold is not None]
+    if limited and options.get("threshold") is None:
+        raise InputError(
+            f"The part '{limited[0]}' has a threshold, but a joint fit has one error for all. "
+            "Give the joint problem a threshold, or take it from the part."
+        )
     model = JointModel(parts=dict(parts), shared=list(shared))
     parameters: dict[str, Any] = {}
     for label, part in parts.items():

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field
 
 from ..._base.arrays import Array, Mask
 from ..._base.exceptions import InputError
+from ..._base.layout import Layout
 from ..._base.settings import Settings
 from ..._base.units import convert, parse_quantity
-from ..._spec.layout import Layout
 from ..._spec.observations import Observations, gather, noise_sd
 from ..._spec.problem import Problem
 from ..tables.measurements import Measurements

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._base.exceptions import InputError, match_case
+from ..._base.layout import Layout
 from ..._base.settings import Settings, base_folder, validate
-from ..._spec.layout import Layout
 from ..._spec.observations import Observations, gather
 from ..._spec.options import Options
 from ..._spec.problem import Problem

@@ -7,15 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._execution.batch import CallFailed
 from .._spec.observations import Observations
 from .._spec.problem import Problem
 from .._spec.result import Result
+from .batch import CallFailed
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-
-    from .inverter import Inverter
 
 # Workers solve whole shards if this many observations are left, and calls are this quick.
 MIN_OBSERVATIONS = 256
@@ -28,9 +26,12 @@ MAX_IN_A_SHARD = 5000
 
 
 class Sharding:
-    """Splits `count` observations into groups, and takes over the rest once that pays."""
+    """Splits `count` observations into groups, and has workers solve the rest once that pays.
 
-    def __init__(self, inverter: "Inverter", count: int, size: int, allowed: bool) -> None:
+    Each makes a copy of `inverter`, the `Inverter` that the observations were given to.
+    """
+
+    def __init__(self, inverter: Any, count: int, size: int, allowed: bool) -> None:
         self.inverter, self.allowed = inverter, allowed
         first = min(size, TRIAL_GROUP) if allowed and count >= 2 * MIN_OBSERVATIONS else size
         self.edges = [0, *range(first, count, size), count]
@@ -40,7 +41,10 @@ class Sharding:
         """Whether calls take less time than sending them would, and need not be journalled."""
         if not self.allowed or self.edges[-1] - self.edges[group] < MIN_OBSERVATIONS:
             return False
-        dispatcher, journal = self.inverter.evaluator.dispatcher, self.inverter.evaluator.journal
+        dispatcher, journal = (
+            self.inverter.evaluator.dispatcher,
+            self.inverter.evaluator.memory.journal,
+        )
         plain = not (dispatcher.timeout or dispatcher.scratch.shared)
         quick = dispatcher.seconds_a_call < MAX_SECONDS_A_CALL
         return quick and plain and (journal is None or journal.selective)
@@ -59,7 +63,8 @@ class Sharding:
         turns = math.ceil(count / (most * workers.width))
         size = math.ceil(count / (turns * workers.width))
         options = inverter.options.model_copy(update={"threshold": threshold})
-        blank = partial(type(inverter), solver=inverter.blank_solver)
+        kind: Any = type(inverter)
+        blank = partial(kind, solver=inverter.blank_solver)
         task = partial(_solve, blank, options, inverter.estimator, evaluator.failed_folder)
         waiting = deque(observations.part(start, start + size) for start in range(0, count, size))
         sent: deque[tuple[Observations, Future[list[Result]]]] = deque()
@@ -80,7 +85,7 @@ class Sharding:
 
 
 def _solve(
-    blank: Callable[[Problem], "Inverter"],
+    blank: Callable[[Problem], Any],
     options: Any,
     estimator: Any,
     failed_folder: Path | None,

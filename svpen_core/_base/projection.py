@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .arrays import Array, Indices
 
 
 class LinearFit:

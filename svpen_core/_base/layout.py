@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.exceptions import InputError
+from .arrays import Array
+from .exceptions import InputError
 
 
 def numbers(values: Any, what: str) -> Array:

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._numerics.trust_region import TrustRegions
-from .._spec.solver import Ask, Jacobian, Steps
-from .._spec.space import Space
-from .jacobian import FiniteDifferences, residual_jacobian
+from svpen_core import (
+    Array,
+    Ask,
+    FiniteDifferences,
+    Indices,
+    Jacobian,
+    Steps,
+    residual_jacobian,
+    trust_regions,
+)
 
 MAX_ITERATIONS = 2000
-# Steps of an unbounded parameter near zero are measured by this share of its start.
-LEAST_SCALE = 0.1
 
 
 class Descent(NamedTuple):
@@ -23,22 +26,6 @@ class Descent(NamedTuple):
     """One for each start."""
     jacobians: dict[int, Jacobian]
     """By observation, where its descent ended at its best state."""
-
-
-def trust_regions(space: Space, starts: Array, radius: float) -> TrustRegions:
-    """`TrustRegions` with the bounds and the scales of a problem's parameters.
-
-    Parameters
-    ----------
-    space
-        The scaled coordinates.
-    starts
-        Shape (problems, unknowns).
-    radius
-        The first radius, as a share of each parameter's scale.
-    """
-    bounds = (space.lower, space.upper) if space.has_limits else None
-    return TrustRegions(starts, radius, bounds, lambda points: space.x_scale(points, LEAST_SCALE))
 
 
 def descend(differences: FiniteDifferences, rows: Indices, starts: Array) -> Steps[Descent]:
