@@ -100,6 +100,22 @@ def test_noise_and_further_columns_need_a_known_unit():
         from_files("x,y (V),z (mV)\n1,2,3\n2,4,5\n", value={"columns": [1, 2], "unit": "V"})
 
 
+@pytest.mark.parametrize(
+    ("header", "factor"),
+    [("U (V),sd_mV", 1e-3), ("U_V,sd_mV", 1e-3), ("U_mV,sd_mV", 1), ("V (mV),sd_V", 1)],
+)
+def test_noise_may_have_its_unit_after_an_underscore(header, factor):
+    problem = from_files(f"x,{header}\n1,2,3\n2,4,5\n", value=1, noise={"column": 2})
+    assert problem.observe().noise[0] == pytest.approx([3 * factor, 5 * factor])
+
+
+@pytest.mark.parametrize("keys", [{"value": 1, "noise": {"column": 2}}, {"value": [1, 2]}])
+def test_two_unknown_units_that_differ_are_refused(keys):
+    with pytest.raises(InputError, match="'Vrms' and 'mVrms'"):
+        from_files("x,U (Vrms),W (mVrms)\n1,2,3\n2,4,5\n", **keys)
+    assert from_files("x,U (Vrms),W (Vrms)\n1,2,3\n2,4,5\n", **keys).observe().values[0, 0] == 2
+
+
 class Gauge(ForwardModel):
     def simulate(self, a, k):
         return {"p": a * k}

@@ -7,7 +7,16 @@ import numpy as np
 from ..._base.exceptions import InputError
 from ..._base.units import convert
 from .choices import Axis, Value
-from .picked import Picked, listing, name_of, positions, title_of, understood, unit_of
+from .picked import (
+    Picked,
+    listing,
+    name_of,
+    positions,
+    refuse_unlike,
+    title_of,
+    understood,
+    unit_of,
+)
 from .sheet import Sheet
 from .table import split_unit
 from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
@@ -42,6 +51,7 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Pic
     values, unit = sheet.block(columns).T, sheet.units[columns[0]]
     if len({sheet.units[at] for at in columns}) > 1:
         units = [unit_of(value.unit, sheet.units[at]) for at in columns]
+        refuse_unlike(units, sheet.source)
         unit = next(filter(None, units), "")
         if known := next(filter(understood, units), ""):
             unit = known

@@ -1,7 +1,7 @@
 """What the three ways of laying out observations have in common."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +13,8 @@ from .table import Table
 
 # As in wavelength_nm. Shorter units, such as the m in x_m, could be anything.
 _AXIS_UNIT = re.compile(r"(?<=[_ ])(?:[nuµ]m|cm-1|[kMGT]?Hz)$")
+# What tells columns apart or describes the noise, and cannot be a unit: 300 K, run 2, one sigma.
+_REMARK = re.compile(r"(?i)[-\d.]+ \D+|\D+ #?\d+|(one|1)?[ -]?(sigma|σ|sd|std)")
 
 
 @dataclass
@@ -61,6 +63,17 @@ def unit_of(stated: str | None, in_file: str) -> str:
 def understood(unit: str) -> str:
     """The unit, or nothing if it is only a remark."""
     return unit if is_unit(unit) else ""
+
+
+def refuse_unlike(units: Iterable[str], source: str) -> None:
+    """Columns that must share a unit cannot have two different ones that are not understood."""
+    unknown = sorted({unit for unit in units if not (is_unit(unit) or _REMARK.fullmatch(unit))})
+    if len(unknown) > 1:
+        raise InputError(
+            f"In {source}, '{unknown[0]}' and '{unknown[1]}' may be different units, and neither "
+            'is known. Correct the header, or state the units, as in { column = 1, unit = "mV" }. '
+            'If they are only remarks, state unit = "".'
+        )
 
 
 def _contradicts(in_file: str, stated: str) -> bool:

@@ -1,5 +1,7 @@
 """From one table to its axis, its observations and their noise."""
 
+import re
+
 import numpy as np
 
 from ..._base.arrays import Array
@@ -10,10 +12,15 @@ from .by_column import from_columns
 from .by_row import from_rows, lies_in_rows
 from .choices import MAX_POINTS, Axis, Noise, Value
 from .measurements import Measurements
-from .picked import Picked, name_of, positions, understood, unit_of
+from .picked import Picked, name_of, positions, refuse_unlike, understood, unit_of
 from .sheet import Sheet
-from .table import Table
+from .table import Table, split_unit
 from .trends import is_counter
+
+# As in sd_mV. Most other endings, as in sd_T or sd_mean, are the name of what was measured.
+_UNIT_SUFFIX = re.compile(
+    r"(?<=_)([pnuµμmkMG]?(V|W|Pa|Hz|bar)|[pnuµμmck][AKJNmsg]|pp[mb])(rms|pp|dc|ac)?$"
+)
 
 
 def select(table: Table, axis: Axis, value: Value, noise: Noise) -> Measurements:
@@ -91,9 +98,19 @@ def _read_noise(table: Table, noise: Noise, columns: list[int], picked: Picked, 
         point = int((levels > 0).all(axis=0).argmin())
         place = table.place(point) if isinstance(table, Sheet) else f"index {point}"
         raise InputError(f"{where} is not above 0 at {place}. A standard deviation must be.")
-    own = unit_of(noise.unit, table.units[columns[0]]) or unit
+    measured = picked.titles[1] or picked.labels[0]
+    unit = unit or _unit_suffix(measured)
+    in_file, suffix = table.units[columns[0]], _unit_suffix(table.names[columns[0]])
+    if unit and not in_file and suffix != split_unit(measured)[0]:
+        in_file = suffix
+    own = unit_of(noise.unit, in_file) or unit
+    refuse_unlike([own, unit], table.source)
     if own == "%" != unit:
         return levels * np.abs(picked.values) / 100
     if not understood(unit):  # nothing to convert to, so a remark on the noise is harmless too
         own, unit = understood(own), ""
     return convert(levels[0] if len(levels) == 1 else levels, own, unit, difference=True)
+
+
+def _unit_suffix(name: str) -> str:
+    return match[0] if (match := _UNIT_SUFFIX.search(name)) else ""
