@@ -8,11 +8,10 @@ import torch
 
 from svpen_core import Buffer, Network, Problem, Region, solve
 from svpen_core._components.neural.adam import Adam
-from svpen_core._components.neural.buffer import InSitu, RandomWalk
-from svpen_core._components.neural.focus import Focus
+from svpen_core._components.neural.buffer import InSitu, RandomWalk, Replay, ScoredPoint
+from svpen_core._components.neural.local_scaling import LocalScaling
 from svpen_core._components.neural.networks import Mlp, Small, Vgg13
-from svpen_core._components.neural.pair import Pair
-from svpen_core._components.neural.replay import Replay, Sample
+from svpen_core._components.neural.pair import EstimatorPair
 from svpen_core._components.neural.solver import Svpen
 
 TIMES = np.linspace(0, 4, 40)
@@ -176,11 +175,11 @@ def test_an_observation_that_is_encoded_once_gives_the_same_errors(network):
 
 def test_the_batch_ramps_to_eight_and_eight_and_one():
     replay = Replay([RandomWalk(), InSitu()], 8, np.random.default_rng(0))
-    replay.store(0, [Sample(np.zeros(1), 0)] * 16)
+    replay.stored[0] += [ScoredPoint(np.zeros(1), 0)] * 16
     for iteration in range(12):
-        counts = np.bincount(replay.batch(Sample(np.zeros(1), 2))[1].astype(int))
+        counts = np.bincount(replay.batch(ScoredPoint(np.zeros(1), 2))[1].astype(int))
         assert counts.tolist() == [16 - min(iteration, 8), min(iteration, 8), 1]
-        replay.store(1, [Sample(np.zeros(1), 1)])
+        replay.stored[1].append(ScoredPoint(np.zeros(1), 1))
 
 
 class Constants(torch.nn.Module):
@@ -195,7 +194,9 @@ class Constants(torch.nn.Module):
 
 def test_updates_are_delayed_and_gated_and_the_largest_estimate_counts():
     errors, y = Constants(), np.ones(2)
-    pair = Pair(Svpen(ceiling=2), (Small().module(2, 1), y), (errors, y), 0.01, torch.device("cpu"))
+    pair = EstimatorPair(
+        Svpen(ceiling=2), (Small().module(2, 1), y), (errors, y), 0.01, torch.device("cpu")
+    )
     pair.restart()
     free = np.zeros(1, dtype=bool)
     assert pair.move(np.zeros(1), 1, free, free)[1] == pytest.approx(2 * np.tanh(0.3))
@@ -221,11 +222,14 @@ def test_adam_matches_torchs():
 
 
 def test_labels_keep_the_order_of_errors_and_can_be_read_back():
-    focus, errors = Focus(np.zeros(1), np.ones(1), 5.0, 2.0), np.array([4, 5, 9, 50, np.inf])
-    labels = focus.labels(errors, 3)
+    scaling, errors = (
+        LocalScaling(np.zeros(1), np.ones(1), 5.0, 2.0),
+        np.array([4, 5, 9, 50, np.inf]),
+    )
+    labels = scaling.labels(errors, 3)
     assert (np.diff(labels) > 0).all()
     assert labels.max() < 3
-    assert [focus.error(label, 3) for label in labels[:4]] == pytest.approx(errors[:4])
+    assert [scaling.error(label, 3) for label in labels[:4]] == pytest.approx(errors[:4])
 
 
 class Tanh(Network):

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from svpen_core import Band, ForwardModel, InputError, Inverter, Network, Problem, solve, train
 from svpen_core._components.neural import storage
-from svpen_core._components.neural.estimator import Estimator
+from svpen_core._components.neural.estimator import TrainedEstimator
 from svpen_core._training.dataset import from_file
 
 TIMES = np.linspace(0, 4, 40)
@@ -32,7 +32,7 @@ def on_axis(times, parameters=BOUNDS, **more):
 
 def guessed(path, problem, measured):
     observations = problem.observe([measured])
-    values = Estimator(path, problem).states(observations.values, observations.slices)[0]
+    values = TrainedEstimator(path, problem).states(observations.values, observations.slices)[0]
     return dict(zip(problem.space.names, values, strict=True))
 
 
@@ -48,7 +48,9 @@ def trained(tmp_path_factory):
 def test_the_split_and_the_test_errors_are_reported(trained):
     assert (trained.sizes, trained.calls) == ((700, 150, 150), 1000)
     fresh = np.random.default_rng(1).uniform([0.5, 1], [3, 4], (200, 2))
-    found = Estimator(trained.path, trained.problem).states(np.array([decay(*s) for s in fresh]))
+    found = TrainedEstimator(trained.path, trained.problem).states(
+        np.array([decay(*s) for s in fresh])
+    )
     for name, error in zip(TRUTH, np.median(np.abs(found - fresh), axis=0), strict=True):
         assert error < 0.01
         assert trained.errors[name]["median"] == pytest.approx(error, rel=0.5)
@@ -73,7 +75,7 @@ def test_a_bad_guess_is_optimized_and_the_estimator_stays_as_it_was(trained):
 
 
 def test_a_pretrained_error_estimator_knows_the_error_of_its_own_problem(trained):
-    estimator = Estimator(trained.path, trained.problem)
+    estimator = TrainedEstimator(trained.path, trained.problem)
     module, focus = estimator.pretrained(estimator.network, 2, 3.0)
     points = np.random.default_rng(0).uniform(size=(100, 2))
     errors = [np.linalg.norm(decay(*s) - CLEAN) for s in trained.problem.space.values(points)]
@@ -82,7 +84,7 @@ def test_a_pretrained_error_estimator_knows_the_error_of_its_own_problem(trained
     assert np.corrcoef([focus.error(label, 3) for label in labels.tolist()], errors)[0, 1] > 0.98
     options = {"solver": "svpen", "estimator": trained.path, "threshold": 1e-4}
     assert solve(trained.problem, CLEAN, **options).verdict == "accepted"
-    other = Estimator(trained.path, on_axis(TIMES, BOUNDS | {"amplitude": (1, 9)}))
+    other = TrainedEstimator(trained.path, on_axis(TIMES, BOUNDS | {"amplitude": (1, 9)}))
     assert other.pretrained(other.network, 2, 3.0) is None
 
 
@@ -111,7 +113,7 @@ def test_other_parameters_are_refused_by_name(trained):
 
 
 def test_a_guess_needs_no_torch_and_equals_torchs(trained):
-    estimator = Estimator(trained.path, trained.problem)
+    estimator = TrainedEstimator(trained.path, trained.problem)
     outputs = estimator.module()(torch.tensor(estimator.inputs(CLEAN[None]), dtype=torch.float32))
     states = [
         p.state(o) for p, o in zip(estimator.header.parameters, outputs[0].tolist(), strict=True)
@@ -139,14 +141,14 @@ def test_damaged_and_foreign_files_are_refused(trained, tmp_path):
     for written, message in cases:
         path.write_bytes(written)
         with pytest.raises(InputError, match=message):
-            Estimator(path, trained.problem)
+            TrainedEstimator(path, trained.problem)
     save_file({"weights": np.ones(3)}, path)
     with pytest.raises(InputError, match="another program"):
-        Estimator(path, trained.problem)
+        TrainedEstimator(path, trained.problem)
     header, arrays = storage.read(trained.path)
     storage.write(tmp_path / "b", header.model_copy(update={"network": {"use": "gone"}}), arrays)
     with pytest.raises(InputError, match="Unknown network 'gone'"):
-        Estimator(tmp_path / "b", trained.problem)
+        TrainedEstimator(tmp_path / "b", trained.problem)
 
 
 def test_the_seed_alone_decides(tmp_path):
@@ -166,14 +168,14 @@ def test_noise_is_learnt_so_that_guesses_are_as_good_as_fits(tmp_path):
     path = train(problem, tmp_path / "g1", samples=1000, epochs=60).path
     rows = CLEAN + 0.03 * np.random.default_rng(0).standard_normal((300, 40))
     deviations = solve(problem, rows[0]).uncertainty
-    errors = Estimator(path, problem).states(rows) - [1.3, 2.5]
+    errors = TrainedEstimator(path, problem).states(rows) - [1.3, 2.5]
     assert (np.sqrt(np.mean(errors**2, axis=0)) < 1.3 * np.array([*deviations.values()])).all()
 
 
 def test_training_without_noise_still_bears_some(trained):
     rows = CLEAN + 0.01 * np.random.default_rng(0).standard_normal((300, 40))
     deviations = solve(Problem(decay, BOUNDS, noise=0.01), CLEAN).uncertainty
-    scatter = Estimator(trained.path, trained.problem).states(rows).std(axis=0)
+    scatter = TrainedEstimator(trained.path, trained.problem).states(rows).std(axis=0)
     assert (scatter < 2 * np.array([*deviations.values()])).all()
 
 

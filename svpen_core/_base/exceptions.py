@@ -1,6 +1,6 @@
 """The one error that users are meant to see, and the matching of names that they typed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,14 +9,18 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message says what, and what to do."""
 
 
+def abridged(names: Sequence[str], most: int) -> str:
+    """The first of these names, with "..." for any others."""
+    return ", ".join(names if len(names) <= most else [*names[:most], "..."])
+
+
 def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one and the choices."""
     names = list(known)
     lowered = {known_name.lower(): known_name for known_name in names}
     close = get_close_matches(str(name).lower(), lowered, n=1)
     hint = f" Did you mean '{lowered[close[0]]}'?" if close else ""
-    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return InputError(f"Unknown {what} '{name}'.{hint} Known: {listed or 'none'}.")
+    return InputError(f"Unknown {what} '{name}'.{hint} Known: {abridged(names, 40) or 'none'}.")
 
 
 def match_case(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def svpen_buffers() -> list[Entry]:
 def svpen_estimators() -> list[Entry]:
     return _entries(
         "_components.neural",
-        (".safetensors", "A network from `svpen train`", "estimator:Estimator"),
+        (".safetensors", "A network from `svpen train`", "estimator:TrainedEstimator"),
     )
 
 

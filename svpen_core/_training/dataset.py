@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._base.exceptions import InputError, match_case, unknown_name
+from .._base.exceptions import InputError, abridged, match_case, unknown_name
 from .._base.layout import Layout
 from .._base.units import convert
 from .._execution.evaluator import Evaluator
@@ -19,14 +19,17 @@ from .._spec.objective import Objective
 from .._spec.observations import NOTHING, Observations, noise_sd
 from .._spec.problem import Problem
 
+# Calls in a round. The first are few, so that a broken simulator is soon found out.
 FIRST_ROUND, LARGEST_ROUND = 16, 256
+# In a domain where most runs fail, a few dozen failures in a row can happen by chance.
+MAX_CONSECUTIVE_FAILURES = 200
 # A search leaves many calls closer together than this. Only one is kept, or the test set would
 # repeat the training set.
 DECIMALS = 3
 
 
 @dataclass
-class Dataset:
+class TrainingData:
     points: Array
     """Scaled, (samples, unknowns)."""
     outputs: Array
@@ -68,7 +71,7 @@ def simulated(
     names: Sequence[str],
     rng: np.random.Generator,
     report: Callable[[int], None],
-) -> Dataset:
+) -> TrainingData:
     """A Latin hypercube of `count` states, after whatever the evaluator's journal holds."""
     problem = evaluator.problem
     _check_size(count, problem.space.size)
@@ -79,10 +82,8 @@ def simulated(
         rounds.append(evaluator.evaluate(points[done : done + size]).outputs)
         done += len(rounds[-1])
         _check_size(count, rounds[-1].shape[1])
-        # In a domain where most runs fail, a few dozen failures in a row are no accident.
-        if evaluator.keeps_failing and (
-            not evaluator.memory.layout or evaluator.failures_in_a_row > 200
-        ):
+        hopeless = evaluator.failures_in_a_row > MAX_CONSECUTIVE_FAILURES
+        if evaluator.keeps_failing and (hopeless or not evaluator.memory.layout):
             break
         report(done)
     evaluator.require_form()
@@ -107,7 +108,7 @@ def simulated(
         block = rounds.pop()
         outputs[end - len(block) : end] = block if block.shape[1] == layout.size else np.nan
         end -= len(block)
-    data = Dataset(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
+    data = TrainingData(np.vstack([points, old_points[old]]), outputs, layout, _part(layout, names))
     data.keep(np.isfinite(data.outputs), "the simulator failed")
     if problem.requirements and len(data.points):
         objective = Objective(problem, NOTHING, evaluator.layout, problem.requirements)
@@ -141,7 +142,7 @@ def _named(lengths: dict[str, int]) -> Layout:
     return Layout((end,), slices)
 
 
-def from_file(path: Path, problem: Problem, names: Sequence[str]) -> Dataset:
+def from_file(path: Path, problem: Problem, names: Sequence[str]) -> TrainingData:
     """A row for each sample: the free parameters by name, and the observation as it is measured.
 
     `names` are the named outputs or, of a plain observation, its columns or its array. By default,
@@ -172,7 +173,7 @@ def from_file(path: Path, problem: Problem, names: Sequence[str]) -> Dataset:
         values, layout = _plain(table, problem, names, count, form), form
     with np.errstate(all="ignore"):
         outputs = problem.model.from_measured(values, None)[0]
-        data = Dataset(space.points(np.stack(states, axis=1)), outputs, layout, layout)
+        data = TrainingData(space.points(np.stack(states, axis=1)), outputs, layout, layout)
     data.keep(np.isfinite(np.hstack([data.points, outputs])), "a value is missing")
     return data
 
@@ -202,7 +203,7 @@ def _plain(table: Table, problem: Problem, names: Sequence[str], count: int, for
     values = np.hstack([np.empty((count, 0)), *parts])
     values = problem.source.select(Observations(values, Layout(values.shape[1:]))).values
     if values.shape[1] != form.size:
-        listed = ", ".join(table.names[at] for at in chosen[:4]) + ", ..." * (len(chosen) > 4)
+        listed = abridged([table.names[at] for at in chosen], 4)
         raise InputError(
             f"{table.source} has {values.shape[1]} values for each sample ({listed}), but an "
             f"observation has {form.size}. Remove the other columns, or name the right ones in "

@@ -1,18 +1,19 @@
 """Fits the networks to a data set."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from math import ceil
 from typing import Any
 
 import numpy as np
-from torch.nn import Module
+import torch
+from torch import Tensor, nn
 
 from .._base.arrays import Array, Indices
 from .._base.exceptions import InputError
 from .._components.neural import storage
-from .._components.neural.estimator import Estimator
-from .._components.neural.fitting import Batch, fit
-from .._components.neural.focus import Focus
+from .._components.neural.adam import Adam, cosine, learning
+from .._components.neural.layers import as_tensor, torch_device
+from .._components.neural.local_scaling import LocalScaling
 from .._components.neural.scaling import (
     Scaling,
     assumed_noise,
@@ -21,38 +22,46 @@ from .._components.neural.scaling import (
     without_linear_terms,
 )
 from .._components.neural.solver import Svpen
-from .._execution.evaluator import Evaluator
 from .._spec.objective import Objective
 from .._spec.observations import Observations
-from .dataset import Dataset
+from .._spec.problem import Problem
+from .dataset import TrainingData
 from .settings import TrainingSettings
-from .summary import Training
 
 # Each epoch sees the next of several draws of the noise, as many as fit in this many numbers.
 MAX_DRAWS, DRAWN_NUMBERS = 32, 50_000_000
 # Long observations are scaled in parts of this size, to spare memory.
 NUMBERS_AT_ONCE = 5_000_000
+# The share of the samples that is held out for validation, and again for the test.
+HELD_OUT = 0.15
+# By default an epoch has this many batches, of a size within these limits.
+BATCHES, SMALLEST_BATCH, LARGEST_BATCH = 30, 8, 256
+# The learning rate rises over this share of the steps.
+WARM_UP = 0.02
+
+Batch = tuple[Sequence[Array], Array]
+"""The arguments of a module, and what it should return for them."""
 
 
 class Trainer:
-    """Splits the samples 70/15/15 into training, validation and test sets, and scales them."""
+    """Splits the samples into training, validation and test sets, and scales them."""
 
     def __init__(
         self,
-        evaluator: Evaluator,
+        problem: Problem,
         settings: TrainingSettings,
         solver: Svpen,
-        data: Dataset,
+        data: TrainingData,
         rng: np.random.Generator,
         report: Callable[[int, int, str], None],
     ) -> None:
-        self.evaluator, self.problem, self.settings = evaluator, evaluator.problem, settings
+        self.problem, self.settings, self.solver = problem, settings, solver
         self.data, self.rng, self.report = data, rng, report
-        self.solver = solver
         count = len(data.points)
-        held = round(0.15 * count)
+        held = round(HELD_OUT * count)
         self.sets = np.split(rng.permutation(count), [count - 2 * held, count - held])
-        self.batch = settings.batch or min(max(len(self.sets[0]) // 30, 8), 256)
+        usual = min(max(len(self.sets[0]) // BATCHES, SMALLEST_BATCH), LARGEST_BATCH)
+        self.batch = settings.batch or usual
         wanted = not settings.data if settings.add_noise is None else settings.add_noise
         self.noise = rng if wanted and self.problem.noise is not None else None
         self._at_once = max(NUMBERS_AT_ONCE // data.observed.size, 1)
@@ -61,15 +70,14 @@ class Trainer:
 
     def run(self, network: dict[str, Any]) -> tuple[storage.Header, dict[str, Array]]:
         problem, data = self.problem, self.data
-        outputs, weights = self._fit_states()
-        arrays = {f"g1.{name}": array for name, array in weights.items()}
+        outputs, arrays = self._fit_states()
         arrays |= {f"scaling.{k}": v for k, v in vars(self.scaling).items() if v is not None}
         if problem.axis is not None:
             arrays["data.axis"] = problem.axis
         pretraining = None
         if self.settings.error_estimator:
             pretraining, weights = self._fit_errors()
-            arrays |= {f"g2.{name}": array for name, array in weights.items()}
+            arrays |= weights
         lengths = {name: at.stop - at.start for name, at in data.observed.slices.items()}
         header = storage.Header(
             network=network,
@@ -81,23 +89,7 @@ class Trainer:
         )
         return header, arrays
 
-    def tested(self, path: Path) -> Training:
-        """Try the file, as `svpen solve` will read it, on the samples that took no part."""
-        space, test = self.problem.space, self._observe(self.sets[2])
-        estimator = Estimator(path, self.problem)
-        truths = space.values(self.data.points[self.sets[2]])
-        return Training(
-            path=path,
-            problem=self.problem,
-            sizes=tuple(map(len, self.sets)),
-            calls=self.evaluator.calls,
-            dropped=dict(self.data.dropped),
-            noisy=self.noise is not None,
-            truths=truths,
-            guesses=estimator.states(test.values, test.slices),
-        )
-
-    def _observe(self, rows: Indices) -> Observations:
+    def observe(self, rows: Indices) -> Observations:
         return self.data.observations(rows, self.problem, self.noise)
 
     def _scaling(self) -> Scaling:
@@ -124,41 +116,58 @@ class Trainer:
 
     def _draw(self, rows: Indices) -> Array:
         """The inputs for these samples, with fresh noise."""
-        parts = np.array_split(rows, -(-len(rows) // self._at_once))
-        return np.vstack([self._inputs(self._observe(part)) for part in parts])
+        parts = np.array_split(rows, ceil(len(rows) / self._at_once))
+        return np.vstack([self._inputs(self.observe(part)) for part in parts])
 
     def _batches(self, count: int) -> list[Indices]:
-        return np.array_split(self.rng.permutation(count), -(-count // self.batch))
+        return np.array_split(self.rng.permutation(count), ceil(count / self.batch))
 
     def _fit(
         self,
-        module: Module,
+        name: str,
+        module: nn.Module,
         epoch: Callable[[int], Iterator[Batch]],
         validation: Sequence[Batch],
-        what: str,
-        **more: Any,
+        activation: Callable[[Tensor], Tensor] = lambda values: values,
     ) -> dict[str, Array]:
-        settings = self.settings
-        return fit(
-            module, epoch, validation, epochs=settings.epochs,
-            steps=settings.epochs * -(-len(self.sets[0]) // self.batch),
-            rate=settings.learning_rate or settings.network.learning_rate,
-            device=self.problem.device,
-            report=lambda done, loss: self.report(
-                done, settings.epochs, f"training {what}, validation error {loss:.2g}"
-            ),
-            **more,
-        )  # fmt: skip
+        """Train the module, and return the weights of the epoch that validates best."""
+        epochs, device = self.settings.epochs, torch_device(self.problem.device)
+        rate = self.settings.learning_rate or self.settings.network.learning_rate
+        steps = epochs * ceil(len(self.sets[0]) / self.batch)
+        adam = Adam(module.to(device, torch.float32))
+
+        def loss(batch: Batch) -> Tensor:
+            found = activation(module(*(as_tensor(argument, device) for argument in batch[0])))
+            return nn.functional.mse_loss(found, as_tensor(batch[1], device).expand_as(found))
+
+        best, lowest, step = None, np.inf, 0
+        with learning(len(adam.weights)):
+            for index in range(epochs):
+                module.train()
+                for batch in epoch(index):
+                    step += 1
+                    share = min(step / (WARM_UP * steps), 1) * cosine(step / (steps + 1))
+                    adam.step(adam.gradient(loss(batch)), rate * share)
+                module.eval()
+                with torch.no_grad():
+                    score = float(np.mean([loss(batch).item() for batch in validation]))
+                if score < lowest:
+                    best, lowest = {k: v.clone() for k, v in module.state_dict().items()}, score
+                self.report(
+                    index + 1, epochs, f"training {name}, validation error {lowest**0.5:.2g}"
+                )
+        if best is None:
+            raise InputError("The training diverged. Lower [training] learning_rate.")
+        return {f"{name.lower()}.{key}": weights.cpu().numpy() for key, weights in best.items()}
 
     def _fit_states(self) -> tuple[list[storage.Output], dict[str, Array]]:
         space, (training, validation, _) = self.problem.space, self.sets
         states = space.values(self.data.points)
         states[:, space.log] = np.log(states[:, space.log])
         middle, spread = states[training].mean(axis=0), states[training].std(axis=0)
-        if constant := [
-            n for n, s in zip(space.names, np.ptp(states[training], 0), strict=True) if not s
-        ]:
-            raise InputError(f"'{constant[0]}' is the same in every sample. Vary it, or fix it.")
+        for name, extent in zip(space.names, np.ptp(states[training], axis=0), strict=True):
+            if not extent:
+                raise InputError(f"'{name}' is the same in every sample. Vary it, or fix it.")
         targets = (states - middle) / spread
         outputs = [
             storage.Output(name=name, unit=space.units[name], log=log, middle=centre, spread=size)
@@ -180,34 +189,32 @@ class Trainer:
         inputs = self._draw(validation)
         checks = [([inputs[r]], targets[validation[r]]) for r in self._batches(len(validation))]
         module = self.settings.network.module(inputs.shape[1], space.size)
-        return outputs, self._fit(module, epoch, checks, "G1")
+        return outputs, self._fit("G1", module, epoch, checks)
 
     def _fit_errors(self) -> tuple[storage.Pretraining, dict[str, Array]]:
         """Eq. 19: the state of one sample, the observation of another, and the error between."""
-        problem, data, rng = self.problem, self.data, self.rng
+        problem, data, solver = self.problem, self.data, self.solver
         # Every sample meets the model's own requirements.
         components = [c for c in problem.components if c not in problem.requirements]
-        solver = self.solver
 
         def pairs(rows: Indices, observations: Observations) -> tuple[Indices, Array]:
-            objective = Objective(problem, observations, self.evaluator.layout, components)
-            others = rng.permutation(rows)
+            objective = Objective(problem, observations, lambda: data.layout, components)
+            others = self.rng.permutation(rows)
             return others, objective.errors(
                 data.points[others], data.outputs[others], np.arange(len(rows))
             )
 
-        training, validation = (self._observe(rows) for rows in self.sets[:2])
+        training, validation = (self.observe(rows) for rows in self.sets[:2])
         points = data.points[self.sets[0]]
         errors = pairs(self.sets[0], training)[1]
         floor = float(errors.min())
-        focus = Focus(
-            points.mean(axis=0), points.std(axis=0), floor, float(np.median(errors)) - floor or 1.0
-        )
+        spread = float(np.median(errors)) - floor or 1.0
+        scaling = LocalScaling(points.mean(axis=0), points.std(axis=0), floor, spread)
 
         def batches(rows: Indices, observations: Observations, inputs: Array) -> Iterator[Batch]:
             others, errors = pairs(rows, observations)
-            states = np.arcsinh(focus.offsets(data.points[others]))
-            labels = focus.labels(errors, solver.ceiling)
+            states = np.arcsinh(scaling.offsets(data.points[others]))
+            labels = scaling.labels(errors, solver.ceiling)
             for part in self._batches(len(rows)):
                 yield [inputs[part], states[part]], labels[part]
 
@@ -215,13 +222,13 @@ class Trainer:
         module = self.settings.network.error_module(
             inputs.shape[1], problem.space.size, solver.members
         )
+        checks = list(batches(self.sets[1], validation, self._inputs(validation)))
         weights = self._fit(
-            module, lambda _: batches(self.sets[0], training, inputs),
-            list(batches(self.sets[1], validation, self._inputs(validation))), "G2",
-            output=lambda values: solver.ceiling * values.tanh(),
-        )  # fmt: skip
-        saved = storage.Pretraining(
-            members=solver.members, ceiling=solver.ceiling, centre=focus.centre.tolist(),
-            radius=focus.radius.tolist(), floor=focus.floor, spread=focus.spread,
-        )  # fmt: skip
+            "G2",
+            module,
+            lambda _: batches(self.sets[0], training, inputs),
+            checks,
+            activation=lambda values: solver.ceiling * values.tanh(),
+        )
+        saved = storage.Pretraining(members=solver.members, ceiling=solver.ceiling, **vars(scaling))
         return saved, weights

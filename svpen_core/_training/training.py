@@ -1,28 +1,101 @@
 """Trains the state estimator G1, and if asked the error estimator G2: section 2 of the paper."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
 from .._base.registry import registry
 from .._base.settings import build, validate
 from .._components.neural import storage
+from .._components.neural.estimator import TrainedEstimator
 from .._components.neural.solver import Svpen
 from .._execution.evaluator import Evaluator
 from .._io.problem_file.document import file_of
 from .._spec.network import Network
 from .._spec.problem import Problem
+from .._spec.result_text import wrapped
 from . import dataset
 from .settings import TrainingSettings
-from .summary import Training
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 FEWEST_SAMPLES = 20
+# A guess is poor if it misses by more than this share of what a constant guess would.
+POOR = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What `train` returns: how well the estimator does on samples that it has not seen."""
+
+    path: Path
+    """The estimator file."""
+    problem: Problem = field(repr=False)
+    """What it was trained for."""
+    sizes: tuple[int, ...]
+    """Of the training, validation and test sets."""
+    calls: int
+    """How often the simulator ran."""
+    dropped: dict[str, int]
+    """How many samples were left out, by reason."""
+    noisy: bool
+    """The problem's noise was added to the samples."""
+    truths: Array = field(repr=False)
+    """The free parameters of the test set, in their own units: (samples, unknowns)."""
+    guesses: Array = field(repr=False)
+    """What the estimator makes of the test set, in the same form."""
+
+    @property
+    def errors(self) -> dict[str, dict[str, float]]:
+        """For each parameter, the "median", "95%" and "largest" absolute error on the test set."""
+        levels = np.quantile(np.abs(self.guesses - self.truths), [0.5, 0.95, 1], axis=0).T.tolist()
+        return {
+            name: dict(zip(("median", "95%", "largest"), level, strict=True))
+            for name, level in zip(self.problem.space.names, levels, strict=True)
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        """Warnings about samples that were left out, and about poor guesses."""
+        notes = [f"Left out {count} sample(s): {reason}." for reason, count in self.dropped.items()]
+        blind = np.median(np.abs(self.truths - np.median(self.truths, axis=0)), axis=0)
+        pairs = zip(self.errors.items(), blind, strict=True)
+        if poor := [name for (name, error), size in pairs if error["median"] > POOR * size]:
+            notes.append(
+                f"The guesses of {', '.join(poor)} are little better than a constant. Either the "
+                "observation does not determine them, or more samples or epochs are needed."
+            )
+        return notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures in plain types, as `svpen train --json` prints them."""
+        return {
+            "path": str(self.path),
+            "samples": dict(zip(("training", "validation", "test"), self.sizes, strict=True)),
+            "calls": self.calls,
+            "dropped": self.dropped,
+            "errors": self.errors,
+            "units": {name: self.problem.units[name] for name in self.problem.space.names},
+            "notes": self.notes,
+        }
+
+    def __str__(self) -> str:
+        training, validation, test = self.sizes
+        width = max(map(len, [*self.errors, "test error"]))
+        lines = [
+            f"Trained on {training} samples{' with noise' if self.noisy else ''}, validated on "
+            f"{validation} and tested on {test}; {self.calls} simulator calls.",
+            "",
+            f"  {'test error':<{width}}  {'median':>10}{'95 %':>10}{'largest':>10}",
+        ]
+        for name, errors in self.errors.items():
+            figures = "".join(f"{error:>10.3g}" for error in errors.values())
+            lines.append(f"  {name:<{width}}  {figures}  {self.problem.units[name]}".rstrip())
+        return "\n".join([*lines, *(f"\n{wrapped(note)}" for note in self.notes)])
 
 
 def train(
@@ -33,15 +106,32 @@ def train(
     journal: str | Path | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     progress: Callable[[int, int, str], None] | None = None,
     **settings: Any,
 ) -> Training:
     """Train a state estimator, write it to the new file `out`, and say how well it does.
 
-    `settings` are the keys of `[training]`, and override the problem's. `journal` is a run folder:
-    its calls join the samples, and the new ones are kept there. `progress` is called with what is
-    done, the total and a text.
+    Parameters
+    ----------
+    problem
+        Its model, bounds and noise make the samples.
+    out
+        The estimator file. It must not exist yet.
+    seed
+        The same seed gives the same estimator. By default, the problem's.
+    journal
+        A run folder: its calls join the samples, and the new ones are kept there.
+    workers
+        How many calls run at once, in worker processes.
+    scheduler
+        The address of a Dask cluster to run the calls on.
+    executor
+        Your own `concurrent.futures.Executor` to run the calls on.
+    progress
+        Is called with what is done, the total and a text.
+    **settings
+        The keys of `[training]`, such as `samples` and `epochs`. They override the problem's.
     """
     out, chosen = Path(out).expanduser(), _settings(problem, settings)
     seed = problem.options_with({"seed": seed}).seed
@@ -87,11 +177,22 @@ def train(
     from .._components.neural.layers import seeded
     from .trainer import Trainer
 
-    trainer = Trainer(evaluator, chosen, solver, data, rng, report)
+    trainer = Trainer(problem, chosen, solver, data, rng, report)
     with seeded(int(rng.integers(2**62))):
         header, arrays = trainer.run(network)
     storage.write(out, header, arrays)
-    return trainer.tested(out)
+    # The test reads the file, as `svpen solve` will.
+    test = trainer.observe(trainer.sets[2])
+    return Training(
+        path=out,
+        problem=problem,
+        sizes=tuple(map(len, trainer.sets)),
+        calls=evaluator.calls,
+        dropped=dict(data.dropped),
+        noisy=trainer.noise is not None,
+        truths=problem.space.values(data.points[trainer.sets[2]]),
+        guesses=TrainedEstimator(out, problem).states(test.values, test.slices),
+    )
 
 
 def _settings(problem: Problem, overrides: Mapping[str, Any]) -> TrainingSettings:

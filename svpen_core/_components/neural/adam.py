@@ -1,7 +1,8 @@
 """Adam on one flat vector of weights.
 
-`torch.optim` takes a second to import its compiler, and on networks this small its loop over the
-tensors costs more than the network does.
+`torch.optim.Adam` imports torch's compiler on first use. That took 1.4 s of CPU time (torch 2.13),
+where a whole `svpen solve --example decay --solver svpen` takes 5 s. Its steps on the default
+network were also slower: by 20 % when fused, and by 70 % as it comes.
 """
 
 import math
@@ -13,16 +14,19 @@ from torch import Tensor, nn
 
 # With fewer weights than this, threads spend longer waiting for each other than working.
 WORTH_THREADS = 500_000
+# In place of Adam's epsilon. It also keeps the squares from becoming denormal numbers, which are
+# slow.
+LEAST_SQUARE = 1e-20
 
 
 class Adam:
-    def __init__(self, module: nn.Module, momentum: float = 0.9, memory: float = 0.99) -> None:
+    def __init__(self, module: nn.Module, beta1: float = 0.9, beta2: float = 0.99) -> None:
         self.parameters = [p for p in module.parameters() if p.requires_grad]
         self.weights = torch.cat([p.detach().reshape(-1) for p in self.parameters])
         pieces = self.weights.split([p.numel() for p in self.parameters])
         for parameter, piece in zip(self.parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
-        self._decays = momentum, memory
+        self._betas = beta1, beta2
         self._gradient, self._mean, self._square = self.weights.new_zeros(3, len(self.weights))
         self._steps = 0
 
@@ -38,12 +42,11 @@ class Adam:
 
     def step(self, gradient: Tensor, rate: float) -> None:
         self._steps += 1
-        momentum, memory = self._decays
-        self._mean.lerp_(gradient, 1 - momentum)
-        self._square.lerp_(gradient.square_(), 1 - memory)
-        rate *= math.sqrt(1 - memory**self._steps) / (1 - momentum**self._steps)
-        # The floor also keeps the squares from becoming denormal numbers, which are slow.
-        size = torch.sqrt(self._square.clamp_(min=1e-20), out=gradient)
+        beta1, beta2 = self._betas
+        self._mean.lerp_(gradient, 1 - beta1)
+        self._square.lerp_(gradient.square_(), 1 - beta2)
+        rate *= math.sqrt(1 - beta2**self._steps) / (1 - beta1**self._steps)
+        size = torch.sqrt(self._square.clamp_(min=LEAST_SQUARE), out=gradient)
         self.weights.addcdiv_(self._mean, size, value=-rate)
 
 

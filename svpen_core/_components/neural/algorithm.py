@@ -1,7 +1,7 @@
 """Algorithm 1 of the SVPEN paper, for one observation. Comments give its line numbers."""
 
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,9 +22,9 @@ from svpen_core import (
 )
 
 from .adam import cosine
-from .focus import Descent, Focus
+from .buffer import Replay, ScoredPoint
+from .local_scaling import LocalDescent, LocalScaling
 from .pair import make_pair
-from .replay import Replay, Sample
 
 if TYPE_CHECKING:
     from .solver import Svpen
@@ -41,16 +41,21 @@ NEARBY = 0.08
 EXPLORING = 0.7
 # A descent gives way if it would not reach its goal in this many cycles like its last, or if that
 # cycle changed its error by less than this share.
-PATIENCE, STALLED = 4, 0.02
+CYCLES_AHEAD, STALLED = 4, 0.02
+# For errors other than chi-square, a fall by less than this share is not worth another cycle.
+LEAST_SQUARES_FTOL, OTHER_FTOL = 1e-6, 1e-4
+# The scale of an unbounded parameter is its own size, but at least this share of its start.
+LEAST_SCALE = 0.1
 
 
 class Algorithm:
     def __init__(self, settings: "Svpen", search: Search) -> None:
         self.settings, self.search, self.space = settings, search, search.space
-        self.pair, self._first_focus = make_pair(settings, search)
+        self.pair, self._pretrained_scaling = make_pair(settings, search)
         self.replay = Replay(settings.buffers, settings.share, search.rng)
         self._domains = [c for c in search.objective.components if c.inert() and c.weight]
         self._radius = settings.radius * (1.0 if search.origin is None else NEARBY)
+        self._x_scale = partial(self.space.x_scale, least=LEAST_SCALE)
         self._penalty = 1.0
         self._lowest = np.inf
         self._converged = False
@@ -66,35 +71,37 @@ class Algorithm:
     def _cycles(self) -> Steps[None]:
         search, settings = self.search, self.settings
         current, first = yield from self._begin()
-        descents = [descent := Descent(current, first, self._radius, self._reach)]
-        focus, limit, unseen = self._first_focus or descent.focus, settings.limit(search), 0
+        descents = [descent := LocalDescent(current, first, self._radius, self._x_scale)]
+        scaling = self._pretrained_scaling or descent.scaling
+        limit, unseen = settings.limit(search), 0
         for iteration in range(limit):
             phase = iteration % settings.cycle
             if iteration and not phase:
-                descent.refocus()
+                descent.end_cycle()
                 exploring = iteration < EXPLORING * limit and search.origin is None
                 leader = min(descents, key=lambda each: each.best.error)
                 if self._settled(descent):
-                    yield from self._confirm(descent)
+                    yield from self._check_minimum(descent)
                     if search.origin is not None or (self._converged and self._fits()):
                         return
                     if descent is leader and not self._converged:
                         descent.widen()
                 if not exploring and not self._settled(leader):
                     descent = leader
-                elif self._spent(descent, leader):
+                elif self._should_restart(descent, leader):
                     # The best random state since the last descent began may lie in another basin.
                     others, unseen = self.replay.stored[0][unseen:], len(self.replay.stored[0])
                     start = min(others, key=lambda sample: sample.error)
-                    descents.append(descent := Descent(start, first, self._radius, self._reach))
-                current, focus = descent.best, descent.focus
+                    descent = LocalDescent(start, first, self._radius, self._x_scale)
+                    descents.append(descent)
+                current, scaling = descent.best, descent.scaling
             if not phase:
                 self.pair.restart()
             rate = LOWEST_RATE + (1 - LOWEST_RATE) * cosine(phase / settings.cycle)
-            current = yield from self._iterate(current, focus, rate, descent)
-        yield from self._confirm(min(descents, key=lambda each: each.best.error))
+            current = yield from self._iterate(current, scaling, rate, descent)
+        yield from self._check_minimum(min(descents, key=lambda each: each.best.error))
 
-    def _begin(self) -> Steps[tuple[Sample, list[Sample]]]:
+    def _begin(self) -> Steps[tuple[ScoredPoint, list[ScoredPoint]]]:
         """The first estimate (lines 2 to 4), and the states that start the buffers (line 9)."""
         search, observations = self.search, self.search.objective.observations
         if search.origin is not None:
@@ -105,52 +112,48 @@ class Algorithm:
         else:
             point = self.space.start
         point = self.space.clip(point)
-        radius = self._radius * self._reach(point)
+        radius = self._radius * self._x_scale(point)
         points = np.vstack([point, self.replay.first_points(self._region(point, radius))])
         tell = yield Ask(points)
         ran = tell.errors < np.inf
         if len(violations := tell.violations[ran & (tell.violations > 0)]):
             # A typical violation should cost more than any state gains by it.
             self._penalty = (np.ptp(tell.errors[ran]) or 1.0) / np.median(violations)
-        current, *first = self._samples(points, tell)
-        self.replay.store(0, first)
+        current, *first = self._scored(points, tell)
+        self.replay.stored[0] += first
         return current, first
 
     def _iterate(
-        self, current: Sample, focus: Focus, rate: float, descent: Descent
-    ) -> Steps[Sample]:
+        self, current: ScoredPoint, scaling: LocalScaling, rate: float, descent: LocalDescent
+    ) -> Steps[ScoredPoint]:
         settings, space = self.settings, self.space
         points, errors = self.replay.batch(current)  # 11
-        labels = focus.labels(errors, settings.ceiling)
-        error_loss = self.pair.fit_errors(focus.offsets(points), labels, rate)  # 12 to 19
+        labels = scaling.labels(errors, settings.ceiling)
+        error_loss = self.pair.fit_errors(scaling.offsets(points), labels, rate)  # 12 to 19
 
-        low, high = self._walls(focus.radius)
+        low, high = self._limits(scaling.radius)
         here = current.point
-        change, state_loss = self.pair.move(focus.offsets(here), rate, here <= low, here >= high)
-        point = np.clip(here + change * focus.radius, low, high)  # 20, 21
-        estimated = focus.error(state_loss, settings.ceiling)
+        change, state_loss = self.pair.move(scaling.offsets(here), rate, here <= low, here >= high)
+        point = np.clip(here + change * scaling.radius, low, high)  # 20, 21
+        estimated = scaling.error(state_loss, settings.ceiling)
 
-        proposed = self.replay.next_points(self._region(point, focus.radius))  # 22, 23
+        proposed = self.replay.next_points(self._region(point, scaling.radius))  # 22, 23
         points = np.clip(np.vstack([point, proposed]), low, high)
         try:
             tell = yield Ask(points)  # 24
         except SearchEnded:
             if self.search.passed()[0]:  # 26, 27
                 best = self.search.points[0], float(self.search.errors[0])
-                self._note(*best, estimated, state_loss, error_loss)
+                self._record(*best, estimated, state_loss, error_loss)
             raise
-        current, *others = self._samples(points, tell)
-        for buffer, sample in enumerate(others):
-            self.replay.store(buffer, [sample])
+        current, *others = self._scored(points, tell)
+        for stored, sample in zip(self.replay.stored, others, strict=True):
+            stored.append(sample)
         descent.add(current, others)
-        self._note(space.clip(point), float(tell.errors[0]), estimated, state_loss, error_loss)
+        self._record(space.clip(point), float(tell.errors[0]), estimated, state_loss, error_loss)
         return current
 
-    def _reach(self, point: Array) -> Array:
-        """The length of each coordinate's range or, where it has none, the value's own size."""
-        return np.where(self.space.relative, np.maximum(np.abs(point), 0.1), 1.0)
-
-    def _walls(self, radius: Array) -> tuple[Array, Array]:
+    def _limits(self, radius: Array) -> tuple[Array, Array]:
         """With a domain penalty to bring it back, a state may leave the bounds by a little."""
         margin = radius if self._domains else 0.0
         return self.space.lower - margin, self.space.upper + margin
@@ -158,13 +161,13 @@ class Algorithm:
     def _region(self, point: Array, radius: Array) -> Region:
         space, inside = self.space, self.space.clip(point)
         if self.search.origin is None:
-            half = np.where(space.bounded, np.inf, self._reach(point))
+            half = np.where(space.bounded, np.inf, self._x_scale(point))
         else:
             half = radius
         low, high = space.clip(inside - half), space.clip(inside + half)
         return Region(low, high, point[None], self.search.rng, radius)
 
-    def _samples(self, points: Array, tell: Tell) -> list[Sample]:
+    def _scored(self, points: Array, tell: Tell) -> list[ScoredPoint]:
         errors = tell.errors + self._penalty * tell.violations
         if self._domains and (points != tell.points).any():
             terms = self.search.objective.terms(points, tell.outputs, 0, self._domains)
@@ -174,34 +177,36 @@ class Algorithm:
         if errors.min() < self._lowest - self._tolerance(self._lowest):
             self._converged = False
         self._lowest = min(self._lowest, errors.min())
-        return [Sample(*sample) for sample in zip(points, errors.tolist(), strict=True)]
+        return [ScoredPoint(*sample) for sample in zip(points, errors.tolist(), strict=True)]
 
     def _tolerance(self, error: float) -> float:
         """The fall in error that is not worth another cycle."""
         objective = self.search.objective
         if objective.chi_square:
             return SLACK * float(objective.tolerance(np.array(error)))
-        return (1e-6 if objective.least_squares else 1e-4) * abs(error)
+        return (LEAST_SQUARES_FTOL if objective.least_squares else OTHER_FTOL) * abs(error)
 
-    def _settled(self, descent: Descent) -> bool:
-        return descent.stir < np.inf and descent.stir <= self._tolerance(descent.best.error)
+    def _settled(self, descent: LocalDescent) -> bool:
+        change = descent.recent_change
+        return change < np.inf and change <= self._tolerance(descent.best.error)
 
-    def _spent(self, descent: Descent, leader: Descent) -> bool:
+    def _should_restart(self, descent: LocalDescent, leader: LocalDescent) -> bool:
         """Whether another start promises more than another cycle."""
         error, threshold = descent.best.error, self.search.criterion.threshold
-        if self._settled(descent) or PATIENCE * descent.stir < error - leader.best.error:
+        change = descent.recent_change
+        if self._settled(descent) or CYCLES_AHEAD * change < error - leader.best.error:
             return True
         if self.search.objective.least_squares:
             return False
-        # Corners and jumps make many minima, and slow the last stretch towards each of them.
-        within_reach = threshold is not None and error - threshold < PATIENCE * descent.stir
-        return descent.stir < STALLED * min(abs(error), descent.relief) and not within_reach
+        # An error that is not smooth has many minima, and converges slowly to each of them.
+        within_reach = threshold is not None and error - threshold < CYCLES_AHEAD * change
+        return change < STALLED * min(abs(error), descent.global_spread) and not within_reach
 
     def _fits(self) -> bool:
         """Whether the best state fits data whose noise is known, so that no other is needed."""
         return self.search.criterion.limit is not None and bool(self.search.passed()[0])
 
-    def _confirm(self, descent: Descent) -> Steps[None]:
+    def _check_minimum(self, descent: LocalDescent) -> Steps[None]:
         """Decide whether the best state is a minimum. A narrow valley also stalls a descent."""
         search, objective = self.search, self.search.objective
         if search.errors[0] == np.inf:
@@ -222,9 +227,9 @@ class Algorithm:
         _, trial = regions.propose(rows, SLACK * objective.tolerance(regions.squares))
         self._converged = bool((np.abs(trial - points) < SHORTEST_STEP).all())
 
-    def _note(self, point: Array, *figures: float) -> None:
+    def _record(self, point: Array, *figures: float) -> None:
         series = ("error", "estimated error", "state loss", "error loss")
         names = [f"state.{name}" if name in series else name for name in self.space.names]
-        values: Sequence[float] = [*figures, *self.space.states(point).tolist()]
+        values = [*figures, *self.space.states(point).tolist()]
         for key, value in zip([*series, *names], values, strict=True):
             self._trace.setdefault(key, []).append(value)

@@ -7,22 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svpen_core import Array, InputError, Network, build, convert
+from svpen_core import Array, InputError, Network, Problem, build, convert
 
 from . import storage
-from .focus import Focus
+from .local_scaling import LocalScaling
 from .scaling import Scaling, at_places, resample, without_linear_terms
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from svpen_core import Problem
 
-
-class Estimator:
+class TrainedEstimator:
     """It works in physical units, so the bounds, axis and model may differ from its training."""
 
-    def __init__(self, path: Path, problem: "Problem") -> None:
+    def __init__(self, path: Path, problem: Problem) -> None:
         self._name, self._problem = path.name, problem
         self.header, self._arrays = storage.read(path)
         trained = {output.name: output for output in self.header.parameters}
@@ -42,6 +40,7 @@ class Estimator:
 
             torch_device(problem.device)
         self._scaling = Scaling(**self._part("scaling"))
+        self._n_inputs = self._scaling.size(sum(self.header.observed.values()))
 
     def guess(self, values: Array, slices: Mapping[str, slice] | None = None) -> Array:
         """Scaled points for rows of observed values, whose named parts lie at `slices`."""
@@ -54,7 +53,7 @@ class Estimator:
         inputs, names = self.inputs(values, slices), self._problem.space.names
         outputs = self.network.apply(self._part("g1"), inputs)
         if outputs is None:
-            from .fitting import predict
+            from .layers import predict
 
             outputs = predict(self._ready_module, inputs, self._problem.device)
         found = {
@@ -79,28 +78,28 @@ class Estimator:
 
     def module(self) -> "Module":
         """A copy of G1, which may be trained further."""
-        size = self._scaling.size(sum(self.header.observed.values()))
-        return self._loaded(self.network.module(size, len(self.header.parameters)), "g1")
+        return self._loaded(self.network.module(self._n_inputs, len(self.header.parameters)), "g1")
 
     def pretrained(
         self, network: Network, members: int, ceiling: float
-    ) -> tuple["Module", Focus] | None:
-        """A copy of G2 with its focus, if it has learnt this very problem's error in this form."""
+    ) -> tuple["Module", LocalScaling] | None:
+        """A copy of G2 with its scaling, if it has learnt this problem's error in this form."""
         saved = self.header.pretraining
         if not saved or (network, members, ceiling) != (self.network, saved.members, saved.ceiling):
             return None
         if self.header.version == 1:
-            # G2 only proposes, so the axis is evidence enough.
+            # The identity of such a file cannot be checked. A wrong G2 only costs calls, so the
+            # same axis is enough.
             axes: Any = self._arrays.get("data.axis"), self._problem.axis
             if not np.array_equal(*axes):
                 return None
         elif self.header.identity != storage.identity(self._problem):
             return None
-        size = self._scaling.size(sum(self.header.observed.values()))
-        module = self._loaded(network.error_module(size, len(saved.centre), members), "g2")
-        return module, Focus(
-            np.array(saved.centre), np.array(saved.radius), saved.floor, saved.spread
+        module = self._loaded(
+            network.error_module(self._n_inputs, len(saved.centre), members), "g2"
         )
+        centre, radius = np.array(saved.centre), np.array(saved.radius)
+        return module, LocalScaling(centre, radius, saved.floor, saved.spread)
 
     @cached_property
     def _ready_module(self) -> "Module":

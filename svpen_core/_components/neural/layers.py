@@ -10,17 +10,32 @@ from torch import Tensor, nn
 
 from svpen_core import Array, InputError
 
+# Input numbers in one pass without gradients. A convolution makes hundreds out of each.
+NUMBERS_AT_ONCE = 50_000
+
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Inside, torch draws on the CPU from this seed. Its global generator is left as it was."""
+    """Inside, torch draws on the CPU from this seed. Its global generator is left as it was.
+
+    Parameters
+    ----------
+    seed
+        Any whole number from 0.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 def torch_device(name: str) -> torch.device:
-    """The device of this name, or an `InputError` if this machine cannot use it."""
+    """The device of this name, or an `InputError` if this machine cannot use it.
+
+    Parameters
+    ----------
+    name
+        Such as "cpu", "cuda" or "cuda:1", in any letter case.
+    """
     try:
         device = torch.device(name.strip().lower())
     except RuntimeError:
@@ -40,6 +55,14 @@ def torch_device(name: str) -> torch.device:
 
 def as_tensor(values: Array, device: torch.device) -> Tensor:
     return torch.from_numpy(values.astype(np.float32)).to(device)
+
+
+def predict(module: nn.Module, inputs: Array, device: str) -> Array:
+    place = torch_device(device)
+    module.to(place, torch.float32).eval()
+    with torch.no_grad():
+        parts = as_tensor(inputs, place).split(max(NUMBERS_AT_ONCE // inputs.shape[1], 1))
+        return torch.cat([module(part) for part in parts]).cpu().numpy().astype(float)
 
 
 def perceptron(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
@@ -77,7 +100,7 @@ class SmallErrors(nn.Module):
         self.inputs = inputs
 
     def forward(self, observations: Tensor, states: Tensor) -> Tensor:
-        # Adam moves every weight alike, so a long observation would drown the state.
+        # Adam moves all weights equally far, so a long observation would outweigh the state.
         values = self.state(states) + self.observation(observations / self.inputs**0.5)
         for layer in self.layers:
             values = layer(nn.functional.silu(values))

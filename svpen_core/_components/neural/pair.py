@@ -1,6 +1,7 @@
 """G1 and G2 at work on one observation: everything in Algorithm 1 that needs torch."""
 
-from typing import TYPE_CHECKING, cast
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from svpen_core import Array, Mask, Network, Search
 
 from .adam import Adam, learning
-from .estimator import Estimator
-from .focus import Focus
+from .estimator import TrainedEstimator
 from .layers import as_tensor, seeded, torch_device
+from .local_scaling import LocalScaling
 from .networks import Small
 from .scaling import resample
 
@@ -27,34 +28,31 @@ FORGET = 0.3
 MAX_INPUTS = 256
 
 
-def make_pair(settings: "Svpen", search: Search) -> tuple["Pair", Focus | None]:
-    """Fresh copies of both networks and, if G2 is pretrained, the focus that it learnt in."""
+def make_pair(settings: "Svpen", search: Search) -> tuple["EstimatorPair", LocalScaling | None]:
+    """Fresh copies of both networks and, if G2 is pretrained, the scaling that it learnt in."""
     device, unknowns = torch_device(search.problem.device), search.space.size
     observations = search.objective.observations
-    usable = isinstance(search.estimator, Estimator) and search.objective.n_observed
-    estimator = cast(Estimator, search.estimator) if usable else None
+    trained = search.estimator if search.objective.n_observed else None
+    estimator = trained if isinstance(trained, TrainedEstimator) else None
     network = settings.network or (estimator.network if estimator else Small())
-    inputs, focus = _self_scaled(search, network), None
+    inputs, scaling = _self_scaled(search, network), None
     with seeded(int(search.rng.integers(2**62))):
         if estimator is None:
-            state = network.module(len(inputs), unknowns), inputs
+            state, pretrained = (network.module(len(inputs), unknowns), inputs), None
         else:
-            state = (
-                estimator.module(),
-                estimator.inputs(observations.values, observations.slices)[0],
-            )
-        if estimator and (
-            pretrained := estimator.pretrained(network, settings.members, settings.ceiling)
-        ):
-            error, focus = (pretrained[0], state[1]), pretrained[1]
+            own_inputs = estimator.inputs(observations.values, observations.slices)[0]
+            state = estimator.module(), own_inputs
+            pretrained = estimator.pretrained(network, settings.members, settings.ceiling)
+        if pretrained:
+            error, scaling = (pretrained[0], own_inputs), pretrained[1]
         else:
             error = network.error_module(len(inputs), unknowns, settings.members), inputs
     rate = settings.learning_rate or network.learning_rate
-    return Pair(settings, state, error, rate, device), focus
+    return EstimatorPair(settings, state, error, rate, device), scaling
 
 
 def _self_scaled(search: Search, network: Network) -> Array:
-    """The observation from 0 to 1. Named values are each 1 (eq. 33), and none are any two."""
+    """The observation from 0 to 1. Named values become ones (eq. 33), and no data two ones."""
     observations = search.objective.observations
     values = observations.values
     if observations.slices or not values.size or not np.ptp(values):
@@ -64,8 +62,8 @@ def _self_scaled(search: Search, network: Network) -> Array:
     return resample(values, values.size if network.any_length else min(values.size, MAX_INPUTS))[0]
 
 
-class Pair:
-    """States come and go as offsets from the focus, in radii."""
+class EstimatorPair:
+    """States come and go as offsets from the centre of the local scaling, in radii."""
 
     def __init__(
         self,
@@ -76,16 +74,14 @@ class Pair:
         device: torch.device,
     ) -> None:
         """`state` and `error` are each a module with the observation as that module takes it."""
-        self._settings, self._rate, self._device = settings, rate, device
+        self._settings, self._rate = settings, rate
+        self._tensor = partial(as_tensor, device=device)
         # In evaluation mode, dropout draws no random numbers and a batch of one is allowed.
         self._g1, self._g2 = (m.to(device, torch.float32).eval() for m, _ in (state, error))
         self._y1, self._y2 = (self._tensor(y[None]) for _, y in (state, error))
         self._adam1, self._adam2 = Adam(self._g1, MOMENTUM), Adam(self._g2, MOMENTUM)
         self._first = self._adam1.weights.clone(), self._adam2.weights.clone()
         self._size = len(self._adam1.weights) + len(self._adam2.weights)
-
-    def _tensor(self, values: Array) -> Tensor:
-        return as_tensor(values, self._device)
 
     def _estimates(self, offsets: Tensor) -> Tensor:
         """Each member's estimated error, (members, batch)."""
@@ -117,15 +113,15 @@ class Pair:
     def move(self, offset: Array, rate: float, low: Mask, high: Mask) -> tuple[Array, float]:
         """Update G1 (lines 20 and 21). Returns the change of its output, and its loss.
 
-        `low` and `high` mark the coordinates that stand at a wall, and cannot follow the slope.
+        `low` and `high` mark the coordinates that stand at a bound, and cannot move past it.
         """
         step = rate * self._settings.step
         with learning(self._size):
             state = self._tensor(offset[None]).requires_grad_()
             loss = self._estimates(state).max()
-            slope = torch.autograd.grad(loss, state)[0][0].cpu().numpy()
-            slope = np.where(np.where(slope > 0, low, high), 0, slope)
-            gradient = self._adam1.gradient(self._output, self._tensor(slope))
+            by_state = torch.autograd.grad(loss, state)[0][0].cpu().numpy()
+            by_state = np.where(np.where(by_state > 0, low, high), 0, by_state)
+            gradient = self._adam1.gradient(self._output, self._tensor(by_state))
             self._adam1.step(gradient, step / self._gain)
             before, self._output = self._output.detach(), self._g1(self._y1)[0]
         change = np.nan_to_num((self._output.detach() - before).cpu().numpy().astype(float))

@@ -1,14 +1,10 @@
 """How observations become the inputs of a trained network."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from svpen_core import Array
-
-if TYPE_CHECKING:
-    from svpen_core import Problem
+from svpen_core import Array, Problem
 
 # Principal components are found from this many rows, at most.
 MAX_ROWS = 2000
@@ -18,9 +14,11 @@ MAX_ROWS = 2000
 ASSUMED_NOISE, MAX_NOISE = 0.0015, 0.03
 # In multiples of the noise: components below the first are left out, and those below the second
 # are not raised to the size of the others.
-DROWNED, WEAK = 0.3, 10.0
+NEGLIGIBLE, WEAK = 0.3, 10.0
 # Far outside its training data a network says nothing useful, and must not overflow.
 LARGEST_INPUT = 100.0
+# Variances below this share of the largest are rounding errors.
+ROUNDING = 1e-12
 
 
 def resample(rows: Array, length: int) -> Array:
@@ -36,7 +34,7 @@ def at_places(rows: Array, places: Array) -> Array:
     return rows[:, before] * (1 - share) + rows[:, after] * share
 
 
-def without_linear_terms(rows: Array, problem: "Problem") -> Array:
+def without_linear_terms(rows: Array, problem: Problem) -> Array:
     """The rows less what the model's baseline can explain, which says nothing of the state."""
     basis = problem.linear_basis
     return (
@@ -71,22 +69,24 @@ def assumed_noise(rows: Array, alike: bool) -> Array:
     """For each point. `alike` says that all hold one quantity, so that none is free of noise."""
     spread = rows[:MAX_ROWS].std(axis=0)
     share = min(ASSUMED_NOISE * len(spread) ** 0.5, MAX_NOISE)
-    return share * np.maximum(spread, np.sqrt(np.mean(spread**2)) * alike)
+    least = np.sqrt(np.mean(spread**2)) if alike else 0.0
+    return share * np.maximum(spread, least)
 
 
 def by_components(rows: Array, noise: Array, most: int) -> Scaling:
     """At most `most` principal components, the strong ones of equal size."""
     rows = rows[:MAX_ROWS]
     middle = rows.mean(axis=0)
-    # What never varied in training says nothing, and an infinite spread silences it.
+    # An input that never varied in training is set to zero, by an infinite spread.
     spread = np.where((noise > 0) & (np.ptp(rows, axis=0) > 0), noise, np.inf)
     scaled = (rows - middle) / spread / len(rows) ** 0.5
     wide = scaled.shape[1] > len(scaled)
     variances, directions = np.linalg.eigh(scaled @ scaled.T if wide else scaled.T @ scaled)
-    top = max(variances[-1], 1e-300)
-    least = min(max(DROWNED**2, 1e-12 * top), top)
-    strong = np.flatnonzero(np.maximum(variances, 1e-300) >= least)[-most:]
-    variances, directions = np.maximum(variances[strong], 1e-300), directions[:, strong]
+    variances = np.maximum(variances, 1e-300)
+    top = variances[-1]
+    least = min(max(NEGLIGIBLE**2, ROUNDING * top), top)
+    strong = np.flatnonzero(variances >= least)[-most:]
+    variances, directions = variances[strong], directions[:, strong]
     if wide:
         directions = scaled.T @ directions / np.sqrt(variances)
     return Scaling(middle, spread, directions / np.sqrt(variances + min(WEAK**2, top + 1)))

@@ -60,5 +60,5 @@ class Svpen(Solver):
         return self.iterations or max(calls // (1 + len(self.buffers)), 1)
 
     def _besides(self, unknowns: int) -> int:
-        """Calls outside the iterations: the first estimate, the first batch, and the slopes."""
+        """Calls outside the iterations: the first estimate, the first batch, and the Jacobian."""
         return 2 + self.share * len(self.buffers) + 3 * unknowns

@@ -4,21 +4,19 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from svpen_core import Array, InputError, fingerprint
-
-if TYPE_CHECKING:
-    from svpen_core import Problem
+from svpen_core import Array, InputError, Problem, fingerprint
 
 KEY = "svpen-estimator"
 # Version 1 is the same, but for an identity that cannot be computed any more.
 VERSION = 2
+LARGEST_EXPONENT = 700  # beyond it, exp overflows
 
 
 class Output(BaseModel):
@@ -32,11 +30,11 @@ class Output(BaseModel):
 
     def state(self, outputs: Array) -> Array:
         values = self.middle + self.spread * outputs
-        return np.exp(np.minimum(values, 700)) if self.log else values
+        return np.exp(np.minimum(values, LARGEST_EXPONENT)) if self.log else values
 
 
 class Pretraining(BaseModel):
-    """What a pretrained G2 was trained for, and the focus in which it saw states and errors."""
+    """What a pretrained G2 was trained for, and the `LocalScaling` that it learnt in."""
 
     members: int
     ceiling: float
@@ -58,8 +56,8 @@ class Header(BaseModel):
     pretraining: Pretraining | None = None
 
 
-def identity(problem: "Problem") -> str:
-    """A digest of the model, the parameters, the axis and the error."""
+def identity(problem: Problem) -> str:
+    """A fingerprint of the model, the parameters, the axis and the error."""
     return fingerprint(problem, problem.space.unknowns, problem.components, problem.noise)
 
 

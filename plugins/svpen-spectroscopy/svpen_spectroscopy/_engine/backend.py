@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from svpen_core import InputError
-
 Tensor = Any
 """An array of either library."""
 
@@ -49,16 +47,14 @@ class NumpyBackend:
 
 class TorchBackend(NumpyBackend):
     def __init__(self, device: str) -> None:
+        from svpen_core import torch_device  # it imports torch
+
         super().__init__(
             "float32" if device.startswith("mps") else "float64"
         )  # Apple has no doubles
         self.device = device
-        try:
-            if self.xp.zeros(1, device=device).device.type != "cpu":
-                self.capacity = 2**26
-        except (RuntimeError, AssertionError, ImportError) as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise InputError(f"torch cannot use the device '{device}': {cause}") from None
+        if torch_device(device).type != "cpu":
+            self.capacity = 2**26
 
     @property
     def xp(self) -> Any:
