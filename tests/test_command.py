@@ -276,3 +276,27 @@ def test_ctrl_c_ends_the_programs_on_the_users_own_threads(cooler):
         solve(cooler("hang", timeout=60), MEASURED, executor=threads)
     assert survivors(Path.cwd()) == []
     assert time.monotonic() - start < 30
+
+
+@pytest.mark.parametrize("secret", ["S3cret-" + "0123456789abcdef" * 5, "S3cret with, separators"])
+@pytest.mark.parametrize("output", ["", "out.txt"])
+def test_no_part_of_a_secret_in_the_output_is_quoted_or_kept(tmp_path, secret, output):
+    script = 'printf "1 2\\n3 $KEY\\n4 5\\n" | tee out.txt'
+    model = {"use": "command", "arguments": ["sh", "-c", script, "{{k}}"], "output": output}
+    problem = Problem(model | {"environment": {"KEY": secret}}, {"k": (0, 1)}, 0.1)
+    result = solve(problem, [1, 3, 5], budget=1, out=tmp_path)
+    assert result.failures and "S3cret" not in result.reason
+    for pattern in ("journal/*/*", f"failed/*/{output or 'stdout.txt'}"):
+        (file,) = tmp_path.glob(pattern)
+        assert "S3cret" not in file.read_text()
+
+
+def test_environment_values_are_text_and_are_never_echoed():
+    assert parse_setting("model.environment.RELEASE=1.10")[1] == "1.10"
+    model = {"use": "command", "arguments": ["sh", "-c", "echo $PIN", "{{k}}"]}
+    problem = Problem(model | {"environment": {"PIN": 73917391}}, {"k": (0, 1)})
+    assert problem.simulate() == 73917391
+    for wrong in ("PIN=73917391", {"PIN": [73917391]}):
+        with pytest.raises(InputError, match="environment") as refusal:
+            Problem(model | {"environment": wrong}, {"k": (0, 1)})
+        assert "7391" not in str(refusal.value)

@@ -276,17 +276,18 @@ class TestScratchFiles:
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_a_crash_is_explained_and_the_same_command_gets_past_it():
+@pytest.mark.parametrize("crash", ["string_at(0)", "CDLL(None).exit(0)"])
+def test_a_crash_is_explained_and_the_same_command_gets_past_it(crash):
     Path("sim.py").write_text(
-        "import ctypes\ndef f(a):\n    if a > 6: ctypes.string_at(0)\n    return [a, 2 * a]"
+        f"import ctypes\ndef f(a):\n    if a > 6: ctypes.{crash}\n    return [a, 2 * a]"
     )
     settings = ["model.use=function", "model.target=sim.py:f", "data.values=[2, 4]"]
     settings += ["parameters.a=[0, 10]", "data.noise=0.1"]
     command = [sys.executable, "-m", "svpen_core", "solve", "--json", "--out", "run"]
     command += [word for setting in settings for word in ("--set", setting)]
     first, second = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
-    assert first.returncode == -signal.SIGSEGV
-    assert "crashed Python (Segmentation fault)" in first.stderr and "sim.py" in first.stderr
+    assert first.returncode in (-signal.SIGSEGV, -signal.SIGABRT) and second.returncode == 0
+    assert "crashed Python" in first.stderr and 'sim.py", line 3' in first.stderr
     result = json.loads(second.stdout)
     assert result["state"]["a"] == pytest.approx(2, abs=0.01) and result["failures"]
 

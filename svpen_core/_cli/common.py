@@ -1,5 +1,6 @@
 """The arguments that name a problem, shared by every command that takes one."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -38,10 +39,12 @@ Scheduler = Annotated[
 
 @contextmanager
 def long_run() -> Iterator[TextIO]:
-    """Gives the stream for results. Meanwhile all else that is printed, by a simulator's C code
-    too, goes to standard error, as do remarks on the journal and on long waits; and SIGTERM
-    acts like Ctrl-C."""
-    from .._execution.processes.guard import guard_this_process
+    """For a command that runs a simulator: gives the stream for its results.
+
+    All else that is printed meanwhile goes to standard error, be it by a simulator's C code or by
+    the log. SIGTERM acts like Ctrl-C.
+    """
+    from .._execution.processes.watchdog import watch_this_process
 
     log, handler, results = logging.getLogger("svpen"), logging.StreamHandler(), sys.stdout
     with ExitStack() as undo:
@@ -57,7 +60,7 @@ def long_run() -> Iterator[TextIO]:
             copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
             results = undo.enter_context(copy)
             os.dup2(2, 1)
-            guard_this_process()
+            watch_this_process()
             undo.callback(os.dup2, results.fileno(), 1)
             if os.name == "posix":
                 undo.callback(_flush_c_streams)
@@ -66,8 +69,6 @@ def long_run() -> Iterator[TextIO]:
 
 
 def _flush_c_streams() -> None:
-    import ctypes
-
     ctypes.CDLL(None).fflush(None)
 
 

@@ -2,14 +2,14 @@
 
 import csv
 import sys
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .._base.exceptions import InputError
-from .common import Device, Example, Overrides, ProblemPath, Seed, open_problem
+from .common import Device, Example, Overrides, ProblemPath, Seed, long_run, open_problem
 
 if TYPE_CHECKING:
     from .._spec.observations import Observations
@@ -43,7 +43,7 @@ def simulate(
 
     if out and out.exists():
         raise InputError(f"{out} exists already. Choose another name, or remove it.")
-    with redirect_stdout(sys.stderr):
+    with long_run():
         source = open_problem(path, example, overrides, seed=seed, device=device)
         problem = source.problem()
         given = source.document.data.get("simulate", {}).get("state", {})

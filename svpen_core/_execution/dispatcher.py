@@ -135,10 +135,10 @@ class Dispatcher:
 
     def _on_trial(self, batch: Batch, bundles: deque[list[int]]) -> Parts:
         """If the first of these calls ends its worker, all later ones run in a worker too."""
-        from .workers.pools import Processes
+        from .workers.pools import ProcessPool
 
         self.may_crash = False
-        with closing(Processes(self.problem, 1)) as worker:
+        with closing(ProcessPool(self.problem, 1)) as worker:
             if worker.can_load():
                 for rows, part in self._on_workers(worker, batch, deque([bundles.popleft()]), bool):
                     self.remote |= any(kind == "crash" for kind, _ in part.failures.values())

@@ -4,6 +4,7 @@ import math
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import gettempdir
@@ -39,12 +40,24 @@ PROGRAM_SUFFIXES = ("", ".exe", ".x", ".bin")
 SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua", ".jar", ".ps1")
 # Numbers that are read to see how many digits the program prints.
 SAMPLE = 16
+# With less free disk than this, a failure is put down to the machine.
+FULL_DISK_BYTES = 2**20
+# How much of what a failed program printed last is quoted.
+QUOTED_BYTES, QUOTED_LINES = 400, 4
+_TEXTUAL = (str, Path, int, float)
 
 
 def _words(given: Any) -> Any:
     if isinstance(given, str | Path):
         return [str(given)] if _is_file(str(given)) else shlex.split(str(given))
     return [*map(str, given)] if isinstance(given, list | tuple) else given
+
+
+def _variables(given: Any) -> dict[str, str]:
+    """Numbers become text. A value may be a secret, which pydantic's own message would quote."""
+    if not isinstance(given, Mapping) or not all(isinstance(v, _TEXTUAL) for v in given.values()):
+        raise InputError('give each variable a text, as in { KEY = "value" }.')
+    return {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in given.items()}
 
 
 Words = Annotated[list[str], BeforeValidator(_words)]
@@ -83,7 +96,7 @@ class CommandModel(ForwardModel):
     """The output's decimal mark, if it cannot be told."""
     timeout: PositiveFloat | None = None
     """Seconds after which the program and all that it has started are ended, as a failed call."""
-    environment: dict[str, str] = {}
+    environment: Annotated[dict[str, str], BeforeValidator(_variables)] = {}
     """Further environment variables."""
     delimiters: tuple[str, str] = ("{{", "}}")
     """What encloses a placeholder, for a template that uses double braces itself."""
@@ -165,6 +178,7 @@ class CommandModel(ForwardModel):
                     'program\'s own, choose others: delimiters = ["<<", ">>"].'
                 )
             low, high = setup.ranges.get(place.name, (1.0, 1.0))
+            # Values near the bounds that are not round show what the format cuts off.
             probes = [v * (1 - math.e / 1000) or 1 / 3 for v in (low, high) if abs(v) < math.inf]
             try:
                 lost = max(abs(float(place.text(value)) - value) for value in probes or [1 / 3])
@@ -185,7 +199,7 @@ class CommandModel(ForwardModel):
                 self._run(folder, self._constants | state)
                 return self._read(folder / (self.output or STDOUT))
             except CallFailed as failure:
-                raise _kept(failure, folder, self.environment) from None
+                raise _kept(failure, folder, self.output, self.environment) from None
 
     def session(self) -> AbstractContextManager[None]:
         return program_session()
@@ -213,7 +227,10 @@ class CommandModel(ForwardModel):
             if self.axis is not None:
                 parts = {name: self._at_axis(table, part) for name, part in parts.items()}
         except InputError as error:
-            raise CallFailed(f"its output cannot be used: {error}") from None
+            # The reader quotes cells in part, and part of a secret could not be recognised.
+            secret = redact_file(path, self.environment)
+            reason = "it holds a value of the environment." if secret else error
+            raise CallFailed(f"its output cannot be used: {reason}") from None
         output = parts if self.outputs else parts[""]
         call = Call()
         call.check(self, output)
@@ -264,8 +281,9 @@ def _stays_inside(name: str) -> bool:
 def _find_program(name: str) -> Path:
     """Beside the problem file, or else on the PATH. Links stay: a program may go by its name."""
     here = locate(".") / Path(name).expanduser()
-    found = str(here) if name.lower().endswith(".py") and here.is_file() else shutil.which(here)
-    if found := found or (Path(name).name == name and shutil.which(name)):  # type: ignore[assignment]
+    if name.lower().endswith(".py") and here.is_file():
+        return here
+    if found := shutil.which(here) or (Path(name).name == name and shutil.which(name)):
         return Path(found).absolute()
     if here.is_file():
         raise InputError(
@@ -294,12 +312,12 @@ def _rounding(values: Array) -> float:
     return 10.0**last / largest[-1]
 
 
-def _kept(failure: CallFailed, folder: Path, variables: dict[str, str]) -> CallFailed:
+def _kept(failure: CallFailed, folder: Path, output: str, variables: dict[str, str]) -> CallFailed:
     """The failure, with the program's own words and the place of its files."""
-    for name in (STDOUT, STDERR):
+    for name in (STDOUT, STDERR, output):
         redact_file(folder / name, variables)
     words = _last_words(folder / STDERR) or _last_words(folder / STDOUT)
-    kind = "transient" if shutil.disk_usage(folder).free < 2**20 else failure.kind
+    kind = "transient" if shutil.disk_usage(folder).free < FULL_DISK_BYTES else failure.kind
     kept = Call().failed_folder
     target = Path(gettempdir(), f"svpen-{folder.name}")
     if kept and kept.parent.is_dir():
@@ -315,7 +333,7 @@ def _last_words(path: Path) -> str:
     if not path.exists():
         return ""
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 400, 0))
-        lines = file.read(400).decode(errors="replace").splitlines()
-    words = " ".join(" ".join(lines[-4:]).split())
+        file.seek(max(path.stat().st_size - QUOTED_BYTES, 0))
+        lines = file.read(QUOTED_BYTES).decode(errors="replace").splitlines()
+    words = " ".join(" ".join(lines[-QUOTED_LINES:]).split())
     return words and f'"{words}".'

@@ -15,16 +15,18 @@ def redacted(text: str, variables: Mapping[str, str]) -> str:
     return text
 
 
-def redact_file(path: Path, variables: Mapping[str, str]) -> None:
-    """In place, since the file may be huge or the disk full."""
+def redact_file(path: Path, variables: Mapping[str, str]) -> bool:
+    """Whether it held a secret. It is changed in place, since it may be huge or the disk full."""
     if not (variables and path.is_file() and path.stat().st_size):
-        return
+        return False
+    found = False
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
         for secret in map(os.fsencode, _secrets(variables)):
             end = 0
             while (start := content.find(secret, end)) >= 0:
-                end = start + len(secret)
+                end, found = start + len(secret), True
                 content[start:end] = b"*" * len(secret)
+    return found
 
 
 def _secrets(variables: Mapping[str, str]) -> list[str]:

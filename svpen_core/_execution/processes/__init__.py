@@ -1,1 +1,1 @@
-"""External programs, and the guard that lets no process outlive a run."""
+"""External programs, and the watchdog that lets no process outlive a run."""

@@ -14,8 +14,8 @@ from threading import Event, Thread
 from ..._base.exceptions import InputError
 from ..batch import CallFailed
 from ..timeouts import finishes_within, timed_out
-from .guard import Family, programs
 from .reaper import end_group
+from .watchdog import ProcessTree, programs
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
 # What a person or the system sends, as opposed to what a program brings on itself.
@@ -64,13 +64,13 @@ def run_program(
     timeout
         The seconds after which it is ended.
     """
-    family = Family(programs.get())
+    tree = ProcessTree(programs.get())
     with ExitStack() as files:
         try:
             process = subprocess.Popen(
                 words,
                 cwd=folder,
-                env={**os.environ, **variables, **family.variables},
+                env={**os.environ, **variables, **tree.variables},
                 stdin=files.enter_context(stdin.open("rb")) if stdin else subprocess.DEVNULL,
                 stdout=files.enter_context((folder / STDOUT).open("wb")),
                 stderr=files.enter_context((folder / STDERR).open("wb")),
@@ -86,7 +86,7 @@ def run_program(
     late, over = Event(), Event()
 
     def end() -> None:
-        family.end()
+        tree.end()
         end_group(process.pid)
         process.kill()
 

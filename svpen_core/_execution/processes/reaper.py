@@ -10,36 +10,35 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 VARIABLE = "SVPEN_PROCESS_MARK"
 SPARED = "watcher"
-_LIBRARIES = str(Path(os.__file__).parent)
-CRASH_FILE = "crash.txt"
+# Killing is repeated until no marked process is left, since one may have just started another.
+MAX_SECONDS, PAUSE_SECONDS = 5, 0.002
 
 
 def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
-    """Kill every process that has inherited `mark`, and its descendants. `spare` are not read."""
-    seen, deadline = set(spare), time.monotonic() + 5
+    """Kill every process that has inherited `mark`, and its descendants. `spare` are skipped."""
+    seen, deadline = set(spare), time.monotonic() + MAX_SECONDS
     while time.monotonic() < deadline:
-        doomed = []
+        marked = []
         for pid in set(psutil.pids()) - seen:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 if mark in _mark_of(process) and not _tidies_up(process):
                     # A descendant may have emptied its environment.
-                    family = [process, *process.children(recursive=True)]
-                    # Told apart now: once its parent is dead, a watcher is busy starting Python.
-                    doomed += [member for member in family if not _tidies_up(member)]
-        if not doomed:
+                    tree = [process, *process.children(recursive=True)]
+                    # Sorted out before any kill, since a watcher that is waking cannot be read.
+                    marked += [member for member in tree if not _tidies_up(member)]
+        if not marked:
             return
         # Parents first, or one would take its child's death for a failed call.
-        for process in sorted(doomed, key=lambda process: (process.create_time(), process.pid)):
+        for process in sorted(marked, key=lambda process: (process.create_time(), process.pid)):
             with suppress(psutil.Error, OSError):
                 process.kill()
-        time.sleep(0.002)
+        time.sleep(PAUSE_SECONDS)
 
 
 def _tidies_up(process: psutil.Process) -> bool:
@@ -60,25 +59,8 @@ def _mark_of(process: psutil.Process) -> str:
     return process.environ().get(VARIABLE, "")
 
 
-def _explain_end(trace: str) -> str:
-    """Why the parent is gone, from what Python's fault handler wrote as it went."""
-    lines = [line.strip() for line in trace.splitlines()]
-    finding = "The run was killed, or compiled code in the simulator ended the process."
-    if lines:
-        own = [line for line in lines if line.startswith("File") and _LIBRARIES not in line]
-        place = own[0] if own else "compiled code"
-        cause = lines[0].removeprefix("Fatal Python error: ")
-        finding = f"The simulator crashed Python ({cause}) at: {place}."
-    return (
-        f"Error: {finding}\nWith --workers 1 a crash costs only its own call. With --out DIR, the "
-        "same command resumes and gets past it."
-    )
-
-
 if __name__ == "__main__":
     sys.stdin.read()
     end_marked(sys.argv[1])
     for folder in sys.argv[2:]:
-        with suppress(OSError):
-            print(_explain_end(Path(folder, CRASH_FILE).read_text()), file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)

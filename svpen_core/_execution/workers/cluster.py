@@ -10,8 +10,8 @@ from typing import Any
 from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
 from ..batch import CallFailed
-from ..processes import guard, reaper
-from .pools import SECONDS_BETWEEN_LOOKS, Borrowed
+from ..processes import reaper, watchdog
+from .pools import POLL_SECONDS, ExternalExecutor
 
 try:
     import distributed
@@ -25,17 +25,19 @@ SECONDS_TO_CONNECT = 10
 SECONDS_FOR_A_WORKER = 600
 # ...and Dask's own nanny this long to replace one that died.
 SECONDS_TO_RESTART = 30
+# How often a worker looks whether its task has been cancelled.
+CANCEL_POLL_SECONDS = 0.2
 
 log = logging.getLogger("svpen")
 
 
-class Cluster(Borrowed):
+class Cluster(ExternalExecutor):
     """Dask runs the task of a lost worker again elsewhere. `where` is an address or a client."""
 
     def __init__(self, problem: Problem, where: Any, width: int | None) -> None:
         self._own = isinstance(where, str)
         self._client = _connect(where) if self._own else where
-        self._looking, self._looked, self._empty_since = Lock(), 0.0, 0.0
+        self._poll_lock, self._polled, self._empty_since = Lock(), 0.0, 0.0
         try:
             if not self._client.nthreads():
                 log.warning("The scheduler has no worker yet. Waiting for `dask worker ADDRESS`.")
@@ -62,9 +64,9 @@ class Cluster(Borrowed):
             ) from None
 
     def _require_workers(self) -> None:
-        with self._looking:  # every waiting call asks, and one look serves them all
-            if monotonic() - self._looked > SECONDS_BETWEEN_LOOKS / 2:
-                absent, self._looked = not self._client.nthreads(), monotonic()
+        with self._poll_lock:  # every waiting call asks, and one poll serves them all
+            if monotonic() - self._polled > POLL_SECONDS / 2:
+                absent, self._polled = not self._client.nthreads(), monotonic()
                 if absent and not self.absent:
                     self._empty_since = monotonic()
                     log.warning("Every Dask worker has died or left. Waiting for a new one.")
@@ -103,10 +105,10 @@ def _cancellable(function: Any, *arguments: Any) -> Any:
     """Dask lets a task run on after its client has gone; the task's processes must not."""
     worker, done = distributed.get_worker(), Event()
     task = worker.state.tasks[worker.get_current_task()]
-    mark = guard.thread.task = guard.new_mark()
+    mark = watchdog.thread.task = watchdog.new_mark()
 
     def watch() -> None:
-        while not done.wait(0.2):
+        while not done.wait(CANCEL_POLL_SECONDS):
             if task.state == "cancelled":
                 reaper.end_marked(mark)
 

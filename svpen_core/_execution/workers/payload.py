@@ -20,7 +20,7 @@ from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
 from ..._spec.source import Source
 from ..identity import file_digest
-from ..processes import guard
+from ..processes import watchdog
 from ..sources import editable_modules, is_library, unload_edited_modules
 
 # Someone else's workers may serve several runs in turn.
@@ -46,14 +46,14 @@ class Packed(NamedTuple):
     """The digest of each other module that is not installed."""
 
 
-class Parcel:
+class ProblemPayload:
     """A problem that workers know by `token` once they have been sent it."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.mark = guard.new_mark()
+        self.mark = watchdog.new_mark()
         """Inherited by every process that a call starts."""
-        self.token = guard.new_mark()
+        self.token = watchdog.new_mark()
         self._packed: dict[bool, Packed] = {}
         _local[os.getpid(), self.mark] = problem
 
@@ -63,7 +63,7 @@ class Parcel:
     def refresh(self) -> None:
         """Have the problem sent again if its code or variables have changed since it was packed."""
         if any(pack(self.problem, carry) != packed for carry, packed in self._packed.items()):
-            self.token, self._packed = guard.new_mark(), {}
+            self.token, self._packed = watchdog.new_mark(), {}
 
     def deliver(self, send: Callable[..., Any], task: Callable[[Problem], Any]) -> Any:
         """The result of `task`, run by `send(function, *arguments)` where the problem is."""
@@ -166,7 +166,7 @@ def serve(mark: str, token: str, task: bytes, packed: Packed | None) -> Any:
             return Missing(f"{type(error).__name__}: {error}".rstrip("."))
         while len(held) > MAX_HELD:
             del held[next(iter(held))]
-    guard.thread.run = mark
+    watchdog.thread.run = mark
     with np.errstate(all="ignore"):
         return pickle.loads(task)(held[token])
 

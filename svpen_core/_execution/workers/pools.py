@@ -19,10 +19,10 @@ import loky
 from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
 from ..batch import CallFailed
-from ..processes.guard import Guard, programs
 from ..processes.reaper import end_marked
+from ..processes.watchdog import Watchdog, programs
 from ..timeouts import finishes_within, timed_out
-from .payload import Parcel
+from .payload import ProblemPayload
 
 T = TypeVar("T")
 Task = Callable[[Problem], T]
@@ -30,7 +30,7 @@ Task = Callable[[Problem], T]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _OWN_FAULTS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "EXIT")
 SECONDS_TO_LEAVE = 3
-SECONDS_BETWEEN_LOOKS = 2
+POLL_SECONDS = 2
 
 
 class Workers:
@@ -40,7 +40,7 @@ class Workers:
         self.width = width
         self.absent = False
         """There is no worker at present, and the user has been told."""
-        self._parcel = Parcel(problem)
+        self._payload = ProblemPayload(problem)
         self._threads = ThreadPoolExecutor(width, "svpen")
 
     def submit(self, task: Task[T], timeout: float | None = None) -> Future[T]:
@@ -48,7 +48,7 @@ class Workers:
 
     def refresh(self) -> None:
         """Have the workers run the model as it is now."""
-        self._parcel.refresh()
+        self._payload.refresh()
 
     def can_load(self) -> bool:
         try:
@@ -59,20 +59,20 @@ class Workers:
     def close(self) -> None:
         """End whatever still runs."""
         self._threads.shutdown(cancel_futures=True)
-        self._parcel.close()
+        self._payload.close()
 
     def _run(self, task: Task[T], timeout: float | None) -> T:
         raise NotImplementedError
 
 
-class Processes(Workers):
+class ProcessPool(Workers):
     """Local workers. Each has an executor of its own, so that its death harms no other call."""
 
     def __init__(self, problem: Problem, width: int) -> None:
         super().__init__(problem, width)
         threads = str(max(loky.cpu_count() // width, 1))
         variables = {name: os.environ.get(name, threads) for name in THREAD_VARIABLES}
-        self._all = [_Process(self._parcel, variables) for _ in range(width)]
+        self._all = [_Process(self._payload, variables) for _ in range(width)]
         self._free: SimpleQueue[_Process] = SimpleQueue()
         for process in self._all:
             self._free.put(process)
@@ -100,9 +100,9 @@ class Processes(Workers):
 class _Process:
     """One worker, started when it is needed and again after its death."""
 
-    def __init__(self, parcel: Parcel, variables: dict[str, str]) -> None:
-        self._parcel, self._variables = parcel, variables
-        self._live: tuple[Any, Guard] | None = None
+    def __init__(self, payload: ProblemPayload, variables: dict[str, str]) -> None:
+        self._payload, self._variables = payload, variables
+        self._live: tuple[Any, Watchdog] | None = None
         self._lock = Lock()
         self._closed = self._busy = False
         self._token = ""
@@ -110,11 +110,11 @@ class _Process:
     def run(self, task: Task[T], timeout: float | None, again: bool = True) -> T:
         self._busy = True
         try:
-            if not self._live or self._token != self._parcel.token:
+            if not self._live or self._token != self._payload.token:
                 # Starting and loading must not count against the time limit.
-                self._parcel.deliver(partial(self._send, None), bool)
-                self._token = self._parcel.token
-            return self._parcel.deliver(partial(self._send, timeout), task)
+                self._payload.deliver(partial(self._send, None), bool)
+                self._token = self._payload.token
+            return self._payload.deliver(partial(self._send, timeout), task)
         except CallFailed:
             self._stop()
             raise
@@ -134,11 +134,11 @@ class _Process:
             if self._closed:
                 raise CallFailed("it was interrupted.", "transient")
             if not self._live:
-                guard = Guard()
-                variables = self._variables | guard.variables
+                watchdog = Watchdog()
+                variables = self._variables | watchdog.variables
                 executor = loky.ProcessPoolExecutor(1, initializer=gc.disable, env=variables)
-                self._live = executor, guard
-                executor.submit(_settle)
+                self._live = executor, watchdog
+                executor.submit(_initialize_worker)
             future = self._live[0].submit(*call)
         if timeout and not finishes_within(timeout, lambda tick: wait([future], tick).done):
             raise timed_out(timeout)
@@ -147,21 +147,21 @@ class _Process:
     def _stop(self) -> None:
         with self._lock:
             if self._live:
-                (executor, guard), self._live = self._live, None
+                (executor, watchdog), self._live = self._live, None
                 # An idle worker gets a moment to flush its files.
-                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, guard.end)
+                timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, watchdog.end)
                 timer.start()
                 executor.shutdown()
                 timer.cancel()
                 timer.join()
-                guard.close()
+                watchdog.close()
 
     def close(self) -> None:
         self._closed = True
         self._stop()
 
 
-def _settle() -> None:
+def _initialize_worker() -> None:
     """In a new worker: leave Ctrl-C to the parent, and standard output to its results."""
     if hasattr(os, "setsid"):
         os.setsid()
@@ -177,7 +177,7 @@ def _settle() -> None:
     atexit.register(for_life.close)
 
 
-class Borrowed(Workers):
+class ExternalExecutor(Workers):
     """The workers of someone else's executor, which is left running."""
 
     def __init__(self, problem: Problem, executor: Executor, width: int | None) -> None:
@@ -187,14 +187,14 @@ class Borrowed(Workers):
 
     def _run(self, task: Task[T], timeout: float | None) -> T:
         limited = partial(_within, timeout, task) if timeout else task
-        return self._parcel.deliver(self._send, limited)
+        return self._payload.deliver(self._send, limited)
 
     def _send(self, *call: Any) -> Any:
         try:
             future = self._executor.submit(*call)
         except RuntimeError as error:
             raise _stopped(error) from error
-        while not wait([future, self._closed], SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED").done:
+        while not wait([future, self._closed], POLL_SECONDS, "FIRST_COMPLETED").done:
             self._require_workers()
         if not future.done():
             future.cancel()
@@ -211,7 +211,7 @@ class Borrowed(Workers):
         self._closed.set_result(None)
         super().close()
         # An executor cannot stop a running task, but on this machine its programs can be found.
-        end_marked(self._parcel.mark)
+        end_marked(self._payload.mark)
 
 
 def _stopped(error: Exception) -> InputError:
@@ -224,7 +224,7 @@ def _stopped(error: Exception) -> InputError:
 def _within(timeout: float, task: Task[T], problem: Problem) -> T:
     """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
     multiprocessing.current_process().daemon = False
-    with closing(Processes(problem, 1)) as own:
+    with closing(ProcessPool(problem, 1)) as own:
         return own.submit(task, timeout).result()
 
 
@@ -234,4 +234,6 @@ def start_workers(problem: Problem, width: int | None, scheduler: Any, executor:
         from .cluster import Cluster
 
         return Cluster(problem, scheduler or client, width)
-    return Borrowed(problem, executor, width) if executor else Processes(problem, width or 1)
+    return (
+        ExternalExecutor(problem, executor, width) if executor else ProcessPool(problem, width or 1)
+    )

@@ -41,6 +41,8 @@ def parse_setting(text: str) -> tuple[str, Any]:
         value = tomllib.loads(f"value = {written}")["value"]
     except tomllib.TOMLDecodeError:
         value = written
+    if "model.environment." in key.lower() and not isinstance(value, str):
+        value = written  # 1.10 is not 1.1 to the program that reads it
     # A path on the command line starts from the working folder, not from the problem file.
     # A program's input and output are names inside the folder of its call.
     inside = key.lower().endswith(("model.input", "model.output"))
