@@ -86,5 +86,5 @@ from ._spec.solver import Solver as Solver
 from ._spec.solver import Steps as Steps
 from ._spec.solver import Tell as Tell
 from ._spec.space import Space as Space
-from ._training.summary import Training as Training
+from ._training.training import Training as Training
 from ._training.training import train as train
