@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from svpen_core import Problem, solve
-from svpen_core._io.report import Results
+from svpen_core._io.report.folder import OutputFolder
 from svpen_core._io.tables.section import DataFiles
 
 AXIS = np.linspace(2375, 2395, 201)
@@ -35,6 +35,10 @@ def megabytes(work: Callable[[], object]) -> float:
     return peak / 1e6
 
 
+def read(path: Path, **keys: object) -> object:
+    return next(DataFiles.model_validate(keys).load([path]))
+
+
 def reading(folder: Path, counts: list[int]) -> None:
     print("| spectra of 201 points | layout | file, MB | read, ms | numpy.loadtxt, ms | peak, MB |")
     print("|---|---|---|---|---|---|")
@@ -43,7 +47,7 @@ def reading(folder: Path, counts: list[int]) -> None:
         rows = np.vstack([AXIS, np.random.default_rng(0).random((count, len(AXIS)))])
         for layout, numbers, axis in (("columns", rows.T, 0), ("rows", rows, {"row": 0})):
             np.savetxt(path, numbers, fmt="%.7g", delimiter=",")
-            load = DataFiles.model_validate({"file": path, "axis": axis}).load
+            load = partial(read, path, axis=axis)
             plain = seconds(partial(np.loadtxt, path, delimiter=","))
             print(
                 f"| {count:,} | {layout} | {path.stat().st_size / 1e6:.3g} | "
@@ -57,7 +61,7 @@ def long_record(folder: Path, count: int) -> None:
     path = folder / "record.csv"
     rows = np.c_[np.linspace(0, 1, count), np.random.default_rng(0).random(count)]
     np.savetxt(path, rows, fmt="%.7g", delimiter=",")
-    load = DataFiles.model_validate({"file": path}).load
+    load = partial(read, path)
     plain = seconds(partial(np.loadtxt, path, delimiter=","))
     print(
         f"| {count:,} | {path.stat().st_size / 1e6:.3g} | {1e3 * seconds(load):.0f} | "
@@ -70,7 +74,7 @@ def storing(folder: Path, counts: list[int]) -> None:
     result = solve(problem, np.random.default_rng(0).normal(1, 0.1, len(AXIS)))
 
     def store(count: int) -> None:
-        with Results(folder, problem) as results:
+        with OutputFolder(folder, problem) as results:
             for _ in range(count):
                 results.add(result)
 

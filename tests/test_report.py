@@ -24,7 +24,7 @@ from svpen_core import (
     solve,
     write_report,
 )  # fmt: skip
-from svpen_core._io.report import Results
+from svpen_core._io.report.folder import OutputFolder
 
 TIMES = np.linspace(0, 4, 40)
 NASTY = "<script>$\\frac$ & 温度"
@@ -46,7 +46,7 @@ def result():
 
 
 def store(folder, *results):
-    with Results(folder, results[0].problem, ["svpen", "solve", "my problem.toml"]) as stored:
+    with OutputFolder(folder, results[0].problem, ["svpen", "solve", "my problem.toml"]) as stored:
         for result in results:
             stored.add(result)
     return stored
@@ -121,14 +121,14 @@ def test_a_second_run_keeps_the_first(tmp_path, result):
     folders = [tmp_path / "earlier/1", stored.earlier, tmp_path]
     assert [next(read_results(f))["label"] for f in folders] == ["first", "second", "third"]
     assert all((folder / "report.html").exists() for folder in folders)
-    with pytest.raises(InputError), Results(tmp_path, result.problem):
+    with pytest.raises(InputError), OutputFolder(tmp_path, result.problem):
         raise InputError("bad input before any result")
     assert next(read_results(tmp_path))["label"] == "third"
 
 
 def test_two_runs_at_once_and_the_users_own_files(tmp_path, result):
     (tmp_path / "results.csv").write_text("mine")
-    with Results(tmp_path, result.problem) as one:
+    with OutputFolder(tmp_path, result.problem) as one:
         one.add(replace(result, label="one"))
         other = store(tmp_path, replace(result, label="other"))
         assert next(read_results(one.paths[0]))["label"] == "one"
@@ -145,7 +145,7 @@ def no_locks(request, monkeypatch):
 
 
 def test_two_runs_at_once_without_locks(tmp_path, result, no_locks):
-    with Results(tmp_path, result.problem) as one:
+    with OutputFolder(tmp_path, result.problem) as one:
         one.add(replace(result, label="one"))
         store(tmp_path, replace(result, label="other"))
         one.add(replace(result, label="one again"))
@@ -162,7 +162,7 @@ def test_runs_that_start_together_without_locks_lose_nothing(tmp_path, result, n
     together = Barrier(len(labels), timeout=60)
 
     def run(label):
-        with Results(tmp_path, result.problem) as stored:
+        with OutputFolder(tmp_path, result.problem) as stored:
             together.wait()
             stored.add(replace(result, label=label, output=None))
             together.wait()
@@ -186,7 +186,7 @@ def test_failed_calls_show_in_every_file(tmp_path, result):
 
 
 def test_an_interrupted_run_has_its_report(tmp_path, result):
-    with pytest.raises(KeyboardInterrupt), Results(tmp_path, result.problem) as stored:
+    with pytest.raises(KeyboardInterrupt), OutputFolder(tmp_path, result.problem) as stored:
         stored.add(result)
         raise KeyboardInterrupt
     assert "Unfinished" in page(tmp_path)
@@ -210,7 +210,7 @@ def test_reading_back(tmp_path, result):
 
 def test_a_long_run_does_not_keep_its_results(tmp_path, result):
     alive = weakref.WeakSet()
-    with Results(tmp_path, result.problem) as stored:
+    with OutputFolder(tmp_path, result.problem) as stored:
         for _ in range(4000):
             alive.add(copy := replace(result))
             stored.add(copy)
@@ -279,7 +279,7 @@ def leaks(folder):
 )
 def test_the_command_in_the_report_holds_no_secret(tmp_path, result, words):
     plain = ["--set", "parameters.environment=3", "--scheduler", "tcp://127.0.0.1:8786"]
-    with Results(tmp_path, result.problem, ["svpen", "solve", *plain, *words]) as stored:
+    with OutputFolder(tmp_path, result.problem, ["svpen", "solve", *plain, *words]) as stored:
         stored.add(replace(result, output=None))
     assert not leaks(tmp_path)
     assert " ".join(plain) in page(tmp_path) and "<hidden>" in unescape(page(tmp_path))

@@ -9,6 +9,11 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message says what, and what to do."""
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 cell" or "2,000 cells"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def abridged(names: Sequence[str], most: int) -> str:
     """The first of these names, with "..." for any others."""
     return ", ".join(names if len(names) <= most else [*names[:most], "..."])

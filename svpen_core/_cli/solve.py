@@ -85,9 +85,11 @@ def solve(
             if problem.source.description:
                 print(f"Read {problem.source.description}", file=sys.stderr)
             if out and not printer.store:
-                from .._io.report import Results
+                from .._io.report.folder import OutputFolder
 
-                printer.store = stack.enter_context(Results(out, problem, ["svpen", *sys.argv[1:]]))
+                printer.store = stack.enter_context(
+                    OutputFolder(out, problem, ["svpen", *sys.argv[1:]])
+                )
             printer.begin(inverter, len(observations))
             try:
                 with closing(inverter.stream(observations)) as results:

@@ -152,7 +152,7 @@ class Result:
 
     def plot(self) -> dict[str, "Figure"]:
         """The figures of the report, by title."""
-        from .._io.report import figures
+        from .._io.report.plots import figures
 
         return figures(self)
 

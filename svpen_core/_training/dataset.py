@@ -13,7 +13,7 @@ from .._base.exceptions import InputError, abridged, match_case, unknown_name
 from .._base.layout import Layout
 from .._base.units import convert
 from .._execution.evaluator import Evaluator
-from .._io.tables.picked import unit_of
+from .._io.tables.header_units import unit_of
 from .._io.tables.table import MAX_NUMBERS, Table, read_table
 from .._spec.objective import Objective
 from .._spec.observations import NOTHING, Observations, noise_sd

@@ -15,8 +15,8 @@ from ..._base.settings import Settings
 from ..._base.units import convert, parse_quantity
 from ..._spec.observations import Observations, gather, noise_sd
 from ..._spec.problem import Problem
+from ..tables.header_units import unit_of
 from ..tables.measurements import Measurements
-from ..tables.picked import unit_of
 from ..tables.section import DataFiles
 from ..tables.table import MAX_NUMBERS
 

@@ -103,11 +103,7 @@ class ProblemFile:
         with self.here():
             data = validate(Data, table, "[data]")
         files, model = files or data.file, self.document.model | part.model
-        if named or not files:
-            batches = iter([data.model_copy(update={"file": []}).load()])
-        else:
-            batches = data.load_runs(files)
-        for measured in batches:
+        for measured in data.load([] if named else files):
             source = DataSource(self, data, measured, files, model)
             axis = measured.axis
             noise: Any = measured.noise if stated is None else stated

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.exceptions import counted
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
 from ..._spec.result_text import with_deviation
 from ..problem_file.document import file_of
 from .page import Block, Styled
-from .plots import compared, fit_figures, search_figures, series_figure
+from .plots import compared, fit_figures, search_figures, series_figure, titled
 from .records import with_unit
 from .rerun import rerun_blocks
 from .series import Series
 
-MAX_ROWS = 200
+MAX_ROWS, MAX_CORRELATIONS = 200, 15
 
 
 def report_title(problem: Problem) -> str:
@@ -35,7 +36,7 @@ def report_blocks(
         yield from _batch(series, problem)
     for place, result in series.in_full().items():
         if series.count > 1:
-            yield Styled("heading", f"Observation {place + 1}{result.label and ': '}{result.label}")
+            yield Styled("heading", titled(f"Observation {place + 1}", result.label))
         yield from _one(result)
     yield from rerun_blocks(problem, command)
 
@@ -44,23 +45,25 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     verdict = next(name for name in ("rejected", "unchecked", "accepted") if series.verdicts[name])
     counts = ", ".join(f"{count:,} {name}" for name, count in series.verdicts.most_common())
     mixed = verdict == "rejected" and len(series.verdicts) > 1
+    calls = counted(series.calls, "simulator call")
+    failed = f", of which {series.failures:,} failed" if series.failures else ""
     yield Styled(
         "partly rejected" if mixed else verdict,
-        f"Of {series.count:,} observations: {counts}. "
-        f"They took {_calls(series.calls, series.failures)}.",
+        f"Of {series.count:,} observations: {counts}. They took {calls}{failed}.",
     )
     numbers = series.numbers()
     titles = [with_unit(name, problem.units.get(name, "")) for name in series.names]
     sound = numbers["rejected"] == 0
     if sound.sum() > 1:
         rows: list[list[Any]] = [
-            [title, *np.quantile(values, [0.5, 0, 1]), _typical(spreads)]
-            for title, values, spreads in zip(
-                titles, numbers["states"][:, sound], numbers["spreads"][:, sound], strict=True
+            [title, *np.quantile(values, [0.5, 0, 1]), _typical(sds)]
+            for title, values, sds in zip(
+                titles, numbers["states"][:, sound], numbers["sds"][:, sound], strict=True
             )
         ]
         columns = ["parameter", "median", "lowest", "highest", "typical error bar"]
-        yield Details("Parameters" + ", without the rejected observations" * mixed, columns, rows)
+        title = "Parameters, without the rejected observations" if mixed else "Parameters"
+        yield Details(title, columns, rows)
     yield {"Each parameter over the series": series_figure(series, problem.units)}
     if series.rejections:
         title = _first("Rejections", len(series.rejections), series.verdicts["rejected"])
@@ -68,7 +71,7 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     listed: list[list[Any]] = [
         [
             at + 1, label, verdict,
-            *map(_estimate, numbers["states"][:, at], numbers["spreads"][:, at]),
+            *map(_estimate, numbers["states"][:, at], numbers["sds"][:, at]),
             numbers["error"][at], int(numbers["calls"][at]), failures or "",
         ]
         for at, (label, verdict, failures) in enumerate(series.listed)
@@ -77,30 +80,25 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     yield Details(_first("Results", len(listed), series.count), columns, listed)
 
 
-def _calls(calls: int, failures: int) -> str:
-    failed = f", of which {failures:,} failed" if failures else ""
-    return f"{calls:,} simulator {'call' if calls == 1 else 'calls'}{failed}"
-
-
 def _first(title: str, shown: int, count: int) -> str:
     return title if shown == count else f"{title}: the first {shown} of {count:,} (the CSV has all)"
 
 
-def _two_digits(spread: float) -> float:
-    return float(f"{spread:.2g}")
+def _two_digits(sd: float) -> float:
+    return float(f"{sd:.2g}")
 
 
-def _typical(spreads: np.ndarray) -> float:
-    known = spreads[np.isfinite(spreads)]
+def _typical(sds: np.ndarray) -> float:
+    known = sds[np.isfinite(sds)]
     return _two_digits(np.median(known)) if len(known) else np.nan
 
 
-def _estimate(value: float, spread: float | None) -> str:
+def _estimate(value: float, sd: float | None) -> str:
     if not np.isfinite(value):
         return ""
-    if not spread or not np.isfinite(spread):
+    if not sd or not np.isfinite(sd):
         return with_deviation(value, None)
-    return f"{with_deviation(value, spread)} ± {_two_digits(spread):g}"
+    return f"{with_deviation(value, sd)} ± {_two_digits(sd):g}"
 
 
 def _one(result: Result) -> Iterator[Block]:
@@ -109,7 +107,7 @@ def _one(result: Result) -> Iterator[Block]:
         yield f"It took {result.calls_in_words}."
         return
     yield _parameters(result)
-    yield _standing(result)
+    yield _assumptions_and_cost(result)
     yield from (Styled("note", note) for note in result.notes)
     yield from _tables(result)
     yield fit_figures(result)
@@ -128,18 +126,19 @@ def _shared_doubt(result: Result) -> str:
 
 
 def _parameters(result: Result) -> Details:
-    space, rows = result.problem.space, []
+    space, shared_doubt, rows = result.problem.space, _shared_doubt(result), []
     for name, value in result.state.items():
         unknown = space.unknowns.get(name)
         searched = f"{unknown.low:.6g} to {unknown.high:.6g}" if unknown and unknown.bounded else ""
-        doubt = "" if _shared_doubt(result) else result.doubts.get(name, "")
-        remark = doubt and f"no error bar: {doubt}" if unknown else "fixed"
+        remark = "" if unknown else "fixed"
+        if unknown and result.doubts.get(name) and not shared_doubt:
+            remark = f"no error bar: {result.doubts[name]}"
         shown = _estimate(value, result.uncertainty.get(name))
         rows.append([name, shown, result.units[name], searched, remark])
     return Details("Parameters", ["parameter", "value", "unit", "bounds", ""], rows)
 
 
-def _standing(result: Result) -> str:
+def _assumptions_and_cost(result: Result) -> str:
     said = []
     if result.noise:
         level = "stated noise" if result.noise == "stated" else "noise that the residuals show"
@@ -154,7 +153,7 @@ def _standing(result: Result) -> str:
 
 def _tables(result: Result) -> Iterator[Details]:
     units, names = result.problem.units, result.problem.space.names
-    if pairs := list(result.correlations.items())[:15]:
+    if pairs := list(result.correlations.items())[:MAX_CORRELATIONS]:
         rows = [[first, second, f"{value:+.3f}"] for (first, second), value in pairs]
         yield Details("Correlations, strongest first", ["parameter", "with", "correlation"], rows)
     if result.alternatives:

@@ -7,19 +7,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self
 
 from ..._base.exceptions import InputError
-from .earlier import set_aside
-from .records import Columns, is_results_file, to_line
+from ..._spec.problem import Problem
+from ..._spec.result import Result
+from .records import Columns, is_results_file, set_aside, to_line
 from .series import Series
 
-if TYPE_CHECKING:
-    from ..._spec.problem import Problem
-    from ..._spec.result import Result
 
-
-class Results:
+class OutputFolder:
     """Writes each result as it comes, and the report on leaving the `with` block.
 
     The files of an earlier run move to `earlier/N`. While another run is writing to the folder,
@@ -27,7 +24,7 @@ class Results:
     the two apart: there the other run's files move too, and it goes on writing to them.
     """
 
-    def __init__(self, folder: str | Path, problem: "Problem", command: Sequence[str] = ()) -> None:
+    def __init__(self, folder: str | Path, problem: Problem, command: Sequence[str] = ()) -> None:
         self.folder, self.problem, self.command = Path(folder), problem, command
         self.paths: list[Path] = []
         """The JSON lines, the CSV and the report. Empty until there is a result."""
@@ -45,7 +42,7 @@ class Results:
             raise self._unwritable(error) from None
         return self
 
-    def add(self, result: "Result", record: dict[str, Any] | None = None) -> None:
+    def add(self, result: Result, record: dict[str, Any] | None = None) -> None:
         """`record` is `result.to_dict()`, for a caller that has it already."""
         record = record or result.to_dict()
         try:
@@ -80,17 +77,17 @@ class Results:
         """Open the files with this tag, unless a running process or the user has their names."""
         names = (f"results{tag}.jsonl", f"results{tag}.csv", f"report{tag}.html")
         lines, table, _ = paths = [self.folder / name for name in names]
-        with ExitStack() as attempt, ExitStack() as turn:
+        with ExitStack() as attempt, ExitStack() as claimed:
             lock = attempt.enter_context((self.folder / f".results{tag}.lock").open("a"))
             if not _try_lock(lock):
                 return False
-            # Only one process can make a folder, so even without locks one run at a time gets by.
+            # Only one process can make a folder, so even without locks one run at a time passes.
             claim = self.folder / f".results{tag}.claim"
             try:
                 claim.mkdir()
             except FileExistsError:
                 return False
-            turn.callback(claim.rmdir)
+            claimed.callback(claim.rmdir)
             if lines.exists() and is_results_file(lines):
                 self.earlier = set_aside(paths)
             elif any(map(os.path.lexists, paths)):

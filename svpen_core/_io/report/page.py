@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 
 from ..._base.exceptions import InputError
 from ..._spec.model import Details
-from .earlier import set_aside
+from .records import set_aside
 
 # Beyond this many points, a curve is smaller and quicker as an embedded picture.
 VECTOR_POINTS = 3000
@@ -40,9 +40,19 @@ def write_report(
 ) -> None:
     """Write a page that needs no other file and no network.
 
-    Each block is a paragraph, a `Details` table, a figure, or figures by their titles. `verdict`
-    and `reason` make a banner at the top. All text stays text. A file that is at `path` already
-    moves to `earlier/N` beside it.
+    Parameters
+    ----------
+    path
+        The HTML file. One that is there already moves to `earlier/N` beside it.
+    title
+        Of the page.
+    *blocks
+        Each is a paragraph, a `Details` table, a figure, or figures by their titles. All text stays
+        text.
+    verdict
+        Such as "accepted". If given, it makes a banner at the top.
+    reason
+        The text of the banner.
     """
     path = Path(path)
     banner = [Styled(verdict, reason)] if verdict else []

@@ -1,44 +1,43 @@
 """The figures of a result and of a series of results. They need no screen and no pyplot."""
 
-from typing import TYPE_CHECKING, Any
+from math import ceil
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
-from ..._base.arrays import Array
+from ..._base.arrays import Array, Indices
 from ..._base.units import is_unit
-from ..tables.table import split_unit
+from ..._spec.result import Result
+from ..tables.header_units import split_unit
 from .records import with_unit
+from .series import Series
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from ..._spec.problem import Problem
-    from ..._spec.result import Result
-    from .series import Series
-
-MEASURED, FIT, REJECTED, FAINT = "#39434e", "#1f77d0", "#c62f25", "#9aa5b1"
-MAX_PANELS = 24
+MEASURED, FIT, FAINT = "#39434e", "#1f77d0", "#9aa5b1"
+ACCEPTED, REJECTED = "#1d7a46", "#c62f25"
+# The most that are drawn: panels of a series, curves of a fit, bars, and names in a legend.
+MAX_PANELS, MAX_CURVES, MAX_BARS, MAX_NAMES = 24, 6, 60, 20
 
 
-def figures(result: "Result") -> dict[str, "Figure"]:
+def figures(result: Result) -> dict[str, Figure]:
     """The core's figures for a result, and those of its model, by title."""
     own = {} if result.output is None else result.problem.model.figures(result)
     return {**fit_figures(result), **own, **search_figures(result)}
 
 
-def fit_figures(result: "Result") -> dict[str, "Figure"]:
+def fit_figures(result: Result) -> dict[str, Figure]:
     parts = compared(result)
     found = {}
     if len(single := {name: pair for name, pair in parts.items() if len(pair[0]) == 1}) > 1:
         found["How far each value is missed"] = _misses(single)
-    for name in [name for name in parts if name not in single][:6]:
-        title = f"Measurement, fit and residual{name and ': '}{name}"
-        found[title] = _curves(result, name, *parts[name])
+    for name in [name for name in parts if name not in single][:MAX_CURVES]:
+        found[titled("Measurement, fit and residual", name)] = _curves(result, name, *parts[name])
     return found
 
 
-def search_figures(result: "Result") -> dict[str, "Figure"]:
+def search_figures(result: Result) -> dict[str, Figure]:
     found = {}
     if np.isfinite(result.history.errors).sum() > 1:
         found["Error against simulator calls"] = _progress(result)
@@ -47,7 +46,7 @@ def search_figures(result: "Result") -> dict[str, "Figure"]:
     return found
 
 
-def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
+def compared(result: Result) -> dict[str, tuple[Array, Array]]:
     """Measured and fitted values in the units of the data, by name or else under ""."""
     if result.observed is None or result.fit is None:
         return {}
@@ -59,14 +58,14 @@ def compared(result: "Result") -> dict[str, tuple[Array, Array]]:
         found, end = {}, 0
         for name in result.observed_names:
             place = slice(end, end := end + np.size(result.output[name]))
-            part = _data_set(result, name)
+            part = result.problem.data_sets.get(name)
             pair = part.model.to_measured(fitted[:, place]) if part else both[:, place]
             found[name] = pair[0], pair[1]
     return found
 
 
-def _data_set(result: "Result", name: str) -> "Problem | None":
-    return result.problem.data_sets.get(name)
+def titled(title: str, name: str) -> str:
+    return f"{title}: {name}" if name else title
 
 
 def _literal(text: str) -> str:
@@ -74,11 +73,7 @@ def _literal(text: str) -> str:
     return text.replace("$", r"\$")[:60]
 
 
-def _panels(
-    rows: int, columns: int, height: float, **options: Any
-) -> tuple["Figure", list["Axes"]]:
-    from matplotlib.figure import Figure
-
+def _panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
     # Fixed margins: a layout engine would draw every figure twice.
     figure = Figure(figsize=(9, height))
     figure.subplots_adjust(
@@ -92,9 +87,7 @@ def _panels(
     return figure, panels
 
 
-def _log_if_wide(panel: "Axes", values: Array) -> None:
-    from matplotlib.ticker import LogLocator, NullLocator
-
+def _log_if_wide(panel: Axes, values: Array) -> None:
     values = values[np.isfinite(values)]
     positive = values[values > 0]
     if len(positive) and values.min() >= 0 and positive.max() > 30 * positive.min():
@@ -104,9 +97,20 @@ def _log_if_wide(panel: "Axes", values: Array) -> None:
         panel.yaxis.set_major_formatter("{x:g}")
 
 
-def _whole_numbers(panel: "Axes", label: str) -> None:
+def _whole_numbers(panel: Axes, label: str) -> None:
     panel.locator_params(axis="x", integer=True)
     panel.set_xlabel(label)
+
+
+def _legend_above(panel: Axes, *entries: Any) -> None:
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.97), "borderaxespad": 0}
+    panel.legend(*entries, ncols=4, frameon=False, **place)
+
+
+def _mark_failures(panel: Axes, places: Indices, height: float, **style: Any) -> None:
+    """Crosses for what has no value, at this share of the panel's height."""
+    edge, heights = panel.get_xaxis_transform(), np.full(len(places), height)
+    panel.plot(places, heights, "x", color=REJECTED, transform=edge, **style)
 
 
 def _bare(title: str, shown: tuple[str, str]) -> str:
@@ -115,10 +119,10 @@ def _bare(title: str, shown: tuple[str, str]) -> str:
     return name if unit in shown or is_unit(unit) else title
 
 
-def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure":
+def _curves(result: Result, name: str, measured: Array, fit: Array) -> Figure:
     problem = result.problem
     unit = problem.units.get(name, "")
-    if part := _data_set(result, name):
+    if part := result.problem.data_sets.get(name):
         problem, unit = part, part.unit
     titles = zip(problem.model.titles(), problem.source.titles, ("axis", "value"), strict=True)
     shown = problem.axis_unit, unit
@@ -136,17 +140,12 @@ def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure
         steps = np.diff(axis)
         gaps = np.flatnonzero((steps > 0.02 * steps.sum()) & (steps > 20 * np.median(steps))) + 1
         axis, measured, fit = (np.insert(series, gaps, np.nan) for series in (axis, measured, fit))
-    dots: dict[str, Any] = {
-        "marker": ".",
-        "linestyle": "",
-        "markersize": 7 if len(axis) < 60 else 3.5,
-    }
-    style = dots if len(axis) <= 1000 else {"linewidth": 0.6}
+    dotted = len(axis) <= 1000
+    dots = {"marker": ".", "linestyle": "", "markersize": 7 if len(axis) < 60 else 3.5}
+    style: dict[str, Any] = dots if dotted else {"linewidth": 0.6}
     upper.plot(axis, measured, color=MEASURED, label="measured", **style)
-    upper.plot(axis, fit, color=FIT, linewidth=1.2 if style is dots else 0.7, label="fit")
-    upper.legend(
-        loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, frameon=False, borderaxespad=0
-    )
+    upper.plot(axis, fit, color=FIT, linewidth=1.2 if dotted else 0.7, label="fit")
+    _legend_above(upper)
     upper.set_ylabel(_literal(with_unit(up if part or not name else name, unit)))
     lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
     lower.plot(axis, measured - fit, color=MEASURED, **style)
@@ -154,8 +153,8 @@ def _curves(result: "Result", name: str, measured: Array, fit: Array) -> "Figure
     return figure
 
 
-def _misses(values: dict[str, tuple[Array, Array]]) -> "Figure":
-    names = list(values)[:60]
+def _misses(values: dict[str, tuple[Array, Array]]) -> Figure:
+    names = list(values)[:MAX_BARS]
     measured, fit = np.array([values[name] for name in names])[:, :, 0].T
     figure, (panel,) = _panels(1, 1, 1.1 + 0.26 * len(names))
     figure.subplots_adjust(left=min(0.4, 0.04 + 0.01 * max(map(len, names))))
@@ -168,7 +167,7 @@ def _misses(values: dict[str, tuple[Array, Array]]) -> "Figure":
     return figure
 
 
-def _progress(result: "Result") -> "Figure":
+def _progress(result: Result) -> Figure:
     figure, (panel,) = _panels(1, 1, 3)
     calls, errors = result.history.calls, result.history.errors
     ran = np.isfinite(errors)
@@ -176,29 +175,19 @@ def _progress(result: "Result") -> "Figure":
     lowest = np.minimum.accumulate(errors[ran])
     panel.step(calls[ran], lowest, where="post", color=FIT, label="lowest so far")
     if not ran.all():
-        top = panel.get_xaxis_transform()
-        panel.plot(
-            calls[~ran],
-            np.full((~ran).sum(), 0.97),
-            "x",
-            color=REJECTED,
-            transform=top,
-            label="failed",
-        )
+        _mark_failures(panel, calls[~ran], 0.97, label="failed")
     if result.threshold is not None:
         panel.axhline(
-            result.threshold, color="#1d7a46", linestyle="--", linewidth=1, label="accepted below"
+            result.threshold, color=ACCEPTED, linestyle="--", linewidth=1, label="accepted below"
         )
     _log_if_wide(panel, np.append(errors, result.threshold or np.nan))
     _whole_numbers(panel, "simulator calls")
     panel.set_ylabel("error")
-    panel.legend(
-        loc="lower right", bbox_to_anchor=(1, 0.98), ncols=4, frameon=False, borderaxespad=0
-    )
+    _legend_above(panel)
     return figure
 
 
-def _iterations(result: "Result") -> "Figure":
+def _iterations(result: Result) -> Figure:
     """A panel for the states, one for the errors, and one for each other series, such as a loss."""
     groups: dict[str, dict[str, Array]] = {"state, 0 to 1 over its range": {}, "error": {}}
     states, errors = groups.values()
@@ -218,25 +207,15 @@ def _iterations(result: "Result") -> "Figure":
     groups = {title: group for title, group in groups.items() if group}
     figure, panels = _grid(len(groups), 2.9)
     for panel, (title, group) in zip(panels, groups.items(), strict=True):
-        lines = [
-            panel.plot(
-                np.arange(1, len(values) + 1), values, "--" if at // 10 % 2 else "-", linewidth=1
-            )[0]
-            for at, values in enumerate(group.values())
-        ]
-        names = [*map(_literal, group)][:20]
+        for at, values in enumerate(group.values()):
+            dashed = at // 10 % 2  # the ten colours have come round again
+            panel.plot(np.arange(1, len(values) + 1), values, "--" if dashed else "-", linewidth=1)
+        lines, names = panel.lines[:MAX_NAMES], [*map(_literal, group)][:MAX_NAMES]
         if group is states:
-            room = 0.25 + 0.2 * -(-len(names) // 4)
+            room = 0.25 + 0.2 * ceil(len(names) / 4)
             figure.subplots_adjust(top=1 - room / figure.get_figheight())
-            figure.legend(
-                lines[:20],
-                names,
-                loc="upper left",
-                bbox_to_anchor=(0.1, 1),
-                ncols=4,
-                fontsize="small",
-                frameon=False,
-            )
+            place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0.1, 1)}
+            figure.legend(lines, names, ncols=4, fontsize="small", frameon=False, **place)
         else:
             _log_if_wide(panel, np.concatenate(list(group.values())))
             if len(group) > 1:
@@ -247,9 +226,9 @@ def _iterations(result: "Result") -> "Figure":
     return figure
 
 
-def _grid(count: int, height: float, columns: int = 2) -> tuple["Figure", list["Axes"]]:
+def _grid(count: int, height: float, columns: int = 2) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
-    rows = -(-count // columns)
+    rows = ceil(count / columns)
     figure, panels = _panels(rows, columns, 0.8 + height * rows)
     figure.subplots_adjust(hspace=0.25)
     for spare in panels[count:]:
@@ -257,43 +236,28 @@ def _grid(count: int, height: float, columns: int = 2) -> tuple["Figure", list["
     return figure, panels[:count]
 
 
-def series_figure(series: "Series", units: dict[str, str]) -> "Figure":
+def series_figure(series: Series, units: dict[str, str]) -> Figure:
     """Each parameter, and the error, over the observations."""
     numbers, names = series.numbers(), series.names[:MAX_PANELS]
     rejected, places = numbers["rejected"] > 0, np.arange(1, series.count + 1)
     columns = 1 if len(names) < 5 else 2
     figure, panels = _grid(len(names) + 1, 1.8, columns)
     size = 7 if series.count <= 100 else 3 if series.count <= 3000 else 1
-    for panel, values in zip(
-        panels, [*numbers["states"][: len(names)], numbers["error"]], strict=True
-    ):
+    curves = [*numbers["states"][: len(names)], numbers["error"]]
+    for panel, values in zip(panels, curves, strict=True):
         panel.plot(places[~rejected], values[~rejected], ".", color=FIT, markersize=size)
         marks = panel.plot(places[rejected], values[rejected], "x", color=REJECTED, markersize=5)
         # A rejection that has no state is marked on the lower edge.
-        lacking = places[~np.isfinite(values)]
-        edge = panel.get_xaxis_transform()
-        panel.plot(
-            lacking, np.full(len(lacking), 0.03), "x", color=REJECTED, markersize=5, transform=edge
-        )
+        _mark_failures(panel, places[~np.isfinite(values)], 0.03, markersize=5)
+        _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
         panel.set_xlim(0.5 - 0.01 * series.count, 1.01 * series.count + 0.5)
-    for panel, name, values, spreads in zip(
-        panels, names, numbers["states"], numbers["spreads"], strict=False
-    ):
+    for panel, name, values, sds in zip(panels, names, curves, numbers["sds"], strict=False):
         panel.set_ylabel(_literal(with_unit(name, units.get(name, ""))))
         if series.count <= 500:
-            low, high = (values - spreads)[~rejected], (values + spreads)[~rejected]
+            low, high = (values - sds)[~rejected], (values + sds)[~rejected]
             panel.vlines(places[~rejected], low, high, color=FIT, linewidth=0.8, alpha=0.6)
     panels[-1].set_ylabel("error")
     _log_if_wide(panels[-1], numbers["error"])
-    for panel in panels:
-        _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
     if rejected.any():
-        panels[0].legend(
-            marks,
-            ["rejected"],
-            loc="lower right",
-            bbox_to_anchor=(1, 0.95),
-            frameon=False,
-            borderaxespad=0,
-        )
+        _legend_above(panels[0], marks, ["rejected"])
     return figure

@@ -1,8 +1,13 @@
-"""The stored forms of results: JSON lines for programs, and CSV for spreadsheets."""
+"""The stored forms of results: JSON lines for programs, and CSV for spreadsheets.
+
+No result is overwritten: it moves to a numbered folder first.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +35,13 @@ def is_results_file(path: Path) -> bool:
 
 
 def read_results(path: str | Path) -> Iterator[dict[str, Any]]:
-    """The results in an output folder, or in its `results.jsonl`, as `Result.to_dict` gave them."""
+    """The stored results of a run, one by one, as `Result.to_dict` gave them.
+
+    Parameters
+    ----------
+    path
+        An output folder, or its `results.jsonl`.
+    """
     file = Path(path) / "results.jsonl" if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise InputError(f"There is no file {file}. `svpen solve --out DIR` writes one.")
@@ -88,3 +99,18 @@ class Columns:
             cells += record["state"].get(name), record["uncertainty"].get(name)
         cells += map(record["outputs"].get, self.outputs)
         return [*cells, *map(record.get, _SUMMARY[:-1]), as_text(record["reason"])]
+
+
+def set_aside(paths: Iterable[Path]) -> Path | None:
+    """Move those of these files that exist to `earlier/N` beside them, and return that folder."""
+    present = [path for path in paths if path.is_file()]
+    if not present:
+        return None
+    for number in count(1):
+        folder = present[0].parent / "earlier" / str(number)
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    for path in present:
+        path.rename(folder / path.name)
+    return folder

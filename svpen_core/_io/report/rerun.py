@@ -1,6 +1,5 @@
 """The report's last part: how to run it again, without the secrets of the run."""
 
-import json
 import platform
 import re
 import shlex
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from ..._base.registry import registry
 from ..._spec.model import Details
@@ -29,32 +29,32 @@ def rerun_blocks(problem: Problem, command: Sequence[str]) -> Iterator[Block]:
     if command:
         typed = shlex.join(map(_public_word, ["", *command], command))
         yield Styled("code", f"cd {shlex.quote(str(Path.cwd()))}\n{typed}")
-    packages = [
-        *dict.fromkeys(name.partition(".")[0] for name in registry().plugins),
-        "numpy",
-        "scipy",
-    ]
+    plugins = dict.fromkeys(name.partition(".")[0] for name in registry().plugins)
+    releases = [*map(_release, [*plugins, "numpy", "scipy"]), f"Python {platform.python_version()}"]
     file = file_of(problem)
     facts = {
         "problem file": str(file.path) if file and file.path else "",
         "data": problem.source.description,
         "written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}",
-        "versions": ", ".join([*map(_release, packages), f"Python {platform.python_version()}"]),
+        "versions": ", ".join(releases),
         "platform": f"{platform.system()} {platform.machine()}",
     }
     yield Details("This run", ["", ""], [fact for fact in facts.items() if fact[1]])
     if file:
         yield "The problem, with every override. Its paths are relative to the problem file."
-        yield Styled("code", "\n".join(_toml(_public(file.table))))
+        yield Styled("code", tomlkit.dumps(_public(file.table)).strip())
 
 
 def _public(value: Any, *keys: str) -> Any:
-    """What lies under these keys of a problem, less the values of any model's `environment`."""
+    """What lies under these keys of a problem, in TOML's types, less any model's `environment`."""
     if isinstance(value, Mapping):
         return {key: _public(entry, *keys, key) for key, entry in value.items()}
     steps = [key.lower() for key in keys]
-    secret = "model" in steps and "environment" in steps[steps.index("model") :]
-    return HIDDEN if secret and value is not None else value
+    if value is not None and "model" in steps and "environment" in steps[steps.index("model") :]:
+        return HIDDEN
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_public(entry, *keys) for entry in value]
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _public_word(before: str, word: str) -> str:
@@ -63,8 +63,8 @@ def _public_word(before: str, word: str) -> str:
         return HIDDEN
     if before == "--set":
         key, value = parse_setting(word)
-        shown = _value(_public(value, *key.split(".")))
-        return word if shown == _value(value) else f"{key}={shown}"
+        shown = _inline(_public(value, *key.split(".")))
+        return f"{key}={shown}" if HIDDEN in shown else word
     if word.startswith(("--scheduler=", "--set=")):
         option, _, argument = word.partition("=")
         return f"{option}={_public_word(option, argument)}"
@@ -78,29 +78,8 @@ def _release(package: str) -> str:
         return package
 
 
-def _toml(table: Mapping[str, Any]) -> Iterator[str]:
-    sections = {key: value for key, value in table.items() if isinstance(value, Mapping)}
-    yield from (_pair(key, value) for key, value in table.items() if key not in sections)
-    for name, section in sections.items():
-        yield f"[{_key(name)}]"
-        yield from (_pair(key, value) for key, value in section.items())
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key)
-
-
-def _pair(key: str, value: Any) -> str:
-    return f"{_key(key)} = {_value(value)}"
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(_pair(*pair) for pair in value.items())} }}"
-    if isinstance(value, list | tuple | np.ndarray):
-        return f"[{', '.join(map(_value, value))}]"
-    return (
-        str(value)
-        if isinstance(value, float)
-        else json.dumps(value, ensure_ascii=False, default=str)
-    )
+def _inline(value: Any) -> str:
+    """As TOML on one line, which is how an array writes its items."""
+    items = tomlkit.array()
+    items.append(value)
+    return items.as_string()[1:-1]

@@ -4,14 +4,11 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..._base.arrays import Array
-
-if TYPE_CHECKING:
-    from ..._spec.result import Result
+from ..._spec.result import Result
 
 SHOWN_IN_FULL = 4
 LISTED = 100
@@ -30,12 +27,12 @@ class Series:
         """The number from 1, the label and the reason of the first rejections."""
         self._numbers = array("d")
 
-    def add(self, result: "Result") -> None:
+    def add(self, result: Result) -> None:
         rejected = result.verdict == "rejected"
         self._numbers.extend([rejected, result.error, result.calls])
         for name in self.names:
-            value, spread = result.state.get(name, math.nan), result.uncertainty.get(name)
-            self._numbers.extend([value, spread or math.nan])
+            value, sd = result.state.get(name, math.nan), result.uncertainty.get(name)
+            self._numbers.extend([value, sd or math.nan])
         if self.count < SHOWN_IN_FULL:
             self.first.append(result)
         if self.count < LISTED:
@@ -50,15 +47,15 @@ class Series:
         self.count += 1
 
     def numbers(self) -> dict[str, Array]:
-        """`rejected`, `error` and `calls` by result; `states` and `spreads` by name too."""
+        """`rejected`, `error` and `calls` by result; `states` and `sds` by name too."""
         width = 3 + 2 * len(self.names)
         table = np.array(self._numbers[: self.count * width]).reshape(self.count, width).T
         return {
             "rejected": table[0], "error": table[1], "calls": table[2],
-            "states": table[3::2], "spreads": table[4::2],
+            "states": table[3::2], "sds": table[4::2],
         }  # fmt: skip
 
-    def in_full(self) -> dict[int, "Result"]:
+    def in_full(self) -> dict[int, Result]:
         """The results that the report shows one by one: all of a few, or else two examples."""
         if self.count <= SHOWN_IN_FULL:
             return dict(enumerate(self.first))

@@ -12,6 +12,7 @@ from .table import Table, check_size
 
 
 def read_matlab(path: Path) -> Table:
+    """A field of a struct, or a column of a table, goes by `run.signal` or just `signal`."""
     from matio import load_from_mat, whosmat
 
     check_size(path.name, sum(int(np.prod(shape)) for shape, _ in whosmat(path).values()))
@@ -21,6 +22,7 @@ def read_matlab(path: Path) -> Table:
 
 
 def read_numpy(path: Path) -> Table:
+    """Pickled objects are never loaded."""
     try:
         stored = np.load(path, allow_pickle=False)
         if isinstance(stored, np.ndarray):

@@ -4,13 +4,13 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
-from .choices import Axis, Several, Span, Value
-from .picked import Picked, among, listing, positions, title_of
+from .choices import Axis, Several, Span, Value, among, positions
+from .measurements import Measurements, faults_in, listing, title_of
 from .table import Table
 from .trends import is_even, is_ordered
 
 
-def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Picked:
+def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Measurements:
     if axis.row is not None:
         raise InputError(f"{table.source} holds arrays. Give the name of the axis array.")
     free = [at for at in free if table.shape(at) != (1,)] or free
@@ -30,27 +30,30 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Pick
             'measured, as in value = { array = "NAME" }.'
         )
 
-    stated = axis.points() if axis.complete else None
-    length = (
-        len(table.column(along)) if along is not None else None if stated is None else len(stated)
-    )
+    points = axis.points() if axis.complete else None
+    if along is not None:
+        points = table.column(along)
+    length = None if points is None else len(points)
     blocks = [orient(table, at, length, value) for at in arrays]
     if len({block.shape[1] for block in blocks}) > 1:
         raise InputError(f"In {table.source}, {listing(table, arrays)} differ in length.")
     labels = [
-        table.names[at] + f"[{row}]" * (len(block) > 1)
+        f"{table.names[at]}[{row}]" if len(block) > 1 else table.names[at]
         for at, block in zip(arrays, blocks, strict=True)
         for row in range(len(block))
     ]
     rows = among(labels, within, table.source)
-    values = np.concatenate(blocks) if blocks[1:] else blocks[0]
-    return Picked(
-        values if rows == list(range(len(labels))) else values[rows],
-        [labels[row] for row in rows] if labels[1:] else [""],
-        lambda row, at: f"{table.source}: {labels[rows[row]]} is NaN or infinite at index {at}.",
-        f"'{labels[rows[0]] if len(rows) == 1 else listing(table, arrays)}'",
-        table.units[arrays[0]],
-        titles=("", "" if arrays[1:] else title_of(table, arrays[0])),
+    values = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+    if rows != list(range(len(labels))):
+        values = values[rows]
+    fault = "{}: {} is NaN or infinite at index {}.".format
+    return Measurements(
+        values,
+        [labels[row] for row in rows] if len(labels) > 1 else [""],
+        unit=table.units[arrays[0]],
+        faults=faults_in(values, lambda row, at: fault(table.source, labels[rows[row]], at)),
+        source=f"'{labels[rows[0]] if len(rows) == 1 else listing(table, arrays)}'",
+        titles=("", "" if len(arrays) > 1 else title_of(table, arrays[0])),
     ).along(table, along)
 
 

@@ -6,26 +6,19 @@ import numpy as np
 
 from ..._base.exceptions import InputError
 from ..._base.units import convert
-from .choices import Axis, Value
-from .picked import (
-    Picked,
-    listing,
-    name_of,
-    positions,
-    refuse_unlike,
-    title_of,
-    understood,
-    unit_of,
-)
+from .choices import Axis, Value, positions
+from .header_units import refuse_unlike, split_unit, understood, unit_of
+from .measurements import Measurements, faults_in, listing, name_of, title_of
 from .sheet import Sheet
-from .table import split_unit
 from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
 
-_SPREAD = re.compile(r"(?i)(?<![a-z])(sigma|σ|sd|std\w*|err(or)?s?|noise|unc\w*)(?![a-z])|err$")
+_NOISE_NAME = re.compile(r"(?i)(?<![a-z])(sigma|σ|sd|std\w*|err(or)?s?|noise|unc\w*)(?![a-z])|err$")
 _MEANINGLESS = {"", "c", "v", "x", "col", "column", "field", "var"}
+# Fewer numbers than this may be in order by chance.
+_ENOUGH_FOR_ORDER = 5
 
 
-def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Picked:
+def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measurements:
     """`free` are the columns of numbers that nothing else has claimed."""
     named = positions(sheet, value.chosen)
     if axis.column is not None:
@@ -57,12 +50,13 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Pic
             unit = known
             values = np.array([convert(values[k], u or unit, unit) for k, u in enumerate(units)])
     several = len(columns) > 1 or value.columns is not None
-    return Picked(
+    ends = [columns[0], columns[-1]] if len(columns) > 1 else columns
+    return Measurements(
         values,
         [sheet.headers[at] or f"column {at}" for at in columns] if several else [""],
-        lambda row, point: sheet.fault(point, columns[row]),
-        " to ".join(name_of(sheet, at) for at in columns[:: len(columns) - 1 or 1]),
-        unit,
+        unit=unit,
+        faults=faults_in(values, lambda row, point: sheet.fault(point, columns[row])),
+        source=" to ".join(name_of(sheet, at) for at in ends),
         titles=("", "" if several else title_of(sheet, columns[0])),
     ).along(sheet, along)
 
@@ -83,15 +77,15 @@ def _first_as_axis(sheet: Sheet, free: list[int]) -> int | None:
     stems = _stems(sheet, free)
     if len(stems) == 1 and not stems & _MEANINGLESS and not is_tidier(first, block[1:4]):
         return None  # run 1, run 2, ...: all are observations
-    long = len(first) > 4
+    long = len(first) >= _ENOUGH_FOR_ORDER
+    wide = len(free) >= _ENOUGH_FOR_ORDER
+    first_row_ordered = wide and is_tidier(block[:, 0], block[:, 1:4].T)
     if len(free) == 2:
         if long and not is_ordered(first) and is_monotonic(second):
             raise _no_axis(sheet, f"axis = {free[1]} if that is the axis, or else axis = {free[0]}")
     elif long and is_counter(first) and is_tidier(second, block[2:4]) and len(stems) == 1:
         raise _no_axis(sheet, f"axis = {free[1]} and value = {free[2]} if it only counts the rows")
-    elif (
-        len(free) > 4 and is_tidier(block[:, 0], block[:, 1:4].T) and not (long and is_even(first))
-    ):
+    elif first_row_ordered and not (long and is_even(first)):
         raise _no_axis(sheet, f"axis = {{ row = 0 }} if the first row is, or else axis = {free[0]}")
     elif not is_ordered(first) or (not long and len(free) > 8):
         raise _no_axis(
@@ -116,7 +110,7 @@ def _repeated_axis(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> i
     for place in (0, 1, -1):
         if repeats(block[place], points):
             return free[place]
-    if value.columns != "all" and len(first) > 4 and is_tidier(first, block[1:4]):
+    if value.columns != "all" and len(first) >= _ENOUGH_FOR_ORDER and is_tidier(first, block[1:4]):
         raise InputError(
             f"The first column of {sheet.source} looks like an axis, from {first[0]:g} to "
             f"{first[-1]:g}, but is not the axis that is given. To use it, set axis = "
@@ -138,7 +132,7 @@ def _alike(sheet: Sheet, columns: list[int]) -> bool:
     stems = sorted(_stems(sheet, columns))
     if len(stems) == 1:
         return True
-    if any(_SPREAD.search(sheet.names[at]) for at in columns):
+    if any(_NOISE_NAME.search(sheet.names[at]) for at in columns):
         return False
     shared = 1 in (len({stem[:3] for stem in stems}), len({stem[-3:] for stem in stems}))
     lettered = set(stems) <= set("abcdefghijklmnopqrstuvwxyz"[: len(stems)])

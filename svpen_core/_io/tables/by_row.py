@@ -5,8 +5,8 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 from ..._base.numbers import to_number
-from .choices import Axis, Value
-from .picked import Picked, among, positions
+from .choices import Axis, Value, among, positions
+from .measurements import Measurements, faults_in
 from .sheet import Sheet
 from .trends import is_counter, is_monotonic, repeats
 
@@ -33,7 +33,7 @@ def lies_in_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> boo
     )
 
 
-def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Picked:
+def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measurements:
     if axis.column is not None:
         raise InputError("With one observation a row, the axis is a row too: axis = { row = 0 }.")
     header = _numbers_in_header(sheet, free)
@@ -67,14 +67,15 @@ def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Picked
     rows = [row for row in among(labels, value.rows, sheet.source) if row != axis_row]
     if not rows:
         raise InputError(f"{sheet.source} has no row of numbers beside the axis.")
-    alone = len(block) == 1 + (axis_row is not None) and not names[-1]
-    return Picked(
-        block if rows == list(range(len(block))) else block[rows],
+    alone = len(block) == (1 if axis_row is None else 2) and not names[-1]
+    values = block if rows == list(range(len(block))) else block[rows]
+    return Measurements(
+        values,
         [""] if alone else [labels[row] for row in rows],
-        lambda row, point: sheet.fault(rows[row], columns[point]),
-        "one observation a row",
         axis=points,
         axis_name=axis_name,
+        faults=faults_in(values, lambda row, point: sheet.fault(rows[row], columns[point])),
+        source="one observation a row",
     )
 
 

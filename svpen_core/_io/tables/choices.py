@@ -1,16 +1,18 @@
 """The tables `axis`, `value` and `noise` under `[data]`, and their short forms."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 from ..._base.numbers import NUMBER, tidy
 from ..._base.settings import Settings
-from ..._base.units import parse_quantity, quantity, split_quantity
+from ..._base.units import quantity, split_quantity
+from .table import Table, name_index
 
 MAX_POINTS = 10_000_000
 ALL = ("all", "all others")
@@ -158,7 +160,7 @@ class Value(Settings):
 class Noise(Settings):
     """Standard deviations, given here or read from the file."""
 
-    level: float | str | list[float | str] | None = None
+    level: PositiveFloat | str | list[PositiveFloat | str] | None = None
     """One for all points, or one a point."""
     column: int | str | None = None
     """The column or array that holds them."""
@@ -184,23 +186,28 @@ class Noise(Settings):
     def chosen(self) -> Several | None:
         return self.columns if self.column is None else [self.column]
 
-    def levels(self, unit: str, points: int | None) -> Array | str | None:
-        """The standard deviations that are stated here, in the `unit` of the values."""
-        if self.level is None:
-            return None
-        if isinstance(self.level, str) and parse_quantity(self.level)[1] == "%" != unit:
-            return self.level
-        listed = self.level if isinstance(self.level, list) else [self.level]
-        if self.unit:
-            listed = [
-                level if isinstance(level, str) else f"{level!r} {self.unit}" for level in listed
-            ]
-        try:
-            levels = np.array([quantity(level, unit, difference=True) for level in listed])
-        except InputError as error:
-            raise InputError(f"noise: {error}") from None
-        if not len(levels) or (levels <= 0).any():
-            raise InputError("noise is a standard deviation and must be above 0.")
-        if len(levels) > 1 and points not in (None, len(levels)):
-            raise InputError(f"noise has {len(levels)} numbers, and the data have {points} points.")
-        return levels if isinstance(self.level, list) else levels.reshape(())
+    def stated(self, unit: str) -> Array | float | str | None:
+        """The level as `Problem` takes it. A list is converted to the `unit` of the values."""
+        if not isinstance(self.level, list):
+            return self.level and self._with_unit(self.level)
+        return np.array([quantity(self._with_unit(sd), unit, difference=True) for sd in self.level])
+
+    def _with_unit(self, level: float | str) -> float | str:
+        return f"{level!r} {self.unit}" if self.unit and not isinstance(level, str) else level
+
+
+def positions(table: Table, chosen: Several | None, otherwise: Sequence[int] = ()) -> list[int]:
+    """The columns that are chosen one by one or as a range; for "all" or no choice, `otherwise`."""
+    if isinstance(chosen, list):
+        return [table.position(key) for key in chosen]
+    if not isinstance(chosen, Span):
+        return list(otherwise)
+    first, last = table.position(chosen.first), table.position(chosen.last)
+    if first > last:
+        raise InputError(f"In {table.source}, '{chosen.first}' comes after '{chosen.last}'.")
+    return list(range(first, last + 1))
+
+
+def among(labels: list[str], chosen: Several | None, source: str) -> list[int]:
+    """The same choice among observations, which go by their labels or their positions."""
+    return positions(name_index(labels, "observation", source), chosen, range(len(labels)))

@@ -59,7 +59,7 @@ def _clock(stamp: re.Match[str]) -> float:
     if minute > 59 or second >= 61 or (hour > 24 and stamp["day"]):
         raise InputError(f"holds '{stamp[0]}', which is not a time.")
     if stamp["half"]:
-        hour = hour % 12 + 12 * (stamp["half"][0] in "pP")
+        hour = hour % 12 + (12 if stamp["half"][0] in "pP" else 0)
     if offset := (stamp["offset"] or "").replace(":", ""):
         hour -= int(offset[:3])
         minute -= int(offset[0] + (offset[3:] or "0"))

@@ -17,6 +17,7 @@ from .trends import is_even, is_monotonic
 SEPARATORS = "\t;| ,"  # in order of preference when two explain the rows equally well
 SAMPLED = 200  # characters of a line that are enough to show its dialect
 _WEIGHED = 100_000  # lines that are enough to tell one column from two
+_SHORT_FILE = 400  # lines, of which a title may be the greater part
 
 _COMMENT = re.compile(r'\s*"?(?:#(?!N/A|NV\b|[A-Z/0]+[!?]|#+"?[,;\t])|%|//|!|```|\x1a)')
 _NAME_LIKE_COMMENT = re.compile(r'\s*"|\s*.[,;\t]|%[A-Z]\b')  # such as "#,x,y" or "%T"
@@ -28,7 +29,7 @@ _NAME_WITH_UNIT = re.compile(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]]+)?')
 
 def has_cells(line: str) -> bool:
     """False for an empty row, a comment, or a rule such as `---|---`."""
-    if line[:1].isdigit() or line == '""':  # the latter is how pandas writes NaN in a lone column
+    if line == '""':  # how pandas writes NaN in a lone column
         return True
     bare = line.strip(' \t,;|"\xa0')
     ruled = len(bare) > 3 and _RULE.fullmatch(bare) and re.search("---|===|___", bare)
@@ -75,13 +76,18 @@ def split_names(line: str, separator: str, count: int) -> list[str]:
 
 def sample_of(content: Sequence[str]) -> list[str]:
     """A few lines with digits from all over the file, passing over those of a long title."""
-    numbered = content if len(content) > 400 else [*filter(re.compile(r"\d").search, content)]
+    numbered = (
+        content if len(content) > _SHORT_FILE else [*filter(re.compile(r"\d").search, content)]
+    )
     picked = list(numbered[:: -max(1, len(numbered) // 6)][:8])
-    plain = [line for line in picked if not re.search(r"[^\W\d]{4}", line[:SAMPLED])]
-    if plain[:1] == picked[:1] and len(numbered) <= 400:
-        plain = [line for line in numbered[-4:] if not re.search(r"[^\W\d]{4}", line[:SAMPLED])]
-        return plain if len(plain) == 4 else picked
-    return picked
+    if len(numbered) > _SHORT_FILE or any(map(_has_words, picked[:1])):
+        return picked
+    last = list(numbered[-4:])
+    return last if len(last) == 4 and not any(map(_has_words, last)) else picked
+
+
+def _has_words(line: str) -> bool:
+    return bool(re.search(r"[^\W\d]{4}", line[:SAMPLED]))
 
 
 def find_marks(cells: list[str], decimal: str, commas_usual: bool) -> tuple[str, dict[str, str]]:

@@ -15,12 +15,17 @@ from typing import Any
 import numpy as np
 
 from ..._base.arrays import Indices, Mask
-from ..._base.exceptions import InputError
+from ..._base.exceptions import InputError, counted
 from ..._base.numbers import NUMBER, to_number
 from .cells import MISSING, STAMP, amount, is_value
 from .heading import find_heading, trimmed
 from .sheet import Cells, Sheet
 from .trends import is_tidier
+
+# The names and units stand within this many lines above the table.
+_HEADING_LINES = 8
+# Up to this many rows of numbers, above a table of at least that many, are its settings.
+_MOST_SETTINGS_ROWS, _FEWEST_TABLE_ROWS = 3, 8
 
 _SPOILT = re.compile(r"[-+<>~≈(]*\d+[.,]\d+(?![.,]\d{4}\b)")
 _SUMMARY = re.compile(r"(?i)(grand |sub)?(total|sum|mean|average|avg|min|max|std|count|end)\b")
@@ -55,7 +60,7 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
         raise InputError(f"{source} holds no table of numbers.")
     body = _body(rows, valued[:, numeric], worded[:, numeric], numeric)
     if header is not None:
-        body = np.arange(int(header), body[-1] + 1)
+        body = np.arange(1 if header else 0, body[-1] + 1)
     elif len(body) > 1 and _numbered_header(rows, body, numeric):
         body, header = body[1:], True
     if not len(body):
@@ -63,7 +68,7 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
 
     width, used = len(numeric), np.flatnonzero((valued | worded)[body].any(axis=0))
     top = int(cells.lines[body[0]])
-    nearest = () if header is False else range(top - 1, max(top - 9, 0), -1)
+    nearest = () if header is False else range(top - 1, 0, -1)[:_HEADING_LINES]
     above = (rows.headings(line, int(used[-1]) + 1) for line in nearest)
     names, units = find_heading(above, numeric, rows.aligned, numbered=bool(header))
     if len(names) > width and rows.lengths[body].max() > width:
@@ -156,8 +161,10 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
     if not runs:
         return np.flatnonzero(values > 0)
     # A few numbers under names of their own, set apart from a long table, are its settings.
-    while len(runs) > 1 and runs[0][1] - runs[0][0] <= 3 and runs[-1][1] - runs[1][0] >= 8:
-        if lines[runs[1][0]] - lines[runs[0][1] - 1] <= 2:
+    for (start, stop), (next_start, _) in pairwise(runs.copy()):
+        set_apart = lines[next_start] - lines[stop - 1] > 2
+        long_table = runs[-1][1] - next_start >= _FEWEST_TABLE_ROWS
+        if not (set_apart and long_table and stop - start <= _MOST_SETTINGS_ROWS):
             break
         runs.pop(0)
     start, stop = runs[0][0], runs[-1][1]
@@ -175,7 +182,8 @@ def _body(rows: Rows, valued: Mask, worded: Mask, numeric: Mask) -> Indices:
     if width > 1 and rows.split(lines[start]) == [str(stop - start - 1)]:
         start += 1  # the number of rows, as Fortran programs write it first
     if stop < len(lines) and lines[stop] == lines[stop - 1] + 1:
-        stop += bool(re.match(r"[-+]?\.?\d\S*$", rows.split(lines[stop])[0]))  # a damaged number
+        damaged_number = re.match(r"[-+]?\.?\d\S*$", rows.split(lines[stop])[0])
+        stop += 1 if damaged_number else 0
     return np.arange(start, stop)
 
 
@@ -226,7 +234,7 @@ def _misfits(rows: Rows, body: Indices, numeric: Mask, named: bool) -> dict[int,
         cells = rows.split(rows.cells.lines[body[row]])
         if short[row] or any(map(is_value, cells[width : width + 1])):
             broken[row] = (
-                f"has {len(cells)} cell{'s' * (len(cells) != 1)} where the others have {width}: "
+                f"has {counted(len(cells), 'cell')} where the others have {width}: "
                 f"'{' | '.join(cells)[:60]}'. Correct it or remove that row."
             )
     return broken

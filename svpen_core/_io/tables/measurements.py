@@ -1,21 +1,30 @@
 """Observations as they come out of users' files."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
 
 from ..._base.arrays import Array
+from ..._base.exceptions import abridged
+from .header_units import unit_suffix
+from .table import Table
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurements:
     """Any number of observations on one axis, in the units that the user stated."""
 
     values: Array
     """Shape (observations, points). It has no rows if the data give only an axis."""
     labels: list[str]
-    """A name for each observation: its file or its column."""
-    noise: Array | str | None = None
-    """Standard deviations that broadcast against `values`, or a share of each, such as "2 %"."""
+    """A name for each observation: its file or its column. One empty name stands for the file."""
+    noise: Array | float | str | None = None
+    """Standard deviations that broadcast against `values`, or a text such as "2 %" or "5 mV"."""
     axis: Array | None = None
+    axis_name: str = ""
+    """Where in the file the axis is."""
     axis_unit: str = ""
     unit: str = ""
     faults: dict[int, str] = field(default_factory=dict)
@@ -24,3 +33,30 @@ class Measurements:
     """What was read, in a line for the user: the file, the columns, the number of rows."""
     titles: tuple[str, str] = ("", "")
     """What the file calls the axis and the values, if anything."""
+
+    def along(self, table: Table, at: int | None) -> Self:
+        """Take the axis from this column, if there is one."""
+        if at is not None:
+            self.axis, self.axis_name = table.column(at), name_of(table, at)
+            self.axis_unit = table.units[at] or unit_suffix(table.names[at], axis=True)
+            self.titles = title_of(table, at), self.titles[1]
+        return self
+
+
+def faults_in(values: Array, explain: Callable[[int, int], str]) -> dict[int, str]:
+    """For each row that holds a NaN, what `explain(row, point)` says of its first."""
+    gaps = np.isnan(values)
+    rows = np.flatnonzero(gaps.any(axis=1)).tolist()
+    return {row: explain(row, int(gaps[row].argmax())) for row in rows}
+
+
+def name_of(table: Table, at: int) -> str:
+    return f"column {at}" if table.names[at] == str(at) else f"'{table.names[at]}'"
+
+
+def title_of(table: Table, at: int) -> str:
+    return "" if table.names[at] == str(at) else table.names[at]
+
+
+def listing(table: Table, chosen: Sequence[int]) -> str:
+    return abridged([table.names[at] for at in chosen], 12)

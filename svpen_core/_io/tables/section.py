@@ -13,8 +13,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 from ..._base.exceptions import InputError
 from ..._base.settings import InputFile, Settings, locate
 from .choices import Axis, Noise, Value
+from .header_units import understood
 from .measurements import Measurements
-from .picked import understood
 from .selection import select
 from .table import Table, read_table
 
@@ -66,32 +66,21 @@ class DataFiles(Settings):
         keys = ("decimal", "separator", "skip", "header", "dates", "encoding", "sheet")
         return read_table(path, **{key: getattr(self, key) for key in keys})
 
-    def load(self, files: Sequence[Path] = ()) -> Measurements:
-        """The observations in `files`, or else in `file`. All must be on the same axis."""
-        first, *others = self.load_runs(files)
-        if others:
-            raise InputError(
-                f"The data files differ in their axes or units ({first.source}; "
-                f"{others[0].source}). Load them one at a time."
-            )
-        return first
-
-    def load_runs(self, files: Sequence[Path] = ()) -> Iterator[Measurements]:
-        """The same, for each run of consecutive files that share an axis and a unit.
+    def load(self, paths: Sequence[Path]) -> Iterator[Measurements]:
+        """The observations, for each run of consecutive files that share an axis and a unit.
 
         A file that cannot be used becomes a faulty row, unless no file can be used.
         """
         axis, value, noise = self.axis or Axis(), self.value or Value(), self.noise or Noise()
-        paths = [Path(file) for file in files or self.file]
         if not paths:
             points, unit = axis.points(), value.unit or ""
-            count = 0 if points is None else len(points)
-            levels = noise.levels(unit, count or None)
-            yield Measurements(np.empty((0, count)), [], levels, points, axis.unit or "", unit)
+            none = np.empty((0, 0 if points is None else len(points)))
+            axis_unit = axis.unit or ""
+            yield Measurements(none, [], noise.stated(unit), points, axis_unit=axis_unit, unit=unit)
             return
         distinct = len({path.name for path in paths}) == len(set(paths))
         run: list[Measurements] = []
-        pattern = None
+        first = None
         for path in paths:
             name = path.name if distinct else str(path)
             try:
@@ -99,13 +88,13 @@ class DataFiles(Settings):
             except InputError as error:
                 part = Measurements(np.empty((1, 0)), [""], faults={0: str(error)})
             if _usable(part):
-                if pattern and not _same_axis(pattern, part):
+                if first and not _same_axis(first, part):
                     yield _join(run)
-                    run, pattern = [], None
-                pattern = pattern or part
+                    run, first = [], None
+                first = first or part
             labels = [f"{name}: {label}" for label in part.labels] if paths[1:] else part.labels
             run.append(replace(part, labels=[name] if part.labels == [""] else labels))
-        if not pattern:
+        if not first:
             raise InputError(run[0].faults[0])
         yield _join(run)
 
@@ -128,13 +117,14 @@ def _same_axis(first: Measurements, other: Measurements) -> bool:
 def _join(parts: list[Measurements]) -> Measurements:
     if len(parts) == 1:
         return parts[0]
-    first = next(filter(_usable, parts))
+    usable = [*filter(_usable, parts)]
+    first = usable[0]
     labels = [label for part in parts for label in part.labels]
     values = np.full((len(labels), first.values.shape[1]), np.nan)
+    noise = np.asarray(first.noise)
+    shared = noise.ndim < 2 and all(np.array_equal(noise, np.asarray(p.noise)) for p in usable)
+    own_noise = None if shared else np.ones_like(values)
     faults: dict[int, str] = {}
-    noises = [np.asarray(part.noise) for part in parts if _usable(part)]
-    shared = all(np.array_equal(noise, noises[0]) for noise in noises)
-    own_noise = None if shared and noises[0].ndim < 2 else np.ones_like(values)
     start = 0
     for part in parts:
         faults |= {start + row: fault for row, fault in part.faults.items()}
@@ -149,8 +139,8 @@ def _join(parts: list[Measurements]) -> Measurements:
         labels=labels,
         noise=first.noise if own_noise is None else own_noise,
         # A remark in any one file's header may be a unit, and must not get lost.
-        axis_unit=max(part.axis_unit for part in parts if _usable(part)),
-        unit=max(part.unit for part in parts if _usable(part)),
+        axis_unit=max(part.axis_unit for part in usable),
+        unit=max(part.unit for part in usable),
         faults=faults,
         source=f"{len(parts)} files, such as {first.source}",
     )

@@ -12,7 +12,8 @@ from ..._base.exceptions import InputError
 from ..._base.numbers import NUMBER, decimal_mark, to_number
 from .cells import MISSING, STAMP, amount
 from .dates import to_seconds
-from .table import Table, split_unit
+from .header_units import split_unit
+from .table import Table
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Cells:
 
 
 class Sheet(Table):
-    """Cells that are not plain numbers are worked out when their column is first asked for."""
+    """Cells that are not plain numbers are parsed when their column is first asked for."""
 
     def __init__(
         self,
@@ -99,7 +100,7 @@ class Sheet(Table):
     def block(self, positions: Sequence[int]) -> Array:
         """These columns, with NaN wherever `fault` has something to say. It may be a view."""
         for at in self._pending.intersection(positions):
-            self._work_out(at)
+            self._parse(at)
             self._pending.remove(at)
         side_by_side = list(positions) == list(range(positions[0], positions[-1] + 1))
         chosen = slice(positions[0], positions[-1] + 1) if side_by_side else list(positions)
@@ -153,10 +154,11 @@ class Sheet(Table):
         texts = self._cells.texts.get(at, {}).values()
         return STAMP.fullmatch(next((text for text in texts if not MISSING.fullmatch(text)), ""))
 
-    def _work_out(self, at: int) -> None:
+    def _parse(self, at: int) -> None:
         cells = self._cells
         if self._first_stamp(at):
-            return self._work_out_dates(at)
+            self._parse_dates(at)
+            return
         texts = {row: text for row, text in cells.texts[at].items() if NUMBER.fullmatch(text)}
         marks = set(map(decimal_mark, texts.values())) - {""}
         own = marks.pop() if len(marks) == 1 else ""
@@ -168,9 +170,8 @@ class Sheet(Table):
             if decimal or not mark or decimal_mark(text):
                 number = to_number(text, decimal)
                 cells.numbers[row, at] = number if np.isfinite(number or 0) else np.nan
-        return None
 
-    def _work_out_dates(self, at: int) -> None:
+    def _parse_dates(self, at: int) -> None:
         cells, texts = self._cells, self._cells.texts[at]
         # A date column and the time column after it are one timestamp, whichever is asked for.
         for left in (at - 1, at):

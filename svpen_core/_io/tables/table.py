@@ -15,23 +15,10 @@ from ..._base.exceptions import InputError, unknown_name
 from ..._base.numbers import tidy
 from ..._base.registry import registry
 from ..._base.units import split_quantity
+from .header_units import split_unit
 
 MAX_BYTES = 2_000_000_000
 MAX_NUMBERS = 200_000_000
-
-_UNIT_IN_NAME = re.compile(
-    r"(?P<name>.*?\S)\s*(?:\[(?P<a>[^\[\]]*)\]|\((?P<b>(?:[^()]|\([^()]*\))*)\))"
-    r"|(?P<short>[^/]*?[^/\s])\s*/\s*(?P<c>\S+)"
-)
-_RATIO = re.compile(r"\bI_?[0o]? ?/ ?I_?[0o]?\b")  # I/I0 or -ln(I/I0), which has no unit
-
-
-def split_unit(name: str) -> tuple[str, str]:
-    """`("T", "K")` for `T (K)`, `T [K]` or `T/K`."""
-    match = _UNIT_IN_NAME.fullmatch(name) if len(name) < 200 else None
-    if not match or _RATIO.search(name):
-        return name, ""
-    return match["name"] or match["short"], (match["a"] or match["b"] or match["c"] or "").strip()
 
 
 def check_size(source: str, numbers: int) -> None:
@@ -44,9 +31,17 @@ def check_size(source: str, numbers: int) -> None:
 class Table:
     """Named columns or arrays out of one file.
 
-    A reader makes one from arrays: `Table({"x": x, "y": y}, units={"x": "nm"}, source=path.name)`.
     Wherever a `key` is asked for, give a name (in any letter case, with or without its unit) or a
     position from 0.
+
+    Parameters
+    ----------
+    arrays
+        The columns or arrays by name, as in `{"x": x, "y": y}`. They may carry units.
+    units
+        By name, as in `{"x": "nm"}`. By default a name such as `T (K)` gives its own.
+    source
+        The file's name, for messages.
     """
 
     names: list[str]
@@ -99,6 +94,7 @@ class Table:
         return int(key) % count
 
     def unit(self, key: str | int) -> str:
+        """The unit that the file states for a column, or ""."""
         return self.units[self.position(key)]
 
     def shape(self, key: str | int) -> tuple[int, ...]:
@@ -177,6 +173,13 @@ class Table:
         return split_unit(name)[0].rpartition(".")[2]
 
 
+def name_index(names: list[str], noun: str, source: str) -> Table:
+    """A table of names alone, so that sheets and observations are looked up as columns are."""
+    index = Table({}, source=source)
+    index.names, index.units, index.noun = names, [""] * len(names), noun
+    return index
+
+
 def _fold(name: str) -> str:
     return re.sub(r"[\s_]+", "", tidy(name).casefold())
 
@@ -191,9 +194,14 @@ def _index(names: list[str]) -> dict[str, list[int]]:
 def read_table(path: str | Path, **options: Any) -> Table:
     """Read a text table, a workbook, arrays, or any format that a plugin adds, chosen by suffix.
 
-    The options only settle what a file leaves ambiguous: `decimal` ("." or ","), `separator`,
-    `skip` (lines above the table), `header` (whether its first row holds names), `dates` ("dmy",
-    "mdy" or "ymd"), `encoding` and `sheet`. A reader is given those that it has a use for.
+    Parameters
+    ----------
+    path
+        The file.
+    **options
+        They only settle what a file leaves ambiguous: `decimal` ("." or ","), `separator`, `skip`
+        (lines above the table), `header` (whether its first row holds names), `dates` ("dmy", "mdy"
+        or "ymd"), `encoding` and `sheet`. A reader is given those that it has a use for.
     """
     from .text import read_text_table
 

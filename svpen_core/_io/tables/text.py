@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,11 @@ def read_text_table(
     dates: str = "",
     encoding: str = "",
 ) -> Table:
+    """Finds the separator, the decimal mark, the names and the units by itself."""
     lines = _read_lines(path, encoding, skip)
-    kept = np.flatnonzero(np.fromiter(map(dialect.has_cells, lines), bool, len(lines))) + 1
+    filled, doubtful = np.ones(len(lines), bool), lines.without_leading_number()
+    filled[doubtful - 1] = [*map(dialect.has_cells, lines.only(doubtful))]
+    kept = np.flatnonzero(filled) + 1
     content = lines.only(kept)
     sample = dialect.sample_of(content)
     if not sample:
@@ -86,14 +89,16 @@ def _read_lines(path: Path, encoding: str, skip: int) -> Lines:
         if opening.lstrip(" \t").startswith(("{", "[{", "<?xml", "<!DOCTYPE", "<html")):
             raise InputError(f"{path.name} looks like JSON or markup. Save the numbers as a table.")
         text.seek(0)
-        stripped = (line.rstrip("\n\0") for line in text)
-        bare = (line.translate(_NO_BRACKETS) if _is_list(line) else line for line in stripped)
-        return Lines("" if at < skip else line for at, line in enumerate(_join_quoted(bare)))
+        lines = _join_quoted(map(_stripped, text))
+        return Lines(chain(("" for _ in islice(lines, skip)), lines))
 
 
-def _is_list(line: str) -> bool:
-    """Numbers in square brackets, as programs print them."""
-    return ("[" in line or "]" in line) and bool(_LIST.fullmatch(line) and re.search(r"\d", line))
+def _stripped(line: str) -> str:
+    """Without its line end, and without the square brackets of a printed list of numbers."""
+    line = line.rstrip("\n\0")
+    if ("[" in line or "]" in line) and _LIST.fullmatch(line) and re.search(r"\d", line):
+        return line.translate(_NO_BRACKETS)
+    return line
 
 
 def _join_quoted(lines: Iterator[str]) -> Iterator[str]:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineWorkbook, CellError
 
-from ..._base.exceptions import InputError, unknown_name
+from ..._base.exceptions import InputError
 from ..._base.numbers import tidy
 from .dialect import find_marks
 from .layout import Rows, find_table
 from .sheet import Cells, Sheet
-from .table import Table, check_size
+from .table import Table, check_size, name_index
 
 MAX_BYTES = 200_000_000
+# A sheet with no more numbers than this, and under a quarter of the largest's, is a cover sheet.
+COVER_NUMBERS = 12
 
 
 def read_workbook(
@@ -25,6 +27,7 @@ def read_workbook(
     header: bool | None = None,
     dates: str = "",
 ) -> Table:
+    """The sheet that holds a table. Formulas give their stored values."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
             f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB for a workbook. "
@@ -32,7 +35,10 @@ def read_workbook(
         )
     tables, faults = {}, []
     with CalamineWorkbook.from_path(path) as book:
-        for name in _candidates(book.sheet_names, sheet, path.name):
+        names = book.sheet_names
+        if sheet is not None:
+            names = [names[name_index(names, "sheet", path.name).position(sheet)]]
+        for name in names:
             source = f"{path.name}, sheet '{name}'" if len(book.sheet_names) > 1 else path.name
             page = book.get_sheet_by_name(name, load_merged_cells=False)
             check_size(source, page.total_height * page.total_width)
@@ -44,9 +50,10 @@ def read_workbook(
                 faults.append(fault)
     if not tables:
         raise faults[0]
-    # A cover sheet may hold a few numbers, but two sheets of data leave a real choice.
     largest = max(map(_size, tables.values()))
-    full = [name for name, table in tables.items() if _size(table) > min(12, largest / 4)]
+    full = [
+        name for name, table in tables.items() if _size(table) > min(COVER_NUMBERS, largest / 4)
+    ]
     if len(full) > 1:
         raise InputError(
             f"{path.name} has tables on several sheets: {', '.join(full)}. "
@@ -57,17 +64,6 @@ def read_workbook(
 
 def _size(table: Sheet) -> int:
     return table.shape(0)[0] * len(table.numeric())
-
-
-def _candidates(names: list[str], sheet: str | int | None, source: str) -> list[str]:
-    if sheet is None:
-        return names
-    wanted = str(sheet).strip().casefold()
-    named = [name for name in names if name.strip().casefold() == wanted]
-    placed = names[int(wanted) :][:1] if wanted.isdecimal() else []
-    if not (found := placed if isinstance(sheet, int) else named or placed):
-        raise InputError(f"{source}: {unknown_name('sheet', sheet, names)}")
-    return found
 
 
 def _text(cell: Any) -> str:
