@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ._data.samples import Grid
+from ._data.samples import Grid, even_indices
 from ._equations.terms import Array
 
 if TYPE_CHECKING:
@@ -74,15 +74,11 @@ def _series(units: dict[str, str], positions: Array) -> tuple[Figure, list[Axes]
     return figure, panels
 
 
-def _few(count: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, _PANELS).round().astype(int))
-
-
 def _held_out(validation: "Validation", units: dict[str, str]) -> Figure:
     held, errors = validation.held, validation.errors()
     labels = {name: f"{name}, RMSE {error:.3g}" for name, error in errors.items()}
     if held.sensors is not None and len(held.sensors[0]) <= 32:
-        positions = held.sensors[0][_few(len(held.sensors[0]))]
+        positions = held.sensors[0][even_indices(len(held.sensors[0]), _PANELS)]
         figure, panels = _series(units, positions)
         for axes, position in zip(panels, positions, strict=True):
             rows = np.flatnonzero(held.x == position)
@@ -117,7 +113,7 @@ def discovery_figures(found: "Discovery") -> dict[str, Figure]:
 
 
 def prediction_figures(prediction: "Prediction") -> dict[str, Figure]:
-    shown, t = _few(len(prediction.x)), prediction.t
+    shown, t = even_indices(len(prediction.x), _PANELS), prediction.t
     figure, panels = _series(prediction.units, prediction.x[shown])
     for axes, column in zip(panels, shown, strict=True):
         u, margin = prediction.u[:, column], prediction.margin[column]

@@ -8,13 +8,15 @@ import numpy as np
 from svpen_core import InputError
 
 from .._data.samples import Scale
-from .._equations.structure import Structure, needed_conditions
+from .._equations.boundary import ENDS, needed_conditions
+from .._equations.structure import Structure
 from .._equations.terms import Array, Term, well_posed
-from .._forward.response import constrain, linearise
-from .._spectral.mesh import STAGES, Field, Mesh, sweep
+from .._spectral.galerkin import constrain, linearise
+from .._spectral.mesh import STAGES, Mesh, MeshField, sweep
 
 Function = Callable[[Array, Array], Array]
 _MESHES = [(16, 2), (24, 4), (36, 8), (54, 16), (80, 32), (120, 64)]  # modes, stretches of time
+_NEWTON_ITERATIONS = 12
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def _march(problem: InitialValueProblem, mesh: Mesh, stretches: int, x: Array, t
     scale = Scale(low, high - low, 0, span, 0, 1)
     structure = Structure(order, problem.terms)
     values = problem.values[[problem.terms.index(term) for term in structure.terms]]
-    values = values / scale.units(order, structure.terms)
+    values = values / scale.units(structure)
     nodes = low + scale.length * mesh.x
     starts = [f(nodes, np.array(problem.start)) * span**j for j, f in enumerate(problem.initial)]
     state, level = np.array(starts) @ mesh.project, float(starts[0] @ mesh.weights)
@@ -46,9 +48,7 @@ def _march(problem: InitialValueProblem, mesh: Mesh, stretches: int, x: Array, t
     if not well_posed(terms, values[present], level):
         raise ValueError("the equation is ill posed with these coefficients")
     needed = needed_conditions(terms, values[present], level, problem.conditions)
-    if missing := [
-        ("left", "right")[end] for end, dx in needed if (end, dx) not in problem.conditions
-    ]:
+    if missing := [ENDS[end] for end, dx in needed if (end, dx) not in problem.conditions]:
         raise InputError(f"This equation needs another boundary condition at the {missing[0]} end.")
 
     stretch = np.minimum((t - problem.start) // span, stretches - 1)
@@ -57,8 +57,8 @@ def _march(problem: InitialValueProblem, mesh: Mesh, stretches: int, x: Array, t
         begin = problem.start + index * span
         times = begin + span * mesh.times[:, 1:, None]
         source = problem.source(nodes, times) * span**order @ mesh.project
-        field = Field(mesh, np.tile(state[0], (len(mesh.sizes), STAGES + 1, 1)))
-        for _ in range(12):
+        field = MeshField(mesh, np.tile(state[0], (len(mesh.sizes), STAGES + 1, 1)))
+        for _ in range(_NEWTON_ITERATIONS):
             operators, forcing = linearise(mesh, structure, values, field, 0.0)
             operators, test, units = constrain(mesh, operators, needed)
             forcing = (forcing + source) @ test.T
@@ -66,7 +66,7 @@ def _march(problem: InitialValueProblem, mesh: Mesh, stretches: int, x: Array, t
                 given = problem.conditions[end, dx](np.array(problem.domain[end]), times)
                 forcing = forcing + given * scale.length**dx * unit
             new = sweep(mesh, operators, forcing[..., None], state[..., None])[..., 0]
-            change, field = abs(new - field.amplitudes).max(), Field(mesh, new)
+            change, field = abs(new - field.amplitudes).max(), MeshField(mesh, new)
             if structure.linear or change <= 1e-6 * abs(new).max():
                 break
         else:

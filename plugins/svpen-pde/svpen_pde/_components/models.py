@@ -24,7 +24,7 @@ from svpen_core import (
 )
 
 from .._data.reading import find
-from .._equations.structure import parse_conditions
+from .._equations.boundary import parse_conditions
 from .._equations.terms import LEFT_SIDES, Array, Derivative, Term, admissible, residual
 from .integration import InitialValueProblem, integrate
 

@@ -8,51 +8,57 @@ from .._spectral.mesh import MAX_SIGNALS, legendre
 from .samples import Grid, Samples
 from .smoother import Smoother
 
-DENSE = 24  # positions and times from which a table counts as a field
+_DENSE = 24  # positions and times from which a table counts as a field
+_SPIKE_STEPS = 6  # a spike leaves the running median by this many usual steps,
+_SPIKE_RANGE = 0.0125  # plus this fraction of the range of all sensors
+_OUTLIER_MEDIANS = 9  # an outlier lies this many median residuals from the smoother
+_MAX_OUTLIERS = 0.04  # a larger fraction of the samples is a feature of the field
+_MAX_PLAIN_TIMES = 130  # a longer record may be condensed
 _CYCLES = 14  # of the fastest strong oscillation, in the stretch that is analysed
-_CUTOFF = 17  # cycles in that stretch that pass the low-pass filter
-_ROWS = 44
+_PASSED_CYCLES = 17  # cycles in that stretch that pass the low-pass filter
+_FILTERED_TIMES = 44  # times in that stretch at which the filter's output is kept
 
 
 def is_dense(samples: Samples) -> bool:
-    return samples.grid is not None and min(samples.grid.u.shape) >= DENSE
+    return samples.grid is not None and min(samples.grid.u.shape) >= _DENSE
 
 
-def _jumps(u: Array, spread: float) -> Array:
+def _jumps(u: Array, extent: float) -> Array:
     """Where a series leaves its running median by far more than it usually moves nearby."""
     if len(u) < 12:
         return np.zeros(len(u), bool)
     steps = abs(np.diff(u, prepend=u[1]))
     least = np.median(steps[steps > 0]) if steps.any() else 0  # a logger's resolution, at least
     usual = np.maximum(ndimage.median_filter(steps, 11, mode="mirror"), least)
-    jumps = abs(u - ndimage.median_filter(u, 7, mode="nearest")) > 6 * usual + 0.05 * spread
-    return np.asarray(jumps)
+    distance = abs(u - ndimage.median_filter(u, 7, mode="nearest"))
+    return np.asarray(distance > _SPIKE_STEPS * usual + _SPIKE_RANGE * extent)
 
 
 def _bursts(u: Array, low: float, high: float) -> Array:
-    """Runs of readings far outside the range of all sensors, entered and left in one step."""
-    reach = (high - low) / 2
-    far = (u < low - reach) | (u > high + reach)
+    """Runs of readings far outside the range of all sensors, entered and variance in one step."""
+    margin = (high - low) / 2
+    far = (u < low - margin) | (u > high + margin)
     for (run,) in ndimage.find_objects(ndimage.label(far)[0]):
         edges = [i for i in (run.start, run.stop) if 0 < i < len(u)]
-        far[run] = len(edges) == 2 and all(abs(u[i] - u[i - 1]) > reach for i in edges)
+        far[run] = len(edges) == 2 and all(abs(u[i] - u[i - 1]) > margin for i in edges)
     return np.asarray(far)
 
 
-def without_spikes(samples: Samples) -> Samples:
-    """Drop readings that leap away from their sensor's neighbours in time, and straight back."""
+def without_spikes(samples: Samples) -> tuple[Samples, list[str]]:
+    """Drop readings that leap away from their sensor's neighbours in time, with a note if any."""
     if samples.sensors is None:
-        return samples
+        return samples, []
     low, high = np.quantile(samples.u[:: len(samples) // 20_000 + 1], (0.02, 0.98))
     spike, index = np.zeros(len(samples), bool), samples.sensors[1]
     order = np.argsort(index, kind="stable")
     for rows in np.split(order, np.cumsum(np.bincount(index))[:-1]):
         u = samples.u[rows]
-        spike[rows] = _jumps(u, (high - low) / 4) | _bursts(u, low, high)
+        spike[rows] = _jumps(u, high - low) | _bursts(u, low, high)
     if is_dense(samples) and spike.any():  # a passing pulse also shows at the next positions
         padded = np.r_[False, spike, False]
         spike &= ~(padded[2:] | padded[:-2])
-    return samples.take(~spike) if spike.any() else samples
+    count = np.count_nonzero(spike)
+    return (samples.take(~spike), [f"{count} spikes were left out."]) if count else (samples, [])
 
 
 def smoothed_without_outliers(samples: Samples) -> tuple[Samples, Smoother]:
@@ -60,8 +66,8 @@ def smoothed_without_outliers(samples: Samples) -> tuple[Samples, Smoother]:
     smoother = Smoother.fit(samples)
     for _ in range(3 if samples.sensors is None else 0):  # a sensor's spikes are gone already
         distance = abs(samples.u - smoother.at(samples.x, samples.t))
-        far = distance > max(9 * np.median(distance), 0.45 * distance.max(), 0.03)
-        if not 0 < far.sum() <= 0.04 * len(samples):
+        far = distance > max(_OUTLIER_MEDIANS * np.median(distance), 0.45 * distance.max(), 0.03)
+        if not 0 < np.count_nonzero(far) <= _MAX_OUTLIERS * len(samples):
             break
         samples = samples.take(~far)
         smoother = Smoother.fit(samples)
@@ -77,18 +83,19 @@ def fastest_cycles(u: Array) -> float:
 
 
 def _white_noise(u: Array) -> float:
+    """From fourth differences in time, which multiply the variance of white noise by 70."""
     return float(np.sqrt(np.mean(np.diff(u, 4, axis=0) ** 2) / 70))
 
 
-def resolvable(grid: Grid) -> bool:
+def _resolvable(grid: Grid) -> bool:
     """Whether the polynomials of the forward fit follow each sensor to within its noise."""
     if len(grid.t) <= 200:
         return True
     stride = len(grid.t) // 4000 + 1
     t, u = grid.t[::stride], grid.u[::stride]
     basis = legendre((t - t[0]) / np.ptp(t), MAX_SIGNALS - 8)
-    left = np.sum((u - basis @ np.linalg.lstsq(basis, u)[0]) ** 2) / u[MAX_SIGNALS - 8 :].size
-    return bool(left <= 1.3 * _white_noise(grid.u) ** 2 + 2e-5 * u.var())
+    variance = np.sum((u - basis @ np.linalg.lstsq(basis, u)[0]) ** 2) / u[MAX_SIGNALS - 8 :].size
+    return bool(variance <= 1.3 * _white_noise(grid.u) ** 2 + 2e-5 * u.var())
 
 
 def as_table(samples: Samples) -> Grid | None:
@@ -97,40 +104,42 @@ def as_table(samples: Samples) -> Grid | None:
         return samples.grid.evenly_timed()
     if samples.sensors is None or len(samples) < 12 * len(samples.sensors[0]):
         return None
-    positions, index = samples.sensors
-    t = np.linspace(samples.t[0], samples.t[-1], np.bincount(index).max())
-    series = (samples.take(index == i) for i in range(len(positions)))
-    return Grid(positions, t, np.column_stack([np.interp(t, s.t, s.u) for s in series]))
+    count = np.bincount(samples.sensors[1]).max()
+    return samples.interpolated(np.linspace(samples.t[0], samples.t[-1], count))
 
 
 def condensed(samples: Samples) -> tuple[Samples, list[str], float]:
-    """The liveliest stretch of a long record, filtered if need be, and notes that say so.
+    """The stretch of a long record with most variance, low-pass filtered if need be, and notes.
 
     A filter in time leaves a linear equation as it is. The last value is the noise that passed
     the filter, or infinite without one.
     """
     table = as_table(samples)
-    if table is None or len(table.t) <= 130:
+    if table is None or len(table.t) <= _MAX_PLAIN_TIMES:
         return samples, [], np.inf
     t, u, notes, noise = table.t, table.u, [], np.inf
     span = max(int(len(t) * min(1, _CYCLES / max(fastest_cycles(u), 1))), 100)
-    activity = np.cumsum(np.r_[0, np.sum((u - u.mean(axis=0)) ** 2, axis=1)])
-    first = int(np.argmax(activity[span:] - activity[:-span]))
+    energy = np.cumsum(np.r_[0, np.sum((u - u.mean(axis=0)) ** 2, axis=1)])
+    first = int(np.argmax(energy[span:] - energy[:-span]))
     stretch = slice(first, first + span)
-    if resolvable(Grid(table.x, t[stretch], u[stretch])):
+    if _resolvable(Grid(table.x, t[stretch], u[stretch])):
         if span == len(t):
             return samples, [], np.inf
         samples = samples.take((samples.t >= t[first]) & (samples.t <= t[first + span - 1]))
     else:
-        reach = span // 9
-        lags = np.arange(-reach, reach + 1)
-        kernel = np.sinc(2 * _CUTOFF * lags / span) * np.kaiser(len(lags), 4)
-        limits = max(first, reach), min(first + span, len(t) - reach) - 1
-        rows = np.linspace(*limits, round(_ROWS * np.ptp(limits) / span)).round().astype(int)
+        half_width = span // 9
+        lags = np.arange(-half_width, half_width + 1)
+        kernel = np.sinc(2 * _PASSED_CYCLES * lags / span) * np.kaiser(len(lags), 4)
+        limits = max(first, half_width), min(first + span, len(t) - half_width) - 1
+        rows = (
+            np.linspace(*limits, round(_FILTERED_TIMES * np.ptp(limits) / span)).round().astype(int)
+        )
         filtered = np.array([kernel @ u[row + lags] for row in rows]) / kernel.sum()
         samples = Grid(table.x, t[rows], filtered).samples()
         noise = float(1.5 * _white_noise(u) * np.linalg.norm(kernel) / kernel.sum())
-        notes.append(f"Periods below {span * (t[1] - t[0]) / _CUTOFF:.3g} were filtered out.")
+        notes.append(
+            f"Periods below {span * (t[1] - t[0]) / _PASSED_CYCLES:.3g} were filtered out."
+        )
     low, high = samples.t[[0, -1]] - t[0]
     stretch_note = f"The fit used the record from {low:.4g} to {high:.4g} after its start."
     return samples, [stretch_note, *notes], noise

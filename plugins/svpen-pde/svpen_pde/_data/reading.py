@@ -54,7 +54,7 @@ def _span(key: Key) -> tuple[float, float] | None:
 
 
 def _missing(table: Table, role: str) -> InputError:
-    names = ", ".join(table.names[:12]) + ", ..." * (len(table.names) > 12)
+    names = ", ".join(table.names[:12]) + (", ..." if len(table.names) > 12 else "")
     return InputError(
         f"{table.source}: which {table.noun} is {role}? It has: {names}. Name it with --{role}. "
         "For one column a sensor, give --positions. For a grid without axes, give --x FIRST:LAST, "
@@ -125,11 +125,23 @@ def read_samples(
     rows: str | None = None,
     **options: Any,
 ) -> Samples:
-    """Read any table that `svpen_core.read_table` reads; it takes the further options.
+    """Read samples from any file that `svpen_core.read_table` reads.
 
-    `x`, `t` and `u` are names or positions of columns or arrays; an axis of a grid may also be
-    `"FIRST:LAST"`. `rows` ("x" or "t") says which way a grid lies, if its shape does not.
-    A logger's table needs `positions`, unless the `sensors` columns have names like `T5cm`.
+    Parameters
+    ----------
+    path : str or Path
+        Rows of x, t and u, a logger's table with one column a sensor, or a grid of values.
+    x, t, u : str or int, optional
+        The name or index of a column or array, if it has no usual name. An axis of a grid may
+        also be `"FIRST:LAST"`.
+    sensors : sequence of str or int, optional
+        A logger's columns. `*` matches any text.
+    positions : sequence of float, optional
+        Where those sensors are. Not needed if the columns have names like `T5cm`.
+    rows : {"x", "t"}, optional
+        What a grid's rows are, if its shape does not show it.
+    **options
+        Passed to `svpen_core.read_table`.
     """
     if rows not in (None, "x", "t"):
         raise InputError(f"rows is x or t, not {rows!r}.")

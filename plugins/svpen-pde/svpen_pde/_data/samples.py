@@ -2,16 +2,26 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from svpen_core import InputError, split_quantity
 
-from .._equations.structure import Conditions
-from .._equations.terms import Array, Term
+from .._equations.boundary import Conditions
+from .._equations.structure import Structure
+from .._equations.terms import Array, of_constant
 
 MAX_SAMPLES = 20_000_000
+NOISE_FLOOR = 2e-3  # of the scaled u; below it, terms would be fitted to numerical error
+_MIN_SENSOR_READINGS = 4  # at nearly every position, or else the samples count as scattered
+_MAX_CELLS_PER_READING = 1.6  # a table with more gaps than this is not treated as one
+
+
+def even_indices(size: int, count: int) -> Array:
+    """At most `count` indices that lie evenly from the first of `size` items to the last."""
+    return np.unique(np.linspace(0, size - 1, count).round().astype(int))
 
 
 @dataclass(frozen=True)
@@ -41,18 +51,31 @@ class Grid:
 
 @dataclass(frozen=True)
 class Samples:
-    """Finite readings in order of time. Build them with `Samples.of` or `read_samples`."""
+    """Finite readings in order of time. Build them with `Samples.of` or `read_samples`.
+
+    Parameters
+    ----------
+    x, t, u : ndarray
+        The position, the time and the value of each reading.
+    units : dict
+        The units of "x", "t" and "u", where they are known.
+    """
 
     x: Array
     t: Array
     u: Array
-    units: dict[str, str] = field(default_factory=dict)  # of x, t and u, where they are known
+    units: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, x: ArrayLike, t: ArrayLike, u: ArrayLike) -> "Samples":
         """From three arrays of one shape, or from two axes and a grid in either orientation.
 
-        NaN marks a missing reading. Quantities keep their units, and dates count in seconds.
+        Parameters
+        ----------
+        x, t : array_like
+            Positions and times. Quantities keep their units, and dates count in seconds.
+        u : array_like
+            The readings. NaN marks one that is missing.
         """
         given = dict(zip("xtu", map(split_quantity, (x, t, u)), strict=True))
         x, t, u = (_real(name, values) for name, (values, _) in given.items())
@@ -79,6 +102,7 @@ class Samples:
         return len(self.u)
 
     def take(self, index: Array) -> "Samples":
+        """The readings that an array of indices or a mask selects."""
         return Samples(self.x[index], self.t[index], self.u[index], self.units)
 
     def thinned(self, count: int) -> "Samples":
@@ -89,34 +113,38 @@ class Samples:
             return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
         x, t, u = self.grid.x, self.grid.t, self.grid.u
         width = min(len(x), max(int(np.sqrt(count / 2)), count // len(t)))
-        rows, columns = (
-            np.unique(np.linspace(0, size - 1, kept).round().astype(int))
-            for size, kept in ((len(t), count // width), (len(x), width))
-        )
+        rows, columns = even_indices(len(t), count // width), even_indices(len(x), width)
         return Grid(x[columns], t[rows], u[np.ix_(rows, columns)]).samples()
 
     @cached_property
     def sensors(self) -> tuple[Array, Array] | None:
         """The fixed positions and each reading's index into them; None for scattered points."""
         positions, index, counts = np.unique(self.x, return_inverse=True, return_counts=True)
-        return (positions, index) if len(self) and np.quantile(counts[index], 0.02) >= 4 else None
+        fixed = len(self) and np.quantile(counts[index], 0.02) >= _MIN_SENSOR_READINGS
+        return (positions, index) if fixed else None
+
+    def interpolated(self, t: Array) -> Grid:
+        """Each sensor's readings, interpolated linearly onto the given times."""
+        assert self.sensors is not None
+        positions, index = self.sensors
+        series = (self.take(index == i) for i in range(len(positions)))
+        return Grid(positions, t, np.column_stack([np.interp(t, s.t, s.u) for s in series]))
 
     @cached_property
     def grid(self) -> Grid | None:
         """The readings as a table, if most of its cells are filled. Repeats are averaged."""
-        times, row = np.unique(self.t, return_inverse=True)
-        if self.sensors is None or len(times) * len(self.sensors[0]) > 1.6 * len(self):
+        if self.sensors is None:
             return None
-        return self.tabulated(times, row)
-
-    def tabulated(self, times: Array, row: Array) -> Grid:
-        """The mean reading of each sensor in each of the given rows."""
-        assert self.sensors is not None
-        positions, column = self.sensors
+        (positions, column), (times, row) = self.sensors, np.unique(self.t, return_inverse=True)
         cell, size = row * len(positions) + column, len(times) * len(positions)
+        if size > _MAX_CELLS_PER_READING * len(self):
+            return None
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell, self.u, size) / np.bincount(cell, minlength=size)
         return Grid(positions, times, means.reshape(len(times), -1))
+
+
+Readings = TypeVar("Readings", Samples, Grid)
 
 
 def _real(name: str, values: ArrayLike) -> Array:
@@ -133,14 +161,14 @@ def _real(name: str, values: ArrayLike) -> Array:
 
 @dataclass(frozen=True)
 class Scale:
-    """The map from the user's units to the unit square, with u centred and of spread 1."""
+    """The map from the user's units to the unit square, where u has mean 0 and variance 1."""
 
     x0: float
     length: float
     t0: float
     duration: float
     mean: float
-    spread: float
+    std: float
 
     @classmethod
     def of(cls, samples: Samples, domain: tuple[float, float] | None = None) -> "Scale":
@@ -151,39 +179,35 @@ class Scale:
     @property
     def level(self) -> float:
         """What to add to the centred u before a term is evaluated."""
-        return self.mean / self.spread
+        return self.mean / self.std
 
-    def apply(self, samples: Samples) -> Samples:
-        return Samples(
-            (samples.x - self.x0) / self.length,
-            (samples.t - self.t0) / self.duration,
-            (samples.u - self.mean) / self.spread,
+    def apply(self, readings: Readings) -> Readings:
+        return type(readings)(
+            (readings.x - self.x0) / self.length,
+            (readings.t - self.t0) / self.duration,
+            (readings.u - self.mean) / self.std,
         )
 
-    def apply_to_grid(self, grid: Grid) -> Grid:
-        scaled = self.apply(Samples(grid.x, grid.t, grid.u))
-        return Grid(scaled.x, scaled.t, scaled.u)
-
-    def restore(self, samples: Samples) -> Samples:
-        return Samples(
-            self.x0 + self.length * samples.x,
-            self.t0 + self.duration * samples.t,
-            self.mean + self.spread * samples.u,
+    def restore(self, readings: Readings) -> Readings:
+        return type(readings)(
+            self.x0 + self.length * readings.x,
+            self.t0 + self.duration * readings.t,
+            self.mean + self.std * readings.u,
         )
 
     def conditions(self, conditions: Conditions) -> Conditions:
         return {
-            (end, dx): (value - self.mean * (dx == 0)) * self.length**dx / self.spread
+            (end, dx): (value - of_constant(self.mean, (dx, 0))) * self.length**dx / self.std
             for (end, dx), value in conditions.items()
         }
 
     def source_unit(self, order: int) -> float:
-        return self.spread / self.duration**order
+        return self.std / self.duration**order
 
-    def units(self, order: int, terms: tuple[Term, ...]) -> Array:
+    def units(self, structure: Structure) -> Array:
         """What multiplies each scaled coefficient to give the user's units."""
         sizes = [
-            term.value(lambda d: self.spread / self.length ** d[0] / self.duration ** d[1])
-            for term in terms
+            term.value(lambda d: self.std / self.length ** d[0] / self.duration ** d[1])
+            for term in structure.terms
         ]
-        return self.source_unit(order) / np.array(sizes)
+        return self.source_unit(structure.order) / np.array(sizes)

@@ -1,4 +1,4 @@
-"""The pipeline: clean and scale the samples, fit candidates, rank them, validate the winner."""
+"""`discover`: check the input, clean and scale the samples, and choose a pipeline for them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,20 +10,16 @@ from svpen_core import InputError, unknown_name
 
 from .._data.cleaning import condensed, is_dense, without_spikes
 from .._data.samples import Samples, Scale
-from .._equations.structure import FREE, SOURCES, Conditions, Declared, Library, parse_conditions
-from .._equations.terms import DEFAULT_TERMS, LEFT_SIDES, Term, admissible, parse_terms
+from .._equations.boundary import Conditions, Declared, parse_conditions
+from .._equations.structure import FREE, SOURCES, Library
+from .._equations.terms import DEFAULT_TERMS, LEFT_SIDES, admissible, parse_terms
 from .._neural.networks import Cpinn
 from .._regression.weak_form import WeakForm
-from .._selection.outcome import Outcome
-from .forward_pipeline import (
-    SEARCH_SAMPLES,
-    forward_outcome,
-    prepare_search,
-    suits_forward_fits,
-    weak_outcome,
-    weak_seeds,
-)
-from .result import Discovery
+from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
+from .._selection.verdict import Findings
+from .forward_pipeline import forward_findings
+from .result import Discovery, in_user_units
+from .weak_pipeline import suits_forward_fits, weak_findings
 
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
 MAX_CANDIDATES = 24
@@ -44,23 +40,41 @@ def discover(
 ) -> Discovery:
     """Find the equation `lhs = sum of terms + source` behind the samples.
 
-    `terms`, `lhs` and `source` narrow the candidates. `left` and `right` are known boundary
-    conditions such as `"u=0"`; they hold at the ends of `domain`, by default the outermost
-    samples. `seed` matters only to the method `"cpinn"`.
+    Parameters
+    ----------
+    samples : Samples
+        The readings, from `Samples.of` or `read_samples`.
+    terms : str or iterable of str, optional
+        The candidate terms, such as `"u_x,u_xx,u*u_x"`. By default, fourteen common ones.
+    lhs : {"u_t", "u_tt"}, optional
+        The left side. By default, both are tried.
+    source : str or iterable of str, optional
+        The source classes to try: none, static, uniform, localised or rank-one. By default, all.
+        With `"free"`, only the field is given.
+    left, right : str, iterable of str or dict, optional
+        Known constant boundary values, such as `"u=0"` or `{"u_x": 0}`.
+    domain : (float, float), optional
+        Where those hold. By default, at the outermost samples.
+    method : {"fast", "cpinn"} or Cpinn
+        `"cpinn"` lets networks choose the equation; a `Cpinn` also gives their settings.
+    seed : int
+        Seeds those networks. The method `"fast"` draws nothing at random.
+
+    Returns
+    -------
+    Discovery
     """
     library, conditions = _library(terms, lhs, source), parse_conditions(left, right)
     if isinstance(method, str) and method.lower() not in METHODS:
         raise unknown_name("method", method, METHODS)
     if seed < 0:
         raise InputError("The seed must not be negative.")
-    networks = (
-        method if isinstance(method, Cpinn) else Cpinn() if method.lower() == "cpinn" else None
-    )
+    if isinstance(method, str) and method.lower() == "cpinn":
+        method = Cpinn()
+    networks = method if isinstance(method, Cpinn) else None
     ends = _checked(samples, domain)
-    kept = without_spikes(samples)
-    notes = [f"{len(samples) - len(kept)} spikes were left out."] * (len(kept) < len(samples))
-    # The matrices are small: threads would only get in each other's way.
-    # Wrong candidates overflow, and are dropped for it.
+    kept, notes = without_spikes(samples)
+    # The matrices are too small for threads. Wrong candidates overflow, and are dropped for it.
     with threadpool_limits(1), np.errstate(all="ignore"):
         if ends is None and _contradicted(kept, conditions):
             conditions = {}
@@ -68,16 +82,16 @@ def discover(
                 "The outermost readings do not have the stated boundary values, so the boundary "
                 "conditions were not used. If the ends lie further out, give the domain."
             )
-        outcome, scale = _analyse(kept, library, conditions, ends, networks, seed)
-    outcome.notes = notes + outcome.notes
-    return Discovery.of(outcome, scale, kept, conditions, "cpinn" if networks else "fast")
+        findings, scale = _analyse(kept, library, conditions, ends, networks, seed)
+    findings.notes = notes + findings.notes
+    return in_user_units(findings, scale, kept, conditions, "cpinn" if networks else "fast")
 
 
 def _contradicted(samples: Samples, conditions: Conditions) -> bool:
     """Whether an outermost sensor clearly does not read the value stated for its end."""
     for (end, dx), value in conditions.items():
         if dx == 0 and samples.sensors is not None:
-            errors = samples.u[samples.x == samples.sensors[0][-end]][1:] - value
+            errors = samples.u[samples.x == samples.sensors[0][(0, -1)[end]]][1:] - value
             # Noise is new in each reading, so it drops out of the products of neighbours.
             shared = np.mean(errors[1:] * errors[:-1]) if len(errors) > 8 else 0.0
             if shared > 4 * np.mean(errors**2) / len(errors) ** 0.5 + 0.02 * samples.u.var():
@@ -92,37 +106,37 @@ def _analyse(
     ends: tuple[float, float] | None,
     networks: Cpinn | None,
     seed: int,
-) -> tuple[Outcome, Scale]:
+) -> tuple[Findings, Scale]:
     seeds, free = [], library.sources == (FREE,)
     if samples.grid and is_dense(samples) and not free:
         scale = Scale.of(samples)
-        weak = WeakForm(scale.apply_to_grid(samples.grid), scale.level, library)
-        ranking = weak.search()
-        if not networks and not suits_forward_fits(weak, ranking):
-            return weak_outcome(weak, ranking), scale
-        seeds = [(s, v * scale.units(s.order, s.terms)) for s, v in weak_seeds(ranking)]
+        weak = WeakForm(scale.apply(samples.grid), scale.level, library)
+        ranked = weak.search()
+        if not networks and not suits_forward_fits(weak, ranked):
+            return weak_findings(weak, ranked), scale
+        seeds = [(f.structure, f.values * scale.units(f.structure)) for f in ranked[:4]]
 
     samples, notes, noise = condensed(samples)
     scale = Scale.of(samples, ends if conditions else None)
     scaled, loose_ends = scale.apply(samples), ends is None and samples.sensors is None
-    search = prepare_search(
-        scaled, scale.level, scale.conditions(conditions), library, loose_ends, noise / scale.spread
+    search = EquationSearch(
+        scaled, scale.level, scale.conditions(conditions), library, loose_ends, noise / scale.std
     )
     if free:
         doubt = (
             "With a source that is free in x and t, every operator fits. Only the field is given."
         )
-        return Outcome([], search.smoother.on_grid, search.smoother.noise, doubts=[doubt]), scale
-    search.run((s, values / scale.units(s.order, s.terms)) for s, values in seeds)
+        return Findings([], search.smoother.on_grid, search.smoother.noise, doubts=[doubt]), scale
+    search.run((s, values / scale.units(s)) for s, values in seeds)
     if networks:
-        from .._neural.training import cpinn_outcome
+        from .cpinn_pipeline import cpinn_findings  # imports torch
 
-        outcome = cpinn_outcome(search, networks, seed)
+        findings = cpinn_findings(search, networks, seed)
     else:
-        outcome = forward_outcome(search, scaled)
-    if dropped := len(scaled.thinned(SEARCH_SAMPLES)) - len(search.setup.samples):
+        findings = forward_findings(search, scaled)
+    if dropped := len(scaled.thinned(MAX_SEARCH_SAMPLES)) - len(search.setup.samples):
         notes.append(f"{dropped} readings far from their neighbours were left out.")
-    return replace(outcome, notes=notes + outcome.notes), scale
+    return replace(findings, notes=notes + findings.notes), scale
 
 
 def _library(
@@ -133,11 +147,8 @@ def _library(
     orders = (LEFT_SIDES[lhs.lower()],) if lhs else (1, 2)
     names = terms.split(",") if isinstance(terms, str) else terms
     # People list the left side among the candidates, as the paper does.
-    chosen: tuple[Term, ...] = (
-        DEFAULT_TERMS
-        if names is None
-        else parse_terms(",".join(n for n in names if n.strip().lower() != "u_tt"))
-    )
+    right = ",".join(name for name in names or () if name.strip().lower() != "u_tt")
+    chosen = DEFAULT_TERMS if names is None else parse_terms(right)
     if len(chosen) > MAX_CANDIDATES:
         raise InputError(f"There are {len(chosen)} candidate terms; the limit is {MAX_CANDIDATES}.")
     if not any(admissible(order, [term]) for order in orders for term in chosen):
@@ -168,10 +179,8 @@ def _checked(samples: Samples, domain: Sequence[float] | None) -> tuple[float, f
         )
     if samples.u.std() <= 1e-12 * abs(samples.u).max():
         raise InputError("u is constant, so there is no equation to find. Check the columns.")
-    if samples.sensors is None:
-        spread = np.linalg.eigvalsh(np.corrcoef(samples.x, samples.t))[0]
-        if spread < 1e-3:
-            raise InputError("The samples lie on one line in x and t. They must cover an area.")
+    if samples.sensors is None and abs(np.corrcoef(samples.x, samples.t)[0, 1]) > 0.999:
+        raise InputError("The samples lie on one line in x and t. They must cover an area.")
     if domain is None:
         return None
     low, high = samples.x.min(), samples.x.max()

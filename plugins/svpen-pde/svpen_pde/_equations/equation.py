@@ -9,10 +9,12 @@ from pydantic import Field, field_validator
 
 from svpen_core import InputError, Settings, read_text, validate
 
-from .structure import NONE, Conditions, Source, Structure, parse_conditions
+from .boundary import Conditions, parse_conditions
+from .structure import NONE, SourceClass, Structure
 from .terms import LEFT_SIDES, Array, Term
 
 FORMAT = "svpen-pde-model"
+_MAX_BYTES = 1_000_000  # a larger file is no model, and is not read
 
 
 def formula(lhs: str, terms: dict[str, float], source: str, errors: dict[str, float]) -> str:
@@ -31,18 +33,35 @@ def formula(lhs: str, terms: dict[str, float], source: str, errors: dict[str, fl
 
 
 class Equation(Settings):
-    """What `discover` found and `predict` needs. It can also be written by hand."""
+    """What `discover` found and `predict` needs. It can also be written by hand.
+
+    Parameters
+    ----------
+    terms : dict
+        The coefficient of each term on the right, such as `{"u_xx": 0.1}`.
+    lhs : {"u_t", "u_tt"}
+        The left side.
+    uncertainty : dict
+        One standard deviation of each coefficient.
+    source : str
+        The source class: none, static, uniform, localised, rank-one or free.
+    profile : list of float
+        The source's shape over `domain`, as amplitudes of orthonormal Legendre polynomials.
+    domain : (float, float), optional
+        The left and the right end.
+    left, right : dict
+        Constant boundary values, such as `{"u": 0}`.
+    verdict, method : str, optional
+        How `discover` judged the equation, and by which method it was found.
+    """
 
     format: Literal["svpen-pde-model"] = "svpen-pde-model"
     version: Literal[1] = 1
     lhs: Literal["u_t", "u_tt"] = "u_t"
     terms: dict[str, float]
-    """The coefficient of each term on the right."""
     uncertainty: dict[str, float] = {}
-    """One standard deviation of each coefficient."""
     source: Literal["none", "static", "uniform", "localised", "rank-one", "free"] = "none"
     profile: list[float] = Field(default=[], max_length=512)
-    """The source's shape over `domain`, as amplitudes of orthonormal Legendre polynomials."""
     domain: tuple[float, float] | None = None
     left: dict[str, float] = {}
     right: dict[str, float] = {}
@@ -65,7 +84,7 @@ class Equation(Settings):
     def __str__(self) -> str:
         return formula(self.lhs, self.terms, self.source, self.uncertainty)
 
-    def structure(self, source: Source = NONE) -> Structure:
+    def structure(self, source: SourceClass = NONE) -> Structure:
         return Structure(LEFT_SIDES[self.lhs], tuple(map(Term.parse, self.terms)), source)
 
     def values(self) -> Array:
@@ -75,7 +94,13 @@ class Equation(Settings):
         return parse_conditions(self.left, self.right)
 
     def save(self, path: str | Path) -> None:
-        """Write the model as JSON. An existing file is refused."""
+        """Write the model as JSON.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write. One that exists is refused.
+        """
         try:
             with Path(path).open("x", encoding="utf-8") as file:
                 file.write(self.model_dump_json(indent=2) + "\n")
@@ -84,13 +109,19 @@ class Equation(Settings):
 
     @classmethod
     def load(cls, path: str | Path) -> "Equation":
-        """Read a model file, or the one in a folder that `discover --out` wrote."""
+        """Read a stored model.
+
+        Parameters
+        ----------
+        path : str or Path
+            A model file, or the folder that `svpen pde discover --out` wrote.
+        """
         path = Path(path) / "model.json" if Path(path).is_dir() else Path(path)
         advice = "`svpen pde discover FILE --out DIR` writes one."
         if not path.is_file():
             raise InputError(f"There is no model {path}. {advice}")
         try:
-            content = json.loads(read_text(path)) if path.stat().st_size < 1e6 else None
+            content = json.loads(read_text(path)) if path.stat().st_size < _MAX_BYTES else None
         except ValueError:
             content = None
         if not isinstance(content, dict) or content.get("format") != FORMAT:

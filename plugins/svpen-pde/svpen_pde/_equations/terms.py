@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,11 @@ class Term:
     @property
     def cost(self) -> float:
         """Minus twice the log of the prior odds of this term: rarer physics costs more."""
-        if self.factors == ((2, 0),):
-            return 6.0
-        if not self.factors:
-            return 5.0
-        mixed = any(dx and dt for dx, dt in self.factors)
-        return 9.0 + 1.5 * max(len(self.factors) - 1, 0) + 2.0 * (mixed or self.space_order > 2)
+        if self in _COMMON_TERM_COSTS:
+            return _COMMON_TERM_COSTS[self]
+        cost = _TERM_COST + _FACTOR_COST * (len(self.factors) - 1)
+        rare = self.space_order > 2 or (1, 1) in self.factors
+        return cost + _RARE_DERIVATIVE_COST if rare else cost
 
     def value(self, derivative: Callable[[Derivative], Any]) -> Any:
         """Evaluate the term, given a function that evaluates one derivative of u."""
@@ -87,6 +87,15 @@ def parse_terms(names: str | Iterable[str]) -> tuple[Term, ...]:
 
 ONE, U_XX = parse_terms("1,u_xx")
 DEFAULT_TERMS = parse_terms("1,u,u^2,u^3,u_x,u*u_x,u^2*u_x,u_x^2,u_xx,u*u_xx,u_xxx,u_xxxx,u_xt,u_t")
+_COMMON_TERM_COSTS = {ONE: 5.0, U_XX: 6.0}
+_TERM_COST = 9.0  # of any other term
+_FACTOR_COST = 1.5  # for each factor after the first
+_RARE_DERIVATIVE_COST = 2.0  # for u_xxx, u_xxxx or u_xt
+
+
+def of_constant(level: float, derivative: Derivative) -> float:
+    """A derivative of the field that equals `level` everywhere."""
+    return level if derivative == U else 0.0
 
 
 def residual(
@@ -114,7 +123,7 @@ def admissible(order: int, terms: Sequence[Term]) -> bool:
 def leading_coefficient(terms: Sequence[Term], values: Array, dx: int, level: float) -> float:
     """The coefficient of the `dx`-th space derivative where u is flat and equals `level`."""
     return sum(
-        float(value * rest.value(lambda factor: level if factor == U else 0.0))
+        float(value * rest.value(partial(of_constant, level)))
         for term, value in zip(terms, values, strict=True)
         for factor, rest in term.partials()
         if factor == (dx, 0)

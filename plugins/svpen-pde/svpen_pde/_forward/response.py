@@ -11,25 +11,21 @@ import numpy as np
 from numpy.polynomial.hermite import hermvander
 
 from .._data.samples import Samples
-from .._equations.structure import (
-    FREE,
-    RANK_ONE,
-    STATIC,
-    Conditions,
-    Structure,
-    bump,
-    needed_conditions,
-)
-from .._equations.terms import Array, Derivative, Term, U
-from .._spectral.mesh import STAGES, Field, Mesh, legendre, sweep
+from .._equations.boundary import Conditions, needed_conditions
+from .._equations.structure import FREE, NONE, RANK_ONE, STATIC, Structure, bump
+from .._equations.terms import Array, Term
+from .._spectral.galerkin import constrain, linearise
+from .._spectral.mesh import Mesh, MeshField, legendre, sweep
 from .evidence import Block
 
 _MAX_PROFILE = 20  # polynomials in a source's profile
-_PULSE_SHAPES = 6
+_FREE_SOURCE = (7, 40)  # polynomials in x, and at most in t, of a source that is free in both
+_PULSE_SHAPES = 6  # Hermite functions that describe a pulse in the initial state
+_PULSE_CORRELATION = 0.75  # an initial state this much like a Gaussian bump is a pulse
 
 
 @dataclass(frozen=True)
-class Setup:
+class FitSetup:
     """Scaled data with what is known about them, on one mesh."""
 
     samples: Samples
@@ -39,29 +35,30 @@ class Setup:
     loose_ends: bool = False  # the ends are known only to within the gap between samples
 
     @cached_property
-    def _readers(self) -> list[Array]:
+    def _observation_matrices(self) -> list[Array]:
         """For each step, the matrix that takes its amplitudes to its samples."""
         step, weights = self.mesh.locate(self.samples.t)
         rows = weights[:, :, None] * legendre(self.samples.x, self.mesh.modes)[:, None, :]
         cuts = np.searchsorted(step, np.arange(1, len(self.mesh.sizes)))
         return np.split(rows.reshape(len(step), -1), cuts)
 
-    def read(self, solution: Array) -> Array:
+    def at_samples(self, solution: Array) -> Array:
         """The columns of a sweep at the samples."""
         flat = solution.reshape(len(solution), -1, solution.shape[-1])
-        return np.vstack([rows @ part for rows, part in zip(self._readers, flat, strict=True)])
+        steps = zip(self._observation_matrices, flat, strict=True)
+        return np.vstack([rows @ part for rows, part in steps])
 
 
 @dataclass(frozen=True)
-class State:
+class FitState:
     """The point about which an equation is linearised."""
 
     structure: Structure
     values: Array  # the coefficient of each term
-    solution: Field
+    solution: MeshField
     profile: Array = field(default_factory=lambda: np.ones(1))  # amplitudes, or centre and width
     signal: Array | None = None  # amplitudes; None until they have been fitted once
-    hyper: dict[str, Array] = field(default_factory=dict)
+    hyper: dict[str, Array] = field(default_factory=dict)  # of each block, by name
     noise: float = 0.1
 
     def source_profile(self, x: Array) -> Array:
@@ -72,45 +69,6 @@ class State:
     def source_signal(self, t: Array) -> Array:
         signal = np.zeros(1) if self.signal is None else self.signal
         return legendre(t, len(signal)) @ signal
-
-
-def linearise(
-    mesh: Mesh, structure: Structure, values: Array, about: Field, level: float
-) -> tuple[list[Array], Array]:
-    """The operators on u, u_t, ... and the forcing of the equation linearised about a field."""
-    derivative = about.derivatives(level)
-    forcing = np.zeros((len(mesh.sizes), STAGES, len(mesh.x)))
-    weights: dict[Derivative, Array] = {}
-    for term, value in zip(structure.terms, values, strict=True):
-        forcing += value * term.value(derivative)
-        for factor, rest in term.partials():
-            slope = value * rest.value(derivative)
-            weights[factor] = weights.get(factor, 0.0) + slope
-            forcing -= slope * (derivative(factor) - level * (factor == U))
-    identity = np.eye(mesh.modes)
-    operators = [0 * identity] * structure.order + [identity]
-    for (dx, dt), weight in weights.items():
-        matrix = mesh.project.T @ (np.asarray(weight)[..., None] * mesh.basis[dx])
-        operators[dt] = operators[dt] - matrix
-    return operators, forcing @ mesh.project
-
-
-def constrain(
-    mesh: Mesh, operators: list[Array], conditions: list[tuple[int, int]]
-) -> tuple[list[Array], Array, Array]:
-    """Galerkin form: test against the modes that vanish in the conditions, then impose those.
-
-    Returns the new operators, the matrix that takes a forcing to their rows, and the
-    right-hand side of a unit value of each condition.
-    """
-    rows = np.reshape([mesh.ends[dx][end] for end, dx in conditions], (-1, mesh.modes))
-    norms = np.linalg.norm(rows, axis=1)
-    test = np.linalg.qr((rows / norms[:, None]).T, mode="complete")[0].T
-    test[: len(rows)] = 0
-    units = np.eye(mesh.modes, len(rows)) / norms
-    operators = [test @ operator for operator in operators]
-    operators[0] = operators[0] + units @ rows
-    return operators, test, units
 
 
 @lru_cache(maxsize=8)
@@ -130,7 +88,7 @@ def _pulse_shapes(mesh: Mesh, start: Array) -> Array | None:
     centres, widths, shapes = _pulses(mesh)
     likeness = abs(shapes @ start[1:])
     best = likeness.argmax()
-    if likeness[best] <= 0.75 * np.linalg.norm(start[1:]):
+    if likeness[best] <= _PULSE_CORRELATION * np.linalg.norm(start[1:]):
         return None
     distance = (mesh.x - centres[best]) / widths[best]
     functions = hermvander(2**0.5 * distance, _PULSE_SHAPES - 1) * np.exp(-(distance**2))[:, None]
@@ -140,14 +98,56 @@ def _pulse_shapes(mesh: Mesh, start: Array) -> Array | None:
 
 @dataclass(frozen=True)
 class Response:
-    """Solutions by column. Column 0 is what is known; the others follow `blocks`."""
+    """Solutions by column: that of the known inputs, then the Jacobian, ordered as `blocks`."""
 
     solutions: Array
     blocks: list[Block]
-    shifts: int  # the last columns are changes of the coefficients, then of a bump's shape
+    parameters: int  # the last columns: changes of the coefficients, then of a bump's shape
 
 
-def respond(setup: Setup, state: State, terms: tuple[Term, ...]) -> Response:
+# Blocks of unknowns, each with its forcing by step, stage, row of the equation and column.
+Forcings = list[tuple[Block, Array]]
+
+
+def _boundary_forcings(
+    setup: FitSetup, about: MeshField, needed: list[tuple[int, int]], units: Array
+) -> Forcings:
+    """Unknown boundary values, and the unknown distance to each end whose value is known."""
+    mesh, forcings = setup.mesh, []
+    for (end, dx), unit in zip(needed, units.T, strict=True):
+        if (end, dx) not in setup.conditions:
+            column = unit[:, None] * mesh.signal_basis[:, :, None, :]
+            forcings.append((Block(f"end {end} {dx}", mesh.signals), column))
+        elif setup.loose_ends:
+            gradient = about.amplitudes[:, 1:] @ mesh.ends[dx + 1][end]
+            block = Block(f"gap {end} {dx}", 1, -np.log(len(setup.samples)), 0.5, relative=False)
+            forcings.append((block, (gradient[..., None] * unit)[..., None]))
+    return forcings
+
+
+def _source_forcings(mesh: Mesh, state: FitState, test: Array) -> Forcings:
+    """The amplitudes in which the source is linear, with its other factor held."""
+    source, count = state.structure.source, min(_MAX_PROFILE, mesh.modes - 4)
+    if source == NONE:
+        return []
+    if source == STATIC:
+        return [(Block("static", count), test[:, :count])]
+    if source == FREE:
+        signals = min(mesh.signals, _FREE_SOURCE[1])
+        in_x, in_t = np.divmod(np.arange(_FREE_SOURCE[0] * signals), signals)
+        block = Block("free", len(in_t), degrees=np.hypot(in_x * mesh.signals / 10, in_t))
+        return [(block, test[:, in_x] * mesh.signal_basis[:, :, None, in_t])]
+    profile = state.source_profile(mesh.x) @ (mesh.project @ test.T)
+    basis = mesh.signal_basis[:, :, None, : mesh.signals if source.varies else 1]
+    forcings = [(Block("signal", basis.shape[-1]), profile[:, None] * basis)]
+    if source == RANK_ONE and state.signal is not None:
+        signal = state.source_signal(mesh.times[:, 1:])[..., None, None]
+        block = Block("profile", count, -0.5, 0.5, relative=False)
+        forcings.append((block, signal * test[:, :count]))
+    return forcings
+
+
+def respond(setup: FitSetup, state: FitState, terms: tuple[Term, ...]) -> Response:
     """Sweep the linearised equation. `terms` are those whose coefficients may change."""
     mesh, structure, about = setup.mesh, state.structure, state.solution
     needed = needed_conditions(structure.terms, state.values, setup.level, setup.conditions)
@@ -156,55 +156,35 @@ def respond(setup: Setup, state: State, terms: tuple[Term, ...]) -> Response:
     known = known @ test.T + units @ np.array([setup.conditions.get(c, 0.0) for c in needed])
     to_rows = mesh.project @ test.T
 
-    parts: list[tuple[Block, Array]] = []
-    for (end, dx), unit in zip(needed, units.T, strict=True):
-        if (end, dx) not in setup.conditions:
-            column = unit[:, None] * mesh.signal_basis[:, :, None, :]
-            parts.append((Block(f"end {end} {dx}", mesh.signals), column))
-        elif setup.loose_ends:
-            slope = about.amplitudes[:, 1:] @ mesh.ends[dx + 1][end]
-            size = -np.log(len(setup.samples))
-            block = Block(f"gap {end} {dx}", 1, size, 0.5, relative=False)
-            parts.append((block, (slope[..., None] * unit)[..., None]))
-
-    source, shapes = structure.source, []
+    # The derivative of the right side with respect to each parameter.
+    derivative = about.derivatives(setup.level)
+    partials = [term.value(derivative) * np.ones(len(mesh.x)) for term in terms]
     profile = state.source_profile(mesh.x)
     signal = state.source_signal(mesh.times[:, 1:])[..., None]
-    count = min(_MAX_PROFILE, mesh.modes - 4)
-    if source == FREE:
-        across, along = np.divmod(np.arange(7 * min(mesh.signals, 40)), min(mesh.signals, 40))
-        block = Block("anywhere", len(along), degrees=np.hypot(across * mesh.signals / 10, along))
-        parts.append((block, test[:, across] * mesh.signal_basis[:, :, None, along]))
-    elif source == STATIC:
-        parts.append((Block("static", count), test[:, :count]))
-    elif source.profile != "none":
-        signals = mesh.signals if source.varies else 1
-        column = (profile @ to_rows)[:, None] * mesh.signal_basis[:, :, None, :signals]
-        parts.append((Block("signal", signals), column))
-    if state.signal is not None and source.profile == "bump":
-        distance = (mesh.x - state.profile[0]) / state.profile[1]
-        shapes = [signal * profile * 2 * distance**power / state.profile[1] for power in (1, 2)]
-    if state.signal is not None and source == RANK_ONE:
-        known = known - signal * (profile @ to_rows)
-        block = Block("profile", count, -0.5, 0.5, relative=False)
-        parts.append((block, signal[..., None] * test[:, :count]))
+    if state.signal is not None and structure.source.profile == "bump":
+        centre, width = state.profile
+        partials += [
+            signal * profile * 2 * ((mesh.x - centre) / width) ** k / width for k in (1, 2)
+        ]
+    if state.signal is not None and structure.source == RANK_ONE:
+        known = known - signal * (profile @ to_rows)  # the blocks of both factors hold it
 
-    derivative = about.derivatives(setup.level)
-    shifts = [term.value(derivative) * np.ones(len(mesh.x)) for term in terms] + shapes
-    for index, shift in enumerate(shifts):
-        parts.append((Block(f"shift {index}", 1, 4.0, 1e-3), (shift @ to_rows)[..., None]))
+    forcings = _boundary_forcings(setup, about, needed, units) + _source_forcings(mesh, state, test)
+    for index, partial in enumerate(partials):
+        flat_prior = Block(f"parameter {index}", 1, log_amplitude=4.0, log_amplitude_std=1e-3)
+        forcings.append((flat_prior, (partial @ to_rows)[..., None]))
 
     starts = [Block("initial", mesh.modes, relative=False), Block("rate", mesh.modes)]
     starts, initial = starts[: structure.order], np.eye(structure.order * mesh.modes)
     if (pulse := _pulse_shapes(mesh, about.amplitudes[0, 0])) is not None:
         starts.append(Block("pulse", _PULSE_SHAPES, 0.0, 2.0, relative=False))
         initial = np.hstack([initial, initial[:, : mesh.modes] @ pulse])
-    first, rest = 1 + initial.shape[1], sum(block.count for block, _ in parts)
+    first, rest = 1 + initial.shape[1], sum(block.count for block, _ in forcings)
     forcing = np.zeros((*known.shape, first + rest))
     forcing[..., 0] = known
     states = np.pad(initial, ((0, 0), (1, rest))).reshape(structure.order, mesh.modes, -1)
-    for block, column in parts:
+    for block, column in forcings:
         forcing[..., first : first + block.count] = column
         first += block.count
     solutions = sweep(mesh, operators, forcing, states)
-    return Response(solutions, starts + [block for block, _ in parts], len(shifts))
+    return Response(solutions, starts + [block for block, _ in forcings], len(partials))

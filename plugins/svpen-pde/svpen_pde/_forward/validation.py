@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.interpolate import CubicSpline, griddata
 
-from .._data.samples import Samples
+from .._data.samples import NOISE_FLOOR, Samples
 from .._equations.terms import Array
-from .evidence import NOISE_FLOOR
 from .fitting import fit
-from .response import Setup, State
+from .response import FitSetup, FitState
 
 _FOLDS = 5
+_INTERPOLATION_FACTOR = 1.1  # a forward run passes within this factor of interpolation's RMSE,
+_NOISE_FACTOR = 1.5  # or within this factor of the noise
 
 
 def interpolation_weights(known: Array, wanted: Array, kind: str) -> Array:
@@ -46,8 +47,8 @@ class Validation:
     def passes(self, noise: float) -> bool:
         """The forward run does as well as interpolation, or nearly as well as the noise allows."""
         errors = self.errors()
-        bar = max(1.1 * min(errors["linear"], errors["cubic"]), 1.5 * max(noise, 2 * NOISE_FLOOR))
-        return errors["equation"] <= bar
+        interpolation = _INTERPOLATION_FACTOR * min(errors["linear"], errors["cubic"])
+        return errors["equation"] <= max(interpolation, _NOISE_FACTOR * max(noise, 2 * NOISE_FLOOR))
 
     def without_offsets(self) -> "Validation":
         """Each prediction shifted by its mean error at each sensor, which nothing can foresee."""
@@ -61,9 +62,10 @@ class Validation:
     @classmethod
     def join(cls, parts: list["Validation"]) -> "Validation":
         x, t, u = (np.concatenate([getattr(p.held, k) for p in parts]) for k in "xtu")
-        held = Samples(x, t, u)
-        names = parts[0].predictions
-        return cls(held, {n: np.concatenate([p.predictions[n] for p in parts]) for n in names})
+        joined = {
+            k: np.concatenate([p.predictions[k] for p in parts]) for k in parts[0].predictions
+        }
+        return cls(Samples(x, t, u), joined)
 
 
 def _folds(samples: Samples) -> Iterator[Array]:
@@ -85,18 +87,16 @@ def _interpolate(known: Samples, wanted: Samples, kind: str) -> Array:
         points, targets = np.c_[known.x, known.t], np.c_[wanted.x, wanted.t]
         values = griddata(points, known.u, targets, kind)
         return np.where(np.isnan(values), griddata(points, known.u, targets, "nearest"), values)
-    positions, index = known.sensors
-    series = (known.take(index == i) for i in range(len(positions)))
-    readings = np.column_stack([np.interp(wanted.t, s.t, s.u) for s in series])
-    return np.asarray(np.sum(readings * interpolation_weights(positions, wanted.x, kind), axis=1))
+    table = known.interpolated(wanted.t)
+    return np.asarray(np.sum(table.u * interpolation_weights(table.x, wanted.x, kind), axis=1))
 
 
-def validate(setup: Setup, state: State, frozen: bool = False) -> Validation:
-    """Refit without each fold in turn, and predict it. `frozen` keeps the coefficients."""
+def cross_validate(setup: FitSetup, state: FitState, fixed: bool = False) -> Validation:
+    """Refit without each fold in turn, and predict it. `fixed` holds the coefficients."""
     parts = []
     for mask in _folds(setup.samples):
         known, held = setup.samples.take(~mask), setup.samples.take(mask)
-        refit = fit(replace(setup, samples=known), state, 4, frozen=frozen)
+        refit = fit(replace(setup, samples=known), state, 4, fixed=fixed)
         run = refit.state.solution.at(held.x, held.t) if refit else np.zeros(len(held))
         plain = {kind: _interpolate(known, held, kind) for kind in ("linear", "cubic")}
         parts.append(Validation(held, {"equation": run, **plain}))

@@ -67,15 +67,27 @@ class Collocation(Buffer):
 
 
 class Cpinn(Settings):
-    """The settings of the method `cpinn`."""
+    """The settings of the method `cpinn`, and of the predictor `netu-rp`.
+
+    Parameters
+    ----------
+    net_u, net_g, net_rp : Network, str or dict
+        The networks for the field, for each factor of the source, and for the soft sensor. Any
+        registered network will do: an instance, a name, or a table with `use` and its settings.
+    buffer : Buffer, str or dict
+        What places the collocation points, chosen in the same way.
+    points : int
+        How many collocation points there are.
+    rounds : int
+        How often the training alternates between NetG and NetU.
+    iterations : int
+        L-BFGS iterations in each half of a round.
+    """
 
     net_u: Annotated[Network, picks("networks")] = Field(default_factory=NetU)
     net_g: Annotated[Network, picks("networks")] = Field(default_factory=NetG)
     net_rp: Annotated[Network, picks("networks")] = Field(default_factory=NetURP)
     buffer: Annotated[Buffer, picks("buffers")] = Field(default_factory=Collocation)
     points: int = Field(default=300, ge=20, le=100_000)
-    """How many collocation points there are."""
     rounds: int = Field(default=4, ge=1, le=1000)
-    """How often the training alternates between NetG and NetU."""
     iterations: int = Field(default=80, ge=1, le=100_000)
-    """L-BFGS iterations in each half of a round."""

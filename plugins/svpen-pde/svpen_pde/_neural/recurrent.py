@@ -11,7 +11,7 @@ from .._equations.equation import Equation
 from .._equations.structure import NONE, SOURCES
 from .._equations.terms import Array
 from .networks import Cpinn
-from .training import Trainer, as_points, centred, minimise
+from .training import CpinnTrainer, centred, grid_points, minimise
 
 _TRAINING_ROWS = 200
 
@@ -22,10 +22,10 @@ def recurrent_prediction(
     """Train NetU and NetG on some sensors with the equation held, then NetU-RP, and predict."""
     readings = Grid(table.x[columns], table.t, table.u[:, columns])
     scale = Scale.of(readings.samples(), (min(*x, table.x[0]), max(*x, table.x[-1])))
-    readings, x = scale.apply_to_grid(readings), (x - scale.x0) / scale.length
+    readings, x = scale.apply(readings), (x - scale.x0) / scale.length
     structure = equation.structure(next((s for s in SOURCES if s.name == equation.source), NONE))
-    trainer = Trainer(readings.samples(), scale.level, settings, seed)
-    values = equation.values() / scale.units(structure.order, structure.terms)
+    trainer = CpinnTrainer(readings.samples(), scale.level, settings, seed)
+    values = equation.values() / scale.units(structure)
     trained = trainer.train(structure, values)
     trained.net_u.requires_grad_(False)
     lags = np.median(np.diff(readings.t)) * np.arange(1, getattr(settings.net_rp, "delays", 2) + 1)
@@ -42,16 +42,16 @@ def recurrent_prediction(
         return net_u(points) + 0.01 * net_rp(torch.column_stack([centred(points), *earlier]))[:, 0]
 
     t = readings.t[:: len(readings.t) // _TRAINING_ROWS + 1]
-    at_sensors = as_points(*(a.ravel() for a in np.meshgrid(readings.x, t)))
+    at_sensors = grid_points(readings.x, t)
     now, *earlier = (torch.tensor(readings.filled(t - lag).u.ravel()) for lag in (0, *lags))
     minimise(
         net_rp.parameters(),
         lambda: (
             torch.mean((output(at_sensors, earlier) - now) ** 2)
-            + trained.imbalance(output, trainer.points, scale.level)
+            + trained.physics_loss(output, trainer.points, scale.level)
         ),
         settings.iterations,
     )
     with torch.no_grad():
-        predicted = [output(as_points(np.full(len(table.t), at), readings.t)).numpy() for at in x]
-    return scale.mean + scale.spread * np.column_stack(predicted)
+        predicted = [output(grid_points(at, readings.t)).numpy() for at in x[:, None]]
+    return scale.mean + scale.std * np.column_stack(predicted)

@@ -1,4 +1,10 @@
-"""Dense fields: the equation tested against windowed waves, so no derivative touches the noise."""
+"""Sparse regression in the weak form, for dense fields.
+
+The equation is multiplied by windowed Fourier test functions and integrated by parts, so that no
+derivative falls on the noise. The coefficients come from iteratively reweighted least squares:
+each test is weighted by the noise that the equation gives it, and the bias from noise in the
+terms (errors in variables) is subtracted.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -9,24 +15,38 @@ from scipy import fft, ndimage
 from scipy.interpolate import make_interp_spline
 from scipy.special import betainc
 
-from .._data.samples import Grid
-from .._equations.structure import NONE, RANK_ONE, STATIC, Library, Source, Structure
-from .._equations.terms import U_XX, Array, Derivative, Term, U, admissible, parse_terms, well_posed
-from .._forward.evidence import NOISE_FLOOR
-from .subsets import MAX_TERMS, PROJECTED, Columns, Guess, enclosing
+from .._data.samples import NOISE_FLOOR, Grid
+from .._equations.structure import NONE, RANK_ONE, STATIC, UNIFORM, Library, SourceClass, Structure
+from .._equations.terms import (
+    U_XX,
+    Array,
+    Derivative,
+    Term,
+    U,
+    admissible,
+    of_constant,
+    parse_terms,
+    well_posed,
+)
+from .subsets import MAX_TERMS, PROJECTED, SubsetFit, TermTables, enclosing
 
 _MAX_WAVES = 128  # along each axis
+_MIN_POWER = 4.0  # a test function is used if u's power there is this many times the noise's
+_CONSISTENT = 1.2  # the reduced chi-square that a true equation may leave, beyond chance
+_NEGLIGIBLE = (0.002, 0.005), (0.2, 0)  # a ramp: the cost for each test, by the size of a term
+_MOST_TERMS = {NONE: MAX_TERMS, STATIC: 4, UNIFORM: 4, RANK_ONE: 3}
 _USUAL = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
 
 
 class _Axis:
-    """Test functions along one even axis: a flat-topped window times each whole wave."""
+    """Test functions along one even axis: a flat-topped window times a Fourier mode."""
 
     def __init__(self, size: int, taper_points: int, smoothness: int) -> None:
         edge = np.minimum(np.arange(size), np.arange(size)[::-1])
         taper = min(max(taper_points, 0.08 * size), size / 2)
         self.window = betainc(smoothness, smoothness, np.minimum(edge / taper, 1))
         self.size = size
+        # The window correlates neighbouring tests: this many make one independent value.
         self.overlap = np.mean(self.window**4) / np.mean(self.window**2) ** 2
 
     def choose(self, waves: Array) -> None:
@@ -43,12 +63,17 @@ class WeakFit:
     structure: Structure
     values: Array
     errors: Array
-    ratio: float  # the misfit over what noise alone would leave
-    unexplained: float  # the misfit beyond noise, as a share of the left side
-    shares: Array
-    freedom: float
+    reduced_chi2: float  # the misfit over what noise alone would leave
+    unexplained: float  # the misfit beyond noise, as a fraction of the left side
+    term_sizes: Array  # the norm of each term over that of the left side
+    dof: float
     weights: Array
     source: Array  # its table of tests
+
+    @property
+    def z_score(self) -> float:
+        """That of the least certain coefficient."""
+        return float(np.min(abs(self.values) / self.errors))
 
 
 def _integrable(term: Term) -> bool:
@@ -69,13 +94,13 @@ def _even(grid: Grid) -> Array:
     return u
 
 
-def _start(columns: Columns, terms: tuple[Term, ...], source: Source) -> Array:
+def _start(tables: TermTables, terms: tuple[Term, ...], source: SourceClass) -> Array:
     """Least squares or, where the source's profile is yet unknown, diffusion of a likely size."""
     if source != RANK_ONE:
-        return columns.values(terms, source)
+        return tables.values(terms, source)
     left, diffusion = (
-        np.sum(columns.weights * abs(columns.tables[i]) ** 2)
-        for i in (0, 1 + columns.terms.index(U_XX))
+        np.sum(tables.weights * abs(tables.tables[i]) ** 2)
+        for i in (0, 1 + tables.terms.index(U_XX))
     )
     return np.array([np.sqrt(left / diffusion) * (term == U_XX) for term in terms])
 
@@ -89,31 +114,35 @@ class WeakForm:
         self.along, self.across = _Axis(rows, 10, 4), _Axis(columns, 24, 7)
         self.window = np.outer(self.along.window, self.across.window)
         power = abs(fft.fft2(self.u * self.window)) ** 2 / np.sum(self.window**2)
+        # The highest frequencies hold only noise, whose power has an exponential distribution.
         corner = power[rows // 4 : -(rows // 4), columns // 4 : -(columns // 4)]
         self.measured_noise = float(np.sqrt(np.median(corner) / np.log(2)))
         self.noise = max(self.measured_noise, NOISE_FLOOR)
 
         in_t = np.arange(min(int(0.35 * rows), _MAX_WAVES))
-        reach = min(int(0.3 * columns), _MAX_WAVES)
-        in_x = np.arange(-reach, reach + 1)
+        highest = min(int(0.3 * columns), _MAX_WAVES)
+        in_x = np.arange(-highest, highest + 1)
         smooth = ndimage.uniform_filter(power, 3, mode="wrap")[np.ix_(-in_t, -in_x)]
-        strong = smooth > 4 * self.noise**2
-        strong[:3, reach - 2 : reach + 3] = True
-        strong[0, :reach] = False  # these repeat the other half of the row
+        strong = smooth > _MIN_POWER * self.noise**2
+        strong[:3, highest - 2 : highest + 3] = True
+        strong[0, :highest] = False  # these repeat the other half of the row
         kept = np.ix_(strong.any(axis=1), strong.any(axis=0))
         in_t, in_x = in_t[kept[0].ravel()], in_x[kept[1].ravel()]
         self.along.choose(in_t)
         self.across.choose(in_x)
         self.strong, energy = strong[kept], smooth[kept] * strong[kept]
+        # The number of independent real values among the tests.
         self.count = 2 * self.strong.sum() / (self.along.overlap * self.across.overlap)
+        # Until an equation says better, weight as if the noise came through u, u_t and u_xx.
         squares = [(axis**2 + 1) for axis in (in_t[:, None], in_x)]
         fast, short = (s * energy.sum() / np.sum(s * energy) for s in squares)
         self._plain_weights = self.strong / (1 + fast + short**2)
         self._derivative, self._tested = cache(self._differentiate), cache(self._test)
-        self._slope = cache(self._noise_slope)
+        self._noise_gain = cache(self._gain)
 
     @cached_property
     def denoised(self) -> Array:
+        """The field after a Wiener-like filter on its cosine transform."""
         spectrum = fft.dctn(self.u, norm="ortho")
         power, floor = ndimage.uniform_filter(spectrum**2, 5), 2.5 * self.measured_noise**2 + 1e-100
         kept = 1 - (floor / np.maximum(power, floor)) ** 2
@@ -126,7 +155,7 @@ class WeakForm:
         return u
 
     def _differentiate(self, derivative: Derivative) -> Array:
-        u = self.denoised + self.level * (derivative == U)
+        u = self.denoised + of_constant(self.level, derivative)
         for axis, order in enumerate(derivative[::-1]):
             if order:
                 points = np.linspace(0, 1, u.shape[axis])
@@ -149,43 +178,43 @@ class WeakForm:
             self.along.tests[dt] @ (values @ tests.real.T + 1j * (values @ tests.imag.T))
         )
 
-    def _noise_slope(self, term: Term) -> tuple[Derivative, Array]:
+    def _gain(self, term: Term) -> tuple[Derivative, Array]:
         """The derivative of the noise that dominates a term, and what multiplies it."""
         top = max(term.factors, key=sum, default=U)
         u = self.window[::3, ::3] / np.linalg.norm(self.window[::3, ::3])
         rests = [rest for factor, rest in term.partials() if factor == top]
-        slope = sum(rest.value(lambda d: self._derivative(d)[::3, ::3]) for rest in rests)
-        # To credit a denoised term with the full noise would let it win by having less.
-        return top, (u * slope * _integrable(term)).ravel()
+        gain = sum(rest.value(lambda d: self._derivative(d)[::3, ::3]) for rest in rests)
+        # A term taken on the denoised field has none: assuming any would flatter its chi-square.
+        return top, (u * gain if _integrable(term) else np.zeros_like(u)).ravel()
 
-    def _columns(self, order: int, terms: tuple[Term, ...], weights: Array) -> Columns:
+    def _tables(self, order: int, terms: tuple[Term, ...], weights: Array) -> TermTables:
         tables = np.array([self._tested(term) for term in (Term(((0, order),)), *terms)])
         steady, flat = (axis.tests[0].sum(axis=1) for axis in (self.along, self.across))
-        return Columns(order, terms, tables, weights, steady, flat, self.level)
+        return TermTables(order, terms, tables, weights, steady, flat, self.level)
 
-    def refine(self, guess: Guess) -> WeakFit | None:
+    def refine(self, guess: SubsetFit) -> WeakFit | None:
         """Weight each test by the noise that this equation gives it; remove the noise's bias."""
         structure, values, profile = guess.structure, guess.values, guess.profile
         source, mask = structure.source, self.strong
-        columns = self._columns(structure.order, structure.terms, self._plain_weights)
-        tops, slopes = zip(
-            *map(self._slope, (Term(((0, structure.order),)), *structure.terms)), strict=True
+        tables = self._tables(structure.order, structure.terms, self._plain_weights)
+        tops, gains = zip(
+            *map(self._noise_gain, (Term(((0, structure.order),)), *structure.terms)), strict=True
         )
         dx, dt = np.array(tops).T
         row, column = np.nonzero(mask)
         products = self.along.products[np.ix_(dt, dt)][..., row]
         products = (products * self.across.products[np.ix_(dx, dx)][..., column]).real
-        covariance = products * (np.array(slopes) @ np.array(slopes).T)[..., None] * self.noise**2
+        covariance = products * (np.array(gains) @ np.array(gains).T)[..., None] * self.noise**2
         for _ in range(40 if source == RANK_ONE else 4):
             signed, weights = np.r_[1, -values], np.zeros(mask.shape)
             weights[mask] = 1 / (np.tensordot(np.outer(signed, signed), covariance, 2) + 1e-300)
-            columns = replace(columns, weights=weights)
-            total = columns.residual(structure.terms, values)
+            tables = replace(tables, weights=weights)
+            total = tables.residual(structure.terms, values)
             if source == RANK_ONE:
-                profile = columns.profile(total, profile)
-            left = columns.project(total, source, profile)
+                profile = tables.profile(total, profile)
+            left = tables.project(total, source, profile)
             squares = (weights * abs(left) ** 2)[mask]
-            gram = columns.normal_equations(source, profile)
+            gram = tables.normal_equations(source, profile)
             unbiased = gram - covariance @ (weights[mask] * np.minimum(squares, 5))
             norms = np.sqrt(gram.diagonal()[1:]) + 1e-150
             norms = np.outer(norms, norms)
@@ -197,43 +226,48 @@ class WeakForm:
                 break
         if not well_posed(structure.terms, values, self.level):
             return None
-        spans = mask.any(axis=0).sum() * (source in (STATIC, RANK_ONE))
-        spans += mask.any(axis=1).sum() * source.varies
+        # The source takes one value for each wavenumber of its profile and frequency of its signal.
+        spans = np.count_nonzero(mask.any(axis=0)) if source in (STATIC, RANK_ONE) else 0
+        spans += np.count_nonzero(mask.any(axis=1)) if source.varies else 0
         taken = min(spans / mask.sum(), 0.9)
-        ratio = squares.mean() / (1 - taken)
-        scatter = max(ratio, (self.measured_noise / self.noise) ** 2) * mask.sum() / self.count
+        reduced_chi2 = squares.mean() / (1 - taken)
+        dispersion = (
+            max(reduced_chi2, (self.measured_noise / self.noise) ** 2) * mask.sum() / self.count
+        )
         return WeakFit(
             structure,
             values,
-            np.sqrt(abs(inverse.diagonal()) * scatter),
-            float(ratio),
-            float(np.sqrt(max(ratio - 1, 0) * mask.sum() / gram[0, 0])),
+            np.sqrt(abs(inverse.diagonal()) * dispersion),
+            float(reduced_chi2),
+            float(np.sqrt(max(reduced_chi2 - 1, 0) * mask.sum() / gram[0, 0])),
             abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0]),
             taken * self.count + len(values),
             weights,
             total - left,
         )
 
-    def deviance(self, fit: WeakFit) -> float:
+    def minus_2_log_likelihood(self, fit: WeakFit) -> float:
         """Minus twice the log likelihood, with the noise raised to the misfit if that is larger."""
-        return float(self.count * (np.log(max(fit.ratio, 1)) + min(fit.ratio, 1)))
+        return float(self.count * (np.log(max(fit.reduced_chi2, 1)) + min(fit.reduced_chi2, 1)))
 
     def scores(self, fits: list[WeakFit]) -> list[float]:
         """As for forward fits: where nothing reaches the noise, a term must remove much more."""
-        mismatch = max(0, 1 - 1.2 / max(min(fit.ratio for fit in fits), 1e-12))
-        weight = 2 + (0.03 + mismatch) * self.count / 25
+        lack_of_fit = max(0, 1 - _CONSISTENT / max(min(fit.reduced_chi2 for fit in fits), 1e-12))
+        overdispersion = 2 + (0.03 + lack_of_fit) * self.count / 25
         return [
-            self.deviance(fit)
-            + weight * fit.structure.cost
-            + 0.5 * fit.freedom
+            self.minus_2_log_likelihood(fit)
+            + overdispersion * fit.structure.cost
+            + 0.5 * fit.dof
             # The two left sides carry different noise, so their misfits differ by chance.
             + 3 * np.sqrt(self.count) * (fit.structure.order - 1)
-            + 0.2 * self.count * np.interp(fit.shares, (0.002, 0.005), (1, 0)).sum()
+            + self.count * np.interp(fit.term_sizes, *_NEGLIGIBLE).sum()
             for fit in fits
         ]
 
     def consistent(self, fit: WeakFit) -> bool:
-        return fit.ratio < 1.2 + 5 / np.sqrt(self.count) or fit.unexplained < 0.02
+        """Whether the equation leaves only noise, or next to nothing of its left side."""
+        limit = _CONSISTENT + 5 / np.sqrt(self.count)
+        return fit.reduced_chi2 < limit or fit.unexplained < 0.02
 
     def search(self) -> list[WeakFit]:
         """The best equations of each size, best first. Sources are tried only if needed."""
@@ -241,41 +275,47 @@ class WeakForm:
         sources = [source for source in PROJECTED if source in offered]
         terms, weights = tuple(sorted(self.library.terms)), self._plain_weights
         fits: dict[Structure, WeakFit | None] = {}
-        ranking: list[WeakFit] = []
-        for source in sources[:1] + sources:
-            settled = ranking and ranking[0].ratio < 1.1 + 2 / np.sqrt(self.count)
-            if source != sources[0] and settled and ranking[0].structure.source == NONE:
+        ranked: list[WeakFit] = []
+        for source in sources[:1] + sources:  # the first twice, as its first pass finds the weights
+            settled = ranked and ranked[0].reduced_chi2 < 1.1 + 2 / np.sqrt(self.count)
+            if source != sources[0] and settled and ranked[0].structure.source == NONE:
                 break
             for order in self.library.orders:
-                leads = ranking and ranking[0].structure.order == order
-                columns = self._columns(order, terms, weights if leads else self._plain_weights)
+                leads = ranked and ranked[0].structure.order == order
+                tables = self._tables(order, terms, weights if leads else self._plain_weights)
                 # Noise in u_xx can hide it from a regression whose weights do not suit it yet.
                 guesses = [
-                    Guess(Structure(order, usual, source), _start(columns, usual, source), None, 0)
+                    SubsetFit(
+                        Structure(order, usual, source), _start(tables, usual, source), None, 0
+                    )
                     for usual in _USUAL
                     if source != NONE and set(usual) <= set(terms) and admissible(order, usual)
                 ]
-                for size in range(1, MAX_TERMS + (source == NONE) - (source == RANK_ONE)):
-                    guesses += columns.guesses(source, size, 3 if leads and size < 5 else 1)
+                for size in range(1, _MOST_TERMS[source] + 1):
+                    guesses += tables.best_fits(source, size, 3 if leads and size < 5 else 1)
                 for guess in guesses:
                     best = fits.get(guess.structure)
                     if best is None or source == RANK_ONE:
                         new = self.refine(guess)
                         fits[guess.structure] = min(
-                            filter(None, (best, new)), key=lambda fit: fit.ratio, default=None
+                            filter(None, (best, new)),
+                            key=lambda fit: fit.reduced_chi2,
+                            default=None,
                         )
             found = [fit for fit in fits.values() if fit is not None]
             if found:
-                ranking = [found[i] for i in np.argsort(self.scores(found))]
-                weights = ranking[0].weights
-        return ranking
+                ranked = [found[i] for i in np.argsort(self.scores(found))]
+                weights = ranked[0].weights
+        return ranked
 
     def source_factors(self, fit: WeakFit) -> tuple[Array, Array]:
         """The source's profile and signal on the even grid, held constant under the taper."""
         table, power = fit.source, fit.weights * abs(fit.source) ** 2
         for side in (0, 1):  # keep only the waves that stand above the noise
             table = table * np.clip(1 - 8 / (power.sum(side, keepdims=True) + 1e-300), 0, 1)
-        table = table * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
+        table = table * np.where(
+            self.along.waves[:, 1:2] == 1, 1, 2
+        )  # for the negative frequencies
         windowed = (self.along.waves.conj().T @ table @ self.across.waves.conj()).real
         windowed *= np.linalg.norm(self.window) / self.u.size
         signals, sizes, profiles = np.linalg.svd(windowed, full_matrices=False)

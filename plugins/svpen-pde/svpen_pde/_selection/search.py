@@ -1,4 +1,8 @@
-"""Search the library for the equation with the best evidence, one forward fit at a time."""
+"""A best-first search of the library for the equation with the lowest score.
+
+It starts from single terms and from regression on the smoothed data. It then expands the leaders
+by adding, dropping and swapping terms and sources, and refines the mesh while that helps.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -7,26 +11,29 @@ from itertools import product
 
 import numpy as np
 
-from .._data.smoother import Smoother
+from .._data.cleaning import smoothed_without_outliers
+from .._data.samples import NOISE_FLOOR, Samples
+from .._equations.boundary import Conditions
 from .._equations.structure import (
     BUMP_WIDTHS,
     FREE,
     NONE,
     RANK_ONE,
     Library,
-    Source,
+    SourceClass,
     Structure,
     bump,
 )
 from .._equations.terms import U_XX, Array, Term, admissible, parse_terms, well_posed
-from .._forward.fitting import Fit, fit, solve_step
-from .._forward.response import Setup, State
-from .._regression.subsets import MAX_TERMS, Columns, best_subsets, enclosing, subsets
-from .._spectral.mesh import Field, Mesh, legendre
-from .ranking import Board
+from .._forward.evidence import CLEAR_GAIN
+from .._forward.fitting import ForwardFit, fit, solve_step
+from .._forward.response import FitSetup, FitState
+from .._regression.subsets import MAX_TERMS, TermTables, best_subsets, enclosing, subsets
+from .._spectral.mesh import MAX_DEGREE, MAX_MODES, Mesh, MeshField, legendre
+from .ranking import CandidateRanking
 
 # Operators that are always tried, with the sign that makes each one well posed.
-_CLASSICS = [(1, "u_xx", 1), (2, "u_xx", 1), (2, "u_xxxx", -1), (1, "u_xxxx", -1)]
+_SINGLE_TERMS = [(1, "u_xx", 1), (2, "u_xx", 1), (2, "u_xxxx", -1), (1, "u_xxxx", -1)]
 # Common equations, which a climb from one term to the next can miss.
 _FAMILIES = [
     (1, "u_x,u_xx"),
@@ -37,44 +44,49 @@ _FAMILIES = [
     (1, "u*u_x,u_xxx"),
     (2, "u_t,u_xx"),
 ]
-_MAX_MODES = 128
-_MAX_DEGREE = 220
-_NEAR = 25.0  # candidates this close to the best are fitted to convergence
+MAX_SEARCH_SAMPLES = 2400
+_MAX_EXPANSIONS = 12  # in one climb
+_SAME_START = 0.15  # the relative distance within which starting values count as tried
+_NEAR = 25.0  # candidates whose score may come this close to the best are fitted to convergence
+_HOPELESS = 0.8  # with more lack of fit there are no ties worth looking for
 
 
-def pointwise_columns(field: Field, order: int, library: Library, level: float) -> Columns:
-    """Every term at the collocation points, weighted away from the poorly known edges."""
-    derivative, terms = field.derivatives(level), tuple(sorted(library.terms))
-    left, width = derivative((0, order)), len(field.mesh.x)
-    tables = np.stack([left, *(term.value(derivative) + 0 * left for term in terms)])
-    weights = field.mesh.interior.reshape(-1, width)
-    tables = tables.reshape(-1, *weights.shape)
-    return Columns(order, terms, tables, weights, np.ones(len(weights)), np.ones(width), level)
-
-
-class Search:
+class EquationSearch:
     """Holds every fit made so far, and proposes the next from the best of them."""
 
-    def __init__(self, setup: Setup, smoother: Smoother, library: Library, noise: float) -> None:
-        self.smoother, self.library, self.board = smoother, library, Board(setup, noise)
+    def __init__(
+        self,
+        samples: Samples,
+        level: float,
+        conditions: Conditions,
+        library: Library,
+        loose_ends: bool = False,
+        noise: float = np.inf,
+    ) -> None:
+        """The samples are scaled. `noise` is theirs, if it is known from elsewhere."""
+        few, smoother = smoothed_without_outliers(samples.thinned(MAX_SEARCH_SAMPLES))
+        setup = FitSetup(few, level, conditions, smoother.mesh(), loose_ends)
+        self.smoother, self.library = smoother, library
+        self.ranking = CandidateRanking(setup, min(smoother.noise, max(noise, NOISE_FLOOR)))
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
-        self._columns = cache(self._smoothed_columns)
-        self.rate = 1 + float(np.sqrt(np.mean(self.smoothed.at_stages((0, 1)) ** 2)))
+        self._tables = cache(self._smoothed_tables)
+        # A typical size of u_t, from which coefficients get their starting values.
+        self._rate = 1 + float(np.sqrt(np.mean(self.smoothed.at_stages((0, 1)) ** 2)))
 
     @property
-    def setup(self) -> Setup:
-        return self.board.setup
+    def setup(self) -> FitSetup:
+        return self.ranking.setup
 
     @property
-    def smoothed(self) -> Field:
-        mesh = self.setup.mesh
-        return mesh.field(self.smoother.on_grid(mesh.x, mesh.times.ravel()))
+    def smoothed(self) -> MeshField:
+        return self.setup.mesh.field(self.smoother.on_grid)
 
-    def _smoothed_columns(self, order: int, mesh: Mesh) -> Columns:
-        return pointwise_columns(self.smoothed, order, self.library, self.setup.level)
+    def _smoothed_tables(self, order: int, mesh: Mesh) -> TermTables:
+        smoothed = mesh.field(self.smoother.on_grid)
+        return TermTables.pointwise(smoothed, order, self.library.terms, self.setup.level)
 
-    def attempt(self, start: State, iterations: int = 10, again: bool = False) -> None:
+    def attempt(self, start: FitState, iterations: int = 10, again: bool = False) -> None:
         """Fit from a start, unless one like it has been tried."""
         structure = start.structure
         if not self.library.offers(structure):
@@ -82,18 +94,20 @@ class Search:
         if not well_posed(structure.terms, start.values, self.setup.level):
             return
         tried = self._attempts.setdefault(structure, [])
-        if not again and any(np.allclose(start.values, v, rtol=0.15, atol=0) for v in tried):
+        if not again and any(np.allclose(start.values, v, _SAME_START, 0) for v in tried):
             return
-        result = fit(self.setup, start, iterations, self.board.bar(structure) + _NEAR)
+        result = fit(self.setup, start, iterations, self.ranking.cutoff(structure) + _NEAR)
         tried.append(start.values)
         if result is not None:
             tried.append(result.state.values)
-            self.board.add(result)
+            self.ranking.add(result)
 
-    def start(self, structure: Structure, values: Array, parent: State | None = None) -> State:
+    def start(
+        self, structure: Structure, values: Array, parent: FitState | None = None
+    ) -> FitState:
         """A start from the smoothed data or from a fit, with a guess at the source's shape."""
         mesh, source = self.setup.mesh, structure.source
-        state = parent or State(structure, values, self.smoothed, noise=self.smoother.noise)
+        state = parent or FitState(structure, values, self.smoothed, noise=self.smoother.noise)
         if parent is not None and parent.structure.source == source:
             return replace(parent, structure=structure, values=values)
         profile = np.ones(1)
@@ -101,52 +115,56 @@ class Search:
             if parent is not None and parent.structure.source.profile in ("bump", "free"):
                 shape = parent.source_profile(mesh.x)
             else:
-                columns = self._columns(structure.order, mesh)
-                shape = columns.profile(columns.residual(structure.terms, values))
-                shape = shape * np.minimum(1, 8 * mesh.x * (1 - mesh.x))
-            profile = _shaped(shape, source, mesh)
+                tables = self._tables(structure.order, mesh)
+                shape = tables.profile(tables.residual(structure.terms, values))
+                shape = shape * np.minimum(
+                    1, 8 * mesh.x * (1 - mesh.x)
+                )  # the edges are poorly known
+            profile = _profile_parameters(shape, source, mesh)
         hyper = {k: h for k, h in state.hyper.items() if k not in ("signal", "profile", "static")}
-        return State(structure, values, state.solution, profile, None, hyper, state.noise)
+        return FitState(structure, values, state.solution, profile, None, hyper, state.noise)
 
-    def _coefficients(self, structure: Structure, sign: int) -> list[Array]:
+    def _starting_values(self, structure: Structure, sign: int) -> list[Array]:
         """Starting values for a single term, from wavelengths that the data can resolve."""
         sensors = self.setup.samples.sensors
         shortest = min(self.setup.mesh.modes * 1.5, 4.5 * len(sensors[0]) if sensors else np.inf)
         wavenumbers = np.geomspace(1.2, shortest, 14) if structure.order == 2 else np.r_[1.6, 4, 12]
-        values = sign * self.rate**structure.order / wavenumbers ** structure.terms[0].space_order
+        values = sign * self._rate**structure.order / wavenumbers ** structure.terms[0].space_order
         if structure.order == 1:
             return list(values[:, None] if sign > 0 else values[1:2, None])
         # A wave's fit has many local optima, but fewer while its ends are left free to move.
         setup, state = replace(self.setup, conditions={}), self.start(structure, values[:1])
-        fits = [fit(setup, replace(state, values=v), 1, frozen=True) for v in values[:, None]]
-        return [values[[np.argmin([f.evidence if f else np.inf for f in fits])]]]
+        fits = [fit(setup, replace(state, values=v), 1, fixed=True) for v in values[:, None]]
+        return [values[[np.argmin([f.minus_2_log_evidence if f else np.inf for f in fits])]]]
 
-    def _first_guesses(self) -> Iterator[State]:
+    def _first_guesses(self) -> Iterator[FitState]:
         library = self.library
-        for order, name, sign in _CLASSICS:
+        for order, name, sign in _SINGLE_TERMS:
             structure = Structure(order, parse_terms(name))
             if order in library.orders and structure.terms[0] in library.terms:
-                for values, source in product(self._coefficients(structure, sign), library.sources):
+                for values, source in product(
+                    self._starting_values(structure, sign), library.sources
+                ):
                     yield self.start(replace(structure, source=source), values)
         for order in library.orders:
-            columns = self._columns(order, self.setup.mesh)
+            tables = self._tables(order, self.setup.mesh)
             for source, size in product(library.sources, (1, 2, 3)):
                 wider = enclosing(source)
                 if size <= (3 if source == NONE else 2 if wider == source else 1):
-                    for guess in columns.guesses(wider, size, 1):
+                    for guess in tables.best_fits(wider, size, 1):
                         yield self.start(replace(guess.structure, source=source), guess.values)
         for order, names in _FAMILIES:
             structure = Structure(order, parse_terms(names), library.sources[0])
             if library.offers(structure):
-                values = self._columns(order, self.setup.mesh).values(structure.terms)
-                yield self.start(structure, self._diffusive(structure, values))
+                values = self._tables(order, self.setup.mesh).values(structure.terms)
+                yield self.start(structure, self._with_diffusion(structure, values))
 
-    def _diffusive(self, structure: Structure, values: Array) -> Array:
+    def _with_diffusion(self, structure: Structure, values: Array) -> Array:
         """The values, with some diffusion where they have none or the wrong sign."""
-        least = self.rate**structure.order / 150
+        least = self._rate**structure.order / 150
         return np.where([t == U_XX for t in structure.terms], np.maximum(values, least), values)
 
-    def _neighbours(self, parent: Fit, count: int) -> Iterator[State]:
+    def _neighbours(self, parent: ForwardFit, count: int) -> Iterator[FitState]:
         """Other sources, fewer terms, and the subsets that a linearised fit expects most of."""
         state, structure = parent.state, parent.structure
         for source in self.library.sources:
@@ -160,24 +178,23 @@ class Search:
             other = replace(structure, terms=structure.terms[:index] + structure.terms[index + 1 :])
             yield self.start(other, np.delete(state.values, index), state)
             if other.admissible and structure.order == 2:  # a wave's fit needs a close start
-                library = replace(self.library, terms=other.terms)
-                columns = pointwise_columns(state.solution, 2, library, self.setup.level)
-                yield self.start(other, columns.values(other.terms), state)
+                tables = TermTables.pointwise(state.solution, 2, other.terms, self.setup.level)
+                yield self.start(other, tables.values(other.terms), state)
         if U_XX not in structure.terms:
             other = replace(structure, terms=(*structure.terms, U_XX))
             values = np.insert(state.values, other.terms.index(U_XX), 0)
-            yield self.start(other, self._diffusive(other, values), state)
+            yield self.start(other, self._with_diffusion(other, values), state)
         proposals = self._screen(state)
         chosen = proposals[:count]
         for length in range(1, MAX_TERMS + 1):
             chosen += [p for p in proposals if len(p[0].terms) == length][:1]
-        for term in structure.terms if count > 1 else ():
+        for term in structure.terms if count > 1 else ():  # the two best swaps for each term
             others = set(structure.terms) - {term}
             chosen += [p for p in proposals if set(p[0].terms) & {term, *others} == others][:2]
         for other, values in chosen:
             yield self.start(other, values, state)
 
-    def _screen(self, state: State) -> list[tuple[Structure, Array]]:
+    def _screen(self, state: FitState) -> list[tuple[Structure, Array]]:
         """Other subsets of terms, best first, judged by one sweep that carries all of them."""
         structure = state.structure
         terms = tuple(
@@ -186,14 +203,13 @@ class Search:
             if admissible(structure.order, (term, Term(((4, 0),))))
         )
         try:
-            with np.errstate(all="ignore"):
-                step = solve_step(self.setup, state, terms, rounds=2)
-            precision = np.linalg.inv(np.linalg.inv(step.precision)[: len(terms), : len(terms)])
+            step = solve_step(self.setup, state, terms, rounds=2)
+            precision = np.linalg.inv(step.covariance[: len(terms), : len(terms)])
         except np.linalg.LinAlgError:
             return []
         present = dict(zip(structure.terms, state.values, strict=True))
-        best = np.array([present.get(term, 0.0) for term in terms]) + step.shift[: len(terms)]
-        costs = np.array([term.cost + 4 for term in terms])
+        best = np.array([present.get(term, 0.0) for term in terms]) + step.change[: len(terms)]
+        costs = np.array([term.cost + 4 for term in terms])  # with a typical Occam penalty
         proposals = []
         for length in range(1, min(len(present) + 2, MAX_TERMS) + 1):
             rows = subsets(structure.order, terms, length)
@@ -206,52 +222,54 @@ class Search:
                     proposals.append((scores[row], other, values[row]))
         return [proposal[1:] for proposal in sorted(proposals, key=lambda p: p[0])]
 
-    def _climb(self, leaders: Callable[[list[Fit]], list[Fit]]) -> None:
+    def _climb(self, leaders: Callable[[list[ForwardFit]], list[ForwardFit]]) -> None:
         """Expand the leaders of the ranking until each has been expanded at its present fit."""
-        for _ in range(12):
-            ranking = self.board.ranking()
+        for _ in range(_MAX_EXPANSIONS):
+            ranked = self.ranking.best_first()
             fresh = [
                 f
-                for f in leaders(ranking)
-                if f.evidence < self._expanded.get(f.structure, np.inf) - 8
+                for f in leaders(ranked)
+                if f.minus_2_log_evidence < self._expanded.get(f.structure, np.inf) - CLEAR_GAIN
             ]
             if not fresh:
                 return
             self.attempt(fresh[0].state, again=True)
-            parent = self.board.fits[fresh[0].structure]
-            self._expanded[parent.structure] = parent.evidence
-            for start in self._neighbours(parent, 3 if fresh[0] is ranking[0] else 1):
+            parent = self.ranking.fits[fresh[0].structure]
+            self._expanded[parent.structure] = parent.minus_2_log_evidence
+            for start in self._neighbours(parent, 3 if fresh[0] is ranked[0] else 1):
                 self.attempt(start)
 
-    def _contenders(self, ranking: list[Fit]) -> list[Fit]:
+    def _contenders(self, ranked: list[ForwardFit]) -> list[ForwardFit]:
         """The best three, and for each left side the best that does without a source."""
         unforced = [
-            next((f for f in ranking if (f.structure.order, f.structure.source) == (o, NONE)), None)
+            next((f for f in ranked if (f.structure.order, f.structure.source) == (o, NONE)), None)
             for o in self.library.orders
         ]
-        return ranking[:3] + [f for f in unforced if f is not None]
+        return ranked[:3] + [f for f in unforced if f is not None]
 
     def _refine(self) -> bool:
         """Move to a finer mesh if a leading equation does clearly better there than any so far."""
-        board, mesh = self.board, self.setup.mesh
-        ranking = board.ranking()
-        modes = min(round(mesh.modes * 1.5), _MAX_MODES)
-        degree = min(round(mesh.degree * 1.5), _MAX_DEGREE)
+        ranking, mesh = self.ranking, self.setup.mesh
+        ranked = ranking.best_first()
+        leader = ranked[0]
+        modes = min(round(mesh.modes * 1.5), MAX_MODES)
+        degree = min(round(mesh.degree * 1.5), MAX_DEGREE)
         # A source can make up for a front that the mesh misses, so try a fit without one too.
-        fronts = [f for f in ranking if f.structure.source == NONE and not f.structure.linear]
-        trials = [(ranking[0], (modes, mesh.degree)), (ranking[0], (mesh.modes, degree))]
-        trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not ranking[0]]
+        fronts = [f for f in ranked if f.structure.source == NONE and not f.structure.linear]
+        trials = [(leader, (modes, mesh.degree)), (leader, (mesh.modes, degree))]
+        trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not leader]
         for coarse, size in trials:
             if size == (mesh.modes, mesh.degree):
                 continue
             setup = replace(self.setup, mesh=Mesh(*size))
-            bar = ranking[0].evidence + ranking[0].structure.cost - coarse.structure.cost
-            finer = fit(setup, coarse.state, 8, bar)
-            if finer and not finer.oscillator and finer.evidence < bar - 8 * board.weight:
-                self.board = Board(setup, board.noise)
-                self.board.add(finer)
+            cutoff = leader.minus_2_log_evidence + leader.structure.cost - coarse.structure.cost
+            finer = fit(setup, coarse.state, 8, cutoff)
+            cutoff -= CLEAR_GAIN * ranking.overdispersion
+            if finer and not finer.oscillator and finer.minus_2_log_evidence < cutoff:
+                self.ranking = CandidateRanking(setup, ranking.noise)
+                self.ranking.add(finer)
                 self._attempts, self._expanded = {}, {}
-                for rival in ranking[:6] + self._contenders(ranking):
+                for rival in ranked[:6] + self._contenders(ranked):
                     self.attempt(rival.state)
                 return True
         return False
@@ -262,31 +280,31 @@ class Search:
             self.attempt(self.start(structure, values))
         for start in self._first_guesses():
             self.attempt(start, 6)
-        while self.board.fits:
-            self._climb(lambda ranking: ranking[:1])
+        while self.ranking.fits:
+            self._climb(lambda ranked: ranked[:1])
             if self._refine():
                 continue
-            if self.board.mismatch > 0.8:
-                return  # nothing comes near the noise, so there are no ties to find
-            best = self.board.ranking()[0].structure
+            if self.ranking.lack_of_fit > _HOPELESS:
+                return
+            best = self.ranking.best_first()[0].structure
             self._climb(self._contenders)
-            if self.board.ranking()[0].structure == best or not self._refine():
+            if self.ranking.best_first()[0].structure == best or not self._refine():
                 return
 
-    def gain_from_free_source(self, winner: Fit) -> float:
+    def gain_from_free_source(self, winner: ForwardFit) -> float:
         """How much better the data are explained once the source may be any function.
 
         The operator is the winner's or plain diffusion: under a free source it hardly matters.
         """
         state, diffusion = winner.state, Structure(1, (U_XX,), FREE)
         starts = [state, self.start(replace(state.structure, source=FREE), state.values, state)]
-        starts += [self.start(diffusion, np.array([v * self.rate])) for v in (0.02, 0.2)]
-        fits = [fit(self.setup, start, 3, frozen=True) for start in starts]
-        scores = [f.evidence + f.structure.cost if f else np.inf for f in fits]
+        starts += [self.start(diffusion, np.array([v * self._rate])) for v in (0.02, 0.2)]
+        fits = [fit(self.setup, start, 3, fixed=True) for start in starts]
+        scores = [f.minus_2_log_evidence + f.structure.cost if f else np.inf for f in fits]
         return scores[0] - min(scores[1:])
 
 
-def _shaped(shape: Array, source: Source, mesh: Mesh) -> Array:
+def _profile_parameters(shape: Array, source: SourceClass, mesh: Mesh) -> Array:
     """The parameters of a source's profile that come closest to the given values."""
     if source.profile == "free":
         amplitudes = (shape * mesh.weights) @ legendre(mesh.x, 8)

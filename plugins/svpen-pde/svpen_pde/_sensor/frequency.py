@@ -56,14 +56,14 @@ class Harmonics:
         gram, moment = waves.conj().mT @ waves, waves.conj().mT @ spectra
         unit = np.eye(self.order)
         ridge = np.full((len(waves), 1, 1), 1e-6)
-        ridge[:3] = 1e-13
+        ridge[:3] = 1e-13  # at the lowest frequencies the solutions are nearly alike
         amplitudes = np.linalg.solve(gram + ridge * unit, moment)
         if len(columns) > self.order:
-            # Trust each frequency by how far its power stands above what the waves leave over.
-            left = np.sum(abs(spectra - waves @ amplitudes) ** 2, axis=1)
-            left = ndimage.convolve1d(left, np.ones(9), 0) / (len(columns) - self.order)
+            # A Wiener filter: the ridge is the ratio of residual to signal power at each frequency.
+            residual = np.sum(abs(spectra - waves @ amplitudes) ** 2, axis=1)
+            residual = ndimage.convolve1d(residual, np.ones(9), 0) / (len(columns) - self.order)
             power = ndimage.convolve1d(np.mean(abs(spectra) ** 2, axis=1), np.ones(9), 0)
-            noisy = left / np.maximum(power - left, 1e-3 * left + 1e-300)
+            noisy = residual / np.maximum(power - residual, 1e-3 * residual + 1e-300)
             ridge[3:, 0] += np.where(noisy > 0.02, noisy, 0)[3:]
             amplitudes = np.linalg.solve(gram + ridge * unit, moment)
         return np.asarray((self._waves(x, sensors) @ amplitudes)[..., 0])

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from svpen_core import InputError, unknown_name
 
 from .._data.cleaning import as_table, without_spikes
-from .._data.samples import Grid, Samples
+from .._data.samples import Grid, Samples, even_indices
 from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import correlation, interpolation_weights, rmse
@@ -27,25 +27,43 @@ PREDICTORS = ("auto", "all", "pde", "netu-rp", "linear", "cubic")
 MAX_TARGETS = 200
 _MAX_FOLDS = 16
 _MAX_NETWORK_FOLDS = 4
+_CLEAR_RATIO = 0.6  # to displace linear corrections, a predictor needs this fraction of their MSE,
+_CLEAR_MAJORITY = 0.8  # or must be better at more than this fraction of the sensors
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Values with one row for each time in `t` and one column for each position in `x`."""
+    """What the soft sensor gives.
+
+    Attributes
+    ----------
+    x, t, u : ndarray
+        `u` has one row for each time in `t` and one column for each position in `x`.
+    margin : ndarray
+        For each position, the half-width of the 95 % interval.
+    predictor : str
+        The one that was used. `rmse` and `correlation` are its scores.
+    scores : dict
+        Each predictor's RMSE and correlation when one sensor at a time is left out.
+    checks : list of dict
+        The same against each sensor that lies at a wanted position, which was not used.
+    notes : list of str
+        What qualifies the prediction.
+    measured : ndarray
+        The readings of those unused sensors, and NaN elsewhere.
+    units : dict
+        The units of "x", "t" and "u", where they are known.
+    """
 
     x: Array
     t: Array = field(repr=False)
     u: Array = field(repr=False)
     margin: Array
-    """For each position, the half-width of the 95 % interval."""
     predictor: str
     scores: dict[str, dict[str, float | None]]
-    """Each predictor's RMSE and correlation when one sensor at a time is left out."""
     checks: list[dict[str, float | None]]
-    """The same against each sensor that lies at a wanted position, which was not used."""
     notes: list[str]
     measured: Array = field(repr=False)
-    """Those sensors' readings, and NaN elsewhere."""
     units: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
@@ -64,6 +82,8 @@ class Prediction:
         return {k: getattr(self, k) for k in keys} | {k: a.tolist() for k, a in arrays.items()}
 
     def summary(self) -> list[str]:
+        """The predictor, the scores and the notes, one statement a line."""
+
         def quality(row: dict[str, float | None]) -> str:
             known = {name: row[name] for name in ("rmse", "correlation") if row[name] is not None}
             return ", ".join(f"{name} {value:.4g}" for name, value in known.items())
@@ -74,6 +94,7 @@ class Prediction:
         return lines + [f"Note: {note}" for note in self.notes]
 
     def plot(self) -> dict[str, "Figure"]:
+        """A figure of the prediction and its interval, by title."""
         from .._plots import prediction_figures
 
         return prediction_figures(self)
@@ -107,7 +128,8 @@ def _by_merit(errors: dict[str, Array]) -> list[str]:
     safe = next((s for name, s in squares.items() if name.endswith("linear")), np.array(np.inf))
 
     def lucky(name: str) -> bool:
-        clear = squares[name].mean() < 0.6 * safe.mean() or np.mean(squares[name] < safe) > 0.8
+        wins = np.count_nonzero(squares[name] < safe) / len(squares[name])
+        clear = squares[name].mean() < _CLEAR_RATIO * safe.mean() or wins > _CLEAR_MAJORITY
         return not (clear or name.endswith("linear"))
 
     return sorted(errors, key=lucky)
@@ -122,7 +144,7 @@ def _margins(x: Array, sensors: Array, folds: Array, errors: Array) -> Array:
     means = np.nanmean(errors, axis=0)
     widths = np.nanquantile(abs(errors - means), 0.95, axis=0)
     beside = interpolation_weights(sensors[folds], x, "linear") > 0
-    margins = np.maximum((beside * widths).max(axis=1), rmse(widths))
+    margins = np.maximum(np.where(beside, widths, 0).max(axis=1), rmse(widths))
     margins = np.hypot(margins, stdtrit(max(len(folds), 3), 0.975) * rmse(means))
     gaps = np.diff(sensors)[[0, -1]]
     beyond = np.maximum((sensors[0] - x) / gaps[0], (x - sensors[-1]) / gaps[1])
@@ -140,8 +162,25 @@ def predict(
 ) -> Prediction:
     """Predict u at the positions `at`, at every time of the readings.
 
-    A sensor that lies at one of them is left out and serves as a check. `"auto"` lets NetU-RP
-    compete only if the model came from `cpinn`, as it trains for each sensor; `"all"` always.
+    Parameters
+    ----------
+    model : Equation, str or Path
+        The equation, or the file or folder that holds it.
+    samples : Samples
+        Readings of at least three fixed sensors.
+    at : array_like
+        Up to 200 positions. A sensor that lies at one is left out and serves as a check.
+    predictor : {"auto", "all", "pde", "netu-rp", "linear", "cubic"}
+        Which predictors compete. NetU-RP trains for each sensor, so `"auto"` includes it only if
+        the model came from the method `cpinn`.
+    seed : int
+        Seeds NetU-RP.
+    networks : Cpinn, optional
+        The settings of NetU-RP and of the networks that it builds on.
+
+    Returns
+    -------
+    Prediction
     """
     equation = model if isinstance(model, Equation) else Equation.load(model)
     if predictor not in PREDICTORS:
@@ -149,7 +188,7 @@ def predict(
     x = np.array(at, dtype=float).ravel()
     if not 0 < len(x) <= MAX_TARGETS or not np.isfinite(x).all() or seed < 0:
         raise InputError(f"Give 1 to {MAX_TARGETS} finite positions, and a seed of 0 or more.")
-    kept = without_spikes(samples)
+    kept, notes = without_spikes(samples)
     everything = kept.grid or as_table(kept)
     if everything is None:
         raise InputError("A soft sensor needs sensors at fixed positions, each read several times.")
@@ -168,7 +207,6 @@ def predict(
     readings = Grid(everything.x[used], everything.t, everything.u[:, used])
     measured = np.where(same.any(axis=0), everything.u[:, same.argmax(axis=0)], np.nan)
 
-    notes = [f"{len(samples) - len(kept)} spikes were left out."] * (len(kept) < len(samples))
     if equation.verdict in ("rejected", "ambiguous"):
         notes.append(f"The equation was {equation.verdict}; the errors above are what counts here.")
     if predictor == "auto" and equation.method == "cpinn":
@@ -203,11 +241,11 @@ def predict(
 
 def _folds(sensors: Array, x: Array, most: int) -> Array:
     """The sensors to leave out: inner ones, or an outer one if the prediction lies beyond it."""
-    inner = np.arange(1, len(sensors) - 1)
-    inner = inner[np.unique(np.linspace(0, len(inner) - 1, most).round().astype(int))]
     between = ((x >= sensors[0]) & (x <= sensors[-1])).any()
-    first, last = [0] * bool(x.min() < sensors[0]), [len(sensors) - 1] * bool(x.max() > sensors[-1])
-    return np.array([*first, *(inner if between else ()), *last])
+    inner = list(1 + even_indices(len(sensors) - 2, most)) if between else []
+    first = [0] if x.min() < sensors[0] else []
+    last = [len(sensors) - 1] if x.max() > sensors[-1] else []
+    return np.array([*first, *inner, *last])
 
 
 def _offered(

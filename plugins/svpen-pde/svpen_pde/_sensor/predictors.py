@@ -11,12 +11,13 @@ import numpy as np
 
 from .._data.cleaning import fastest_cycles
 from .._data.samples import Grid, Scale
-from .._discovery.forward_pipeline import prepare_search
 from .._equations.equation import Equation
-from .._equations.structure import SOURCES, Library, Source, Structure
-from .._equations.terms import ONE, Array, Derivative, Term, U, space_order
+from .._equations.structure import SOURCES, Library, SourceClass, Structure
+from .._equations.terms import ONE, Array, Term, of_constant, space_order
+from .._forward.evidence import CLEAR_GAIN
 from .._forward.fitting import fit
 from .._forward.validation import interpolation_weights
+from .._selection.search import EquationSearch
 from .._spectral.mesh import Mesh
 from .frequency import Drive, Harmonics
 
@@ -62,10 +63,7 @@ def _with_corrections(table: Grid, name: str, run: Predictor) -> dict[str, Predi
 
 def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
     """The linear equation that holds for small departures from a flat u."""
-
-    def flat(derivative: Derivative) -> float:
-        return level * (derivative == U)
-
+    flat = partial(of_constant, level)
     structure, terms = equation.structure(), defaultdict[Term, float](float)
     for term, value in zip(structure.terms, equation.values(), strict=True):
         terms[ONE] += value * term.value(flat) * (1 - len(term.factors))
@@ -103,26 +101,29 @@ class _Stretch:
         self.t = (readings.t - scale.t0) / scale.duration
         self.positions = (readings.x - scale.x0) / scale.length
         structure = equation.structure()
-        values = equation.values() / scale.units(structure.order, structure.terms)
+        values = equation.values() / scale.units(structure)
         sources = [s for s in SOURCES if s.name == equation.source]
         library = Library((structure.order,), structure.terms, tuple(sources))
-        search = prepare_search(scale.apply(samples), scale.level, {}, library)
+        search = EquationSearch(scale.apply(samples), scale.level, {}, library)
         starts = [search.start(replace(structure, source=s), values) for s in sources]
         setups = [search.setup]
         # What was known at discovery is used again only if these readings bear it out.
         if domain == equation.domain:
             setups.append(replace(search.setup, conditions=scale.conditions(equation.conditions())))
             if equation.profile:
-                kept = Source(equation.source, "given", sources[0].varies, 0.0)
-                start = search.start(replace(structure, source=kept), values)
+                given = SourceClass(equation.source, "given", sources[0].varies, 0.0)
+                start = search.start(replace(structure, source=given), values)
                 starts.append(replace(start, profile=np.array(equation.profile)))
-        fits = [(f, s) for s in setups for start in starts if (f := fit(s, start, 8, frozen=True))]
-        self.best = min(fits, key=lambda pair: pair[0].evidence, default=None)
+        fits = [(f, s) for s in setups for start in starts if (f := fit(s, start, 8, fixed=True))]
+        self.best = min(fits, key=lambda pair: pair[0].minus_2_log_evidence, default=None)
         while self.best is not None and self.best[1].mesh.modes < 64:
             found, setup = self.best
             setup = replace(setup, mesh=Mesh(setup.mesh.modes * 3 // 2, setup.mesh.degree * 4 // 3))
-            finer = fit(setup, found.state, 6, frozen=True)
-            if finer is None or finer.evidence > found.evidence - 8:
+            finer = fit(setup, found.state, 6, fixed=True)
+            if (
+                finer is None
+                or finer.minus_2_log_evidence > found.minus_2_log_evidence - CLEAR_GAIN
+            ):
                 break
             self.best = finer, setup
 
@@ -131,11 +132,11 @@ class _Stretch:
         if self.best is not None:
             found, setup = self.best
             samples = setup.samples.take(np.isin(setup.samples.x, self.positions[columns]))
-            refit = fit(replace(setup, samples=samples), found.state, 5, frozen=True)
+            refit = fit(replace(setup, samples=samples), found.state, 5, fixed=True)
         if refit is None:
             return np.full((len(self.t), len(x)), np.nan)
         values = refit.state.solution.on_grid((x - self.scale.x0) / self.scale.length, self.t)
-        return self.scale.mean + self.scale.spread * values
+        return self.scale.mean + self.scale.std * values
 
 
 def by_forward_fit(

@@ -7,13 +7,15 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 from numpy.polynomial import legendre as poly
 
-from .._equations.terms import Array, Derivative, U
+from .._equations.terms import Array, Derivative, of_constant
 
+MAX_MODES, MAX_DEGREE = 128, 220  # of the finest mesh that a fit moves to
 MAX_SIGNALS = 72  # polynomials in each unknown function of time
 STAGES = 4  # Radau IIA of order 7: damps stiff modes, and keeps a wave's phase at 3 steps a period
 NODES = np.r_[0.0, (1 + poly.legroots([0] * (STAGES - 1) + [-1, 1]).real) / 2]
+# On a step of length 1, these take values at the nodes to monomials, and to u_t at the stages.
 _MONOMIALS = np.linalg.inv(np.vander(NODES, increasing=True))
-_SLOPES = (np.vander(NODES, STAGES, increasing=True) * np.arange(1, STAGES + 1)) @ _MONOMIALS[1:]
+_D_DT = (np.vander(NODES, STAGES, increasing=True) * np.arange(1, STAGES + 1)) @ _MONOMIALS[1:]
 
 
 @lru_cache(maxsize=64)
@@ -40,7 +42,7 @@ def degrees_needed(on_grid: Callable[[Array, Array], Array], error: float) -> tu
     points, weights = quadrature(128)
     project = legendre(points, 96) * weights[:, None]
     energy = (project.T @ on_grid(points, points) @ project) ** 2
-    in_x, in_t = (np.sum(np.cumsum(energy.sum(axis)[::-1]) > error**2) for axis in (0, 1))
+    in_x, in_t = (np.count_nonzero(np.cumsum(energy.sum(axis)[::-1]) > error**2) for axis in (0, 1))
     return int(in_x), int(in_t)
 
 
@@ -77,13 +79,14 @@ class Mesh:
         within = (t - self.starts[step]) / self.sizes[step]
         return step, np.vander(within, STAGES + 1, increasing=True) @ _MONOMIALS
 
-    def field(self, values: Array) -> "Field":
-        """The field with the given values at `times.ravel()` by `x`."""
-        return Field(self, (values @ self.project).reshape(*self.times.shape, -1))
+    def field(self, on_grid: Callable[[Array, Array], Array]) -> "MeshField":
+        """The projection onto this mesh of a function of positions and times."""
+        values = on_grid(self.x, self.times.ravel())
+        return MeshField(self, (values @ self.project).reshape(*self.times.shape, -1))
 
 
 @dataclass(frozen=True)
-class Field:
+class MeshField:
     """A function on the unit square, as the amplitudes of each mode at each step's nodes."""
 
     mesh: Mesh
@@ -93,12 +96,12 @@ class Field:
         """A derivative at every collocation point: step, stage, x."""
         amplitudes = self.amplitudes
         for _ in range(derivative[1]):
-            amplitudes = _SLOPES @ amplitudes / self.mesh.sizes[:, None, None]
+            amplitudes = _D_DT @ amplitudes / self.mesh.sizes[:, None, None]
         return np.asarray(amplitudes[:, 1:] @ self.mesh.basis[derivative[0]].T)
 
     def derivatives(self, level: float) -> Callable[[Derivative], Array]:
         """What `Term.value` needs, for the field that lies `level` above this one."""
-        return cache(lambda derivative: self.at_stages(derivative) + level * (derivative == U))
+        return cache(lambda wanted: self.at_stages(wanted) + of_constant(level, wanted))
 
     def _modes_at(self, t: Array) -> Array:
         step, weights = self.mesh.locate(t)
@@ -111,8 +114,8 @@ class Field:
         """Values with one row for each time and one column for each position."""
         return np.asarray(self._modes_at(t) @ legendre(x, self.mesh.modes).T)
 
-    def on_mesh(self, mesh: Mesh) -> "Field":
-        return self if mesh is self.mesh else mesh.field(self.on_grid(mesh.x, mesh.times.ravel()))
+    def on_mesh(self, mesh: Mesh) -> "MeshField":
+        return self if mesh is self.mesh else mesh.field(self.on_grid)
 
 
 @lru_cache(maxsize=64)
@@ -121,7 +124,7 @@ def _time_derivatives(size: float, order: int) -> list[Array]:
     unit = np.eye(STAGES + order)
     matrices = [unit[:STAGES]]
     for initial in unit[STAGES:]:
-        matrices.append(_SLOPES[1:] @ np.vstack([initial, matrices[-1]]) / size)
+        matrices.append(_D_DT[1:] @ np.vstack([initial, matrices[-1]]) / size)
     return matrices
 
 
@@ -152,6 +155,6 @@ def sweep(mesh: Mesh, operators: list[Array], forcing: Array, initial: Array) ->
         if order == 1:
             state = solution[step, -1:]
         else:
-            rate = _SLOPES[-1] @ solution[step].reshape(STAGES + 1, -1) / size
+            rate = _D_DT[-1] @ solution[step].reshape(STAGES + 1, -1) / size
             state = np.stack([solution[step, -1], rate.reshape(modes, columns)])
     return solution

@@ -1,7 +1,8 @@
-"""What either route hands to the verdict, in scaled units."""
+"""What a pipeline has found, in scaled units, and the verdict on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -9,50 +10,57 @@ from .._equations.structure import Structure
 from .._equations.terms import ONE, Array
 from .._forward.validation import Validation
 
-_RIVAL = 11.0  # a different equation within this score of the winner has not been ruled out
-_LARGER_RIVAL = 4.0  # the same for one that only adds terms, whose cost is all that it loses by
+TIE = 11.0  # a different equation within this score of the winner has not been ruled out
+_NESTED_TIE = (
+    4.0  # the same for one that only adds terms, and so loses by little more than their cost
+)
+_MISFIT_TIE = 6.0  # nor has one that is about as simple, and within this of the winner's misfit
+_MIN_Z_SCORE = 3.0  # of each coefficient of an accepted equation
+NO_FIT = "No well-posed equation could be made of the candidate terms."
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ScoredEquation:
     structure: Structure
     values: Array
     errors: Array
     score: float  # what ranks it: lower is better
-    evidence: float
-    aic: float
-    bic: float
-    misfit: float  # chi-square plus twice the effective number of fitted values
+    minus_2_log_evidence: float
+    deviance: float  # n log(mean squared residual)
+    dof: float  # the effective number of fitted values
+    aic_parameters: int
+    count: float  # n
 
-    @classmethod
-    def of(
-        cls,
-        structure: Structure,
-        values: Array,
-        errors: Array,
-        scores: tuple[float, float],
-        fit: tuple[float, float, float],
-    ) -> "Candidate":
-        """From the (score, evidence) and the (count, mean squared error, freedom) of a fit."""
-        count, variance, freedom = fit
-        deviance = count * np.log(variance)
-        aic, bic = deviance + 2 * len(structure.terms), deviance + freedom * np.log(count)
-        return cls(structure, values, errors, *scores, aic, bic, deviance + 2 * freedom)
+    @property
+    def aic(self) -> float:
+        return self.deviance + 2 * self.aic_parameters
 
-    def rivals(self, winner: "Candidate") -> bool:
+    @property
+    def bic(self) -> float:
+        return float(self.deviance + self.dof * np.log(self.count))
+
+    @property
+    def misfit(self) -> float:
+        return self.deviance + 2 * self.dof
+
+    def widened(self, error: Array) -> "ScoredEquation":
+        """With an error that the fit does not know of, added in quadrature to the error bars."""
+        return replace(self, errors=np.hypot(self.errors, error))
+
+    def ties_with(self, winner: "ScoredEquation") -> bool:
         """Whether this is another operator that the data do not tell from the winner."""
         mine, theirs = self.structure, winner.structure
         if mine.same_operator(theirs):
             return False
-        larger = mine.order == theirs.order and {ONE, *mine.terms} > {ONE, *theirs.terms}
+        nested = mine.order == theirs.order and {ONE, *mine.terms} > {ONE, *theirs.terms}
         as_simple = mine.cost <= theirs.cost + 4 and mine.source.cost <= theirs.source.cost + 2
-        close = self.score - winner.score < (_LARGER_RIVAL if larger else _RIVAL)
-        return close or (as_simple and self.misfit < winner.misfit + 6)
+        close = self.score - winner.score < (_NESTED_TIE if nested else TIE)
+        return close or (as_simple and self.misfit < winner.misfit + _MISFIT_TIE)
 
 
 @dataclass
-class Outcome:
-    candidates: list[Candidate]  # best first; none if no equation could be fitted
+class Findings:
+    candidates: list[ScoredEquation]  # best first; none if no equation could be fitted
     on_grid: Callable[[Array, Array], Array]  # the field
     noise: float
     profile: Callable[[Array], Array] = np.zeros_like  # the source is profile(x) * signal(t)
@@ -62,16 +70,16 @@ class Outcome:
     faults: list[str] = field(default_factory=list)  # each is a reason to reject
     doubts: list[str] = field(default_factory=list)  # each is a reason not to accept
     notes: list[str] = field(default_factory=list)
-    ties: list[Candidate] | None = None  # if they were judged on other fits than `candidates`
+    ties: list[ScoredEquation] | None = None  # if they were judged on other fits than `candidates`
 
-    def equivalents(self) -> list[Candidate]:
+    def equivalents(self) -> list[ScoredEquation]:
         """The best fit of each operator that ties with the winner."""
         if self.ties is not None:
             return self.ties
-        found: list[Candidate] = []
+        found: list[ScoredEquation] = []
         for other in self.candidates[1:]:
             new = not any(other.structure.same_operator(seen.structure) for seen in found)
-            if new and other.rivals(self.candidates[0]):
+            if new and other.ties_with(self.candidates[0]):
                 found.append(other)
         return found
 
@@ -87,8 +95,8 @@ class Outcome:
                 "or an experiment that starts from another state would tell them apart."
             )
         for winner in self.candidates[:1]:
-            terms = zip(winner.structure.terms, winner.values, winner.errors, strict=True)
-            if vague := [str(term) for term, value, error in terms if abs(value) < 3 * error]:
+            uncertain = abs(winner.values) < _MIN_Z_SCORE * winner.errors
+            if vague := [str(term) for term in compress(winner.structure.terms, uncertain)]:
                 doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
         if doubts:
             return "ambiguous", " ".join(doubts)
