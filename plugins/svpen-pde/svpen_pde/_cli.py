@@ -1,5 +1,6 @@
 """`svpen pde discover` and `svpen pde predict`."""
 
+import inspect
 import json
 import shlex
 import sys
@@ -13,6 +14,7 @@ from svpen_core import InputError, unknown_name
 
 if TYPE_CHECKING:
     from ._data.samples import Samples
+    from ._neural.networks import Cpinn
 
 app = typer.Typer(
     help="Discover the equation behind a few sensors, then be the missing sensor.",
@@ -22,6 +24,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _EXAMPLES = Path(__file__).parent / "examples"
+_READ_KEYS = ("decimal", "separator", "dates", "skip", "header", "sheet", "encoding")
+_DEFAULT_COMPONENTS = {
+    "net_u": "net-u",
+    "net_g": "net-g",
+    "net_rp": "net-u-rp",
+    "buffer": "collocation",
+}
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -29,17 +38,9 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 
 
 Text = str | None
-X = Annotated[Text, _option("--x", "NAME", "The positions' column or array, or FIRST:LAST.")]
-T = Annotated[Text, _option("--t", "NAME", "The times' column or array, or FIRST:LAST.")]
-U = Annotated[Text, _option("--u", "NAME", "The readings' column or array.")]
-Rows = Annotated[Text, _option("--rows", "x|t", "What a grid's rows are, if its shape is no clue.")]
-Sensors = Annotated[
-    Text, _option("--sensors", "A,B,...", "A logger's columns; * matches any text.")
-]
-Positions = Annotated[Text, _option("--positions", "X,X,...", "Where a logger's sensors are.")]
-Read = Annotated[
-    list[str] | None,
-    _option("--read", "KEY=VALUE", "decimal, separator, dates, skip, header, sheet or encoding."),
+Texts = list[str] | None
+Set = Annotated[
+    Texts, _option("--set", "KEY=VALUE", "Set up the networks: net_u=mlp, buffer.share=1, ...")
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the networks.")]
 Out = Annotated[Path | None, _option("--out", "DIR", "Write the results and a report here.")]
@@ -47,34 +48,52 @@ Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON.")]
 
 
 def _read(
-    path: Path, x: Text, t: Text, u: Text, rows: Text, sensors: Text, positions: Text, read: Any
+    path: Path,
+    x: Annotated[Text, _option("--x", "NAME", "The column or array of x, or FIRST:LAST.")] = None,
+    t: Annotated[Text, _option("--t", "NAME", "The column or array of t, or FIRST:LAST.")] = None,
+    u: Annotated[Text, _option("--u", "NAME", "The column or array of u.")] = None,
+    rows: Annotated[Text, _option("--rows", "x|t", "What a grid's rows are, if unclear.")] = None,
+    sensors: Annotated[
+        Text, _option("--sensors", "A,B,...", "A logger's columns; * matches any text.")
+    ] = None,
+    positions: Annotated[Text, _option("--positions", "X,X,...", "Where its sensors are.")] = None,
+    read: Annotated[Texts, _option("--read", "KEY=VALUE", f"{', '.join(_READ_KEYS)}.")] = None,
 ) -> "Samples":
     from ._data.reading import numbers, read_samples
 
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"x": x, "t": t, "u": u, "rows": rows}
+    typed = {"skip": lambda v: int(numbers(v, "skip")[0]), "header": lambda v: v.lower() == "true"}
     for key, _, value in (setting.partition("=") for setting in read or []):
-        known = ("decimal", "separator", "dates", "skip", "header", "sheet", "encoding")
-        if key not in known:
-            raise unknown_name("--read key", key, known)
-        typed = {
-            "skip": lambda v: int(numbers(v, "skip")[0]),
-            "header": lambda v: v.lower() == "true",
-        }
+        if key not in _READ_KEYS:
+            raise unknown_name("--read key", key, _READ_KEYS)
         options[key] = typed.get(key, str)(value)
-    samples = read_samples(
-        path,
-        x=x,
-        t=t,
-        u=u,
-        rows=rows,
-        sensors=[name.strip() for name in sensors.split(",")] if sensors else None,
-        positions=numbers(positions, "--positions") if positions else None,
-        **options,
-    )
+    if sensors:
+        options["sensors"] = [name.strip() for name in sensors.split(",")]
+    if positions:
+        options["positions"] = numbers(positions, "--positions")
+    samples = read_samples(path, **options)
     columns = {"x": samples.x, "t": samples.t, "u": samples.u}
     spans = (f"{name} from {v.min():.6g} to {v.max():.6g}" for name, v in columns.items())
     print(f"Read {len(samples)} readings: {', '.join(spans)}.", file=sys.stderr)
     return samples
+
+
+def _with_reading_options(command: Any) -> Any:
+    """Show Typer the options of `_read` in place of the command's `**reading`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    _, *reading = inspect.signature(_read).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *reading])
+    return command
+
+
+def _networks(overrides: list[str]) -> "Cpinn":
+    from svpen_core import override, parse_setting, validate
+
+    from ._neural.networks import Cpinn
+
+    table = dict(_DEFAULT_COMPONENTS)  # by name, so that one of their settings can be set alone
+    override(table, dict(map(parse_setting, overrides)))
+    return validate(Cpinn, table, "--set")
 
 
 def _prepare(out: Path | None, *names: str) -> None:
@@ -85,7 +104,12 @@ def _prepare(out: Path | None, *names: str) -> None:
             raise InputError(f"{out / present[0]} exists already. Remove it or use another folder.")
 
 
+def _rerun() -> str:
+    return f"To rerun: {shlex.join(['svpen', *sys.argv[1:]])}"
+
+
 @app.command()
+@_with_reading_options
 def discover(
     file: Annotated[Path | None, typer.Argument(metavar="FILE", show_default=False)] = None,
     example: Annotated[Text, _option("--example", "NAME", "Use an example's data: heat.")] = None,
@@ -94,26 +118,17 @@ def discover(
     source: Annotated[
         Text, _option("--source", "CLASS,...", "none, static, uniform, localised or rank-one.")
     ] = None,
-    left: Annotated[
-        list[str] | None, _option("--left", "u=0", "A condition at the left end.")
-    ] = None,
-    right: Annotated[
-        list[str] | None, _option("--right", "u_x=0", "A condition at the right end.")
-    ] = None,
+    left: Annotated[Texts, _option("--left", "u=0", "A condition at the left end.")] = None,
+    right: Annotated[Texts, _option("--right", "u_x=0", "A condition at the right end.")] = None,
     domain: Annotated[
         Text, _option("--domain", "A,B", "The ends, if not the outermost samples.")
     ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="fast or cpinn.")] = "fast",
+    overrides: Set = None,
     seed: Seed = 0,
-    x: X = None,
-    t: T = None,
-    u: U = None,
-    rows: Rows = None,
-    sensors: Sensors = None,
-    positions: Positions = None,
-    read: Read = None,
     out: Out = None,
     as_json: Json = False,
+    **reading: Any,
 ) -> None:
     """Find the equation behind readings of u(x, t). Exit status 1 means rejected."""
     from ._data.reading import numbers
@@ -132,9 +147,12 @@ def discover(
     settings |= {key: value for key, value in given.items() if value is not None}
     if domain is not None:
         settings["domain"] = numbers(domain, "--domain")
-    samples = _read(file, x, t, u, rows, sensors, positions, read)
+    if overrides and method.lower() != "cpinn":
+        raise InputError("--set is for the networks, which only --method cpinn uses.")
+    settings["method"] = _networks(overrides) if overrides else method
+    samples = _read(file, **reading)
     _prepare(out, "model.json", "discovery.json")
-    found = discovery.discover(samples, method=method, seed=seed, **settings)
+    found = discovery.discover(samples, seed=seed, **settings)
     line = json.dumps(found.to_dict())
     print(line if as_json else found)
     if out is not None:
@@ -148,19 +166,16 @@ def discover(
             *found.summary(),
             Details("Candidates, against the winner (lower is better)", *found.table()),
             found.plot(),
-            f"To rerun: {_command()}",
+            _rerun(),
             verdict=found.verdict,
             reason=found.reason,
         )
         print(f"Wrote model.json, discovery.json and report.html to {out}.", file=sys.stderr)
-    raise typer.Exit(int(found.verdict == "rejected"))
-
-
-def _command() -> str:
-    return shlex.join(["svpen", *sys.argv[1:]])
+    raise typer.Exit(1 if found.verdict == "rejected" else 0)
 
 
 @app.command()
+@_with_reading_options
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="What discover --out wrote.")],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Readings of fixed sensors.")],
@@ -168,16 +183,11 @@ def predict(
     predictor: Annotated[
         str, typer.Option(metavar="NAME", help="auto, all, pde, netu-rp, linear or cubic.")
     ] = "auto",
+    overrides: Set = None,
     seed: Seed = 0,
-    x: X = None,
-    t: T = None,
-    u: U = None,
-    rows: Rows = None,
-    sensors: Sensors = None,
-    positions: Positions = None,
-    read: Read = None,
     out: Out = None,
     as_json: Json = False,
+    **reading: Any,
 ) -> None:
     """Give u, with a 95 % interval, where no sensor is. Prints CSV: x, t, u, low, high."""
     import numpy as np
@@ -186,21 +196,20 @@ def predict(
     from ._equations.equation import Equation
     from ._sensor import predict as sensor
 
-    equation, wanted = Equation.load(model), numbers(at, "--at")
-    samples = _read(file, x, t, u, rows, sensors, positions, read)
+    equation, x = Equation.load(model), numbers(at, "--at")
+    predictor = predictor.lower()
+    if overrides and not sensor.uses_networks(equation, predictor):
+        raise InputError("--set is for the networks. Add --predictor netu-rp or --predictor all.")
+    networks = _networks(overrides) if overrides else None
+    samples = _read(file, **reading)
     _prepare(out, "prediction.csv")
-    found = sensor.predict(equation, samples, wanted, predictor=predictor.lower(), seed=seed)
+    found = sensor.predict(equation, samples, x, predictor=predictor, seed=seed, networks=networks)
     print(found, file=sys.stdout if out and not as_json else sys.stderr)
     if as_json:
         print(json.dumps(found.to_dict()))
     if out or not as_json:
-        columns = (
-            *np.meshgrid(found.x, found.t),
-            found.u,
-            found.u - found.margin,
-            found.u + found.margin,
-        )
-        table = np.column_stack([column.ravel() for column in columns])
+        low, high = found.u - found.margin, found.u + found.margin
+        table = np.stack([*np.meshgrid(found.x, found.t), found.u, low, high], -1).reshape(-1, 5)
         target = out / "prediction.csv" if out else sys.stdout
         np.savetxt(
             target, table, "%.10g,%.15g,%.10g,%.10g,%.10g", header="x,t,u,low,high", comments=""
@@ -214,6 +223,6 @@ def predict(
             f"Equation: {equation}",
             *found.summary(),
             found.plot(),
-            f"To rerun: {_command()}",
+            _rerun(),
         )
         print(f"Wrote prediction.csv and prediction.html to {out}.", file=sys.stderr)

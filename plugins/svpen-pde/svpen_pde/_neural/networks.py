@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from svpen_core import Buffer, Network, Region, Settings, picks
+from svpen_core import Buffer, Network, Region, Settings, latin_hypercube, picks
 
 from .._equations.terms import Array
 
@@ -59,11 +59,8 @@ class Collocation(Buffer):
         known = region.rng.permutation(region.known)[: round(self.share * count)]
         if self.share == 1:
             return np.resize(known, (count, len(region.low)))
-        extra = count - len(known)
-        # A Latin hypercube: one point in each slice of each coordinate.
-        slices = np.column_stack([region.rng.permutation(extra) for _ in region.low])
-        spread = (slices + region.rng.random(slices.shape)) / max(extra, 1)
-        return np.vstack([known, region.low + spread * (region.high - region.low)])
+        between = latin_hypercube(count - len(known), len(region.low), region.rng)
+        return np.vstack([known, region.low + between * (region.high - region.low)])
 
 
 class Cpinn(Settings):

@@ -15,6 +15,8 @@ from scipy import fft, ndimage
 from scipy.interpolate import make_interp_spline
 from scipy.special import betainc
 
+from svpen_core import invert_information
+
 from .._data.samples import NOISE_FLOOR, Grid
 from .._equations.structure import NONE, RANK_ONE, STATIC, UNIFORM, Library, SourceClass, Structure
 from .._equations.terms import (
@@ -204,6 +206,7 @@ class WeakForm:
         row, column = np.nonzero(mask)
         products = self.along.products[np.ix_(dt, dt)][..., row]
         products = (products * self.across.products[np.ix_(dx, dx)][..., column]).real
+        # The covariance of the noise in the left side and the terms, for each test.
         covariance = products * (np.array(gains) @ np.array(gains).T)[..., None] * self.noise**2
         for _ in range(40 if source == RANK_ONE else 4):
             signed, weights = np.r_[1, -values], np.zeros(mask.shape)
@@ -216,15 +219,13 @@ class WeakForm:
             squares = (weights * abs(left) ** 2)[mask]
             gram = tables.normal_equations(source, profile)
             unbiased = gram - covariance @ (weights[mask] * np.minimum(squares, 5))
-            norms = np.sqrt(gram.diagonal()[1:]) + 1e-150
-            norms = np.outer(norms, norms)
-            if np.linalg.eigvalsh(unbiased[1:, 1:] / norms)[0] < 1e-10:
-                unbiased = gram
-            inverse = np.linalg.inv(unbiased[1:, 1:] / norms + 1e-12 * np.eye(len(values))) / norms
-            values = inverse @ unbiased[0, 1:]
+            inverse = invert_information(unbiased[1:, 1:])
+            if inverse.nullity:  # the correction is larger than the signal
+                unbiased, inverse = gram, invert_information(gram[1:, 1:])
+            values = inverse.covariance @ unbiased[0, 1:]
             if (abs(values + signed[1:]) < 2e-4 * abs(values)).all():
                 break
-        if not well_posed(structure.terms, values, self.level):
+        if inverse.nullity or not well_posed(structure.terms, values, self.level):
             return None
         # The source takes one value for each wavenumber of its profile and frequency of its signal.
         spans = np.count_nonzero(mask.any(axis=0)) if source in (STATIC, RANK_ONE) else 0
@@ -237,7 +238,7 @@ class WeakForm:
         return WeakFit(
             structure,
             values,
-            np.sqrt(abs(inverse.diagonal()) * dispersion),
+            np.sqrt(inverse.covariance.diagonal() * dispersion),
             float(reduced_chi2),
             float(np.sqrt(max(reduced_chi2 - 1, 0) * mask.sum() / gram[0, 0])),
             abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0]),

@@ -209,8 +209,6 @@ def predict(
 
     if equation.verdict in ("rejected", "ambiguous"):
         notes.append(f"The equation was {equation.verdict}; the errors above are what counts here.")
-    if predictor == "auto" and equation.method == "cpinn":
-        predictor = "all"
     with threadpool_limits(1), np.errstate(all="ignore"):
         offered = _offered(equation, readings, x, predictor, networks or Cpinn(), seed)
         folds = _folds(readings.x, x, _MAX_NETWORK_FOLDS if "netu-rp" in offered else _MAX_FOLDS)
@@ -239,6 +237,10 @@ def predict(
     )
 
 
+def uses_networks(equation: Equation, predictor: str) -> bool:
+    return predictor in ("all", "netu-rp") or (predictor, equation.method) == ("auto", "cpinn")
+
+
 def _folds(sensors: Array, x: Array, most: int) -> Array:
     """The sensors to leave out: inner ones, or an outer one if the prediction lies beyond it."""
     between = ((x >= sensors[0]) & (x <= sensors[-1])).any()
@@ -257,7 +259,7 @@ def _offered(
     }
     if equation.terms and predictor in ("auto", "all", "pde"):
         offered |= by_frequency(equation, table) | by_forward_fit(equation, readings, table, x)
-    if equation.terms and predictor in ("all", "netu-rp"):
+    if equation.terms and uses_networks(equation, predictor):
         from .._neural.recurrent import recurrent_prediction
 
         offered["netu-rp"] = partial(recurrent_prediction, equation, table, networks, seed)

@@ -5,7 +5,7 @@ to predict, and returns one row for each time of the readings.
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -30,35 +30,22 @@ def interpolation(table: Grid, kind: str, columns: Array, x: Array) -> Array:
     return np.asarray(table.u[:, columns] @ interpolation_weights(table.x[columns], x, kind).T)
 
 
-def _corrected(table: Grid, run: Predictor, kind: str, columns: Array, x: Array) -> Array:
-    """A run of the equation, plus the interpolation of what it misses at the sensors."""
-    values = run(columns, np.r_[table.x[columns], x])
-    missed = table.u[:, columns] - values[:, : len(columns)]
-    weights = interpolation_weights(table.x[columns], x, kind)
-    return np.asarray(values[:, len(columns) :] + missed @ weights.T)
-
-
-def _remembered(run: Predictor) -> Predictor:
-    """The same run, not repeated for each kind of correction."""
-    last: dict[bytes, Array] = {}
-
-    def remembered(columns: Array, x: Array) -> Array:
-        key = columns.tobytes() + x.tobytes()
-        if key not in last:
-            last.clear()
-            last[key] = run(columns, x)
-        return last[key]
-
-    return remembered
-
-
 def _with_corrections(table: Grid, name: str, run: Predictor) -> dict[str, Predictor]:
-    run = _remembered(run)
-    found: dict[str, Predictor] = {
-        f"{name}+{kind}": partial(_corrected, table, run, kind) for kind in ("linear", "cubic")
-    }
-    found[name] = lambda columns, x: run(columns, np.r_[table.x[columns], x])[:, len(columns) :]
-    return found
+    """A run of the equation, alone and plus the interpolation of what it misses at the sensors."""
+
+    @lru_cache(maxsize=1)  # the three predictors share each run
+    def split(columns: tuple[int, ...], x: tuple[float, ...]) -> list[Array]:
+        return np.hsplit(run(np.array(columns), np.r_[table.x[list(columns)], x]), [len(columns)])
+
+    def predict(kind: str | None, columns: Array, x: Array) -> Array:
+        at_sensors, at_x = split(tuple(columns), tuple(x))
+        if kind is None:
+            return at_x
+        weights = interpolation_weights(table.x[columns], x, kind)
+        return np.asarray(at_x + (table.u[:, columns] - at_sensors) @ weights.T)
+
+    kinds = {f"{name}+linear": "linear", f"{name}+cubic": "cubic", name: None}
+    return {key: partial(predict, kind) for key, kind in kinds.items()}
 
 
 def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
@@ -84,12 +71,10 @@ def by_frequency(equation: Equation, table: Grid) -> dict[str, Predictor]:
     def run(drive: Drive, columns: Array, x: Array) -> Array:
         return Grid(x, even.t, harmonics.run(drive, columns, x)).filled(table.t).u
 
-    outer = _with_corrections(table, "pde-outer", partial(run, "outer"))
-    del outer["pde-outer"]
-    return outer | {
-        "pde-nearest+linear": partial(_corrected, table, partial(run, "nearest"), "linear"),
-        "pde-all": partial(run, "all"),
-    }
+    corrected = _with_corrections(table, "pde-outer", partial(run, "outer"))
+    corrected |= _with_corrections(table, "pde-nearest", partial(run, "nearest"))
+    useful = ("pde-outer+linear", "pde-outer+cubic", "pde-nearest+linear")
+    return {name: corrected[name] for name in useful} | {"pde-all": partial(run, "all")}
 
 
 class _Stretch:
