@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from pde_cases import measure
 from scipy.io import savemat
-from svpen_pde import Samples, read_samples
+from svpen_pde import Cpinn, Equation, Samples, read_samples
+from svpen_pde._neural.networks import NetU
+from svpen_pde._neural.training import CpinnTrainer
 
 from svpen_core import InputError
 
 X, T = np.array([5.0, 10, 20]), np.arange(5.0) * 60
 U = X[:, None] + T / 7
+QUICK = {"buffer": {"use": "collocation", "share": 1}, "rounds": 1, "iterations": 2}
 
 
 def assert_read(samples):
@@ -79,6 +82,42 @@ def test_from_a_file_to_a_soft_sensor(svpen, tmp_path):
     true = np.exp(-t / 4) * np.sin(x / 2) + 0.8 * np.exp(-9 * t / 4) * np.sin(3 * x / 2)
     assert lines[0] == "x,t,u,low,high" and abs(u - true).max() < 0.02
     assert ((low < true) & (true < high)).mean() > 0.9
+
+
+def test_set_chooses_the_networks_and_the_buffer(svpen, monkeypatch):
+    used, train = [], CpinnTrainer.train
+
+    def spy(trainer, *arguments, **options):
+        used.append(trainer.settings)
+        return train(trainer, *arguments, **options)
+
+    monkeypatch.setattr(CpinnTrainer, "train", spy)
+    keys = ["net_u.hidden=[6]", "net_g=net-u", "buffer.share=1", "rounds=1", "iterations=2"]
+    overrides = [word for key in keys for word in ("--set", key)]
+    discover = "pde discover --example heat --terms u_xx --source static --method cpinn --out out"
+    assert "Equation" in svpen(*discover.split(), *overrides).out
+    assert used == [Cpinn(net_u=NetU(hidden=[6]), net_g=NetU(), **QUICK)]
+
+    np.savez("a.npz", x=X / 10, t=T, u=U)
+    Equation(terms={"u_xx": 1}).save("model.json")
+    predict = "pde predict model.json a.npz --at 0.7 --predictor netu-rp --set net_rp.delays=3"
+    assert svpen(*predict.split(), *overrides).status == 0
+    assert (used[-1].net_rp.delays, used[-1].buffer.share) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("discover --example heat --set rounds=2", "--method cpinn"),
+        ("discover --example heat --method cpinn --set round=2", "rounds"),
+        ("discover --example heat --method cpinn --set net_u=cnn", "net-u"),
+        ("predict model.json a.csv --at 1 --set rounds=2", "--predictor"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(svpen, command, message):
+    Equation(terms={"u_xx": 1}).save("model.json")
+    run = svpen("pde", *command.split())
+    assert run.status == 2 and message in run.err
 
 
 def test_exit_statuses(svpen):

@@ -258,7 +258,6 @@ class WeakForm:
         return [
             self.minus_2_log_likelihood(fit)
             + overdispersion * fit.structure.cost
-            + 0.5 * fit.dof
             # The two left sides carry different noise, so their misfits differ by chance.
             + 3 * np.sqrt(self.count) * (fit.structure.order - 1)
             + self.count * np.interp(fit.term_sizes, *_NEGLIGIBLE).sum()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._equations.boundary import needed_conditions
 from .._equations.structure import NONE, Structure
 from .._equations.terms import U_XX, Term, U
 from .._forward.fitting import ForwardFit
@@ -16,9 +15,10 @@ from .._forward.response import FitSetup
 # A ramp is ((from, to), (cost, cost)): linear in between and constant beyond.
 _INSIGNIFICANT = (1.5, 3.5), (8, 0)  # by a coefficient over its error
 _NEGLIGIBLE = (0.015, 0.04), (0.2, 0)  # a sample, by a part's size: it may be truncation error
-_UNCOUPLED = (0.05, 0.2), (20, 0)  # by the coupling: separate curves in time can mimic much
 _LARGE_LEVEL = 5.0  # where u's mean is this many standard deviations, u*u_xx is nearly u_xx,
 _ALIAS_COST = 12.0  # and costs this much more without it
+_TERM_SIZE, _SOURCE_SIZE, _INPUT_SIZE = 8.0, 6.0, 3.0
+_MIN_COUPLING = 0.05  # with less, an equation is only separate curves in time
 _SAME_FIT = 10.0  # the chi-square within which a simpler equation has explained as much,
 _SIMPLER_LEAD = 5.0  # and by how much it then leads
 _MISFIT_SAMPLES = 11  # samples to one independent value, where residuals are not noise
@@ -26,25 +26,21 @@ _MISFIT_SAMPLES = 11  # samples to one independent value, where residuals are no
 
 def _complexity_penalty(found: ForwardFit, setup: FitSetup) -> float:
     """The prior cost of the structure, plus a charge for each sign of overfitting."""
-    state = found.state
     terms, sizes = found.structure.terms, list(found.term_sizes)
     if found.structure.source != NONE:
         sizes.append(found.source_size)
-    cost = np.interp(abs(state.values) / (found.errors + 1e-300), *_INSIGNIFICANT).sum()
+    cost = np.interp(abs(found.state.values) / (found.errors + 1e-300), *_INSIGNIFICANT).sum()
     cost += np.interp(sizes, *_NEGLIGIBLE).sum() * len(setup.samples)
-    cost += np.interp(found.coupling, *_UNCOUPLED)
     if abs(setup.level) > _LARGE_LEVEL:
         products = [term for term in terms if not term.linear and U in term.factors]
         cost += sum(_ALIAS_COST for term in products if Term(term.factors[-1:]) not in terms)
-    described = {end for end, _ in setup.conditions}
-    needed = needed_conditions(terms, state.values, setup.level, setup.conditions)
-    cost += sum(8 if c[0] in described else 2 for c in needed if c not in setup.conditions)
     return float(found.structure.cost + cost)
 
 
-def _weighted(structure: Structure, cost: float, inputs: int, weight: float) -> float:
-    parts = 8 * len(structure.terms) + 6 * (structure.source != NONE) + 3 * inputs
-    return cost + (weight - 1) * (0.7 * parts + 0.3 * cost)
+def _size(structure: Structure, hidden_inputs: int) -> float:
+    """What an equation is charged for each unit of overdispersion."""
+    size = _TERM_SIZE * len(structure.terms) + _INPUT_SIZE * hidden_inputs
+    return size if structure.source == NONE else size + _SOURCE_SIZE
 
 
 def _is_simpler(smaller: Structure, larger: Structure) -> bool:
@@ -59,7 +55,9 @@ def _fits_as_well(simpler: ForwardFit, other: ForwardFit) -> bool:
     """A likelihood-ratio test that allows for the degrees of freedom of the hidden inputs."""
     extra = simpler.dof - other.dof
     loss = 2 * len(other.residuals) * np.log((simpler.rms + 1e-12) / (other.rms + 1e-12)) + extra
-    return bool(simpler.coupling > 0.05 and loss < _SAME_FIT + 2 * np.sqrt(2 * max(extra, 0)))
+    return bool(
+        simpler.coupling > _MIN_COUPLING and loss < _SAME_FIT + 2 * np.sqrt(2 * max(extra, 0))
+    )
 
 
 @dataclass
@@ -93,14 +91,13 @@ class CandidateRanking:
     def cutoff(self, structure: Structure) -> float:
         """The largest value of minus twice the log evidence with which this structure can lead."""
         best = min(self._plain_scores().values(), default=np.inf)
-        return best - _weighted(structure, structure.cost, 0, self.overdispersion)
+        return best - structure.cost - (self.overdispersion - 1) * _size(structure, 0)
 
     def _plain_scores(self) -> dict[Structure, float]:
-        weight = self.overdispersion
+        excess = self.overdispersion - 1
         return {
-            s: found.minus_2_log_evidence
-            + _weighted(s, self._penalties[s], found.hidden_inputs, weight)
-            for s, found in self.fits.items()
+            s: fit.minus_2_log_evidence + self._penalties[s] + excess * _size(s, fit.hidden_inputs)
+            for s, fit in self.fits.items()
         }
 
     def scores(self) -> dict[Structure, float]:

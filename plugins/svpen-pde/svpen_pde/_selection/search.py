@@ -34,8 +34,8 @@ from .ranking import CandidateRanking
 
 # Operators that are always tried, with the sign that makes each one well posed.
 _SINGLE_TERMS = [(1, "u_xx", 1), (2, "u_xx", 1), (2, "u_xxxx", -1), (1, "u_xxxx", -1)]
-# Common equations, which a climb from one term to the next can miss.
-_FAMILIES = [
+# Common equations. Without them, the climb from term to term is slower and misses some in noise.
+_COMMON_EQUATIONS = [
     (1, "u_x,u_xx"),
     (1, "1,u,u_xx"),
     (1, "u,u^2,u_xx"),
@@ -153,16 +153,13 @@ class EquationSearch:
                 if size <= (3 if source == NONE else 2 if wider == source else 1):
                     for guess in tables.best_fits(wider, size, 1):
                         yield self.start(replace(guess.structure, source=source), guess.values)
-        for order, names in _FAMILIES:
+        for order, names in _COMMON_EQUATIONS:
             structure = Structure(order, parse_terms(names), library.sources[0])
             if library.offers(structure):
                 values = self._tables(order, self.setup.mesh).values(structure.terms)
-                yield self.start(structure, self._with_diffusion(structure, values))
-
-    def _with_diffusion(self, structure: Structure, values: Array) -> Array:
-        """The values, with some diffusion where they have none or the wrong sign."""
-        least = self._rate**structure.order / 150
-        return np.where([t == U_XX for t in structure.terms], np.maximum(values, least), values)
+                diffusion = [term == U_XX for term in structure.terms]  # noise can flip its sign
+                values[diffusion] = np.maximum(values[diffusion], self._rate**order / 150)
+                yield self.start(structure, values)
 
     def _neighbours(self, parent: ForwardFit, count: int) -> Iterator[FitState]:
         """Other sources, fewer terms, and the subsets that a linearised fit expects most of."""
@@ -177,13 +174,6 @@ class EquationSearch:
         for index in range(len(structure.terms)):
             other = replace(structure, terms=structure.terms[:index] + structure.terms[index + 1 :])
             yield self.start(other, np.delete(state.values, index), state)
-            if other.admissible and structure.order == 2:  # a wave's fit needs a close start
-                tables = TermTables.pointwise(state.solution, 2, other.terms, self.setup.level)
-                yield self.start(other, tables.values(other.terms), state)
-        if U_XX not in structure.terms:
-            other = replace(structure, terms=(*structure.terms, U_XX))
-            values = np.insert(state.values, other.terms.index(U_XX), 0)
-            yield self.start(other, self._with_diffusion(other, values), state)
         proposals = self._screen(state)
         chosen = proposals[:count]
         for length in range(1, MAX_TERMS + 1):
