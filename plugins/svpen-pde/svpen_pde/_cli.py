@@ -40,7 +40,7 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 Text = str | None
 Texts = list[str] | None
 Set = Annotated[
-    Texts, _option("--set", "KEY=VALUE", "Set up the networks: net_u=mlp, buffer.share=1, ...")
+    Texts, _option("--set", "KEY=VALUE", "Set up the networks: net_u=small, buffer.share=1, ...")
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the networks.")]
 Out = Annotated[Path | None, _option("--out", "DIR", "Write the results and a report here.")]

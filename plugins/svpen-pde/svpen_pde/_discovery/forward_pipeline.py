@@ -56,10 +56,9 @@ def forward_findings(
             notes.append("A coefficient moved on a finer mesh: the error bars are widened by that.")
             mesh_error = moved
         final = debiased(setup, finer)
-    # Structure left in the residuals means fewer independent readings than there are rows.
-    model_error = final.errors * np.sqrt(ranking.lack_of_fit * len(setup.samples) / 10)
-    refitted = replace(candidates[0], values=final.state.values, errors=final.errors)
-    candidates[0] = refitted.widened(mesh_error).widened(model_error)
+    errors = final.errors * np.sqrt(ranking.overdispersion(len(setup.samples)))
+    refitted = replace(candidates[0], values=final.state.values, errors=errors)
+    candidates[0] = refitted.widened(mesh_error)
 
     noise = final.rms / np.sqrt(max(1 - final.dof / len(final.residuals), 0.05))
     positions = setup.samples.sensors[0] if setup.samples.sensors else np.zeros(0)

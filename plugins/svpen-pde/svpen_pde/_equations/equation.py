@@ -85,12 +85,15 @@ class Equation(Settings):
         return formula(self.lhs, self.terms, self.source, self.uncertainty)
 
     def structure(self, source: SourceClass = NONE) -> Structure:
+        """The left side and the terms, without coefficients, and with the given source class."""
         return Structure(LEFT_SIDES[self.lhs], tuple(map(Term.parse, self.terms)), source)
 
     def values(self) -> Array:
+        """The coefficients, in the order of `terms`."""
         return np.array(list(self.terms.values()))
 
     def conditions(self) -> Conditions:
+        """The boundary values, by (end, order of the derivative)."""
         return parse_conditions(self.left, self.right)
 
     def save(self, path: str | Path) -> None:

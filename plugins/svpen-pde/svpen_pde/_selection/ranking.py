@@ -14,14 +14,14 @@ from .._forward.response import FitSetup
 
 # A ramp is ((from, to), (cost, cost)): linear in between and constant beyond.
 _INSIGNIFICANT = (1.5, 3.5), (8, 0)  # by a coefficient over its error
-_NEGLIGIBLE = (0.015, 0.04), (0.2, 0)  # a sample, by a part's size: it may be truncation error
+_NEGLIGIBLE = (0.015, 0.04), (0.2, 0)  # for each sample, by a part's size (truncation error)
 _LARGE_LEVEL = 5.0  # where u's mean is this many standard deviations, u*u_xx is nearly u_xx,
 _ALIAS_COST = 12.0  # and costs this much more without it
-_TERM_SIZE, _SOURCE_SIZE, _INPUT_SIZE = 8.0, 6.0, 3.0
+_TERM_SIZE, _SOURCE_SIZE, _INPUT_SIZE = 8.0, 6.0, 3.0  # charges for each unit of overdispersion
 _MIN_COUPLING = 0.05  # with less, an equation is only separate curves in time
 _SAME_FIT = 10.0  # the chi-square within which a simpler equation has explained as much,
 _SIMPLER_LEAD = 5.0  # and by how much it then leads
-_MISFIT_SAMPLES = 11  # samples to one independent value, where residuals are not noise
+_MISFIT_DOF = 11  # about how many independent values a systematic residual has
 
 
 def _complexity_penalty(found: ForwardFit, setup: FitSetup) -> float:
@@ -38,7 +38,7 @@ def _complexity_penalty(found: ForwardFit, setup: FitSetup) -> float:
 
 
 def _size(structure: Structure, hidden_inputs: int) -> float:
-    """What an equation is charged for each unit of overdispersion."""
+    """Where nothing fits, the number of an equation's parts matters more than their rarity."""
     size = _TERM_SIZE * len(structure.terms) + _INPUT_SIZE * hidden_inputs
     return size if structure.source == NONE else size + _SOURCE_SIZE
 
@@ -55,9 +55,8 @@ def _fits_as_well(simpler: ForwardFit, other: ForwardFit) -> bool:
     """A likelihood-ratio test that allows for the degrees of freedom of the hidden inputs."""
     extra = simpler.dof - other.dof
     loss = 2 * len(other.residuals) * np.log((simpler.rms + 1e-12) / (other.rms + 1e-12)) + extra
-    return bool(
-        simpler.coupling > _MIN_COUPLING and loss < _SAME_FIT + 2 * np.sqrt(2 * max(extra, 0))
-    )
+    limit = _SAME_FIT + 2 * np.sqrt(2 * max(extra, 0))
+    return bool(simpler.coupling > _MIN_COUPLING and loss < limit)
 
 
 @dataclass
@@ -83,18 +82,17 @@ class CandidateRanking:
         uncertainty = 0.1 + 4 / len(self.setup.samples) ** 0.5  # of the two estimates of the noise
         return max(0.0, 1 - (self.noise / least) ** 2 - uncertainty)
 
-    @property
-    def overdispersion(self) -> float:
-        """How many times the likelihood overrates a gain, as residuals are not independent."""
-        return 1 + self.lack_of_fit * len(self.setup.samples) / _MISFIT_SAMPLES
+    def overdispersion(self, count: int | None = None) -> float:
+        """The quasi-likelihood's factor on variances, for `count` samples or the search's."""
+        return 1 + self.lack_of_fit * (count or len(self.setup.samples)) / _MISFIT_DOF
 
     def cutoff(self, structure: Structure) -> float:
         """The largest value of minus twice the log evidence with which this structure can lead."""
         best = min(self._plain_scores().values(), default=np.inf)
-        return best - structure.cost - (self.overdispersion - 1) * _size(structure, 0)
+        return best - structure.cost - (self.overdispersion() - 1) * _size(structure, 0)
 
     def _plain_scores(self) -> dict[Structure, float]:
-        excess = self.overdispersion - 1
+        excess = self.overdispersion() - 1
         return {
             s: fit.minus_2_log_evidence + self._penalties[s] + excess * _size(s, fit.hidden_inputs)
             for s, fit in self.fits.items()

@@ -24,12 +24,12 @@ from .._equations.structure import (
     Structure,
     bump,
 )
-from .._equations.terms import U_XX, Array, Term, admissible, parse_terms, well_posed
+from .._equations.terms import U_XX, Array, parse_terms, well_posed
 from .._forward.evidence import CLEAR_GAIN
 from .._forward.fitting import ForwardFit, fit, solve_step
 from .._forward.response import FitSetup, FitState
 from .._regression.subsets import MAX_TERMS, TermTables, best_subsets, enclosing, subsets
-from .._spectral.mesh import MAX_DEGREE, MAX_MODES, Mesh, MeshField, legendre
+from .._spectral.mesh import MAX_DEGREE, MAX_MODES, Mesh, legendre
 from .ranking import CandidateRanking
 
 # Operators that are always tried, with the sign that makes each one well posed.
@@ -71,16 +71,12 @@ class EquationSearch:
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
         self._tables = cache(self._smoothed_tables)
-        # A typical size of u_t, from which coefficients get their starting values.
-        self._rate = 1 + float(np.sqrt(np.mean(self.smoothed.at_stages((0, 1)) ** 2)))
+        u_t = setup.mesh.field(smoother.on_grid).at_stages((0, 1))
+        self._rate = 1 + float(np.sqrt(np.mean(u_t**2)))  # sets the size of starting values
 
     @property
     def setup(self) -> FitSetup:
         return self.ranking.setup
-
-    @property
-    def smoothed(self) -> MeshField:
-        return self.setup.mesh.field(self.smoother.on_grid)
 
     def _smoothed_tables(self, order: int, mesh: Mesh) -> TermTables:
         smoothed = mesh.field(self.smoother.on_grid)
@@ -107,7 +103,6 @@ class EquationSearch:
     ) -> FitState:
         """A start from the smoothed data or from a fit, with a guess at the source's shape."""
         mesh, source = self.setup.mesh, structure.source
-        state = parent or FitState(structure, values, self.smoothed, noise=self.smoother.noise)
         if parent is not None and parent.structure.source == source:
             return replace(parent, structure=structure, values=values)
         profile = np.ones(1)
@@ -117,12 +112,13 @@ class EquationSearch:
             else:
                 tables = self._tables(structure.order, mesh)
                 shape = tables.profile(tables.residual(structure.terms, values))
-                shape = shape * np.minimum(
-                    1, 8 * mesh.x * (1 - mesh.x)
-                )  # the edges are poorly known
+                shape = shape * np.minimum(1, 8 * mesh.x * (1 - mesh.x))  # distrust the edges
             profile = _profile_parameters(shape, source, mesh)
-        hyper = {k: h for k, h in state.hyper.items() if k not in ("signal", "profile", "static")}
-        return FitState(structure, values, state.solution, profile, None, hyper, state.noise)
+        if parent is None:
+            smoothed = mesh.field(self.smoother.on_grid)
+            return FitState(structure, values, smoothed, profile, noise=self.smoother.noise)
+        hyper = {k: h for k, h in parent.hyper.items() if k not in ("signal", "profile", "static")}
+        return FitState(structure, values, parent.solution, profile, None, hyper, parent.noise)
 
     def _starting_values(self, structure: Structure, sign: int) -> list[Array]:
         """Starting values for a single term, from wavelengths that the data can resolve."""
@@ -142,13 +138,12 @@ class EquationSearch:
         for order, name, sign in _SINGLE_TERMS:
             structure = Structure(order, parse_terms(name))
             if order in library.orders and structure.terms[0] in library.terms:
-                for values, source in product(
-                    self._starting_values(structure, sign), library.sources
-                ):
+                starts = self._starting_values(structure, sign)
+                for values, source in product(starts, library.sources):
                     yield self.start(replace(structure, source=source), values)
         for order in library.orders:
             tables = self._tables(order, self.setup.mesh)
-            for source, size in product(library.sources, (1, 2, 3)):
+            for source, size in product(library.sources, (1, 2, 3)):  # richer sources, fewer terms
                 wider = enclosing(source)
                 if size <= (3 if source == NONE else 2 if wider == source else 1):
                     for guess in tables.best_fits(wider, size, 1):
@@ -186,12 +181,9 @@ class EquationSearch:
 
     def _screen(self, state: FitState) -> list[tuple[Structure, Array]]:
         """Other subsets of terms, best first, judged by one sweep that carries all of them."""
-        structure = state.structure
-        terms = tuple(
-            term
-            for term in sorted(self.library.terms)
-            if admissible(structure.order, (term, Term(((4, 0),))))
-        )
+        structure, terms = state.structure, tuple(sorted(self.library.terms))
+        if structure.order == 1:  # u_t is then the left side
+            terms = tuple(term for term in terms if (0, 1) not in term.factors)
         try:
             step = solve_step(self.setup, state, terms, rounds=2)
             precision = np.linalg.inv(step.covariance[: len(terms), : len(terms)])
@@ -239,9 +231,8 @@ class EquationSearch:
 
     def _refine(self) -> bool:
         """Move to a finer mesh if a leading equation does clearly better there than any so far."""
-        ranking, mesh = self.ranking, self.setup.mesh
-        ranked = ranking.best_first()
-        leader = ranked[0]
+        ranking, ranked = self.ranking, self.ranking.best_first()
+        leader, mesh = ranked[0], self.setup.mesh
         modes = min(round(mesh.modes * 1.5), MAX_MODES)
         degree = min(round(mesh.degree * 1.5), MAX_DEGREE)
         # A source can make up for a front that the mesh misses, so try a fit without one too.
@@ -254,7 +245,7 @@ class EquationSearch:
             setup = replace(self.setup, mesh=Mesh(*size))
             cutoff = leader.minus_2_log_evidence + leader.structure.cost - coarse.structure.cost
             finer = fit(setup, coarse.state, 8, cutoff)
-            cutoff -= CLEAR_GAIN * ranking.overdispersion
+            cutoff -= CLEAR_GAIN * ranking.overdispersion()
             if finer and not finer.oscillator and finer.minus_2_log_evidence < cutoff:
                 self.ranking = CandidateRanking(setup, ranking.noise)
                 self.ranking.add(finer)

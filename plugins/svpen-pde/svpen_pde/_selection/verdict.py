@@ -44,7 +44,7 @@ class ScoredEquation:
         return self.deviance + 2 * self.dof
 
     def widened(self, error: Array) -> "ScoredEquation":
-        """With an error that the fit does not know of, added in quadrature to the error bars."""
+        """With the gap to a second estimate added in quadrature to the error bars."""
         return replace(self, errors=np.hypot(self.errors, error))
 
     def ties_with(self, winner: "ScoredEquation") -> bool:
