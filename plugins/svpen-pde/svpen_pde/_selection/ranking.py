@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._equations.boundary import needed_conditions
 from .._equations.structure import NONE, Structure
 from .._equations.terms import U_XX, Term, U
 from .._forward.fitting import ForwardFit
@@ -17,6 +18,7 @@ _INSIGNIFICANT = (1.5, 3.5), (8, 0)  # by a coefficient over its error
 _NEGLIGIBLE = (0.015, 0.04), (0.2, 0)  # for each sample, by a part's size (truncation error)
 _LARGE_LEVEL = 5.0  # where u's mean is this many standard deviations, u*u_xx is nearly u_xx,
 _ALIAS_COST = 12.0  # and costs this much more without it
+_BOUNDARY_COST = 2.0  # for each boundary value that is an unknown function of time
 _TERM_SIZE, _SOURCE_SIZE, _INPUT_SIZE = 8.0, 6.0, 3.0  # charges for each unit of overdispersion
 _MIN_COUPLING = 0.05  # with less, an equation is only separate curves in time
 _SAME_FIT = 10.0  # the chi-square within which a simpler equation has explained as much,
@@ -34,6 +36,8 @@ def _complexity_penalty(found: ForwardFit, setup: FitSetup) -> float:
     if abs(setup.level) > _LARGE_LEVEL:
         products = [term for term in terms if not term.linear and U in term.factors]
         cost += sum(_ALIAS_COST for term in products if Term(term.factors[-1:]) not in terms)
+    needed = needed_conditions(terms, found.state.values, setup.level, setup.conditions)
+    cost += _BOUNDARY_COST * len(set(needed) - set(setup.conditions))
     return float(found.structure.cost + cost)
 
 
