@@ -24,6 +24,7 @@ from .weak_pipeline import suits_forward_fits, weak_findings
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
 MAX_CANDIDATES = 24
 METHODS = ("fast", "cpinn")
+_FREE_SOURCE = "With a source that is free in x and t every operator fits. Only the field is given."
 
 
 def discover(
@@ -91,7 +92,8 @@ def _contradicted(samples: Samples, conditions: Conditions) -> bool:
     """Whether an outermost sensor clearly does not read the value stated for its end."""
     for (end, dx), value in conditions.items():
         if dx == 0 and samples.sensors is not None:
-            errors = samples.u[samples.x == samples.sensors[0][(0, -1)[end]]][1:] - value
+            outermost = samples.x.min() if end == 0 else samples.x.max()
+            errors = samples.u[samples.x == outermost][1:] - value
             # Noise is new in each reading, so it drops out of the products of neighbours.
             shared = np.mean(errors[1:] * errors[:-1]) if len(errors) > 8 else 0.0
             if shared > 4 * np.mean(errors**2) / len(errors) ** 0.5 + 0.02 * samples.u.var():
@@ -123,10 +125,8 @@ def _analyse(
         scaled, scale.level, scale.conditions(conditions), library, loose_ends, noise / scale.std
     )
     if free:
-        doubt = (
-            "With a source that is free in x and t, every operator fits. Only the field is given."
-        )
-        return Findings([], search.smoother.on_grid, search.smoother.noise, doubts=[doubt]), scale
+        smoother = search.smoother
+        return Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE]), scale
     search.run((s, values / scale.units(s)) for s, values in seeds)
     if networks:
         from .cpinn_pipeline import cpinn_findings  # imports torch
@@ -155,9 +155,7 @@ def _library(
         raise InputError("These terms make no well-posed equation. Add one such as u_xx.")
 
     known = {s.name: s for s in (*SOURCES, FREE)}
-    wanted = (
-        source.split(",") if isinstance(source, str) else list(source or known.keys() - {"free"})
-    )
+    wanted = source.split(",") if isinstance(source, str) else source or [s.name for s in SOURCES]
     wanted = [name.strip().lower().replace("localized", "localised") for name in wanted]
     for name in wanted:
         if name not in known:
@@ -185,9 +183,7 @@ def _checked(samples: Samples, domain: Sequence[float] | None) -> tuple[float, f
         return None
     low, high = samples.x.min(), samples.x.max()
     slack = 2e-3 * (high - low)  # ends are typed with few digits
-    if (
-        len(domain) != 2
-        or not -np.inf < domain[0] - slack <= low < high <= domain[1] + slack < np.inf
-    ):
+    finite_pair = len(domain) == 2 and np.isfinite(domain).all()
+    if not finite_pair or low < domain[0] - slack or high > domain[1] + slack:
         raise InputError(f"The domain must be two ends that enclose x from {low:g} to {high:g}.")
     return float(domain[0]), float(domain[1])

@@ -107,7 +107,7 @@ def solve_step(setup: FitSetup, state: FitState, terms: tuple[Term, ...], rounds
     spans = {b.name: slice(end - b.count, end) for b, end in zip(blocks, ends, strict=True)}
     correction = 0.0
     if "profile" in spans:
-        row = np.zeros(design.shape[1])
+        row = np.zeros(design.shape[1])  # a pseudo-observation that the profile has norm 1
         row[spans["profile"]] = _resized(state.profile, len(row[spans["profile"]]))
         weight = _NORM_WEIGHT * state.noise
         design, target = np.vstack([design, weight * row]), np.r_[target, weight]
@@ -180,8 +180,7 @@ def _linearisation_error(state: FitState, step: Step) -> float:
         turn = np.linalg.norm(turned / (1 + (np.arange(len(profile)) / 4) ** 2))
         change = np.linalg.norm(signal - _resized(state.signal, len(signal)))
         neglected += 0.3 * turn * change / (np.linalg.norm(signal) + 1e-300)
-    rows = len(step.residuals) + 1 if "profile" in step.means else len(step.residuals)
-    remainder = rows * (neglected / step.posterior.noise) ** 2
+    remainder = len(step.residuals) * (neglected / step.posterior.noise) ** 2
     return float(step.change @ step.precision @ step.change + remainder)
 
 
@@ -251,7 +250,8 @@ def debiased(setup: FitSetup, found: ForwardFit) -> ForwardFit:
     """Move the coefficients to the peak of the evidence.
 
     Gauss-Newton finds the joint peak with the hidden inputs, which leans toward coefficients
-    that need a small source. One Newton step on the evidence corrects that.
+    that need a small source. One Newton step on the evidence corrects that. Its gradient takes
+    central differences over one error bar: forward ones miss by a quarter of an error bar.
     """
     state, count = found.state, len(found.state.values)
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -146,37 +146,28 @@ class CpinnTrainer:
                 values = torch.linalg.lstsq(*finite, driver="gelsd").solution[:, 0]
             return torch.mean((rest - terms @ values) ** 2) / size**2
 
-        def train_source() -> None:
-            left, terms = (part.detach() for part in self.columns(net_u, structure))
-            loss = lambda: physics(left, terms, net_g(self.points))  # noqa: E731
-            minimise(net_g.parameters(), loss, settings.iterations)
+        def source_loss(left: Tensor, terms: Tensor) -> Tensor:
+            return physics(left, terms, net_g(self.points))
 
-        def train_field(weight: float) -> None:
-            source = net_g(self.points).detach()
-            minimise(
-                net_u.parameters(),
-                lambda: (
-                    self.misfit(net_u) + weight * physics(*self.columns(net_u, structure), source)
-                ),
-                settings.iterations,
-            )
+        def field_loss(weight: float, source: Tensor | None = None) -> Tensor:
+            source = net_g(self.points) if source is None else source
+            return self.misfit(net_u) + weight * physics(*self.columns(net_u, structure), source)
 
         # A light physics loss at first lets the data, not a bad first source, shape the field.
         for weight in np.geomspace(1, _FIRST_PHYSICS_WEIGHT, settings.rounds)[::-1]:
             if structure.source != NONE:
-                train_source()
-            train_field(weight)
+                columns = (part.detach() for part in self.columns(net_u, structure))
+                minimise(net_g.parameters(), partial(source_loss, *columns), settings.iterations)
+            source = net_g(self.points).detach()
+            minimise(net_u.parameters(), partial(field_loss, weight, source), settings.iterations)
             misfit = float(self.misfit(net_u).detach())
             if not misfit < cutoff:
                 break
 
-        def hybrid() -> Tensor:
-            balance = physics(*self.columns(net_u, structure), net_g(self.points))
-            return self.misfit(net_u) + 0.5 * balance
-
         # Taking turns stalls where field and source must change together.
         if misfit < cutoff and structure.source != NONE:
-            minimise([*net_u.parameters(), *net_g.parameters()], hybrid, 5 * settings.iterations)
+            both = [*net_u.parameters(), *net_g.parameters()]
+            minimise(both, partial(field_loss, 0.5), 5 * settings.iterations)
             misfit = float(self.misfit(net_u).detach())
         return TrainedNetworks(structure, values.numpy(), misfit, net_u, net_g, size)
 

@@ -6,6 +6,7 @@ each test is weighted by the noise that the equation gives it, and the bias from
 terms (errors in variables) is subtracted.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -19,17 +20,7 @@ from svpen_core import invert_information
 
 from .._data.samples import NOISE_FLOOR, Grid
 from .._equations.structure import NONE, RANK_ONE, STATIC, UNIFORM, Library, SourceClass, Structure
-from .._equations.terms import (
-    U_XX,
-    Array,
-    Derivative,
-    Term,
-    U,
-    admissible,
-    of_constant,
-    parse_terms,
-    well_posed,
-)
+from .._equations.terms import U_XX, Array, Derivative, Term, U, parse_terms, well_posed
 from .subsets import MAX_TERMS, PROJECTED, SubsetFit, TermTables, enclosing
 
 _MAX_WAVES = 128  # along each axis
@@ -37,7 +28,9 @@ _MIN_POWER = 4.0  # a test function is used if u's power there is this many time
 _CONSISTENT = 1.2  # the reduced chi-square that a true equation may leave, beyond chance
 _NEGLIGIBLE = (0.002, 0.005), (0.2, 0)  # a ramp: the cost for each test, by the size of a term
 _MOST_TERMS = {NONE: MAX_TERMS, STATIC: 4, UNIFORM: 4, RANK_ONE: 3}
-_USUAL = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
+_ORDER_COST = 3.0  # of u_tt, times the root of the count: its misfit differs from u_t's by chance
+# Always tried with a source: noise can hide u_xx from a regression whose weights do not suit it.
+_DIFFUSIONS = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
 
 
 class _Axis:
@@ -96,15 +89,18 @@ def _even(grid: Grid) -> Array:
     return u
 
 
-def _start(tables: TermTables, terms: tuple[Term, ...], source: SourceClass) -> Array:
-    """Least squares or, where the source's profile is yet unknown, diffusion of a likely size."""
-    if source != RANK_ONE:
-        return tables.values(terms, source)
-    left, diffusion = (
-        np.sum(tables.weights * abs(tables.tables[i]) ** 2)
-        for i in (0, 1 + tables.terms.index(U_XX))
-    )
-    return np.array([np.sqrt(left / diffusion) * (term == U_XX) for term in terms])
+def _diffusions(tables: TermTables, source: SourceClass) -> Iterator[SubsetFit]:
+    """Starts by least squares or, where the source's profile is unknown, of a likely size."""
+    for terms in _DIFFUSIONS:
+        if not set(terms) <= set(tables.terms):
+            continue
+        if source == RANK_ONE:
+            squares = np.sum(tables.weights * abs(tables.tables) ** 2, axis=(1, 2))
+            size = np.sqrt(squares[0] / squares[1 + tables.terms.index(U_XX)])
+            values = np.array([size if term == U_XX else 0.0 for term in terms])
+        else:
+            values = tables.values(terms, source)
+        yield SubsetFit(Structure(tables.order, terms, source), values, None, np.inf)
 
 
 class WeakForm:
@@ -132,13 +128,13 @@ class WeakForm:
         in_t, in_x = in_t[kept[0].ravel()], in_x[kept[1].ravel()]
         self.along.choose(in_t)
         self.across.choose(in_x)
-        self.strong, energy = strong[kept], smooth[kept] * strong[kept]
+        self.strong, energy = strong[kept], np.where(strong, smooth, 0)[kept]
         # The number of independent real values among the tests.
         self.count = 2 * self.strong.sum() / (self.along.overlap * self.across.overlap)
         # Until an equation says better, weight as if the noise came through u, u_t and u_xx.
         squares = [(axis**2 + 1) for axis in (in_t[:, None], in_x)]
         fast, short = (s * energy.sum() / np.sum(s * energy) for s in squares)
-        self._plain_weights = self.strong / (1 + fast + short**2)
+        self._plain_weights = np.where(self.strong, 1 / (1 + fast + short**2), 0)
         self._derivative, self._tested = cache(self._differentiate), cache(self._test)
         self._noise_gain = cache(self._gain)
 
@@ -157,7 +153,7 @@ class WeakForm:
         return u
 
     def _differentiate(self, derivative: Derivative) -> Array:
-        u = self.denoised + of_constant(self.level, derivative)
+        u = self.denoised + self.level if derivative == U else self.denoised
         for axis, order in enumerate(derivative[::-1]):
             if order:
                 points = np.linspace(0, 1, u.shape[axis])
@@ -176,9 +172,8 @@ class WeakForm:
             powers = hermite_e.herme2poly(np.eye(power + 1)[-1]) * sigma ** np.arange(power, -1, -1)
             values = np.polyval(powers[::-1], self.u + self.level) / (power if factors else 1)
         tests = self.across.tests[dx]
-        return np.asarray(
-            self.along.tests[dt] @ (values @ tests.real.T + 1j * (values @ tests.imag.T))
-        )
+        in_x = values @ tests.real.T + 1j * (values @ tests.imag.T)  # half a complex product's work
+        return np.asarray(self.along.tests[dt] @ in_x)
 
     def _gain(self, term: Term) -> tuple[Derivative, Array]:
         """The derivative of the noise that dominates a term, and what multiplies it."""
@@ -199,9 +194,8 @@ class WeakForm:
         structure, values, profile = guess.structure, guess.values, guess.profile
         source, mask = structure.source, self.strong
         tables = self._tables(structure.order, structure.terms, self._plain_weights)
-        tops, gains = zip(
-            *map(self._noise_gain, (Term(((0, structure.order),)), *structure.terms)), strict=True
-        )
+        parts = Term(((0, structure.order),)), *structure.terms
+        tops, gains = zip(*map(self._noise_gain, parts), strict=True)
         dx, dt = np.array(tops).T
         row, column = np.nonzero(mask)
         products = self.along.products[np.ix_(dt, dt)][..., row]
@@ -232,13 +226,11 @@ class WeakForm:
         spans += np.count_nonzero(mask.any(axis=1)) if source.varies else 0
         taken = min(spans / mask.sum(), 0.9)
         reduced_chi2 = squares.mean() / (1 - taken)
-        dispersion = (
-            max(reduced_chi2, (self.measured_noise / self.noise) ** 2) * mask.sum() / self.count
-        )
+        dispersion = max(reduced_chi2, (self.measured_noise / self.noise) ** 2)
         return WeakFit(
             structure,
             values,
-            np.sqrt(inverse.covariance.diagonal() * dispersion),
+            np.sqrt(inverse.covariance.diagonal() * dispersion * mask.sum() / self.count),
             float(reduced_chi2),
             float(np.sqrt(max(reduced_chi2 - 1, 0) * mask.sum() / gram[0, 0])),
             abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0]),
@@ -258,8 +250,7 @@ class WeakForm:
         return [
             self.minus_2_log_likelihood(fit)
             + overdispersion * fit.structure.cost
-            # The two left sides carry different noise, so their misfits differ by chance.
-            + 3 * np.sqrt(self.count) * (fit.structure.order - 1)
+            + _ORDER_COST * np.sqrt(self.count) * (fit.structure.order - 1)
             + self.count * np.interp(fit.term_sizes, *_NEGLIGIBLE).sum()
             for fit in fits
         ]
@@ -274,7 +265,7 @@ class WeakForm:
         offered = {enclosing(source) for source in self.library.sources}
         sources = [source for source in PROJECTED if source in offered]
         terms, weights = tuple(sorted(self.library.terms)), self._plain_weights
-        fits: dict[Structure, WeakFit | None] = {}
+        fits: dict[Structure, WeakFit] = {}
         ranked: list[WeakFit] = []
         for source in sources[:1] + sources:  # the first twice, as its first pass finds the weights
             settled = ranked and ranked[0].reduced_chi2 < 1.1 + 2 / np.sqrt(self.count)
@@ -283,27 +274,16 @@ class WeakForm:
             for order in self.library.orders:
                 leads = ranked and ranked[0].structure.order == order
                 tables = self._tables(order, terms, weights if leads else self._plain_weights)
-                # Noise in u_xx can hide it from a regression whose weights do not suit it yet.
-                guesses = [
-                    SubsetFit(
-                        Structure(order, usual, source), _start(tables, usual, source), None, 0
-                    )
-                    for usual in _USUAL
-                    if source != NONE and set(usual) <= set(terms) and admissible(order, usual)
-                ]
+                guesses = [] if source == NONE else list(_diffusions(tables, source))
                 for size in range(1, _MOST_TERMS[source] + 1):
                     guesses += tables.best_fits(source, size, 3 if leads and size < 5 else 1)
                 for guess in guesses:
-                    best = fits.get(guess.structure)
-                    if best is None or source == RANK_ONE:
+                    known = fits.get(guess.structure)
+                    if known is None or source == RANK_ONE:  # which has local optima
                         new = self.refine(guess)
-                        fits[guess.structure] = min(
-                            filter(None, (best, new)),
-                            key=lambda fit: fit.reduced_chi2,
-                            default=None,
-                        )
-            found = [fit for fit in fits.values() if fit is not None]
-            if found:
+                        if new and (known is None or new.reduced_chi2 < known.reduced_chi2):
+                            fits[guess.structure] = new
+            if found := list(fits.values()):
                 ranked = [found[i] for i in np.argsort(self.scores(found))]
                 weights = ranked[0].weights
         return ranked
@@ -313,9 +293,8 @@ class WeakForm:
         table, power = fit.source, fit.weights * abs(fit.source) ** 2
         for side in (0, 1):  # keep only the waves that stand above the noise
             table = table * np.clip(1 - 8 / (power.sum(side, keepdims=True) + 1e-300), 0, 1)
-        table = table * np.where(
-            self.along.waves[:, 1:2] == 1, 1, 2
-        )  # for the negative frequencies
+        # Each frequency but zero also stands for its negative.
+        table = table * np.where(self.along.waves[:, 1:2] == 1, 1, 2)
         windowed = (self.along.waves.conj().T @ table @ self.across.waves.conj()).real
         windowed *= np.linalg.norm(self.window) / self.u.size
         signals, sizes, profiles = np.linalg.svd(windowed, full_matrices=False)
