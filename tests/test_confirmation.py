@@ -4,11 +4,14 @@ import importlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -16,6 +19,7 @@ import numpy as np
 import pytest
 
 from svpen_core import ErrorComponent, ForwardModel, InputError, Inverter, Problem, solve
+from svpen_core._execution.evaluator import Evaluator
 
 TIMES = np.linspace(0, 4, 41)
 BOX = {"a": (0.1, 5), "k": (0.1, 5)}
@@ -207,25 +211,111 @@ class TestWorkersRunTheClientsCode:
         monkeypatch.setattr(sys, "dont_write_bytecode", True)
         Path("client_helper.py").write_text("factor = 1")
         Path("client_plant.py").write_text(
-            "import threading\nlock, settings = threading.Lock(), {'gain': 1}\n"
+            "import functools, threading\nlock, settings = threading.Lock(), {'gain': 1}\n"
             "def f(a):\n from client_helper import factor\n"
-            " with lock: return [settings['gain'] * factor * a]"
+            " with lock: return [settings['gain'] * factor * a]\n"
+            "cached = functools.lru_cache(lambda a: f(a))\n"
+            "cached.__qualname__ = 'cached'\n"
+            "read = functools.cache(lambda: float(open('gain').read()))\n"
+            "read.__qualname__ = 'read'\n"
+            "def from_file(a): return [read() * a]"
         )
         yield importlib.import_module("client_plant")
-        del sys.modules["client_plant"]
+        for name in ("client_plant", "client_helper"):
+            sys.modules.pop(name, None)
 
-    def test_kept_workers_follow_a_variable(self, module):
-        with Inverter(Problem(module.f, {"a": (0, 10)}, NOISE), workers=1) as inverter:
-            for module.settings["gain"] in (1, 2):
-                found = inverter.solve([4.0]).state["a"]
-                assert found == pytest.approx(4 / module.settings["gain"], abs=0.01)
-
-    def test_workers_that_outlive_an_edit_import_the_module_again(self, module):
+    @pytest.fixture(params=["own", "external"])
+    def where(self, request, module):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            for factor in (1, 20):
-                Path("client_helper.py").write_text(f"factor = {factor}")
+            yield {"workers": 1} if request.param == "own" else {"executor": pool}
+
+    def follows(self, model, set_gain, **where):
+        with Inverter(Problem(model, {"a": (0, 10)}, NOISE), **where) as inverter:
+            for gain in (2, 20):
+                set_gain(gain)
+                assert inverter.solve([4.0]).state["a"] == pytest.approx(4 / gain, abs=0.01)
+
+    @pytest.mark.parametrize("name", ["f", "cached"])
+    def test_a_variable_of_the_targets_module(self, module, where, name):
+        model = {"use": "function", "target": f"client_plant:{name}"}
+        self.follows(model, lambda gain: module.settings.update(gain=gain), **where)
+
+    def test_a_variable_of_a_module_that_a_call_imports(self, module, where):
+        helper = importlib.import_module("client_helper")
+        self.follows(module.f, lambda gain: setattr(helper, "factor", gain), **where)
+
+    def test_an_edit_to_a_module_that_only_workers_have_imported(self, module):
+        def edit(gain):
+            Path("client_helper.py").write_text(f"factor = {gain}")
+
+        self.follows(module.f, edit, workers=1)
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            for gain in (1, 20):
+                edit(gain)
                 result = solve(Problem(module.f, {"a": (0, 10)}, NOISE), [4.0], executor=pool)
-                assert result.state["a"] == pytest.approx(4 / factor, abs=0.01)
+                assert result.state["a"] == pytest.approx(4 / gain, abs=0.01)
+
+    def test_a_declared_file_behind_a_cache(self, module, where):
+        Path("gain").write_text("1")
+        model = {"use": "function", "target": module.from_file, "files": ["gain"]}
+        self.follows(model, lambda gain: Path("gain").write_text(str(gain)), **where)
+
+    def test_the_environment(self, monkeypatch):
+        def set_gain(gain):
+            monkeypatch.setenv("GAIN", str(gain))
+
+        self.follows(lambda a: [float(os.environ["GAIN"]) * a], set_gain, workers=1)
+
+    def test_the_working_folder(self, tmp_path):
+        def move(gain):
+            os.chdir(tempfile.mkdtemp(dir=tmp_path))
+            Path("gain").write_text(str(gain))
+
+        self.follows(lambda a: [float(Path("gain").read_text()) * a], move, workers=1)
+
+    @pytest.mark.parametrize("workers", [None, 1])
+    @pytest.mark.parametrize("source", ["file", "module", "late module", "environment"])
+    def test_a_script_is_loaded_again_after_a_change(self, source, workers, monkeypatch):
+        def set_gain(gain):
+            if source == "file":
+                Path("gain").write_text(str(gain))
+            elif source == "environment":
+                monkeypatch.setenv("GAIN", str(gain))
+            else:
+                Path("beside.py").write_text(f"gain = {gain}")
+
+        early, late = {
+            "file": ("gain = float(open('gain').read())", ""),
+            "module": ("from beside import gain", ""),
+            "late module": ("", "from beside import gain;"),
+            "environment": ("import os; gain = float(os.getenv('GAIN'))", ""),
+        }[source]
+        set_gain(1)
+        Path("sim.py").write_text(f"{early}\ndef f(a): {late} return [gain * a]")
+        self.follows(
+            {"use": "function", "target": "sim.py:f"}, set_gain, workers=workers, out="run"
+        )
+
+    def test_a_module_beside_a_script_gets_only_what_was_set_since_it_loaded(self):
+        Path("beside.py").write_text("import os\nowner, settings = os.getpid(), {'gain': 1}")
+        Path("sim.py").write_text(
+            "import os, beside\n"
+            "def f(a): return [beside.settings['gain'] * a] if beside.owner == os.getpid() else []"
+        )
+
+        def set_gain(gain):
+            sys.modules["beside"].settings["gain"] = gain
+
+        self.follows({"use": "function", "target": "sim.py:f"}, set_gain, workers=1)
+
+    def test_no_unrelated_module_and_no_copy_of_the_environment_is_sent(self, module, monkeypatch):
+        from svpen_core._execution.workers.payload import pack
+
+        monkeypatch.setenv("TOKEN", "made-up-1234")
+        importlib.import_module("client_helper").environment = dict(os.environ)
+        module.password = "made-up-5678"
+        sent = repr(pack(Problem(module.f, {"a": (0, 10)}), carry=True))
+        assert "factor" in sent and "made-up" not in sent
 
 
 class TestScratchFiles:
@@ -236,7 +326,7 @@ class TestScratchFiles:
         results = Inverter(Problem(simulate, BOX, NOISE), **where).solve_many(rows)
         assert np.allclose([[*r.state.values()] for r in results], self.states, atol=0.1)
         for result in results:
-            assert np.array_equal(result.output, decay(**result.state))
+            assert np.allclose(result.output, decay(**result.state), rtol=1e-12, atol=0)
 
     @pytest.mark.skipif(os.name != "posix", reason="needs sh")
     @pytest.mark.parametrize("way", ["python", "deleted", "program", "unseen"])
@@ -256,12 +346,92 @@ class TestScratchFiles:
         self.check(simulate, workers=2, out="run")
         assert "in.txt" in caplog.text
 
+    @pytest.mark.skipif(os.name != "posix", reason="needs sh")
+    @pytest.mark.parametrize(
+        ("way", "whole_state"),
+        [*product(["append", "child", "database"], [True, False]), ("global", True)],
+    )
+    def test_what_no_file_shows_is_found_by_running_a_call_alone(self, way, whole_state, caplog):
+        shared = {}
+
+        def through_scratch(text):
+            if way == "child":
+                return os.popen(f"echo {text} > q; sleep 0.02; cat q; sleep 0.01; rm -f q").read()
+            if way == "database":
+                with closing(sqlite3.connect("work/db", isolation_level=None)) as db:
+                    db.execute("pragma synchronous = off")
+                    db.execute("create table if not exists s (i primary key, text)")
+                    db.execute("replace into s values (1, ?)", [text])
+                    time.sleep(0.02)
+                    return db.execute("select text from s").fetchone()[0]
+            shared["text"] = text
+            with Path("log").open("a") as log:
+                print(text, file=log)
+            time.sleep(0.02)
+            return shared["text"] if way == "global" else Path("log").read_text().splitlines()[-1]
+
+        def simulate(a, k):
+            read_a, read_k = map(float, through_scratch(f"{a!r} {k!r}").split())
+            return decay(read_a if whole_state else a, read_k)
+
+        Path("work").mkdir()
+        with ThreadPoolExecutor(2) as threads:
+            self.check(simulate, executor=threads)
+        assert "one at a time" in caplog.text
+
+    @pytest.mark.skipif(os.name != "posix", reason="needs sh")
+    def test_a_program_with_a_scratch_file_beside_itself(self, caplog):
+        Path("bin").mkdir()
+        Path("bin/p.sh").write_text(
+            'S=$(dirname "$0")/scratch; echo $2 > "$S"; sleep 0.02\n'
+            "awk -v a=$1 '{for (i = 0; i <= 40; i++) printf \"%.17g\\n\", a * exp(-$1 * i / 10)}'"
+            ' "$S"'
+        )
+        self.check({"use": "command", "arguments": "sh bin/p.sh {{a}} {{k}}"}, workers=2)
+        assert "one at a time" in caplog.text
+
+    def test_the_journal_loses_the_disturbed_calls_and_keeps_the_older_ones(self):
+        def simulate(a, k):
+            Path("in.txt").write_text(f"{a!r} {k!r}")
+            time.sleep(0.005)
+            return decay(*map(float, Path("in.txt").read_text().split()))
+
+        problem = Problem(simulate, BOX, NOISE)
+        earlier = solve(problem, noisy(decay(2, 1.3)), out="run").calls
+        with ThreadPoolExecutor(2) as threads:
+            self.check(simulate, executor=threads, out="run")
+        with Evaluator(problem, "run") as evaluator:
+            evaluator.begin()
+            points, outputs = evaluator.memory.earlier()
+        assert len(points) > earlier and not list(Path().glob("run/journal/*stale*"))
+        assert np.allclose(outputs, [decay(*state) for state in problem.space.states(points)])
+
+    @pytest.mark.parametrize("way", ["plain", "counted", "random"])
+    def test_a_well_behaved_simulator_stays_parallel(self, way, caplog):
+        calls, rng = [], np.random.default_rng(0)
+
+        def simulate(a, k):
+            calls.append(a)
+            if way != "plain":
+                with Path("log").open("a") as log:
+                    print(a, file=log)
+                assert Path("log").read_text()
+            time.sleep(0.003)
+            return rng.normal(decay(a, k), 1e-4 if way == "random" else 0)
+
+        model = {"use": "function", "target": simulate, "noisy": way == "random"}
+        with ThreadPoolExecutor(3) as threads:
+            inverter = Inverter(Problem(model, BOX, NOISE), executor=threads)
+            inverter.solve(noisy(decay(2, 1.3)))
+        assert "one at a time" not in caplog.text
+        assert len(calls) == inverter.calls if way == "plain" else len(calls) > inverter.calls
+
     @pytest.mark.parametrize("way", ["log", "folder", "named", "per thread"])
     def test_files_of_their_own_and_logs_do_not_slow_them(self, way, caplog):
         def simulate(a, k):
             from threading import get_ident
 
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile():
                 names = {"folder": f"{folder}/in", "named": f"in {a} {k}", "log": "log"}
                 with Path(names.get(way, f"in {get_ident()}")).open(
                     "a" if way == "log" else "w"

@@ -243,6 +243,32 @@ def test_a_time_limit_holds_on_dask(cluster):
     assert "time limit" in solve(problem, TIMES, scheduler=cluster[0], budget=1).reason
 
 
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("def f(a): return [float(open('gain').read()) * a]", "gain differs from"),
+        ("import os\nG = float(os.getenv('GAIN', 1))\ndef f(a): return [G * a]", "variable GAIN"),
+        ("import os\nE, H = dict(os.environ), os.getenv('HOME')\ndef f(a): return [2 * a]", ""),
+    ],
+)
+def test_dask_workers_with_another_file_or_variable_stop_the_run(
+    cluster, tmp_path, monkeypatch, script, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GAIN", "2")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("gain").write_text("2")
+    Path("sim.py").write_text(script)
+    Path(psutil.Process(cluster[1][0].pid).cwd(), "gain").write_text("1")
+    model = {"use": "function", "target": "sim.py:f", "files": ["gain"] if "gain" in script else []}
+    inverter = Inverter(Problem(model, {"a": (0, 10)}, 0.01), scheduler=cluster[0])
+    if message:
+        with pytest.raises(InputError, match=message):
+            inverter.solve([4.0])
+    else:
+        assert inverter.solve([4.0]).state["a"] == pytest.approx(2, abs=0.01)
+
+
 def test_a_program_on_dask_ends_with_the_run_that_started_it(cluster):
     address, workers = cluster
 

@@ -75,8 +75,8 @@ class Batch:
     seconds: float = 0.0
     worker: str = ""
     """Who ran these calls, if others ran beside them."""
-    changed: list[str] = field(default_factory=list)
-    """The files in the working folder that anyone overwrote meanwhile; likewise."""
+    began: float = 0.0
+    """When, by that worker's clock."""
     model: Any = None
     """While it runs: the model whose output `misfit` judges, which may hold others."""
 

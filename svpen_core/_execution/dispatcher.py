@@ -4,8 +4,8 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from concurrent.futures import Executor, Future, wait
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
@@ -14,30 +14,22 @@ import numpy as np
 
 from .._base.exceptions import InputError
 from .batch import Batch, CallFailed, fail, run_batch
-from .scratch import ScratchFiles, run_beside_others
+from .interference import Disturbed, Interference, run_beside_others
 from .timeouts import Waiting
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
-
     from .._spec.problem import Problem
     from .workers.pools import Workers
 
 MAX_WORKERS = 4096
 # Quick calls go to a worker in bundles that take about this long.
 SECONDS_A_TASK = 0.05
+SHORTEST_CALL_SECONDS = 1e-6
 
 log = logging.getLogger("svpen")
 
 Parts = Iterator[tuple[list[int], Batch]]
 """Rows of a batch with what came of them, in the order in which they finish."""
-
-
-@dataclass
-class _Task:
-    rows: list[int]
-    beside: set["Future[Batch]"] = field(default_factory=set)
-    """The tasks that ran at the same time."""
 
 
 class Dispatcher:
@@ -48,7 +40,7 @@ class Dispatcher:
         problem: "Problem",
         workers: int | None = None,
         scheduler: str | None = None,
-        executor: "Executor | None" = None,
+        executor: Executor | None = None,
     ) -> None:
         _check_options(workers, scheduler, executor)
         self.problem = problem
@@ -60,9 +52,7 @@ class Dispatcher:
         self.remote = bool(workers or scheduler or executor or self.timeout)
         self.may_crash = False
         """The next calls may end the process, so they are tried in a worker."""
-        self.scratch = ScratchFiles()
-        self.one_at_a_time = False
-        """The latest calls wrote to a file that workers share."""
+        self.interference = Interference(problem.model)
         self._where = workers, scheduler, executor
         self._waiting = Waiting()
         self._seconds, self._timed = 0.0, 0
@@ -106,7 +96,10 @@ class Dispatcher:
         return batch
 
     def run(self, batch: Batch, rows: list[int], halted: Callable[[], object] = bool) -> Parts:
-        """Run these rows of `batch`. Once `halted()` is true, no further call is begun."""
+        """Run these rows of `batch`. Once `halted()` is true, no further call is begun.
+
+        If calls turn out to have disturbed each other, it raises `Disturbed`.
+        """
         if not rows:
             return
         with self:
@@ -116,7 +109,7 @@ class Dispatcher:
             if self.workers:
                 yield from self._on_workers(self.workers, batch, bundles, halted)
             elif self.may_crash and not self.problem.model.isolated:
-                yield from self._on_trial(batch, bundles)
+                yield from self._try_in_worker(batch, bundles)
                 if self.remote:
                     yield from self.run(batch, [row for rest in bundles for row in rest], halted)
                     return
@@ -129,11 +122,11 @@ class Dispatcher:
         if model.batched:
             size = math.ceil(len(rows) / self.width)
         elif self.workers and not self.timeout:
-            quick = int(SECONDS_A_TASK / max(self.seconds_a_call, 1e-6))
+            quick = int(SECONDS_A_TASK / max(self.seconds_a_call, SHORTEST_CALL_SECONDS))
             size = max(min(quick, len(rows) // self.width), 1)
         return deque(rows[start : start + size] for start in range(0, len(rows), size))
 
-    def _on_trial(self, batch: Batch, bundles: deque[list[int]]) -> Parts:
+    def _try_in_worker(self, batch: Batch, bundles: deque[list[int]]) -> Parts:
         """If the first of these calls ends its worker, all later ones run in a worker too."""
         from .workers.pools import ProcessPool
 
@@ -149,61 +142,47 @@ class Dispatcher:
     def _on_workers(
         self, workers: "Workers", batch: Batch, bundles: deque[list[int]], halted: Any
     ) -> Parts:
-        running: dict[Future[Batch], _Task] = {}
+        running: dict[Future[Batch], list[int]] = {}
         finished: SimpleQueue[Future[Batch]] = SimpleQueue()
-        held: list[tuple[_Task, Batch]] = []
-        clashed = False
-        while running or (bundles and not halted()):
-            room = 1 if self.one_at_a_time else workers.width
-            if bundles and len(running) < room and not halted():
-                future = self._submit(workers, batch.ask(bundles[0]))
-                for other in running.values():
-                    other.beside.add(future)
-                running[future] = _Task(bundles.popleft(), set(running))
-                future.add_done_callback(finished.put)
-                continue
-            with self._waiting:
-                task = running.pop(future := finished.get())
-            try:
-                part = future.result()
-            except CallFailed as error:
-                if len(task.rows) > 1:  # halving finds the state at fault
-                    bundles.extend([task.rows[::2], task.rows[1::2]])
-                else:
-                    fail(self.problem, part := batch.ask(task.rows), 0, error)
-                    held.append((task, part))
-            else:
-                self._time(part)
-                self.scratch.note(part)
-                held.append((task, part))
-            for task, part in self._released(held, running):
-                shared = self.scratch.overwritten(part) & self.scratch.shared
-                if shared and not self.one_at_a_time:
-                    self.scratch.warn(shared)
-                if shared:
-                    self.one_at_a_time = clashed = True
-                if shared and task.beside:
-                    bundles.append(task.rows)
-                else:
-                    yield task.rows, part
-        self.one_at_a_time = clashed
+        interference = self.interference
+        if parallel := workers.width > 1 and len(bundles) > 1 and not interference.found:
+            interference.begin_round()
+        try:
+            while running or (bundles and not halted()):
+                room = workers.width if parallel and not interference.suspects else 1
+                if bundles and len(running) < room and not halted():
+                    future = self._submit(workers, batch.ask(bundles[0]), parallel)
+                    running[future] = bundles.popleft()
+                    future.add_done_callback(finished.put)
+                    continue
+                with self._waiting:
+                    rows = running.pop(future := finished.get())
+                try:
+                    self._time(part := future.result())
+                except CallFailed as error:
+                    if len(rows) > 1:  # halving finds the state at fault
+                        bundles.extend([rows[::2], rows[1::2]])
+                        continue
+                    fail(self.problem, part := batch.ask(rows), 0, error)
+                yield rows, part
+                if parallel:
+                    interference.note(part, workers.width)
+                if parallel and not running:
+                    interference.test(partial(self._run_alone, workers))
+        except Disturbed:
+            wait(running)
+            raise
 
-    def _released(
-        self, held: list[tuple[_Task, Batch]], running: dict["Future[Batch]", _Task]
-    ) -> list[tuple[_Task, Batch]]:
-        """Take out of `held` the calls that no running one can turn out to have disturbed."""
-        free: list[tuple[_Task, Batch]] = []
-        kept: list[tuple[_Task, Batch]] = []
-        for task, part in held:
-            at_risk = self.scratch.overwritten(part) and task.beside & running.keys()
-            (kept if at_risk else free).append((task, part))
-        held[:] = kept
-        return free
+    def _run_alone(self, workers: "Workers", part: Batch) -> Batch:
+        again = part.ask(slice(None))
+        with self._waiting, suppress(CallFailed):
+            return self._submit(workers, again, parallel=False).result()
+        return again
 
-    def _submit(self, workers: "Workers", part: Batch) -> "Future[Batch]":
-        model, run = self.problem.model, run_batch
-        if workers.width > 1 and not model.isolated:
-            run, part.opened = run_beside_others, {}
+    def _submit(self, workers: "Workers", part: Batch, parallel: bool) -> Future[Batch]:
+        if parallel and not self.problem.model.isolated:
+            part.opened = {}
+        run = run_beside_others if parallel else run_batch
         return workers.submit(partial(run, batch=part), self.timeout)
 
     def _time(self, part: Batch) -> None:

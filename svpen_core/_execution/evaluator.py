@@ -16,6 +16,7 @@ from .batch import Batch, mismatch
 from .dispatcher import Dispatcher
 from .identity import fingerprint
 from .inputs import InputFiles
+from .interference import Disturbed
 from .memory import Memory
 from .runs import Runs
 
@@ -51,6 +52,7 @@ class Evaluator:
         self.last_failure = ""
         self.cut_short: set[bytes] = set()
         """The points that had finished when Ctrl-C broke off their round."""
+        self._revision = problem.model.refresh()
         self._inputs = InputFiles(problem.model.input_files())
         self._observed: Layout | None = None
         self._misshapen: list[str] = []
@@ -92,7 +94,8 @@ class Evaluator:
         """Start a solve, inside a `with` block. These values tell its run from others."""
         memory, dispatcher = self.memory, self.dispatcher
         self.failures_in_a_row, memory.ages = 0, {}
-        if self._inputs.changed():
+        if (revision := self.problem.model.refresh()) != self._revision or self._inputs.changed():
+            self._revision = revision
             self._inputs = InputFiles(self.problem.model.input_files())
             if memory.journal is not None:
                 memory.journal.close()
@@ -164,9 +167,13 @@ class Evaluator:
 
     def try_out(self, batch: Batch) -> Batch:
         """Fill `batch` by calls that are neither counted nor remembered."""
-        with np.errstate(all="ignore"):
-            for rows, part in self.dispatcher.run(batch, [*range(len(batch.states))]):
-                batch.take(rows, part)
+        try:
+            with np.errstate(all="ignore"):
+                for rows, part in self.dispatcher.run(batch, [*range(len(batch.states))]):
+                    batch.take(rows, part)
+        except Disturbed:
+            self.memory.retract()
+            return self.try_out(batch.ask(slice(None)))
         return batch
 
     @property
@@ -186,6 +193,9 @@ class Evaluator:
                 self._gather(batch, ages)
             else:
                 self.dispatcher.run_here(batch)
+        except Disturbed:
+            self.memory.retract()
+            return self._obtain(points, keys, jacobian)
         except KeyboardInterrupt:
             self._keep_finished(points, batch, ages)
             raise

@@ -134,12 +134,12 @@ def _contents(value: Any) -> Any:
 def _variables(function: FunctionType) -> dict[Any, Any]:
     """The defaults, globals and closure that a function reads and does not assign to."""
     code = function.__code__
-    names = sorted(_operands(code, "LOAD_GLOBAL") & function.__globals__.keys())
+    names = sorted(operands(code, "LOAD_GLOBAL") & function.__globals__.keys())
     found: dict[Any, Any] = {name: function.__globals__[name] for name in names}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a cell not yet filled
             found[name] = cell.cell_contents
-    for name in _operands(code, "STORE_GLOBAL", "STORE_DEREF"):
+    for name in operands(code, "STORE_GLOBAL", "STORE_DEREF"):
         found.pop(name, None)
     return found | dict(enumerate(function.__defaults__ or ())) | (function.__kwdefaults__ or {})
 
@@ -159,7 +159,7 @@ def _attributes(thing: Any) -> Any:
         for kind in type(thing).__mro__
         for name, method in _methods(kind).items()
         if name not in ("__init__", "__post_init__")
-        for attribute in _operands(method.__code__, "STORE_ATTR")
+        for attribute in operands(method.__code__, "STORE_ATTR")
     }
     return _constants({name: value for name, value in attributes.items() if name not in assigned})
 
@@ -169,8 +169,8 @@ def _constants(variables: dict[Any, Any]) -> dict[Any, Any]:
     return {k: v for k, v in variables.items() if not isinstance(v, list | Mapping | set)}
 
 
-def _operands(code: CodeType, *operations: str) -> set[str]:
+def operands(code: CodeType, *operations: str) -> set[str]:
     """The names on which this code, or code inside it, performs these operations."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname in operations}
-    inner = (_operands(part, *operations) for part in code.co_consts if isinstance(part, CodeType))
+    inner = (operands(part, *operations) for part in code.co_consts if isinstance(part, CodeType))
     return names.union(*inner)

@@ -1,6 +1,7 @@
 """Notices when a file that every call reads afresh has changed."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from .._base.exceptions import InputError
@@ -9,16 +10,11 @@ from .identity import file_digest
 
 class InputFiles:
     def __init__(self, files: Iterable[Path]) -> None:
-        self.files = {file: (_stamp(file), file_digest(file)) for file in files}
+        self.files = {file: current_digest(file) for file in files}
 
     def changed(self) -> Path | None:
         """A file that no longer holds what it held at first."""
-        for file, (stamp, digest) in self.files.items():
-            if (now := _stamp(file)) != stamp:
-                if file_digest(file) != digest:
-                    return file
-                self.files[file] = now, digest
-        return None
+        return next((f for f, digest in self.files.items() if current_digest(f) != digest), None)
 
     def require_unchanged(self) -> None:
         if file := self.changed():
@@ -29,9 +25,15 @@ class InputFiles:
             )
 
 
-def _stamp(file: Path) -> list[tuple[int, int]] | None:
+def current_digest(file: Path) -> str:
+    """As `file_digest`, but a file is read again only once its time or size has changed."""
     try:
         files = sorted(file.rglob("*")) if file.is_dir() else [file]
-        return [(status.st_mtime_ns, status.st_size) for status in map(Path.stat, files)]
+        return _digest(file, *((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files)))
     except OSError:
-        return None
+        return file_digest(file)
+
+
+@cache
+def _digest(file: Path, *stamps: tuple[int, int]) -> str:
+    return file_digest(file)

@@ -9,7 +9,7 @@ import os
 import time
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -35,6 +35,10 @@ QUICK_BYTES_A_SECOND = 2**20
 # Disk held back, so that calls that finish as the disk fills can still be written.
 LEAST_RESERVE = 2**12
 MAX_RESERVE = 2**28
+# What a line takes beside its outputs, roughly.
+LINE_BYTES = 200
+# Calls that took this long are worth waiting for the disk.
+SYNC_SECONDS = 0.5
 
 
 class Place(NamedTuple):
@@ -99,7 +103,7 @@ class Journal:
             key = str(file.relative_to(self._home)) if file.is_relative_to(self._home) else name
             # A file that is fresh when first seen is the output of a program that the call ran.
             # One that turns fresh later has been edited, which the next start will see.
-            if key not in self._inputs and not is_installed(name):
+            if key not in self._inputs and use != "opaque" and not is_installed(name):
                 news[key] = file_digest(file) if use == "read" else None
             elif use in ("written", "appended") and self._inputs.get(key):
                 news[key] = None
@@ -139,16 +143,20 @@ class Journal:
         if batch.opened:
             self.note_files(batch.opened)
         size = sum(array.nbytes for array in (batch.outputs, batch.jacobian) if array is not None)
-        quick = min(QUICK_SECONDS * len(batch.states), (size + 200) / QUICK_BYTES_A_SECOND)
+        quick = min(QUICK_SECONDS * len(batch.states), (size + LINE_BYTES) / QUICK_BYTES_A_SECOND)
         if batch.seconds < quick and sum(self._sizes.values()) + size > ALLOWANCE:
             self.selective = True
         else:
-            self._write(_encode(batch, self._order), sync=batch.seconds > 0.5)
+            self._write(_encode(batch, self._order), sync=batch.seconds > SYNC_SECONDS)
 
     def forget_failures(self) -> None:
         """Let the next run try every failed call again."""
         if any(place.failed for known in self._places.values() for place in known.values()):
             self._write({"forget": "failures"})
+
+    def retract_own_calls(self) -> None:
+        """Let no run use the calls that have been written to the present file."""
+        self._write({"retract": True})
 
     def limit_calls(self, limits: str) -> None:
         """Good calls hold under any time limit, but failed ones only under the same."""
@@ -210,10 +218,9 @@ class Journal:
         elif "limits" in record:
             self._limits = record["limits"]
         elif "forget" in record:
-            for jacobian, known in self._places.items():
-                self._places[jacobian] = {
-                    k: place for k, place in known.items() if not place.failed
-                }
+            self._drop(lambda place: place.failed)
+        elif "retract" in record:
+            self._drop(lambda place: place.file == number)
         elif "states" in record:
             known, failures = self._places["slopes" in record], record.get("failures", {})
             self.crashes |= any(kind == "crash" for kind, _ in failures.values())
@@ -223,23 +230,27 @@ class Journal:
                 if wanted and not (failure and failure[0] == "transient"):
                     known[key] = Place(number, offset, row, bool(failure))
 
+    def _drop(self, unwanted: Callable[[Place], bool]) -> None:
+        for jacobian, known in self._places.items():
+            self._places[jacobian] = {k: place for k, place in known.items() if not unwanted(place)}
+
     def _write(self, record: dict[str, Any], sync: bool = False) -> None:
         line = _line(record)
-        for _ in range(2):
+        for _ in range(2):  # the second attempt has the reserve's space
             try:
                 offset = self._append(line, sync)
             except OSError as error:
-                self._give_way(error)
+                self._handle_full_disk(error)
             else:
                 self._note(record, self._number, offset)
                 break
         if not self.fault:
             try:
-                self._hold_back(min(LEAST_RESERVE + 2 * self._width * len(line), MAX_RESERVE))
+                self._grow_reserve(min(LEAST_RESERVE + 2 * self._width * len(line), MAX_RESERVE))
             except OSError as error:
-                self._give_way(error)
+                self._handle_full_disk(error)
 
-    def _give_way(self, error: OSError) -> None:
+    def _handle_full_disk(self, error: OSError) -> None:
         """Free the reserve, and leave a file whose last line may be torn."""
         self._release()
         self._number = 0
@@ -273,7 +284,7 @@ class Journal:
         self._sizes[self._number] += len(line)
         return offset
 
-    def _hold_back(self, size: int) -> None:
+    def _grow_reserve(self, size: int) -> None:
         if self._reserve is None:
             # Having no name, it vanishes with the process.
             self._reserve = TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115

@@ -76,6 +76,12 @@ class Memory:
         elif self.journal is not None:
             self.journal.ignore_calls()
 
+    def retract(self) -> None:
+        """Go on without the calls that this process has made. The journal keeps the older ones."""
+        self.forget()
+        if self.journal is not None:
+            self.journal.retract_own_calls()
+
     def check_journal(self) -> None:
         """For work that no answer confirms: set the journal aside unless its latest call holds."""
         from .reuse import still_holds

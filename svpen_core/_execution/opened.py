@@ -12,13 +12,14 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any, Literal
 
-Opened = dict[str, Literal["read", "fresh", "written", "appended"]]
-"""By path. A fresh file was only read, but someone else had just written it."""
+Opened = dict[str, Literal["read", "fresh", "written", "appended", "opaque"]]
+"""By path; see `watch_files`."""
 
 # The clock that stamps files lags by up to this much.
 LAG_SECONDS = 0.02
 # Shared memory under /dev/shm holds ordinary files.
 _SYSTEM = re.compile(r"/(proc|sys|etc|dev(?!/shm))/")
+_OPAQUE = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "sqlite3.connect"}
 
 _opened: ContextVar[Opened | None] = ContextVar("opened", default=None)
 
@@ -31,19 +32,22 @@ def watch_files() -> Iterator[Opened]:
     ------
     dict
         Complete when the block ends: for each path, "read", "written", "appended", or "fresh"
-        for one that was read after another process had written it meanwhile.
+        for one that was read after another process had written it meanwhile. The name of an
+        event whose effect cannot be seen, such as starting a child process, has "opaque".
     """
-    _listen()
+    _install_hook()
     opened: Opened = {}
-    began, token = time.time(), _opened.set(opened)
+    began, token = time.time() - LAG_SECONDS, _opened.set(opened)
     try:
         yield opened
     finally:
         _opened.reset(token)
-        for name in [name for name, use in opened.items() if use == "read"]:
-            if not os.path.isfile(name):  # noqa: PTH113 (it takes any text without raising)
+        for name, use in list(opened.items()):
+            if os.path.isdir(name):  # noqa: PTH112 (it takes any text without raising)
+                del opened[name]  # `tempfile` reports its folder as written
+            elif use == "read" and not os.path.isfile(name):  # noqa: PTH113
                 del opened[name]
-            elif not name.endswith(".py") and _modified(name) >= began - LAG_SECONDS:
+            elif use == "read" and not name.endswith(".py") and _modified(name) >= began:
                 opened[name] = "fresh"
 
 
@@ -55,12 +59,15 @@ def _modified(name: str) -> float:
 
 
 @cache
-def _listen() -> None:
-    sys.addaudithook(_hear)
+def _install_hook() -> None:
+    sys.addaudithook(_on_audit_event)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or (opened := _opened.get()) is None:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if (event != "open" and event not in _OPAQUE) or (opened := _opened.get()) is None:
+        return
+    if event in _OPAQUE:
+        opened[event] = "opaque"
         return
     path, _, flags = arguments
     with suppress(TypeError, ValueError, OSError):  # a descriptor, or a half-written bytecode file
@@ -73,5 +80,5 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             opened[name] = "appended"
         elif flags & (os.O_WRONLY | os.O_RDWR):
             opened[name] = "written"
-        else:
-            opened.setdefault(name, "read")
+        elif opened.setdefault(name, "read") == "appended":
+            opened["log.read"] = "opaque"  # its last line may be another call's

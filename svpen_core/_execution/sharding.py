@@ -45,7 +45,7 @@ class Sharding:
             self.inverter.evaluator.dispatcher,
             self.inverter.evaluator.memory.journal,
         )
-        plain = not (dispatcher.timeout or dispatcher.scratch.shared)
+        plain = not (dispatcher.timeout or dispatcher.interference.found)
         quick = dispatcher.seconds_a_call < MAX_SECONDS_A_CALL
         return quick and plain and (journal is None or journal.selective)
 

@@ -53,14 +53,17 @@ def editable_modules() -> dict[str, Path]:
     }
 
 
-def unload_edited_modules() -> None:
-    """In a worker that has outlived an edit: have the user's modules imported again."""
+def modules_edited() -> bool:
+    """Whether a loaded module was edited after this process started."""
     import psutil  # only workers need it
 
-    modules, started = editable_modules(), psutil.Process().create_time()
-    if any(file.stat().st_mtime >= started for file in modules.values()):
-        # All of them, because one may hold names that it took from another.
-        for name, file in modules.items():
-            if file.suffix == ".py":
-                sys.modules.pop(name, None)
-        invalidate_caches()
+    started = psutil.Process().create_time()
+    return any(file.stat().st_mtime >= started for file in editable_modules().values())
+
+
+def unload_editable_modules() -> None:
+    """All of them, because one may hold names that it took from another."""
+    for name, file in editable_modules().items():
+        if file.suffix == ".py":
+            sys.modules.pop(name, None)
+    invalidate_caches()

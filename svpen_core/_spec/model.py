@@ -171,6 +171,13 @@ class ForwardModel(Settings):
         """The files that were read once, as the model loaded. A journal notes what they held."""
         return ()
 
+    def refresh(self) -> object:
+        """Called before each solve, to load again what is out of date.
+
+        Once the value that it returns has changed, no earlier call is used.
+        """
+        return None
+
     def identity(self) -> dict[str, Any]:
         """What decides the output, and so names the model's journal. By default, its settings."""
         return {name: getattr(self, name) for name in type(self).model_fields}

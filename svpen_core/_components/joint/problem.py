@@ -68,6 +68,9 @@ class JointModel(ForwardModel):
     def loaded_files(self) -> list[Path]:
         return [file for part in self.parts.values() for file in part.model.loaded_files()]
 
+    def refresh(self) -> object:
+        return [part.model.refresh() for part in self.parts.values()]
+
     def key(self, label: str, name: str) -> str:
         return name if name in self.shared else f"{label}.{name}"
 

@@ -2,10 +2,8 @@
 
 import inspect
 import pkgutil
-import sys
 from collections.abc import Callable
 from functools import cached_property
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,11 +18,9 @@ from svpen_core import (
     inputs_of,
     locate,
     unknown_name,
-    watch_files,
 )
 
-# Those that were put on `sys.path` here, each with the modules that had been imported by then.
-_script_folders: dict[str, set[str]] = {}
+from .script import Script
 
 
 class FunctionModel(ForwardModel):
@@ -46,8 +42,6 @@ class FunctionModel(ForwardModel):
     """Seconds after which a call is ended and counts as failed. Calls then run in a worker."""
     files: list[InputFile] = []
     """Files that the function reads. If one changes, no earlier call is used."""
-
-    _loaded: list[Path] = []
 
     @field_validator("target")
     @classmethod
@@ -76,23 +70,13 @@ class FunctionModel(ForwardModel):
         return self.timeout
 
     @cached_property
-    def script(self) -> bytes | None:
-        """The text of the target's file. Workers run it, whatever the file holds by then."""
+    def script(self) -> Script | None:
         source = self.target.rpartition(":")[0] if isinstance(self.target, str) else ""
-        if not source.endswith(".py"):
-            return None
-        if not Path(source).is_file():
-            raise InputError(f"There is no file {source}. Paths are relative to the problem file.")
-        return Path(source).read_bytes()
+        return Script(Path(source)) if source.endswith(".py") else None
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        if not isinstance(self.target, str):
-            return self.target
-        with watch_files() as opened:
-            function = _load(self.target, self.script)
-        self._loaded = [Path(name) for name, use in opened.items() if use in ("read", "fresh")]
-        return function
+        return _load(self.target, self.script) if isinstance(self.target, str) else self.target
 
     @cached_property
     def constants(self) -> dict[str, Any]:
@@ -122,7 +106,13 @@ class FunctionModel(ForwardModel):
         return self.files
 
     def loaded_files(self) -> list[Path]:
-        return self._loaded
+        return self.script.files if self.script else []
+
+    def refresh(self) -> object:
+        if self.script and self.script.unload_if_outdated():
+            script = Script(self.script.path)
+            vars(self).update(function=_load(str(self.target), script), script=script)
+        return self.script
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         # Threads share the user's function, as they would anywhere else.
@@ -130,45 +120,24 @@ class FunctionModel(ForwardModel):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
+        if self.script is None:
+            return state
+        # Each worker runs the script for itself.
         return state | {"__dict__": {k: v for k, v in vars(self).items() if k != "function"}}
 
     def identity(self) -> dict[str, Any]:
         name = str(self.target).rpartition(":")[2]
-        target = self.function if self.script is None else (name, self.script)
+        target = self.function if self.script is None else (name, self.script.text)
         return super().identity() | {"target": target, "timeout": None}
 
 
-def _load(target: str, script: bytes | None) -> Callable[..., Any]:
+def _load(target: str, script: Script | None) -> Callable[..., Any]:
     source, _, name = target.rpartition(":")
-    path = Path(source)
     try:
-        module = pkgutil.resolve_name(source) if script is None else _run(path, script)
+        module = script.run() if script else pkgutil.resolve_name(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"{source} cannot be imported: {type(error).__name__}: {error}") from error
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
-        raise unknown_name(f"function in {path.name}:", name, functions)
+        raise unknown_name(f"function in {Path(source).name}:", name, functions)
     return functions[name]
-
-
-def _run(path: Path, script: bytes) -> Any:
-    spec = spec_from_file_location(f"svpen_user_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    _offer_neighbours(str(path.parent))
-    # Compiled afresh: cached bytecode misses an edit within the same second, and litters.
-    exec(compile(script, path, "exec"), vars(module))
-    return module
-
-
-def _offer_neighbours(folder: str) -> None:
-    """Let a script import the modules beside it, as they are now, and not another script's."""
-    for known, older in _script_folders.items():
-        for name in sys.modules.keys() - older:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
-            if file.startswith(str(Path(known, name.partition(".")[0]))):
-                del sys.modules[name]
-    if folder in _script_folders or folder not in sys.path:
-        _script_folders[folder] = _script_folders.pop(folder, set(sys.modules))
-        others = [entry for entry in sys.path if entry not in _script_folders]
-        sys.path[:] = [*others, *reversed(_script_folders)]

@@ -5,11 +5,14 @@ import io
 import os
 import pickle
 import pkgutil
+import shutil
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
+from socket import gethostname
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -19,9 +22,10 @@ import numpy as np
 from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
 from ..._spec.source import Source
-from ..identity import file_digest
+from ..inputs import current_digest
 from ..processes import watchdog
-from ..sources import editable_modules, is_library, unload_edited_modules
+from ..sources import editable_modules, is_library, modules_edited, unload_editable_modules
+from .variables import Variables, collect_variables, imported_names, set_variables
 
 # Someone else's workers may serve several runs in turn.
 MAX_HELD = 3
@@ -44,6 +48,11 @@ class Packed(NamedTuple):
     """The modules whose code and variables travel with the problem."""
     sources: dict[str, str]
     """The digest of each other module that is not installed."""
+    variables: Variables
+    files: dict[Path, str]
+    """The digest of each file that the model is known to read."""
+    place: tuple[str, Path]
+    """The machine and the working folder that it was packed in."""
 
 
 class ProblemPayload:
@@ -60,10 +69,12 @@ class ProblemPayload:
     def close(self) -> None:
         _local.pop((os.getpid(), self.mark), None)
 
-    def refresh(self) -> None:
-        """Have the problem sent again if its code or variables have changed since it was packed."""
-        if any(pack(self.problem, carry) != packed for carry, packed in self._packed.items()):
-            self.token, self._packed = watchdog.new_mark(), {}
+    def refresh(self) -> bool:
+        """Whether anything that was packed has changed. If so, the problem is sent again."""
+        earlier, self._packed = self._packed, {}
+        if changed := any(self._pack(carry) != packed for carry, packed in earlier.items()):
+            self.token = watchdog.new_mark()
+        return changed
 
     def deliver(self, send: Callable[..., Any], task: Callable[[Problem], Any]) -> Any:
         """The result of `task`, run by `send(function, *arguments)` where the problem is."""
@@ -76,7 +87,7 @@ class ProblemPayload:
         if isinstance(answer, Missing):
             raise InputError(
                 f"A worker cannot load the model: {answer.reason}. Workers need the same Python "
-                "packages as this process, and the model's files under the same paths."
+                "packages as this process, and the same files under the same paths."
             )
         return answer
 
@@ -107,8 +118,14 @@ def pack(problem: Problem, carry: bool) -> Packed:
         for name in pickler.carried:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
     modules = editable_modules().items()
-    sources = {name: file_digest(file) for name, file in modules if name not in pickler.carried}
-    return Packed(stream.getvalue(), pickler.carried, sources)
+    sources = {name: current_digest(file) for name, file in modules if name not in pickler.carried}
+    loaded = problem.model.loaded_files()
+    variables = collect_variables(pickler.imported, loaded)
+    # A program on the PATH is the machine's own, as its libraries are.
+    declared = [f for f in problem.model.input_files() if shutil.which(f.name) != str(f)]
+    files = {f: current_digest(f) for f in [*declared, *(f for f in loaded if f.suffix != ".py")]}
+    place = gethostname(), Path.cwd()
+    return Packed(stream.getvalue(), pickler.carried, sources, variables, files, place)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -117,6 +134,8 @@ class _Pickler(cloudpickle.Pickler):
         self._carry = carry
         self._globals: dict[int, str] = {}
         self.carried: list[str] = []
+        self.imported: set[str] = set()
+        """The words in the names of the modules that a worker may import."""
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Problem):
@@ -131,12 +150,18 @@ class _Pickler(cloudpickle.Pickler):
         elif id(thing) in self._globals and not _can_travel(thing):
             # Such as a lock or a loaded library, which the module makes again when imported.
             return pkgutil.resolve_name, (self._globals[id(thing)],)
+        elif callable(thing):  # such as a cached function, which goes by its name
+            self.imported.update(str(getattr(thing, "__module__", "")).split("."))
+        if isinstance(thing, FunctionType):
+            self.imported |= imported_names(thing.__code__)
         return super().reducer_override(thing)
 
     def _take_along(self, name: str) -> None:
-        if not self._carry or name == "__main__" or name not in sys.modules or is_library(name):
+        if name == "__main__" or name not in sys.modules or is_library(name):
             return
-        if name not in cloudpickle.list_registry_pickle_by_value():
+        if not self._carry:
+            self.imported.update(name.split("."))
+        elif name not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module := sys.modules[name])
             self.carried.append(name)
             self._globals |= {id(value): f"{name}:{key}" for key, value in vars(module).items()}
@@ -155,32 +180,54 @@ def serve(mark: str, token: str, task: bytes, packed: Packed | None) -> Any:
     if token not in held:
         try:
             if local := _local.get((os.getpid(), mark)):
-                held[token] = copy.copy(local)
-                vars(held[token])["model"] = copy.deepcopy(local.model)
+                own = copy.copy(local)
+                vars(own)["model"] = copy.deepcopy(local.model)
+                held[token] = own, None
             elif packed:
-                held[token] = _unpack(packed)
+                held[token] = _unpack(packed), packed.variables
             else:
                 return Missing()
+        except InputError as error:
+            return Missing(str(error).rstrip("."))
         except Exception as error:
-            held.pop(token, None)
             return Missing(f"{type(error).__name__}: {error}".rstrip("."))
-        while len(held) > MAX_HELD:
-            del held[next(iter(held))]
+    elif token != next(reversed(held)) and held[token][1]:  # another run was served in between
+        set_variables(held[token][1])
+    held[token] = held.pop(token)  # the latest comes last
+    if len(held) > MAX_HELD:
+        del held[next(iter(held))]
     watchdog.thread.run = mark
     with np.errstate(all="ignore"):
-        return pickle.loads(task)(held[token])
+        return pickle.loads(task)(held[token][0])
 
 
 def _unpack(packed: Packed) -> Problem:
     with _lock:
-        unload_edited_modules()
+        if modules_edited():
+            unload_editable_modules()
         # Importing a module may set something up that its code relies on.
         for name in packed.carried:
             with suppress(Exception, SystemExit):
                 import_module(name)
+        set_variables(packed.variables)
         problem = pickle.loads(packed.problem)
-        problem.model.inputs()  # has a script loaded, with the modules beside it
+        problem.model.inputs()  # has a script loaded, which imports the modules beside it afresh
+        set_variables(packed.variables)
         for name, file in editable_modules().items():
-            if packed.sources.get(name) not in (None, file_digest(file)):
+            if packed.sources.get(name) not in (None, current_digest(file)):
                 raise ImportError(f"its {file} differs from the module {name} here")
+    if packed.place != (gethostname(), Path.cwd()):
+        _require_same_files(packed, problem.model.isolated)
     return problem
+
+
+def _require_same_files(packed: Packed, by_full_path: bool) -> None:
+    """A function may open a file by its full path, or from the working folder."""
+    folder = packed.place[1]
+    for file, digest in packed.files.items():
+        paths = [file]
+        if file.is_relative_to(folder) and not by_full_path:
+            paths.append(file.relative_to(folder).absolute())
+        for path in filter(Path.exists, paths):
+            if current_digest(path) != digest:
+                raise InputError(f"its {path} differs from {file} here")

@@ -21,6 +21,7 @@ from ..._spec.problem import Problem
 from ..batch import CallFailed
 from ..processes.reaper import end_marked
 from ..processes.watchdog import Watchdog, programs
+from ..sources import modules_edited
 from ..timeouts import finishes_within, timed_out
 from .payload import ProblemPayload
 
@@ -28,7 +29,9 @@ T = TypeVar("T")
 Task = Callable[[Problem], T]
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# The ends of a worker that its call has brought about.
 _OWN_FAULTS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", "SIGILL", "EXIT")
+# An idle worker gets this long to flush its files and exit.
 SECONDS_TO_LEAVE = 3
 POLL_SECONDS = 2
 
@@ -52,9 +55,10 @@ class Workers:
 
     def can_load(self) -> bool:
         try:
-            return self.submit(bool).result()
+            self.submit(_nothing).result()
         except (InputError, CallFailed):
             return False
+        return True
 
     def close(self) -> None:
         """End whatever still runs."""
@@ -70,56 +74,69 @@ class ProcessPool(Workers):
 
     def __init__(self, problem: Problem, width: int) -> None:
         super().__init__(problem, width)
-        threads = str(max(loky.cpu_count() // width, 1))
-        variables = {name: os.environ.get(name, threads) for name in THREAD_VARIABLES}
-        self._all = [_Process(self._payload, variables) for _ in range(width)]
+        threads = max(loky.cpu_count() // width, 1)
+        self._all = [_Process(self._payload, threads) for _ in range(width)]
         self._free: SimpleQueue[_Process] = SimpleQueue()
         for process in self._all:
             self._free.put(process)
-        self._cold = True
+        self._cold, self._environment = True, dict(os.environ)
+
+    def refresh(self) -> None:
+        """Workers are replaced after any change, since they may have cached what it affects."""
+        changed = self._payload.refresh() or self._environment != os.environ
+        if changed or any(process.has_edited_modules() for process in self._all):
+            self._stop_all()
+            self._cold, self._environment = True, dict(os.environ)
 
     def _run(self, task: Task[T], timeout: float | None) -> T:
         process = self._free.get()
         try:
             if self._cold:
-                # Those that the first round leaves idle start while its calls run.
-                process.run(bool, None)
-                cold, self._cold = self._cold, False
-                for _ in range(self._free.qsize() * cold):
-                    self.submit(bool)
+                process.run(_nothing, None)
+            if self._cold:  # the first that is up starts those that this round leaves idle
+                self._cold = False
+                for _ in range(self._free.qsize()):
+                    self.submit(_nothing)
             return process.run(task, timeout)
         finally:
             self._free.put(process)
 
     def close(self) -> None:
-        with ThreadPoolExecutor(self.width) as closers:
-            list(closers.map(_Process.close, self._all))
+        for process in self._all:
+            process.closed = True
+        self._stop_all()
         super().close()
+
+    def _stop_all(self) -> None:
+        with ThreadPoolExecutor(self.width) as threads:
+            list(threads.map(_Process.stop, self._all))
 
 
 class _Process:
     """One worker, started when it is needed and again after its death."""
 
-    def __init__(self, payload: ProblemPayload, variables: dict[str, str]) -> None:
-        self._payload, self._variables = payload, variables
+    def __init__(self, payload: ProblemPayload, threads: int) -> None:
+        self._payload, self._threads = payload, str(threads)
         self._live: tuple[Any, Watchdog] | None = None
         self._lock = Lock()
-        self._closed = self._busy = False
-        self._token = ""
+        self.closed = self._busy = False
+
+    def has_edited_modules(self) -> bool:
+        """A call may have imported a module that the client has never loaded."""
+        return bool(self._live) and self.run(lambda _: modules_edited(), None)
 
     def run(self, task: Task[T], timeout: float | None, again: bool = True) -> T:
         self._busy = True
         try:
-            if not self._live or self._token != self._payload.token:
+            if not self._live:
                 # Starting and loading must not count against the time limit.
-                self._payload.deliver(partial(self._send, None), bool)
-                self._token = self._payload.token
+                self._payload.deliver(partial(self._send, None), _nothing)
             return self._payload.deliver(partial(self._send, timeout), task)
         except CallFailed:
-            self._stop()
+            self.stop()
             raise
         except BrokenExecutor as error:
-            self._stop()
+            self.stop()
             cause = ", ".join(re.findall(r"[A-Z]{4,}\(-?\d+\)", str(error).rpartition("{")[2]))
             # Someone else may have killed it, through no fault of this state.
             if again and not cause.startswith(_OWN_FAULTS):
@@ -131,11 +148,12 @@ class _Process:
 
     def _send(self, timeout: float | None, *call: Any) -> Any:
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise CallFailed("it was interrupted.", "transient")
             if not self._live:
                 watchdog = Watchdog()
-                variables = self._variables | watchdog.variables
+                limits = {name: os.environ.get(name, self._threads) for name in THREAD_VARIABLES}
+                variables = limits | watchdog.variables
                 executor = loky.ProcessPoolExecutor(1, initializer=gc.disable, env=variables)
                 self._live = executor, watchdog
                 executor.submit(_initialize_worker)
@@ -144,11 +162,10 @@ class _Process:
             raise timed_out(timeout)
         return future.result()
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         with self._lock:
             if self._live:
                 (executor, watchdog), self._live = self._live, None
-                # An idle worker gets a moment to flush its files.
                 timer = Timer(0 if self._busy else SECONDS_TO_LEAVE, watchdog.end)
                 timer.start()
                 executor.shutdown()
@@ -156,9 +173,9 @@ class _Process:
                 timer.join()
                 watchdog.close()
 
-    def close(self) -> None:
-        self._closed = True
-        self._stop()
+
+def _nothing(problem: Problem) -> None:
+    """The task that only has a worker started and the problem loaded."""
 
 
 def _initialize_worker() -> None:
