@@ -10,7 +10,7 @@ import numpy as np
 
 from ._base.arrays import Array
 from ._base.exceptions import InputError, unknown_name
-from ._base.registry import KINDS, registry
+from ._base.registry import CORE, KINDS, registry
 from ._execution.batch import Batch, describe_state, disagreement, mismatch, rounding_error
 from ._execution.evaluator import Evaluator
 from ._execution.identity import fingerprint
@@ -20,20 +20,20 @@ from ._spec.problem import Problem
 STATES = 8
 # Central differences are tried with these shares of the range: single precision needs wide ones.
 STEPS = (1e-3, 1e-5)
-SLOPE_TOLERANCE = 0.01
+DERIVATIVE_TOLERANCE = 0.01
 
 
 class Trial:
     """A problem, and its model's outputs at the start and at states spread over the bounds."""
 
-    def __init__(self, subject: "Problem | str | Path", overrides: Mapping[str, Any]) -> None:
+    def __init__(self, subject: Problem | str | Path, overrides: Mapping[str, Any]) -> None:
         self.subject, self.overrides = subject, overrides
 
     @cached_property
     def problem(self) -> Problem:
         found = self.subject
         problem = found if isinstance(found, Problem) else _problem_for(str(found), self.overrides)
-        self.given = _given(problem)
+        self.fingerprints = _fingerprints(problem)
         return problem
 
     @cached_property
@@ -58,9 +58,9 @@ class Trial:
         """Require these outputs to be those that the first run gave in this row."""
         first, state = self.first, describe_state(self.problem, self.first.states[row])
         assert first.outputs is not None and first.layout
-        alike = outputs is not None and outputs.size == first.layout.size
-        require(alike and not np.isnan(outputs).any(), f"At {state} it fails {how}.")  # type: ignore[arg-type]
-        if self.problem.model.repeatable and outputs is not None:
+        if outputs is None or outputs.size != first.layout.size or np.isnan(outputs).any():
+            raise AssertionError(f"At {state} it fails {how}.")
+        if self.problem.model.repeatable:
             gap = disagreement(first.outputs[row], outputs.ravel(), first.layout)
             require(
                 gap <= rounding_error(self.problem.model),
@@ -84,12 +84,19 @@ class Check:
 
 
 def model_checks(
-    subject: "Problem | str | Path", overrides: Mapping[str, Any] | None = None
+    subject: Problem | str | Path, overrides: Mapping[str, Any] | None = None
 ) -> list[Check]:
-    """The checks of `svpen check`, for a problem, a problem file, a model's or an example's name.
+    """The checks of `svpen check`.
 
     For pytest: `@pytest.mark.parametrize("check", model_checks("my-model"), ids=str)`, and call
-    `check()` in the test. Nothing runs until then. `overrides` are as in `Problem.from_file`.
+    `check()` in the test. Nothing runs until then.
+
+    Parameters
+    ----------
+    subject
+        A problem, a problem file, or the name of a model or an example.
+    overrides
+        Dotted keys of the problem file, as in `Problem.from_file`.
     """
     trial = Trial(subject, overrides or {})
     return [Check(name, promise, trial) for name, promise in PROMISES.items()]
@@ -103,8 +110,8 @@ def require(kept: bool, message: str) -> None:
 def _entries_load(trial: Trial) -> str:
     file = file_of(trial.problem)
     name = file and file.document.model.get("use")
-    plugin = registry().find("models", name)[0] if name else "svpen-core"
-    if plugin == "svpen-core":
+    plugin = registry().find("models", name)[0] if name else CORE
+    if plugin == CORE:
         return "no plugin"
     owned = [
         (kind, n) for kind in KINDS for n, by in registry().claims[kind].items() if plugin in by
@@ -113,7 +120,7 @@ def _entries_load(trial: Trial) -> str:
         try:
             registry().load(kind, f"{plugin}:{name}")
         except InputError as error:
-            require(False, str(error))
+            raise AssertionError(str(error)) from None
     return f"{len(owned)} of {plugin}"
 
 
@@ -148,8 +155,8 @@ def _inputs_untouched(trial: Trial) -> str:
             problem.model.simulate(**passed)
         for name, values in given.items():
             require(np.array_equal(values, passed[name]), f"It writes to the array '{name}'.")
-    for name, now in _given(problem).items():
-        require(now == trial.given[name], f"It changes its {name}. Work on a copy.")
+    for name, now in _fingerprints(problem).items():
+        require(now == trial.fingerprints[name], f"It changes its {name}. Work on a copy.")
     return ""
 
 
@@ -195,9 +202,9 @@ def _derivatives(trial: Trial) -> str:
         trial.compare(row, declared.outputs, "when it comes from `derivatives`")
         assert declared.jacobian is not None
         for axis, name in enumerate(space.names):
-            gap = min(_slope_gaps(trial, row, axis, declared.jacobian[0, axis]), default=0.0)
+            gap = min(_derivative_errors(trial, row, axis, declared.jacobian[0, axis]), default=0.0)
             require(
-                gap <= SLOPE_TOLERANCE,
+                gap <= DERIVATIVE_TOLERANCE,
                 f"At {describe_state(problem, declared.states[0])} the derivative along '{name}' "
                 f"differs from a central difference by {gap:.2g} of its peak.",
             )
@@ -205,24 +212,20 @@ def _derivatives(trial: Trial) -> str:
     return f"within {worst:.1g} of central differences"
 
 
-def _slope_gaps(trial: Trial, row: int, axis: int, declared: Array) -> Iterator[float]:
+def _derivative_errors(trial: Trial, row: int, axis: int, declared: Array) -> Iterator[float]:
     space = trial.problem.space
     for step in STEPS:
         move = step * np.eye(space.size)[axis]
         ends = trial.run(space.states(trial.points[row] + np.array([-move, move])))
         if ends.outputs is not None and ends.layout and not ends.failures:
             change = ends.outputs[1] - ends.outputs[0]
-            foreseen = declared * (ends.states[1, axis] - ends.states[0, axis])
+            predicted = declared * (ends.states[1, axis] - ends.states[0, axis])
             parts = ends.layout.slices.values() or [slice(None)]
             # A change within the output's rounding says nothing, so that much is allowed.
-            floor = max(trial.problem.model.precision, 1e-13) / SLOPE_TOLERANCE
+            floor = max(trial.problem.model.precision, 1e-13) / DERIVATIVE_TOLERANCE
+            errors, rounding = np.abs(change - predicted), floor * np.abs(ends.outputs) + 1e-300
             yield max(
-                np.abs(change[part] - foreseen[part]).max()
-                / (
-                    np.abs(change[part]).max()
-                    + floor * np.abs(ends.outputs[:, part]).max()
-                    + 1e-300
-                )
+                errors[part].max() / (np.abs(change[part]).max() + rounding[:, part].max())
                 for part in parts
             )
 
@@ -239,8 +242,8 @@ PROMISES = {
 }
 
 
-def _given(problem: Problem) -> dict[str, str]:
-    """Digests of what the model is handed, and must leave as it is."""
+def _fingerprints(problem: Problem) -> dict[str, str]:
+    """Fingerprints of what the model is handed, and must leave as it is."""
     names = [name for name in type(problem.model).model_fields if name not in ("target", "parts")]
     settings = {f"setting '{name}'": fingerprint(getattr(problem.model, name)) for name in names}
     return {"axis": fingerprint(problem.axis), **settings}
@@ -252,9 +255,8 @@ def _problem_for(name: str, overrides: Mapping[str, Any]) -> Problem:
     if bare not in claims["models"]:
         path = registry().load("examples", name) if bare in claims["examples"] else Path(name)
         if not path.exists():
-            raise unknown_name(
-                "model, example or file", name, [*claims["models"], *claims["examples"]]
-            )
+            known = [*claims["models"], *claims["examples"]]
+            raise unknown_name("model, example or file", name, known)
         return Problem.from_file(path / "problem.toml" if path.is_dir() else path, overrides)
     plugin, entry = registry().find("models", name)
     registry().load("models", name)

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from svpen_core._base.registry import KINDS, registry
+
 SOLVE = ["solve", "decay/problem.toml", "--solver", "gauss-newton"]
 
 
@@ -150,3 +152,11 @@ def test_init_does_not_write_through_a_link(svpen):
     Path("case/sim.py").symlink_to("../elsewhere.py")
     assert "exists already" in svpen("init", "decay", "case").err
     assert not Path("elsewhere.py").exists()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_is_listed_and_described(svpen, kind):
+    name = next(iter(registry().claims[kind]))
+    assert f"  {name} " in svpen("list", kind).out
+    heading, summary, *details = svpen("describe", name).out.strip().split("\n\n")
+    assert heading == f"## {name}" and f"Among the {kind} of" in summary and details

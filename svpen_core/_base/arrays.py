@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+"""An array of floats."""
 Indices = NDArray[np.intp]
+"""An array of positions."""
 Mask = NDArray[np.bool_]
+"""An array of booleans."""
 
 
 def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:

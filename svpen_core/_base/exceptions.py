@@ -20,7 +20,17 @@ def abridged(names: Sequence[str], most: int) -> str:
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one and the choices."""
+    """The error for a name that is not among `known`, with the nearest one and the choices.
+
+    Parameters
+    ----------
+    what
+        The kind of thing, such as "column".
+    name
+        What the user wrote.
+    known
+        The names that exist.
+    """
     names = list(known)
     lowered = {known_name.lower(): known_name for known_name in names}
     close = get_close_matches(str(name).lower(), lowered, n=1)
@@ -29,7 +39,15 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def match_case(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """`table`, with each key that differs from just one known name in letter case respelt."""
+    """`table`, with each key that differs from just one known name in letter case respelt.
+
+    Parameters
+    ----------
+    table
+        As the user wrote it.
+    known
+        The right spellings.
+    """
     matched = {}
     for key, value in table.items():
         alike = [key] if key in known else [n for n in known if n.lower() == str(key).lower()]

@@ -22,7 +22,13 @@ base_folder: ContextVar[Path] = ContextVar("base_folder", default=Path())
 
 
 def locate(path: str | Path) -> Path:
-    """The absolute form of a path that was written in a problem file."""
+    """The absolute form of a path that was written in a problem file.
+
+    Parameters
+    ----------
+    path
+        Relative to the problem file that is being read, or else to the working folder.
+    """
     return (base_folder.get() / Path(path).expanduser()).resolve()
 
 
@@ -58,7 +64,17 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(kind: type[S], table: object, where: str) -> S:
-    """Check `table` against `kind`, or raise one `InputError` that names the key at fault."""
+    """Check `table` against `kind`, or raise one `InputError` that names the key at fault.
+
+    Parameters
+    ----------
+    kind
+        A `Settings` class.
+    table
+        Its keys and values, as the user gave them.
+    where
+        How a message names the table, such as "[data]".
+    """
     try:
         return kind.model_validate(table)
     except ValidationError as error:
@@ -66,7 +82,17 @@ def validate(kind: type[S], table: object, where: str) -> S:
 
 
 def build(kind: str, table: object, where: str) -> Any:
-    """The component of this kind (`"models"`, ...) that a name or a table with `use` picks."""
+    """The component that a name, or a table with `use`, picks.
+
+    Parameters
+    ----------
+    kind
+        A kind from `svpen list`, such as `"models"`.
+    table
+        A name, a table with `use` and settings, or a finished component.
+    where
+        How a message names the table, such as "[data]".
+    """
     if isinstance(table, Settings):
         return table
     settings = match_case(table, ["use"]) if isinstance(table, Mapping) else {"use": table}
@@ -78,7 +104,13 @@ def build(kind: str, table: object, where: str) -> Any:
 
 
 def picks(kind: str) -> BeforeValidator:
-    """Marks a field that holds another component: `Annotated[Network, picks("networks")]`."""
+    """Marks a field that holds another component: `Annotated[Network, picks("networks")]`.
+
+    Parameters
+    ----------
+    kind
+        A kind from `svpen list`, such as `"networks"`.
+    """
     return BeforeValidator(lambda table: build(kind, table, kind[:-1]))
 
 

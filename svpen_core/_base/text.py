@@ -15,7 +15,15 @@ _SAMPLE_BYTES = 2**18
 
 @contextmanager
 def open_text(path: Path, encoding: str = "") -> Iterator[TextIO]:
-    """A text file to read line by line, past any byte-order mark, with every line end as `\\n`."""
+    """A text file to read line by line, past any byte-order mark, with every line end as `\n`.
+
+    Parameters
+    ----------
+    path
+        The file.
+    encoding
+        By default, whichever Unicode or Western encoding it was saved in.
+    """
     with path.open("rb") as file:
         start = file.read(_SAMPLE_BYTES)
     if len(start) == _SAMPLE_BYTES:
@@ -29,6 +37,12 @@ def open_text(path: Path, encoding: str = "") -> Iterator[TextIO]:
 
 
 def read_text(path: Path) -> str:
-    """The whole of a text file, in whichever Unicode or Western encoding it was saved."""
+    """The whole of a text file, in whichever Unicode or Western encoding it was saved.
+
+    Parameters
+    ----------
+    path
+        The file.
+    """
     with open_text(path) as text:
         return text.read()

@@ -5,10 +5,9 @@ import re
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .arrays import Array
 from .exceptions import InputError
@@ -16,6 +15,8 @@ from .numbers import NUMBER, tidy, to_number
 
 if TYPE_CHECKING:
     import pint
+
+Values = TypeVar("Values", float, Array)
 
 _FRACTIONS = {"%": 1e-2, "percent": 1e-2, "‰": 1e-3, "ppm": 1e-6, "ppb": 1e-9}
 _FRACTIONS |= {f"{name}v": _FRACTIONS[name] for name in ("ppm", "ppb")}
@@ -80,7 +81,13 @@ _LETTERS = {"S": "s", "C": "degC", "F": "degF", "R": "degR"}
 
 
 def parse_quantity(text: str) -> tuple[float, str]:
-    """The number and the unit in a text such as `"1,5 bar"`."""
+    """The number and the unit in a text.
+
+    Parameters
+    ----------
+    text
+        Such as `"1,5 bar"`. Without a unit, the unit is `""`.
+    """
     clean = tidy(text)
     match = NUMBER.match(clean)
     unit = clean[match.end() :].strip() if match else ""
@@ -98,56 +105,67 @@ def parse_quantity(text: str) -> tuple[float, str]:
 
 
 def quantity(value: float | str, unit: str, *, difference: bool = False) -> float:
-    """`value` in `unit`. A plain number is in `unit` already; a text may have its own."""
+    """An amount as a plain number in a given unit.
+
+    Parameters
+    ----------
+    value
+        A text with its own unit, such as `"760 Torr"`, or a number that is in `unit` already.
+    unit
+        The unit that is wanted.
+    difference
+        The value is a difference, such as a noise level, to which no offset applies.
+    """
     if not isinstance(value, str):
         return float(value)
     number, stated = parse_quantity(value)
     return convert(number, stated, unit, difference=difference) if stated else number
 
 
-@overload
 def convert(
-    values: float, source: str, target: str, *, difference: bool = ..., spectral: bool = ...
-) -> float: ...
-@overload
-def convert(
-    values: Array | list[float],
-    source: str,
-    target: str,
-    *,
-    difference: bool = ...,
-    spectral: bool = ...,
-) -> Array: ...
-def convert(
-    values: ArrayLike, source: str, target: str, *, difference: bool = False, spectral: bool = False
-) -> float | Array:
-    """Numbers in the unit `source`, expressed in `target`. The unit `""` is a pure number.
+    values: Values, source: str, target: str, *, difference: bool = False, spectral: bool = False
+) -> Values:
+    """Numbers in one unit, expressed in another. The unit `""` is a pure number.
 
-    `difference` is for a spread such as a noise level, to which no offset applies.
-    `spectral` also converts among wavelength (in vacuum), frequency, wavenumber and photon energy.
+    Parameters
+    ----------
+    values
+        A number, or an array or list of numbers.
+    source
+        Their unit.
+    target
+        The unit that is wanted.
+    difference
+        The values are differences, such as a noise level, to which no offset applies.
+    spectral
+        Also convert among wavelength (in vacuum), frequency, wavenumber and photon energy.
     """
-    numbers = np.asarray(values, dtype=np.float64)
+    numbers: Any = np.asarray(values, dtype=np.float64)
     if source != target:
-        (scale, have), (wanted_scale, want) = _spell(source), _spell(target)
+        (scale, have), (wanted_scale, want) = _normalised(source), _normalised(target)
         if have == want:
             numbers = numbers * (scale / wanted_scale)
         elif have in _EVERYDAY and _EVERYDAY[have][0] == _EVERYDAY.get(want, "?")[0]:
-            (_, factor, offset), (_, wanted_factor, wanted_offset) = (
-                _EVERYDAY[have],
-                _EVERYDAY[want],
-            )
+            _, factor, offset = _EVERYDAY[have]
+            _, wanted_factor, wanted_offset = _EVERYDAY[want]
             numbers = numbers * (scale * factor / wanted_factor)
             numbers = (numbers + (0 if difference else offset - wanted_offset)) / wanted_scale
         else:
             numbers = _through_pint(numbers * scale, source, target, difference, spectral)
             numbers = numbers / wanted_scale
-    return float(numbers) if numbers.ndim == 0 else numbers
+    return numbers.item() if numbers.ndim == 0 else numbers
 
 
 def is_unit(text: str) -> bool:
-    """Whether `text` names a unit. The brackets in a header hold other remarks as well."""
+    """Whether `text` names a unit. The brackets in a header hold other remarks as well.
+
+    Parameters
+    ----------
+    text
+        Such as `"mbar"` or `"run 2"`.
+    """
     try:
-        name = _spell(text)[1]
+        name = _normalised(text)[1]
     except InputError:
         return False
     return name in ("", *_EVERYDAY) or bool(_readings(name))
@@ -157,6 +175,11 @@ def split_quantity(values: Any) -> tuple[Any, str | None]:
     """The plain numbers in a pint or astropy quantity, or in a list of them, and their unit.
 
     Dates and durations give seconds, as in files. Anything else comes back with the unit None.
+
+    Parameters
+    ----------
+    values
+        Anything that may carry a unit.
     """
     if hasattr(type(values), "magnitude"):
         return values.magnitude, f"{values.units:~C}"
@@ -190,7 +213,7 @@ def in_unit(values: Any, unit: str, *, difference: bool = False) -> Any:
 
 
 @cache
-def _spell(unit: str) -> tuple[float, str]:
+def _normalised(unit: str) -> tuple[float, str]:
     """A leading factor, and the rest of the unit as pint spells it."""
     text, scale = tidy(unit), 1.0
     if _NO_UNIT.fullmatch(text):
@@ -261,9 +284,9 @@ def _readings(text: str) -> list[Any]:
     return [unit for unit in dict.fromkeys(map(_parse, spellings)) if unit is not None]
 
 
-def _pair(source: str, target: str, spectral: bool) -> tuple[Any, Any]:
+def _compatible_readings(source: str, target: str, spectral: bool) -> tuple[Any, Any]:
     """The one reading of the two units in which they are of the same kind."""
-    texts = _spell(source)[1], _spell(target)[1]
+    texts = _normalised(source)[1], _normalised(target)[1]
     for unit, text in zip((source, target), texts, strict=True):
         if not _readings(text) or _GAUGE.search(text):
             raise _unknown(unit)
@@ -285,7 +308,7 @@ def _pair(source: str, target: str, spectral: bool) -> tuple[Any, Any]:
 def _through_pint(
     numbers: Array, source: str, target: str, difference: bool, spectral: bool
 ) -> Array:
-    have, want = _pair(source, target, spectral)
+    have, want = _compatible_readings(source, target, spectral)
     units = _registry()
     contexts = ["sp"] if spectral and have.dimensionality != want.dimensionality else []
 

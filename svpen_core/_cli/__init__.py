@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             help=next(iter(claimants.values())).summary + ".",
             add_help_option=False,
             context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-        )(_stub(name))
+        )(_lazy_command(name))
     for fault in registry().faults:
         print(f"Warning: {fault}", file=sys.stderr)
     try:
@@ -37,24 +37,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(BAD_INPUT)
 
 
-def _root(
-    show_version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", is_eager=True, callback=lambda v: _version(v)
-        ),
-    ] = False,
-) -> None:
-    """Give SVPEN a simulator and a measurement; get a state that the simulator confirms."""
-
-
 def _version(wanted: bool) -> None:
     if wanted:
         print(f"{CORE} {version(CORE)}")
         raise typer.Exit
 
 
-def _stub(name: str) -> Callable[[typer.Context], None]:
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", is_eager=True, callback=_version)
+    ] = False,
+) -> None:
+    """Give SVPEN a simulator and a measurement; get a state that the simulator confirms."""
+
+
+def _lazy_command(name: str) -> Callable[[typer.Context], None]:
     def run(context: typer.Context) -> None:
         command = registry().load("commands", name)
         if not isinstance(command, typer.Typer):

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import stat
+from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Annotated
@@ -25,21 +26,20 @@ def list_entries(
     if not chosen:
         raise unknown_name("kind", kind, kinds)
     for name in chosen:
-        rows = _plugins() if name == "plugins" else [
-            (entry.name, f"{entry.summary}  [{plugin}]")
-            for claimants in registry().claims[name].values()
-            for plugin, entry in claimants.items()
-        ]  # fmt: skip
         print(f"{name}:")
-        for first, rest in rows:
+        for first, rest in _plugins() if name == "plugins" else _entries(name):
             print(f"  {first:<21} {rest}")
 
 
-def _plugins() -> list[tuple[str, str]]:
-    return [
-        (plugin, next((found.version for found in distributions(name=plugin)), ""))
-        for plugin in registry().plugins
-    ]
+def _entries(kind: str) -> Iterator[tuple[str, str]]:
+    for claimants in registry().claims[kind].values():
+        for plugin, entry in claimants.items():
+            yield entry.name, f"{entry.summary}  [{plugin}]"
+
+
+def _plugins() -> Iterator[tuple[str, str]]:
+    for plugin in registry().plugins:
+        yield plugin, next((found.version for found in distributions(name=plugin)), "")
 
 
 def describe(
@@ -55,9 +55,8 @@ def describe(
     if name == "problem":
         print(describe_problem_file())
     elif not kinds:
-        raise unknown_name(
-            "name", name, sorted({n for kind in KINDS for n in registry().claims[kind]})
-        )
+        known = {known for kind in KINDS for known in registry().claims[kind]}
+        raise unknown_name("name", name, sorted(known))
     for kind in kinds:
         print(describe_entry(kind, name))
 

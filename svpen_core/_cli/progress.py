@@ -3,10 +3,10 @@
 import sys
 import time
 
-BAR = 24
+WIDTH = 24
 
 
-class Progress:
+class ProgressBar:
     """Says nothing until the work has taken a second."""
 
     def __init__(self) -> None:
@@ -18,14 +18,10 @@ class Progress:
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + (0.1 if self._terminal else 5)
-        filled = BAR * done // max(total, 1)
-        line = f"[{'#' * filled:-<{BAR}}] {done}/{total}  {text}" if total > 1 else text
-        print(
-            f"\r\x1b[K{line}" if self._terminal else f"{line}\n",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        filled = WIDTH * done // max(total, 1)
+        line = f"[{'#' * filled:-<{WIDTH}}] {done}/{total}  {text}" if total > 1 else text
+        text = f"\r\x1b[K{line}" if self._terminal else f"{line}\n"
+        print(text, end="", file=sys.stderr, flush=True)
         self._shown = self._terminal
 
     def clear(self) -> None:

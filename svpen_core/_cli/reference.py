@@ -20,10 +20,12 @@ def describe_entry(kind: str, name: str) -> str:
     plugin, entry = registry().find(kind, name)
     blocks = [f"## {entry.name}", f"{entry.summary}. Among the {kind} of {plugin}."]
     found = registry().load(kind, name)
-    if kind == "examples":
+    if isinstance(found, Path):
         blocks.append(f"```toml\n{(found / 'problem.toml').read_text(encoding='utf-8')}```")
-    elif isinstance(found, type) and issubclass(found, BaseModel):
-        blocks += [inspect.cleandoc(found.__doc__ or ""), _section("Settings", _settings(found))]
+    elif inspect.isclass(found) or inspect.isfunction(found):
+        blocks.append(inspect.cleandoc(found.__doc__ or ""))
+    if inspect.isclass(found) and issubclass(found, BaseModel):
+        blocks.append(_section("Settings", _settings(found)))
         if issubclass(found, ForwardModel):
             blocks.append(_section("Parameters", _parameters(found)))
         if issubclass(found, ErrorComponent):
@@ -53,33 +55,25 @@ def _section(title: str, lines: list[str]) -> str:
 
 
 def _settings(kind: type[BaseModel], depth: int = 0) -> list[str]:
+    is_error = kind is not ErrorComponent and issubclass(kind, ErrorComponent)
     lines = []
     for name, field in kind.model_fields.items():
-        if (
-            issubclass(kind, ErrorComponent)
-            and kind is not ErrorComponent
-            and name in ErrorComponent.model_fields
-        ):
+        if is_error and name in ErrorComponent.model_fields:
             continue
-        text = " ".join((field.description or "").split())
-        lines.append(
-            wrapped(f"`{name}`{_remarks(field)}: {text}".rstrip(": "), "  " * depth + "- ")
-        )
+        text = f"`{name}`{_remarks(field)}: {' '.join((field.description or '').split())}"
+        lines.append(wrapped(text.rstrip(": "), "  " * depth + "- "))
         for table in dict.fromkeys(tables_in(field.annotation)) if depth < 2 else ():
             lines += _settings(table, depth + 1)
     return lines
 
 
 def _remarks(field: FieldInfo) -> str:
-    remarks = (
-        [" or ".join(map(json.dumps, choices))] if (choices := _choices(field.annotation)) else []
-    )
+    choices = " or ".join(map(json.dumps, _choices(field.annotation)))
+    remarks = [choices] if choices else []
     default = None if field.is_required() else field.get_default(call_default_factory=True)
     if field.is_required():
         remarks.append("required")
-    elif isinstance(default, bool | int | float) or (
-        default and not isinstance(default, BaseModel)
-    ):
+    elif isinstance(default, int | float) or (default and not isinstance(default, BaseModel)):
         remarks.append(f"default {json.dumps(default, default=lambda value: type(value).__name__)}")
     return f" ({'; '.join(remarks)})" if remarks else ""
 

@@ -67,14 +67,11 @@ def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
         return as_text(with_unit(name, unit))
 
     if made.slices:
-        names = [
-            head(
-                name if place.stop - place.start == 1 else f"{name}[{i}]",
-                problem.units.get(name, ""),
-            )
-            for name, place in made.slices.items()
-            for i in range(place.stop - place.start)
-        ]
+        names = []
+        for name, place in made.slices.items():
+            size = place.stop - place.start
+            parts = [name] if size == 1 else [f"{name}[{i}]" for i in range(size)]
+            names += [head(part, problem.units.get(name, "")) for part in parts]
         return [names, *made.values.tolist()]
     axis, value = problem.model.titles()
     numbers = [""] if len(made) == 1 else range(1, len(made) + 1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from .common import Device, Example, Overrides, Scheduler, Seed, Workers, long_run, open_problem
-from .progress import Progress
+from .progress import ProgressBar
 
 if TYPE_CHECKING:
     from .._inference.inverter import Inverter
@@ -123,7 +123,7 @@ class _Printer:
         self.verdicts: Counter[str] = Counter()
         self._as_json, self._several = as_json, several
         self._stream = stream
-        self._progress = Progress()
+        self._progress = ProgressBar()
         self._total = self._calls = 0
         self._notes: Counter[str] = Counter()
 

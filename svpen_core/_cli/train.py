@@ -18,7 +18,7 @@ from .common import (
     long_run,
     open_problem,
 )
-from .progress import Progress
+from .progress import ProgressBar
 
 
 def train(
@@ -56,7 +56,7 @@ def train(
     """Train a state estimator, whose guess `svpen solve --estimator FILE` tries first."""
     from .._training import training
 
-    progress = Progress()
+    progress = ProgressBar()
     with long_run() as results:
         # The problem may already name the estimator that is about to be made.
         settings = [*(overrides or []), *(["estimator=none"] if path or example else [])]

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class TrainedEstimator:
-    """It works in physical units, so the bounds, axis and model may differ from its training."""
+    """The state estimator G1 in a file, whose guess `svpen solve --estimator FILE` tries first.
+
+    It works in physical units, so the bounds, axis and model may differ from its training.
+    """
 
     def __init__(self, path: Path, problem: Problem) -> None:
         self._name, self._problem = path.name, problem
