@@ -97,10 +97,10 @@ def _is_field(member: Member) -> bool:
 
 
 def _parameters(doc: str) -> dict[str, str]:
-    """The entries of a docstring's `Parameters` section."""
+    """The entries of a docstring's `Parameters` section, without the types that some state."""
     section = _PARAMETERS.search(doc)
     entries = _ENTRY.findall(section[1]) if section else []
-    return {names: " ".join(text.split()) for names, text in entries}
+    return {names.partition(" :")[0]: " ".join(text.split()) for names, text in entries}
 
 
 def undocumented(member: Member) -> set[str]:
@@ -109,12 +109,17 @@ def undocumented(member: Member) -> set[str]:
     if isinstance(node, ast.ClassDef):
         members = _members(node.body)
         if "__init__" not in members:
-            return {name for name, field in members.items() if _is_field(field) and not field.doc}
+            bare = {name for name, field in members.items() if _is_field(field) and not field.doc}
+            return bare - _named(doc)
         node, doc = members["__init__"].node, f"{doc}\n{members['__init__'].doc}"
     if not isinstance(node, ast.FunctionDef):
         return set()
     taken = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} - {"self"}
-    return taken ^ set(re.findall(r"\w+", " ".join(_parameters(doc))))
+    return taken ^ _named(doc)
+
+
+def _named(doc: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(_parameters(doc))))
 
 
 def _signature(name: str, function: ast.FunctionDef) -> str:

@@ -15,7 +15,7 @@ _SAMPLE_BYTES = 2**18
 
 @contextmanager
 def open_text(path: Path, encoding: str = "") -> Iterator[TextIO]:
-    """A text file to read line by line, past any byte-order mark, with every line end as `\n`.
+    """A text file to read line by line, past any byte-order mark, with every line end as `\\n`.
 
     Parameters
     ----------

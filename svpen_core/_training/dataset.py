@@ -216,7 +216,7 @@ def _in_order(table: Table, columns: list[int], axis: Array | None) -> list[int]
     """Columns named after the axis, or numbered like y1, y2, ..., are put in that order."""
     found = [re.search(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", table.names[at]) for at in columns]
     numbers = np.array([float(number[0]) for number in found if number])
-    if not 0 < len(numbers) == len(columns) == len(set(numbers)):
+    if not columns or len(set(numbers)) < len(columns):
         return columns
     ascending = np.array(columns)[np.argsort(numbers)]
     counted = numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all()

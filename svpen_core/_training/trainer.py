@@ -36,6 +36,8 @@ NUMBERS_AT_ONCE = 5_000_000
 HELD_OUT = 0.15
 # By default an epoch has this many batches, of a size within these limits.
 BATCHES, SMALLEST_BATCH, LARGEST_BATCH = 30, 8, 256
+# The observation is reduced to this many principal components, or this many for each unknown.
+COMPONENTS, COMPONENTS_PER_UNKNOWN = 32, 3
 # The learning rate rises over this share of the steps.
 WARM_UP = 0.02
 
@@ -106,7 +108,8 @@ class Trainer:
             noise = self.jitter = assumed_noise(rows, alike=not named)
         else:
             noise = np.broadcast_to(np.median(noise, axis=0), rows.shape[1])
-        return by_components(rows, noise, max(32, 3 * self.problem.space.size))
+        most = max(COMPONENTS, COMPONENTS_PER_UNKNOWN * self.problem.space.size)
+        return by_components(rows, noise, most)
 
     def _inputs(self, observations: Observations) -> Array:
         values = observations.values
@@ -169,11 +172,10 @@ class Trainer:
             if not extent:
                 raise InputError(f"'{name}' is the same in every sample. Vary it, or fix it.")
         targets = (states - middle) / spread
+        described = zip(space.names, space.log.tolist(), middle, spread, strict=True)
         outputs = [
             storage.Output(name=name, unit=space.units[name], log=log, middle=centre, spread=size)
-            for name, log, centre, size in zip(
-                space.names, space.log.tolist(), middle, spread, strict=True
-            )
+            for name, log, centre, size in described
         ]
 
         draws = [self._draw(training)]

@@ -12,6 +12,8 @@ from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 
 DAY_SECONDS = 86400.0
+# A log pauses for no longer than a long weekend. Swapping day and month makes gaps of a month.
+LONGEST_PAUSE = 4 * DAY_SECONDS
 _EPOCH = date(1970, 1, 1).toordinal()
 
 
@@ -97,7 +99,7 @@ def _choose(readings: list[Array], days: list[str]) -> Array:
     """The one reading that makes sense as a log, or any if all give the same intervals."""
     shortest = min(readings, key=np.ptp)
     several_a_day = len(shortest) > len(days)
-    if several_a_day and np.abs(np.diff(np.sort(shortest))).max() <= 4 * DAY_SECONDS:
+    if several_a_day and np.abs(np.diff(np.sort(shortest))).max() <= LONGEST_PAUSE:
         return shortest
     # A day read as a year stretches the record a hundredfold.
     readings = [times for times in readings if np.ptp(times) <= 100 * np.ptp(shortest)]

@@ -112,7 +112,7 @@ def find_separator(sample: list[str], lines: Sequence[str], decimal: str, source
         return " "
     if len(present) < 2:
         return present[0] if present else " "
-    return max(present, key=partial(_merit, starts))
+    return max(present, key=partial(_score, starts))
 
 
 def _numeric(lines: Sequence[str]) -> Iterator[str]:
@@ -135,7 +135,7 @@ def _is_lone_number(line: str) -> bool:
     return " " not in line.strip() and bool(NUMBER.fullmatch(tidy(line)))
 
 
-def _merit(sample: list[str], separator: str) -> tuple[float, int]:
+def _score(sample: list[str], separator: str) -> tuple[float, int]:
     """How well a separator turns the digits of each line into numbers, and how evenly."""
     total, widths = 0.0, Counter[int]()
     for line in sample:

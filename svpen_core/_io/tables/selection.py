@@ -95,7 +95,7 @@ def _read_noise(table: Table, noise: Noise, columns: list[int], found: Measureme
         in_file = suffix
     own = unit_of(noise.unit, in_file) or unit
     refuse_unlike([own, unit], table.source)
-    if own == "%" != unit:
+    if own == "%" and unit != "%":  # of each value
         return levels * np.abs(found.values) / 100
     if not understood(unit):  # nothing to convert to, so a remark on the noise is harmless too
         own, unit = understood(own), ""

@@ -19,6 +19,8 @@ from .header_units import split_unit
 
 MAX_BYTES = 2_000_000_000
 MAX_NUMBERS = 200_000_000
+# Spectral solvers leave a trace of an imaginary part in a real field: up to this share of it.
+IMAGINARY_TRACE = 1e-3
 
 
 def check_size(source: str, numbers: int) -> None:
@@ -129,8 +131,7 @@ class Table:
         if at not in self.numeric():
             raise InputError(f"{self.source}: {where} does not hold numbers.")
         if stored.dtype.kind == "c":
-            # Spectral solvers leave a trace of an imaginary part in a real field.
-            if np.nanmax(np.abs(stored.imag)) > 1e-3 * np.nanmax(np.abs(stored.real)):
+            if np.nanmax(np.abs(stored.imag)) > IMAGINARY_TRACE * np.nanmax(np.abs(stored.real)):
                 raise InputError(
                     f"{self.source}: {where} is complex. Save the part that is to be fitted."
                 )

@@ -133,26 +133,29 @@ class _Parser:
         lengths = np.full(len(lines), self.width)
         for start, stop in pairwise(edges):
             chunk = [*map(self.swap, lines[start:stop])]
-            if not (start and self._all_at_once(start, chunk)):
-                lengths[start:stop] = [self._one(*numbered) for numbered in enumerate(chunk, start)]
+            if not (start and self._parse_chunk(start, chunk)):
+                lengths[start:stop] = [
+                    self._parse_line(*numbered) for numbered in enumerate(chunk, start)
+                ]
         self.cells.numbers[np.isinf(self.cells.numbers)] = np.nan
         return lengths
 
-    def _all_at_once(self, start: int, chunk: list[str]) -> bool:
+    def _parse_chunk(self, start: int, chunk: list[str]) -> bool:
         """Succeeds if all the lines have their plain numbers where the last line has them."""
         last = dialect.raw_cells(chunk[-1], self.separator)
-        odd: dict[int, list[str]] = {}
+        texts: dict[int, list[str]] = {}
         if _all_plain(last) is None:
-            odd = {at: [] for at, cell in enumerate(last) if _all_plain([cell]) is None}
-        keepers: Any = {
-            at: lambda cell, keep=found.append: keep(cell) or 0 for at, found in odd.items()
+            texts = {at: [] for at, cell in enumerate(last) if _all_plain([cell]) is None}
+        # The cells of the other columns are collected as text, and NumPy is given a 0 for each.
+        collectors: Any = {
+            at: lambda cell, keep=found.append: keep(cell) or 0 for at, found in texts.items()
         }
         delimiter = None if self.separator == " " else self.separator
         try:
             numbers = np.loadtxt(
                 chunk,
                 delimiter=delimiter,
-                converters=keepers,
+                converters=collectors,
                 comments=None,
                 quotechar='"',
                 ndmin=2,
@@ -161,12 +164,12 @@ class _Parser:
             return False
         if len(last) != self.width or numbers.shape != (len(chunk), self.width):
             return False
-        for at, found in odd.items():
+        for at, found in texts.items():
             numbers[:, at] = [self._store(row, at, cell) for row, cell in enumerate(found, start)]
         self.cells.numbers[start : start + len(chunk)] = numbers
         return True
 
-    def _one(self, row: int, line: str) -> int:
+    def _parse_line(self, row: int, line: str) -> int:
         cells = dialect.raw_cells(line, self.separator)
         inside = cells[: self.width]
         self.cells.numbers[row, : len(inside)] = _all_plain(inside) or [

@@ -4,6 +4,11 @@ import numpy as np
 
 from ..._base.arrays import Array
 
+# An even axis may vary by this share of its step, and rounding may move a point by that share.
+STEP_TOLERANCE, POINT_TOLERANCE = 0.02, 0.05
+# The share of an ordered axis's steps that may go the other way.
+BACKWARD_STEPS = 0.1
+
 
 def is_monotonic(values: Array) -> bool:
     steps = np.diff(values)
@@ -12,13 +17,14 @@ def is_monotonic(values: Array) -> bool:
 
 def is_even(values: Array) -> bool:
     steps = np.diff(values)
-    return is_monotonic(values) and bool(np.allclose(steps, steps[:1], rtol=0.02, atol=0))
+    return is_monotonic(values) and bool(np.allclose(steps, steps[:1], rtol=STEP_TOLERANCE, atol=0))
 
 
 def is_ordered(values: Array) -> bool:
     """Nearly always rising or falling, as an axis does even when a scan is repeated."""
     steps = np.diff(values[~np.isnan(values)])
-    return bool(min((steps > 0).sum(), (steps < 0).sum()) <= 0.1 * len(steps) and steps.any())
+    backward = min((steps > 0).sum(), (steps < 0).sum())
+    return bool(backward <= BACKWARD_STEPS * len(steps) and steps.any())
 
 
 def is_counter(values: Array) -> bool:
@@ -34,4 +40,4 @@ def repeats(values: Array, points: Array) -> bool:
     """Whether `values` are these points, as far as rounding in a file allows."""
     if len(values) != len(points) or len(points) < 2:
         return False
-    return bool(np.allclose(values, points, rtol=0, atol=0.05 * np.abs(np.diff(points)).mean()))
+    return bool(np.abs(values - points).max() <= POINT_TOLERANCE * np.abs(np.diff(points)).mean())
