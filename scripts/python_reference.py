@@ -45,9 +45,8 @@ Import these names from the package itself, as in `from svpen_core import Proble
 names start with an underscore are private."""
 WIDTH = 100
 
-_PARAMETERS = re.compile(r"^Parameters\n-+\n(.*?)(?=^\w+\n-+$|\Z)", re.MULTILINE | re.DOTALL)
+_SECTION = re.compile(r"^(\w+)\n-+\n(.*?)(?=^\w+\n-+$|\Z)", re.MULTILINE | re.DOTALL)
 _ENTRY = re.compile(r"^(\S.*)\n((?:    .*\n?)+)", re.MULTILINE)
-_HEADING = re.compile(r"^(\w+)\n-+$", re.MULTILINE)
 
 
 @dataclass
@@ -96,11 +95,17 @@ def _is_field(member: Member) -> bool:
     return isinstance(member.node, ast.AnnAssign) and not re.search("ClassVar|init=False", source)
 
 
-def _parameters(doc: str) -> dict[str, str]:
-    """The entries of a docstring's `Parameters` section, without the types that some state."""
-    section = _PARAMETERS.search(doc)
-    entries = _ENTRY.findall(section[1]) if section else []
-    return {names.partition(" :")[0]: " ".join(text.split()) for names, text in entries}
+def _entries(section: str) -> dict[str, str]:
+    """The entries of a docstring's section, without the types that some state."""
+    found = _ENTRY.findall(section)
+    return {names.partition(" :")[0]: " ".join(text.split()) for names, text in found}
+
+
+def _explained(doc: str, *titles: str) -> dict[str, str]:
+    """What the sections with these titles say of each name."""
+    sections = (_entries(text) for title, text in _SECTION.findall(doc) if title in titles)
+    entries = (entry for section in sections for entry in section.items())
+    return {name: text for names, text in entries for name in re.findall(r"\w+", names)}
 
 
 def undocumented(member: Member) -> set[str]:
@@ -110,16 +115,12 @@ def undocumented(member: Member) -> set[str]:
         members = _members(node.body)
         if "__init__" not in members:
             bare = {name for name, field in members.items() if _is_field(field) and not field.doc}
-            return bare - _named(doc)
+            return bare - _explained(doc, "Parameters", "Attributes").keys()
         node, doc = members["__init__"].node, f"{doc}\n{members['__init__'].doc}"
     if not isinstance(node, ast.FunctionDef):
         return set()
     taken = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} - {"self"}
-    return taken ^ _named(doc)
-
-
-def _named(doc: str) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(_parameters(doc))))
+    return taken ^ _explained(doc, "Parameters").keys()
 
 
 def _signature(name: str, function: ast.FunctionDef) -> str:
@@ -147,9 +148,15 @@ def _code(text: str) -> str:
     return f"```py\n{text}\n```"
 
 
-def _prose(doc: str) -> Iterator[str]:
-    yield _HEADING.sub(r"\1:\n", _PARAMETERS.sub("", doc)).strip()
-    yield from _list("Parameters", _parameters(doc))
+def _prose(doc: str, omit: tuple[str, ...] = ()) -> Iterator[str]:
+    yield _SECTION.sub("", doc).strip()
+    for title, text in _SECTION.findall(doc):
+        if title in omit:
+            continue
+        if entries := _entries(text):
+            yield from _list(title, entries)
+        else:
+            yield f"{title}: {text.strip()}"
 
 
 def _list(title: str, entries: dict[str, str]) -> Iterator[str]:
@@ -189,12 +196,16 @@ def _describe_class(cls: Member) -> Iterator[str]:
     else:
         bases = ", ".join(map(ast.unparse, cls.node.bases))
         yield _code(f"class {cls.name}({bases})" if bases else f"class {cls.name}")
-    yield from _prose(cls.doc)
+    # A record's parameters are its attributes, which are listed once, with their types.
+    listed = ("Attributes",) if constructor else ("Attributes", "Parameters")
+    explained = _explained(cls.doc, *listed)
+    yield from _prose(cls.doc, omit=listed)
     yield from _prose(constructor.doc if constructor else "")
     methods = [each for each in members.values() if _is_method(each)]
     attributes = [each for each in members.values() if not _is_method(each)]
     documented = [each for each in attributes if each.doc or not isinstance(each.node, ast.Assign)]
-    yield from _list("Attributes", {_attribute(each): each.doc for each in documented})
+    entries = {_attribute(each): each.doc or explained.pop(each.name, "") for each in documented}
+    yield from _list("Attributes", entries | explained)
     for method in methods:
         yield f"#### {cls.name}.{method.name}"
         yield _code(_signature(method.name, method.node))
