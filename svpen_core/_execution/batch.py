@@ -138,7 +138,15 @@ class Call:
         return self._batch.failed_folder
 
     def check(self, model: "ForwardModel", output: Any) -> None:
-        """Raise `CallFailed` now if this output of `model` would be refused once it is returned."""
+        """Raise `CallFailed` now if this output of `model` would be refused once it is returned.
+
+        Parameters
+        ----------
+        model
+            The model that is about to return it.
+        output
+            An array, or named numbers and arrays.
+        """
         vector, layout = flatten(output, "The output")
         if not np.isfinite(vector).all():
             raise CallFailed("its output holds NaN, infinity or text in place of a number.")
@@ -146,7 +154,13 @@ class Call:
             raise CallFailed(fault, "misshapen")
 
     def rounded_to(self, precision: float) -> None:
-        """Say that the output has this relative rounding error, as from the digits of a text."""
+        """Say that the output has this relative rounding error, as from the digits of a text.
+
+        Parameters
+        ----------
+        precision
+            The last digit's worth, as a share of the largest value.
+        """
         self._batch.rounding = min(self._batch.rounding, precision)
 
 

@@ -28,6 +28,8 @@ SHORTEST_CALL_SECONDS = 1e-6
 
 log = logging.getLogger("svpen")
 
+Halted = Callable[[], object]
+"""Gives a true value once no further call may begin."""
 Parts = Iterator[tuple[list[int], Batch]]
 """Rows of a batch with what came of them, in the order in which they finish."""
 
@@ -48,7 +50,7 @@ class Dispatcher:
         """How many calls can run at once."""
         self.workers: Workers | None = None
         self.timeout = None if problem.model.isolated else problem.model.time_limit
-        """The limit that it takes a worker to enforce."""
+        """The model's time limit, if only a worker process can enforce it."""
         self.remote = bool(workers or scheduler or executor or self.timeout)
         self.may_crash = False
         """The next calls may end the process, so they are tried in a worker."""
@@ -95,8 +97,8 @@ class Dispatcher:
         self._time(batch)
         return batch
 
-    def run(self, batch: Batch, rows: list[int], halted: Callable[[], object] = bool) -> Parts:
-        """Run these rows of `batch`. Once `halted()` is true, no further call is begun.
+    def run(self, batch: Batch, rows: list[int], halted: Halted = lambda: False) -> Parts:
+        """Run these rows of `batch`.
 
         If calls turn out to have disturbed each other, it raises `Disturbed`.
         """
@@ -133,14 +135,15 @@ class Dispatcher:
         self.may_crash = False
         with closing(ProcessPool(self.problem, 1)) as worker:
             if worker.can_load():
-                for rows, part in self._on_workers(worker, batch, deque([bundles.popleft()]), bool):
+                first = deque([bundles.popleft()])
+                for rows, part in self._on_workers(worker, batch, first, lambda: False):
                     self.remote |= any(kind == "crash" for kind, _ in part.failures.values())
                     yield rows, part
         if self.remote:
             log.warning("The simulator crashes Python, so its calls now run in a worker process.")
 
     def _on_workers(
-        self, workers: "Workers", batch: Batch, bundles: deque[list[int]], halted: Any
+        self, workers: "Workers", batch: Batch, bundles: deque[list[int]], halted: Halted
     ) -> Parts:
         running: dict[Future[Batch], list[int]] = {}
         finished: SimpleQueue[Future[Batch]] = SimpleQueue()

@@ -15,6 +15,7 @@ FIRST_REMARK_SECONDS = 20.0
 SLOWEST_MULTIPLE = 10
 # ...and again each time that it has grown by this factor.
 REMARK_GROWTH = 3
+POLLS_BEFORE_A_REMARK = 20
 
 log = logging.getLogger("svpen")
 
@@ -56,7 +57,7 @@ class Waiting:
         over = Event()
 
         def watch() -> None:
-            while not over.wait(FIRST_REMARK_SECONDS / 20):
+            while not over.wait(FIRST_REMARK_SECONDS / POLLS_BEFORE_A_REMARK):
                 since = self._since
                 if since is not None and monotonic() - since >= self._remark_at:
                     self._remark_at *= REMARK_GROWTH

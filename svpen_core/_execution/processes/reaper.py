@@ -27,11 +27,11 @@ def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
         for pid in set(psutil.pids()) - seen:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if mark in _mark_of(process) and not _tidies_up(process):
+                if mark in _mark_of(process) and not _ends_by_itself(process):
                     # A descendant may have emptied its environment.
                     tree = [process, *process.children(recursive=True)]
                     # Sorted out before any kill, since a watcher that is waking cannot be read.
-                    marked += [member for member in tree if not _tidies_up(member)]
+                    marked += [member for member in tree if not _ends_by_itself(member)]
         if not marked:
             return
         # Parents first, or one would take its child's death for a failed call.
@@ -41,7 +41,7 @@ def end_marked(mark: str, spare: Iterable[int] = ()) -> None:
         time.sleep(PAUSE_SECONDS)
 
 
-def _tidies_up(process: psutil.Process) -> bool:
+def _ends_by_itself(process: psutil.Process) -> bool:
     """Watchers and Python's resource trackers end by themselves, once their work is done."""
     with suppress(psutil.Error, OSError):
         tracker = any(".resource_tracker import main" in word for word in process.cmdline())

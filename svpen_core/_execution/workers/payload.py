@@ -30,6 +30,7 @@ from .variables import Variables, collect_variables, imported_names, set_variabl
 # Someone else's workers may serve several runs in turn.
 MAX_HELD = 3
 
+# Each worker thread's problems, with the variables of their modules, by token.
 _held = threading.local()
 # For workers that are threads of this process, by process and token.
 _local: dict[tuple[int, str], Problem] = {}
@@ -144,9 +145,9 @@ class _Pickler(cloudpickle.Pickler):
             bare = vars(thing) | {"source": Source(), "noise": None, "options": options}
             return object.__new__, (type(thing),), bare
         if isinstance(thing, ModuleType):
-            self._take_along(thing.__name__)
+            self._register_module(thing.__name__)
         elif isinstance(thing, FunctionType | type):
-            self._take_along(thing.__module__)
+            self._register_module(thing.__module__)
         elif id(thing) in self._globals and not _can_travel(thing):
             # Such as a lock or a loaded library, which the module makes again when imported.
             return pkgutil.resolve_name, (self._globals[id(thing)],)
@@ -156,7 +157,7 @@ class _Pickler(cloudpickle.Pickler):
             self.imported |= imported_names(thing.__code__)
         return super().reducer_override(thing)
 
-    def _take_along(self, name: str) -> None:
+    def _register_module(self, name: str) -> None:
         if name == "__main__" or name not in sys.modules or is_library(name):
             return
         if not self._carry:

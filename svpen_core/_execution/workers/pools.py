@@ -203,7 +203,7 @@ class ExternalExecutor(Workers):
         self._closed: Future[None] = Future()
 
     def _run(self, task: Task[T], timeout: float | None) -> T:
-        limited = partial(_within, timeout, task) if timeout else task
+        limited = partial(_run_with_timeout, timeout, task) if timeout else task
         return self._payload.deliver(self._send, limited)
 
     def _send(self, *call: Any) -> Any:
@@ -238,7 +238,7 @@ def _stopped(error: Exception) -> InputError:
     )
 
 
-def _within(timeout: float, task: Task[T], problem: Problem) -> T:
+def _run_with_timeout(timeout: float, task: Task[T], problem: Problem) -> T:
     """A worker that is not ours cannot be ended at a time limit, so it starts one that can."""
     multiprocessing.current_process().daemon = False
     with closing(ProcessPool(problem, 1)) as own:
