@@ -26,7 +26,6 @@ from ._checks import model_checks as model_checks
 from ._components.errors.penalties import Band as Band
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
-from ._components.solvers.descent import Descent as Descent
 from ._components.solvers.descent import descend as descend
 from ._execution.batch import Call as Call
 from ._execution.batch import CallFailed as CallFailed
@@ -48,11 +47,8 @@ from ._io.tables.table import Table as Table
 from ._io.tables.table import read_table as read_table
 from ._numerics.covariance import invert_information as invert_information
 from ._numerics.finite_differences import finite_difference_jacobian as finite_difference_jacobian
-from ._numerics.gaussian_process import Kriging as Kriging
-from ._numerics.gaussian_process import Sample as Sample
-from ._numerics.gaussian_process import Shape as Shape
-from ._numerics.gaussian_process import fit as fit
-from ._numerics.nonsmooth import STEP as STEP
+from ._numerics.gaussian_process import GaussianProcess as GaussianProcess
+from ._numerics.gaussian_process import Hyperparameters as Hyperparameters
 from ._numerics.nonsmooth import minimise as minimise
 from ._numerics.trust_region import TrustRegions as TrustRegions
 from ._numerics.trust_region import damping_for as damping_for

@@ -81,7 +81,7 @@ def _has_no_descent(search: Search, row: int, jacobian: Array) -> bool:
 
     extent = RADIUS * space.x_scale(point, LEAST_SCALE)
     box = space.clip(point - extent), space.clip(point + extent)
-    trial = minimise(objective, linear, point, *box, row, precision=EXACT)
+    trial = minimise(objective, linear, point, *box, row, ftol=EXACT)
     parts = objective.parts(trial[None], linear(trial)[0][None], row)[0]
     if violation := search.violations[row]:
         return bool(violation - parts @ objective.required <= VARIANCES * violation)

@@ -32,6 +32,9 @@ class FiniteDifferences:
         and one further probe checks it against the simulator's noise.
     """
 
+    CHECK = 0.4
+    """The probe that checks for noise takes this share of each other probe's step."""
+
     def __init__(self, search: Search, step: float | None = None) -> None:
         self.search, self.step = search, step
 
@@ -56,7 +59,7 @@ class FiniteDifferences:
         probes, owners = points.repeat(size, axis=0), rows.repeat(size)
         probes.reshape(count, -1)[:, :: size + 1] += moves
         if checking := not self.step and step < WIDEST_STEP:
-            probes = np.concatenate([probes, points[:1] + moves[:1] / 2])
+            probes = np.concatenate([probes, points[:1] + self.CHECK * moves[:1]])
             owners = np.concatenate([owners, rows[:1]])
         tell = yield Ask(probes, owners, scored=False)
         changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
@@ -68,11 +71,24 @@ class FiniteDifferences:
             yield from self._probe_again(rows, points, outputs, moves, jacobian)
         return jacobian
 
-    def _widens(self, step: float, output: Array, changes: Array, halfway: Array) -> bool:
-        """Set the step by how far a probe between the others is from their mean."""
-        miss = halfway - output - changes.sum(axis=0) / 2
-        noise, signal = miss @ miss / len(changes), np.vdot(changes, changes) / len(changes)
-        wider = step_for(np.sqrt(noise / (output @ output)))
+    def noise(self, changes: Array, check: Array) -> float:
+        """The variance of the simulator's noise, summed over the outputs, by a second difference.
+
+        Parameters
+        ----------
+        changes
+            Of the output at probes along some axes: shape (probes, outputs).
+        check
+            Its change at `CHECK` times the sum of their steps.
+        """
+        count, miss = len(changes), check - self.CHECK * changes.sum(axis=0)
+        return float(miss @ miss) / (1 + count * self.CHECK**2 + (count * self.CHECK - 1) ** 2)
+
+    def _widens(self, step: float, output: Array, changes: Array, checked: Array) -> bool:
+        """Set the step by the noise, and say whether it must be wider than this one."""
+        noise = self.noise(changes, checked - output)
+        signal = np.vdot(changes, changes) / len(changes)
+        wider = step_for(float(np.sqrt(noise / (output @ output))))
         if noise > NOISE_SHARE**2 * signal and wider > WIDER * step:
             self.step = wider
             return True

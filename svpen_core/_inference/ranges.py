@@ -172,6 +172,6 @@ class ProfileSearch:
             np.maximum(here.point - radius, space.lower),
             np.minimum(here.point + radius, space.upper),
             margin=margin,
-            precision=1e-5,
+            ftol=1e-5,
             components=[pull, *self.limits],
         )

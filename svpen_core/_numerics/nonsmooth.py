@@ -1,7 +1,8 @@
 """The least exact error on a model of F inside a box, also where the error is not smooth.
 
 Absolute values, maxima and excesses become slack variables and constraints, and SLSQP solves the
-smooth programme that results. `Objective` and `ErrorComponent` are used by their methods alone.
+smooth programme that results. It works on `x`, the point in a box scaled to width 1. `Objective`
+and `ErrorComponent` are used by their methods alone.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +12,19 @@ from typing import Any
 import numpy as np
 
 from . import Array, Indices
+from .finite_differences import FINEST_STEP
 
 Model = Callable[[Array], tuple[Array, Array]]
 """The output at one point, with its Jacobian: shapes (outputs,) and (unknowns, outputs)."""
 
-STEP = 1e-7
 # How far inside a required band to aim, in scaled coordinates, so that rounding cannot undo it.
 INSIDE = 1e-9
+# A constraint is met if it is exceeded by less than this share of its change across the box.
+FEASIBLE = 1e-4
+# SLSQP may leave `x` this far from a bound that it has reached.
+ON_BOUND = 1e-12
+# Of a component's kinks, the nearest get slack variables: two for each unknown, and these.
+SPARE_KINKS = 24
 MAX_PASSES = 6
 
 
@@ -29,7 +36,7 @@ def minimise(
     upper: Array,
     row: int = 0,
     margin: Array | None = None,
-    precision: float = 1e-9,
+    ftol: float = 1e-9,
     boundary: Array | None = None,
     components: Sequence[Any] | None = None,
 ) -> Array:
@@ -47,8 +54,8 @@ def minimise(
         The observation.
     margin
         How wrong each output may be. Required bands are narrowed by as much.
-    precision
-        Relative to the change of the error across the box.
+    ftol
+        The fall of the error that ends the search, as a share of its change across the box.
     boundary
         Keeps the point where `boundary[0] + boundary[1:] @ point` is not positive.
     components
@@ -58,25 +65,24 @@ def minimise(
     terms = _Terms(objective, components, model, lower, upper, row)
     if boundary is not None:
         terms.boundary = np.append(boundary[0] + boundary[1:] @ lower, boundary[1:] * terms.width)
-    place = np.clip((start - lower) / terms.width, 0, terms.top)
+    x = np.clip((start - lower) / terms.width, 0, terms.top)
     soft = [(i, c.weight) for i, c in enumerate(components) if not c.required]
     hard = [i for i, c in enumerate(components) if c.required]
     if hard:
-        terms.narrow(place, hard, margin)
-        if any((terms.at(place)[i][0] > 0).any() for i in hard):
-            place = _passes(terms, [(i, 1.0) for i in hard], [], place, precision)
+        terms.narrow(x, hard, margin)
+        if any((terms.at(x)[i][0] > 0).any() for i in hard):
+            x = _passes(terms, [(i, 1.0) for i in hard], [], x, ftol)
         # Whatever cannot be met is at least kept from getting worse.
-        found = terms.at(place)
+        found = terms.at(x)
         terms.shift({i: terms.margins[i] - np.maximum(found[i][0], 0) for i in hard})
     if soft:
-        place = _passes(terms, soft, hard, place, precision)
-    return np.where(
-        place >= terms.top - 1e-12, upper, lower + terms.width * np.where(place > 1e-12, place, 0)
-    )
+        x = _passes(terms, soft, hard, x, ftol)
+    point = lower + terms.width * np.where(x > ON_BOUND, x, 0)
+    return np.where(x >= terms.top - ON_BOUND, upper, point)
 
 
 class _Terms:
-    """Each component's terms at a place in the unit box: a row of values, then derivatives."""
+    """Each component's terms at `x`: a row of values, then derivatives."""
 
     def __init__(
         self,
@@ -93,28 +99,29 @@ class _Terms:
         self.top = (upper > lower).astype(float)
         self.boundary: Array | None = None
         self.margins: dict[int, Array] = {}
-        self._moves = STEP * np.eye(len(lower) + 1, len(lower), -1)
+        self._moves = FINEST_STEP * np.eye(len(lower) + 1, len(lower), -1)
         self._key = b""
         self._found: list[Array] = []
 
-    def at(self, place: Array) -> list[Array]:
-        if (key := place.tobytes()) != self._key:
-            point = self.lower + self.width * place
+    def at(self, x: Array) -> list[Array]:
+        if (key := x.tobytes()) != self._key:
+            point = self.lower + self.width * x
             output, jacobian = self.model(point)
             found = self._raw(point + self._moves, output + self._moves @ jacobian)
             for index, table in enumerate(found):
-                table[1:] = (table[1:] - table[0]) * (self.width[:, None] / STEP)
+                table[1:] = (table[1:] - table[0]) * (self.width[:, None] / FINEST_STEP)
                 table[0] += self.margins.get(index, 0)
             self._key, self._found = key, found
         return self._found
 
-    def narrow(self, place: Array, hard: list[int], margin: Array | None) -> None:
-        found = self.at(place)
+    def narrow(self, x: Array, hard: list[int], margin: Array | None) -> None:
+        """Tighten the constraints by what rounding, and outputs wrong by `margin`, could undo."""
+        found = self.at(x)
         margins = {
             i: INSIDE * np.linalg.norm(found[i][1:] / self.width[:, None], axis=0) for i in hard
         }
         if margin is not None:
-            point = self.lower + self.width * place
+            point = self.lower + self.width * x
             output = self.model(point)[0]
             pair = self._raw(np.array([point, point]), np.array([output, output + margin]))
             margins = {i: margins[i] + np.abs(pair[i][1] - pair[i][0]) for i in hard}
@@ -133,7 +140,7 @@ class _Terms:
 
 @dataclass
 class _Part:
-    """A component in the programme. Terms near their corner get slack variables."""
+    """A component in the programme. Terms near their kink get slack variables."""
 
     index: int
     component: Any
@@ -148,59 +155,63 @@ class _Part:
 
 
 def _passes(
-    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array, precision: float
+    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], x: Array, ftol: float
 ) -> Array:
-    """Of thousands of corners only the nearest are made exact, so they are chosen again."""
-    best = _merit(terms, soft, hard, place)
+    """Of thousands of kinks only the nearest are made exact, so they are chosen again."""
+    best = _merit(terms, soft, hard, x)
     for _ in range(MAX_PASSES):
-        programme = _Programme(terms, soft, hard, place)
-        trial = programme.solve(precision)
+        programme = _Programme(terms, soft, hard, x)
+        trial = programme.solve(ftol)
         merit = _merit(terms, soft, hard, trial)
         if not merit < best:
             break
-        gain, place, best = best[1] - merit[1], trial, merit
-        if programme.complete or gain < precision * programme.unit:
+        gain, x, best = best[1] - merit[1], trial, merit
+        if programme.complete or gain < ftol * programme.unit:
             break
-    return place
+    return x
 
 
 def _merit(
-    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array
+    terms: _Terms, soft: list[tuple[int, float]], hard: list[int], x: Array
 ) -> tuple[bool, float]:
-    found, live = terms.at(place), terms.components
-    broken = any((found[i][0] > 1e-4 * np.abs(found[i][1:]).sum(axis=0)).any() for i in hard)
+    """Whether a constraint is broken, and the error. Lower is better."""
+    found, components = terms.at(x), terms.components
+    broken = any((found[i][0] > FEASIBLE * np.abs(found[i][1:]).sum(axis=0)).any() for i in hard)
     values = (
-        np.maximum(found[i][0], 0).sum() if live[i].required else w * live[i].value(found[i][:1])[0]
+        np.maximum(found[i][0], 0).sum()
+        if components[i].required
+        else w * components[i].value(found[i][:1])[0]
         for i, w in soft
     )
     return broken, float(sum(values))
 
 
 class _Programme:
-    """The smooth problem that SLSQP solves: the place, then the slack variables."""
+    """The smooth problem that SLSQP solves. Its variables are `x`, then the slack variables."""
 
     def __init__(
-        self, terms: _Terms, soft: list[tuple[int, float]], hard: list[int], place: Array
+        self, terms: _Terms, soft: list[tuple[int, float]], hard: list[int], x: Array
     ) -> None:
-        self.terms, self.size, self.count = terms, len(place), len(place)
+        self.terms, self.size, self.count = terms, len(x), len(x)
         self.parts: list[_Part] = []
         self.complete = True
-        first = [place]
+        first = [x]
         for index, weight in [*soft, *((i, 0.0) for i in hard)]:
             component = terms.components[index]
             form = (
                 "limit" if index in hard else "excess" if component.required else component.form()
             )
-            table = terms.at(place)[index]
+            table = terms.at(x)[index]
             table = np.hstack([table, -table]) if form == "largest" else table
             sizes = np.sqrt(np.einsum("ij,ij->j", table[1:], table[1:]))
             sizes = np.maximum(sizes, 1e-6 * sizes.max(initial=0)) if sizes.any() else sizes + 1
             if form == "largest":
                 sizes[:] = sizes.max()
             gaps = (np.abs(table[0]) if form in ("absolute", "excess") else -table[0]) / sizes
-            most = 0 if form in ("squares", "sum") else 2 * self.size + 24
+            most = 0 if form in ("squares", "sum") else 2 * self.size + SPARE_KINKS
             near, far = np.split(np.argsort(gaps, kind="stable"), [most])
-            self.complete &= not (most and len(far))
+            if most and len(far):
+                self.complete = False
             slacks = np.maximum(table[0, near] / sizes[near], 0)
             slacks = slacks[: {"largest": 1, "limit": 0}.get(form)]
             first.append(slacks)
@@ -212,14 +223,14 @@ class _Programme:
         self.base, gradient = self._error(self.first)
         self.unit = float(np.abs(gradient).max()) or 1.0
 
-    def solve(self, precision: float) -> Array:
+    def solve(self, ftol: float) -> Array:
         from scipy.optimize import minimize
 
         slacks = self.count - self.size
         limits = {
             "type": "ineq",
-            "fun": lambda variables: self._room(variables)[0],
-            "jac": lambda variables: self._room(variables)[1:].T,
+            "fun": lambda variables: self._constraints(variables)[0],
+            "jac": lambda variables: self._constraints(variables)[1:].T,
         }
         limited = self.terms.boundary is not None or any(len(part.near) for part in self.parts)
         result = minimize(
@@ -229,12 +240,13 @@ class _Programme:
             method="SLSQP",
             bounds=[*((0, top) for top in self.terms.top), *[(0, None)] * slacks],
             constraints=[limits] if limited else [],
-            options={"ftol": precision, "maxiter": 60 + 2 * self.size},
+            options={"ftol": ftol, "maxiter": 60 + 2 * self.size},
         )
-        place = result.x[: self.size] if np.isfinite(result.x).all() else self.first[: self.size]
-        return np.clip(place, 0, self.terms.top)
+        x = result.x[: self.size] if np.isfinite(result.x).all() else self.first[: self.size]
+        return np.clip(x, 0, self.terms.top)
 
     def _error(self, variables: Array) -> tuple[float, Array]:
+        """With its gradient, in units of the steepest derivative at the start."""
         found = self.terms.at(variables[: self.size])
         total = np.zeros(self.count + 1)
         for part in self.parts:
@@ -259,7 +271,7 @@ class _Programme:
             total += part.weight * _outer(part.component, fold, table.shape[1])
         return (total[0] - self.base) / self.unit, total[1:] / self.unit
 
-    def _room(self, variables: Array) -> Array:
+    def _constraints(self, variables: Array) -> Array:
         """What must not be negative, with its gradient: shape (1 + variables, constraints)."""
         found, blocks = self.terms.at(variables[: self.size]), []
         for part in self.parts:
@@ -288,6 +300,6 @@ def _outer(component: Any, fold: Array, count: int) -> Array:
     if component.required or not component.has_outer:
         return fold
     folded = fold[0] if component.form() == "sum" else max(fold[0], 0)
-    step = STEP * abs(folded) or STEP**2
+    step = FINEST_STEP * abs(folded) or FINEST_STEP**2
     here, ahead = component.outer(np.array([folded, folded + step]), count)
     return np.append(here, fold[1:] * ((ahead - here) / step))

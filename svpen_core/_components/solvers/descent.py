@@ -1,7 +1,6 @@
 """Descents on the simulator itself, to the nearest minimum of a least-squares error."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,18 +16,13 @@ from svpen_core import (
 )
 
 MAX_ITERATIONS = 2000
+# The first trust-region radius: half the range if any unknown has one, and else its whole size.
+BOUNDED_RADIUS, UNBOUNDED_RADIUS = 0.5, 1.0
 
 
-class Descent(NamedTuple):
-    """Where `descend` ended."""
-
-    points: Array
-    """One for each start."""
-    jacobians: dict[int, Jacobian]
-    """By observation, where its descent ended at its best state."""
-
-
-def descend(differences: FiniteDifferences, rows: Indices, starts: Array) -> Steps[Descent]:
+def descend(
+    differences: FiniteDifferences, rows: Indices, starts: Array
+) -> Steps[tuple[Array, dict[int, Jacobian]]]:
     """Take each start to its nearest minimum by trust-region Gauss-Newton steps.
 
     Parameters
@@ -39,16 +33,23 @@ def descend(differences: FiniteDifferences, rows: Indices, starts: Array) -> Ste
         The observation of each start.
     starts
         Scaled points.
+
+    Returns
+    -------
+    tuple
+        Where each descent ended, and by observation the Jacobians of those that ended at its best
+        state.
     """
     search = differences.search
     objective, exact = search.objective, search.problem.model.differentiable
     tell = yield Ask(starts, rows, jacobian=exact)
-    regions = trust_regions(search.space, tell.points, 0.5 if search.space.bounded.any() else 1.0)
+    radius = BOUNDED_RADIUS if search.space.bounded.any() else UNBOUNDED_RADIUS
+    regions = trust_regions(search.space, tell.points, radius)
     jacobians = np.empty((*starts.shape, tell.outputs.shape[1]))
     better = tell.errors < np.inf
     going = moved = better.nonzero()[0]
     if not len(going):
-        return Descent(regions.points, {})
+        return regions.points, {}
     residuals = objective.residuals(tell.points, tell.outputs, rows)
 
     for _ in range(MAX_ITERATIONS):
@@ -75,4 +76,4 @@ def descend(differences: FiniteDifferences, rows: Indices, starts: Array) -> Ste
 
     best = (regions.points == search.points[rows]).all(axis=1).nonzero()[0].tolist()
     found_at_best = {int(rows[i]): Jacobian(regions.points[i], jacobians[i]) for i in best}
-    return Descent(regions.points, found_at_best)
+    return regions.points, found_at_best

@@ -1,7 +1,7 @@
 """The solver for models that are cheap, batched or have derivatives."""
 
+import math
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +12,7 @@ from svpen_core import (
     FiniteDifferences,
     Indices,
     Jacobian,
+    Problem,
     Report,
     Search,
     SearchEnded,
@@ -25,14 +26,18 @@ from svpen_core import (
 from .nonsmooth import descend_nonsmooth
 from .sparse_grid import Interpolant, nearest, tabulate
 
-if TYPE_CHECKING:
-    from svpen_core import Problem
-
-MAX_TERMS = 600
-MAX_TABLE_NUMBERS = 2**24
-# A table's slopes are wrong by about this many times the error of its values, per unit of range.
-SLOPE_ERROR = 30
+# A table needs a batch of this many observations for each unknown. It may take this many calls
+# for each of them, within limits of size, and within this share of their budget.
+TABLE_BATCH, TABLE_CALLS, TABLE_BUDGET = 8, 1.5, 0.25
+MAX_TERMS, MAX_TABLE_NUMBERS = 600, 2**24
+# A table's Jacobian is wrong by about this many times the error of its values, per unit of range.
+# It will do if that is below this share of its smallest singular value.
+JACOBIAN_ERROR, JACOBIAN_TOLERANCE = 30, 0.02
+# This many observations try the table first. It serves the rest if it settles this share of them.
+PILOTS, PILOT_SUCCESS = 8, 0.3
 REMEMBERED_STARTS = 128
+# Restarts are chosen among this many random points for each unknown.
+RESTART_CANDIDATES = 8
 # Descents that end within this share of the ranges have found one minimum.
 SAME_MINIMUM = 0.01
 
@@ -47,9 +52,9 @@ class _Descents:
     def run(self, rows: Indices, starts: Array) -> Steps[Array]:
         """Take each start to its nearest minimum, and return that."""
         method = descend if self.search.objective.least_squares else descend_nonsmooth
-        descent = yield from method(self.differences, rows, starts)
-        self.jacobians |= descent.jacobians
-        return descent.points
+        points, jacobians = yield from method(self.differences, rows, starts)
+        self.jacobians |= jacobians
+        return points
 
     def report(self) -> Report:
         return Report(self.jacobians, self.differences.step)
@@ -73,7 +78,7 @@ class GaussNewton(Solver):
     def budget(self, unknowns: int) -> int:
         return 500 * (unknowns + 1)
 
-    def together(self, problem: "Problem") -> bool:
+    def together(self, problem: Problem) -> bool:
         return problem.least_squares
 
     def search(self, search: Search) -> Steps[Report]:
@@ -95,17 +100,13 @@ class GaussNewton(Solver):
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
         space, waiting = search.space, search.waiting
-        if not self.table or waiting < 8 * space.size or not space.bounded.all():
+        if not self.table or waiting < TABLE_BATCH * space.size or not space.bounded.all():
             return self._table
         width = search.objective.layout.size
-        calls = min(3 * waiting // 2, MAX_TERMS, MAX_TABLE_NUMBERS // width)
-        affordable = calls < len(rows) * search.budget // 4
-        if (
-            affordable
-            and search.objective.least_squares
-            and search.objective.fits
-            and calls > 2 * self._table_calls
-        ):
+        calls = min(int(TABLE_CALLS * waiting), MAX_TERMS, MAX_TABLE_NUMBERS // width)
+        affordable = calls < int(TABLE_BUDGET * len(rows) * search.budget)
+        suitable = search.objective.least_squares and search.objective.fits
+        if affordable and suitable and calls > 2 * self._table_calls:
             self._table = yield from tabulate(search, rows, calls)
             self._table_calls = calls
         return self._table
@@ -117,7 +118,7 @@ class GaussNewton(Solver):
         if not len(rows) or not self.restarts:
             return
         space = search.space
-        design = np.vstack([space.start, space.sample(8 * space.size, search.rng)])
+        design = np.vstack([space.start, space.sample(RESTART_CANDIDATES * space.size, search.rng)])
         tell = yield Ask(design, rows[np.arange(len(design)) % len(rows)])
         ran = ~np.isnan(tell.outputs[:, 0])
         design, outputs = design[ran], tell.outputs[ran]
@@ -140,7 +141,7 @@ def _starts(search: Search, rows: Indices) -> Array:
     objective, archive = search.objective, search.archive
     starts = search.space.start
     if len(archive) and objective.fits:
-        every = -(-len(archive) // REMEMBERED_STARTS)
+        every = math.ceil(len(archive) / REMEMBERED_STARTS)
         points, outputs = archive.points[::every], archive.outputs[::every]
         if (ran := ~np.isnan(outputs[:, 0])).any():
             known = objective.weigh(outputs[ran][:, objective.observed], int(rows[0]))
@@ -152,11 +153,10 @@ def _starts(search: Search, rows: Indices) -> Array:
 def _confirm(
     descents: _Descents, table: Interpolant, rows: Indices, points: Array
 ) -> Steps[Indices]:
-    """Run the simulator where the table's slopes may do, and return the places still open."""
+    """Run the simulator where the table's Jacobian may do, and return the places still open."""
     search, objective = descents.search, descents.search.objective
     open_ = np.ones(len(rows), dtype=bool)
-    # A few observations go first, to show whether the table is good enough for the rest.
-    for part in np.split(np.arange(len(rows)), [8] if len(rows) > 8 else []):
+    for part in np.split(np.arange(len(rows)), [PILOTS] if len(rows) > PILOTS else []):
         owners = rows[part]
         tell = yield Ask(points[part], owners)
         ran = tell.errors < np.inf
@@ -172,11 +172,11 @@ def _confirm(
         miss = objective.weigh((predicted - outputs)[:, objective.observed], owners)
         miss = np.sqrt(np.vecdot(miss, miss))
         weakest = np.sqrt(np.abs(np.linalg.eigvalsh(jacobian @ jacobian.mT)[:, 0]))
-        sound = SLOPE_ERROR * np.maximum(miss, np.median(miss)) < 0.02 * weakest
+        sound = JACOBIAN_ERROR * np.maximum(miss, np.median(miss)) < JACOBIAN_TOLERANCE * weakest
         done = regions.converged & sound & (here == search.points[owners]).all(axis=1)
         open_[part[done]] = False
         found = map(Jacobian, here[done], tabulated[done])
         descents.jacobians.update(zip(owners[done].tolist(), found, strict=True))
-        if done.mean() < 0.3:
+        if done.mean() < PILOT_SUCCESS:
             break
     return open_.nonzero()[0]

@@ -16,6 +16,11 @@ HIGHEST_ORDER = 48
 NEGLIGIBLE = 3e-5
 # A table whose last terms are still this large would mislead more than it helps.
 USELESS = 0.03
+# Each round adds about this share of the terms so far, and at least this many.
+GROWTH, LEAST_GROWTH = 0.25, 4
+# A fit on the table starts at the nearest of this many random points, with this radius. It goes
+# to this share of the search's tolerance, in at most this many steps.
+FIT_CANDIDATES, FIT_RADIUS, FIT_TOLERANCE, FIT_ITERATIONS = 256, 0.2, 0.1, 30
 
 Orders = tuple[int, ...]
 
@@ -55,18 +60,18 @@ class Interpolant:
         nodes, factors = _nodes()
         span = np.log1p(self._growth)
         unit = np.where(self._warped, np.log1p(points * self._growth) / span, points)
-        stretch = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
+        dunit_dx = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
         layers = np.ones((1 + (self.space.size if jacobian else 0), len(self.orders), len(points)))
         for axis, orders in enumerate(self.orders.T):
             x = 2 * unit[:, axis] - 1
-            values, rates = np.zeros((2, orders.max() + 1, len(points)))
+            values, derivatives = np.zeros((2, orders.max() + 1, len(points)))
             values[0] = 1
             for k in range(orders.max()):
-                rates[k + 1] = (rates[k] * (x - nodes[k]) + values[k]) * factors[k]
+                derivatives[k + 1] = (derivatives[k] * (x - nodes[k]) + values[k]) * factors[k]
                 values[k + 1] = values[k] * (x - nodes[k]) * factors[k]
-            values, rates = values[orders], (2 * stretch[:, axis] * rates)[orders]
+            values, derivatives = values[orders], (2 * dunit_dx[:, axis] * derivatives)[orders]
             for layer, product in enumerate(layers):
-                product *= rates if layer == axis + 1 else values
+                product *= derivatives if layer == axis + 1 else values
         return layers
 
     def extend(self, orders: Indices, outputs: Array) -> None:
@@ -96,7 +101,7 @@ class Interpolant:
         targets = measured @ directions
         beyond = np.maximum(np.vecdot(measured, measured) - np.vecdot(targets, targets), 0)
 
-        trials = self.space.sample(256, search.rng)
+        trials = self.space.sample(FIT_CANDIDATES, search.rng)
         trials = trials[nearest(self.basis(trials)[0].T @ reduced, targets)]
 
         def residuals(points: Array, which: Indices) -> tuple[Array, Array]:
@@ -104,21 +109,19 @@ class Interpolant:
             return layers[0] - targets[which], layers[1:].swapaxes(0, 1)
 
         def tolerance(squares: Array, which: Indices) -> Array:
-            return objective.tolerance(squares + beyond[which]) / 10
+            return FIT_TOLERANCE * objective.tolerance(squares + beyond[which])
 
-        return least_squares(
-            residuals, trust_regions(self.space, trials, 0.2), tolerance, 30
-        ).points
+        regions = trust_regions(self.space, trials, FIT_RADIUS)
+        return least_squares(residuals, regions, tolerance, FIT_ITERATIONS).points
 
 
 def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | None]:
     """Build a table in about this many calls, shared among `rows`. None if it is of no use."""
     table, objective = Interpolant(search.space), search.objective
     origin = (0,) * search.space.size
-    known: dict[Orders, None] = {}
+    known = {origin}
     fresh, unexplored = [origin], np.empty(0, dtype=bool)
     sizes = np.empty(0)
-    known[origin] = None
     while fresh:
         orders = np.array(fresh)
         payers = rows[np.arange(len(sizes), len(known)) % len(rows)]
@@ -131,8 +134,11 @@ def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | N
         unexplored = np.append(unexplored, np.ones(len(fresh), dtype=bool))
 
         fresh, scale = [], sizes[1:].max(initial=0)
-        for term in np.argsort(-sizes * unexplored)[: unexplored.sum()]:
-            enough = len(fresh) >= max(len(sizes) // 4, 4) or len(known) >= calls
+        largest_first = np.argsort(-sizes)
+        for term in largest_first[unexplored[largest_first]]:
+            enough = (
+                len(fresh) >= max(int(GROWTH * len(sizes)), LEAST_GROWTH) or len(known) >= calls
+            )
             if enough or sizes[term] < NEGLIGIBLE * scale:
                 break
             unexplored[term] = False
@@ -141,12 +147,12 @@ def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | N
     return table if sizes[unexplored].max(initial=0) < USELESS * scale else None
 
 
-def _missing(orders: Orders, known: dict[Orders, None]) -> Iterator[Orders]:
+def _missing(orders: Orders, known: set[Orders]) -> Iterator[Orders]:
     """This term and all below it that are not yet known, lowest first; they become known."""
     if orders not in known:
         for axis in np.flatnonzero(orders).tolist():
             yield from _missing(_moved(orders, axis, -1), known)
-        known[orders] = None
+        known.add(orders)
         yield orders
 
 

@@ -1,5 +1,5 @@
 """The default solver for black boxes."""
 
-from .strategy import Surrogate
+from .solver import Surrogate
 
 __all__ = ["Surrogate"]

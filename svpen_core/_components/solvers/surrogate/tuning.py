@@ -1,0 +1,151 @@
+"""The constants that were tuned on the benchmarks. Guards against rounding stay where they act."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Lengths are shares of `x_scale`. The gap is the merit less the goal; see `LocalSearch`."""
+
+    # The training set.
+    max_calls: int = 1500
+    """A search looks back over no more calls, so that a stream never slows down."""
+    max_numbers: int = 300_000
+    """Nor over more output values."""
+    long_output: int = 512
+    """Longer residuals are held in a reduced basis."""
+    neighbours: tuple[int, int, int] = (40, 16, 220)
+    """The calls in one model: so many, and so many for each unknown, up to a usual limit."""
+    isotropy: float = 0.1
+    """The weight of the plain distance, beside the learned one, in choosing those."""
+    exploded: float = 1e8
+    """A sum of squares this many times that of the data is of no use to a smooth model."""
+    outlier: tuple[float, float] = (100, 1e3)
+    """Nor is a call with this many times the anchor's error, and the median squared change."""
+    input_warping: float = -1.5
+    """That expected of a positive unknown whose bounds are far apart in ratio."""
+    fit_iterations: tuple[int, int] = (6, 2)
+    """L-BFGS steps on the hyperparameters, in a small model and in a larger one."""
+    model_sizes: tuple[int, int] = (60, 150)
+    """The calls from which a model is not small, and from which it is fitted every other time."""
+
+    # The first calls.
+    stencil: tuple[float, float, float] = (0.15, 0.02, 0.01)
+    """The step along an axis with bounds alone, with bounds and a start, and with no bounds."""
+    stencil_shrink: float = 30
+    """It shrinks by this factor while it jumps over a narrow feature."""
+    min_x_scale: tuple[float, float] = (1e-9, 0.1)
+    """The limits of the scale of an unbounded unknown near zero."""
+    natural_change: float = 0.3
+    """Between them, it is the move that changes the output by this share of the data."""
+
+    # Steps.
+    first_radius: tuple[float, float] = (0.5, 0.4)
+    """Of the trust region: for least squares, and for other errors."""
+    max_radius: tuple[float, float] = (1, 1e3)
+    """As a rule, and without bounds after a step that was predicted to `linear`."""
+    linear: float = 0.01
+    """A relative error of the predicted gain."""
+    ratios: tuple[float, float] = (0.1, 0.5)
+    """Of fall to predicted gain: below the first is a miss; above the second, the radius grows."""
+    shrink: tuple[float, float] = (0.7, 0.3)
+    """After a rise the radius is this share of the step, but at least this share of itself."""
+    caution: float = 0.12
+    """The share of the model's variance that counts against a step."""
+    subproblem_ftol: float = 3e-3
+    """The share of the gap to which a step is optimised on the model."""
+    slide: tuple[float, float] = (0.7, 0.9)
+    """A step down an exponential aims at this share of the way, and is at most this long."""
+    boundary_trials: int = 4
+    """A failure boundary is taken as real once so many steps across it have failed in a row."""
+
+    # Probes, which improve the model's Jacobian.
+    misses: int = 2
+    """After so many misses in a row, the model is in doubt."""
+    probe_gain: float = 0.3
+    """A probe is then due if the doubt could hide this share of the step's gain."""
+    negligible: float = 0.1
+    """A direction matters little if it changes the squares by less than this share of the gap."""
+    probe_lengths: tuple[float, float] = (0.3, 0.2)
+    """As shares of a step: of a probe after it, and of one in the same round."""
+    max_probe: float = 0.1
+    """The longest probe."""
+
+    # When a descent ends.
+    ftol_squares: tuple[float, float] = (0.02, 0.15)
+    """When it promises less than this share of the gap: with no target, and with one."""
+    ftol_general: tuple[float, float] = (1e-3, 0.01)
+    """Likewise, for an error that is not least squares."""
+    ftol_leader: float = 0.02
+    """That share falls to this as the descent gets far below the usual errors."""
+    ftol_resumed: float = 1e-4
+    """For the best descent when it is resumed."""
+    ftol_origin: float = 1e-3
+    """For a descent from a given origin."""
+
+    # Restarts.
+    near_goal: float = 20
+    """The best descent is resumed within this much chi-square of twice its goal."""
+    resume_every: int = 3
+    """And else after so many descents."""
+    hop_gap: float = 0.1
+    """Below this share of the median error, every other restart is a hop from the best."""
+    new_starts: int = 3
+    """The calls from which another restart chooses."""
+    candidates: tuple[int, int] = (200, 40)
+    """For each, the random points drawn, and those furthest from all calls that are kept."""
+    blind_every: int = 5
+    """One restart in so many does not ask the model, in case that is what misleads."""
+    basin: tuple[float, float] = (0.5, 0.15)
+    """Calls share a basin within this many length scales, and within this share of the box."""
+    failure_discount: float = 0.3
+    """On the squared distance to a call that failed."""
+    same_minimum: tuple[float, float] = (0.1, 0.01)
+    """Minima are one if their residuals, or else their merits, are this share of the gap apart."""
+
+    # When the search ends.
+    fit_probability: float = 0.01
+    """A chi-square that is exceeded more often than this by chance is a good fit."""
+    white: tuple[int, float] = (12, 0.4)
+    """With no noise stated, so are this many residuals with less autocorrelation than this."""
+    unexplained: tuple[float, float] = (1e-3, 0.2)
+    """Or with less than this share of the data's variance; the second if every start was given."""
+    unseen: tuple[float, float, float] = (0.4, 0.015, 0.04)
+    """The share of the box left in unseen basins: after a pass, short of a threshold, and else."""
+    max_descents: tuple[int, int] = (12, 6)
+    """After a pass: with data, and without."""
+
+    # Polishing.
+    near: float = 0.3
+    """A gain of this many variances is within about one standard deviation of the minimum."""
+    max_idle: int = 12
+    """After so many steps in a row with no real fall, plain finite differences take over."""
+    max_misses: int = 5
+    """Or after so many misses."""
+    hidden_weight: tuple[float, float] = (10, 0.3)
+    """On the gain that doubt may hide, in deciding to measure the Jacobian: at first, and again."""
+    jacobian_error: float = 3e-5
+    """The squared relative error, in the worst direction, that error bars can bear."""
+
+    # The simulator's noise.
+    suspect_step: float = 0.002
+    """Misses of steps this short suggest noise."""
+    clean: float = 1e-4
+    """Noise below this share of a finite difference does no harm to error bars."""
+    noisy_gain: float = 5
+    """One run cannot judge a gain of fewer standard deviations of its error's noise."""
+    noisy_lengths: tuple[float, float, float] = (0.03, 30, 100)
+    """In units of `noise_length`, the least step, probe, and finite difference."""
+
+    # A secondary minimum.
+    fold_probe: float = 0.03
+    """The move along a valley that shows its curvature."""
+    fold_sine: float = 0.4
+    """Of the angle between slope and curvature, below which the valley may fold back."""
+    fold_deviation: float = 0.1
+    """A direction with a wider error bar is not searched."""
+    fold_variances: float = 3
+    """A distinct minimum within so many variances of the best is polished too."""
+
+
+TUNING = Tuning()
