@@ -8,9 +8,11 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from python_reference import PACKAGES, public_names, undocumented
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("plugins/*/README.md")]
@@ -62,3 +64,12 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_current():
     run = subprocess.run([sys.executable, ROOT / "scripts/write_reference.py", "--check"])
     assert run.returncode == 0, "run `make reference`"
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_every_public_name_and_parameter_is_documented(package):
+    members = public_names(package).values()
+    exported = getattr(import_module(package), "__all__", [])
+    assert {member.name for member in members} == set(exported)
+    assert [member.name for member in members if not member.doc] == []
+    assert {member.name: names for member in members if (names := undocumented(member))} == {}

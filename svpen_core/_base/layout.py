@@ -35,7 +35,9 @@ class Layout:
     """The shape of a plain array, or the place of each named part in the flat vector."""
 
     shape: tuple[int, ...]
+    """Of a plain array. Named parts count as one flat vector."""
     slices: dict[str, slice] = field(default_factory=dict)
+    """Where each named part lies. Empty for a plain array."""
 
     @property
     def size(self) -> int:
@@ -55,7 +57,17 @@ class Layout:
 
 
 def flatten(values: Any, what: str, order: Layout | None = None) -> tuple[Array, Layout]:
-    """One array, or named values, as a vector and its layout. Names follow `order` if they can."""
+    """One array, or named values, as a vector and its layout. Names follow `order` if they can.
+
+    Parameters
+    ----------
+    values
+        An array, or arrays and numbers by name.
+    what
+        How a message names them, such as "The observation".
+    order
+        A layout whose order of names is kept, if it has the same names.
+    """
     if not isinstance(values, Mapping):
         array = numbers(values, what)
         if array.ndim != 1:

@@ -37,7 +37,13 @@ def model_identity(problem: Problem) -> str:
 
 
 def fingerprint(*things: Any) -> str:
-    """A hash of values, settings and code that is the same in every process."""
+    """A hash of values, settings and code that is the same in every process.
+
+    Parameters
+    ----------
+    *things
+        Numbers, texts, arrays, settings, functions, or containers of them.
+    """
     digest = hashlib.sha256()
     for chunk in _chunks(things, {}, MAX_DEPTH):
         digest.update(chunk)

@@ -9,7 +9,13 @@ MAX_BYTES = 256 * 2**20
 
 
 class Archive:
-    """The latest calls, within a fixed size, so that a long stream does not slow down."""
+    """The latest calls, within a fixed size, so that a long stream does not slow down.
+
+    Parameters
+    ----------
+    unknowns
+        How many coordinates a point has.
+    """
 
     def __init__(self, unknowns: int) -> None:
         self.added = 0

@@ -11,7 +11,15 @@ FALSE_ALARMS = 1e-4
 
 
 class Criterion:
-    """A threshold on the error, else a misfit consistent with the noise; and no violation."""
+    """A threshold on the error, else a misfit consistent with the noise; and no violation.
+
+    Parameters
+    ----------
+    objective
+        The error, with the observations and their noise.
+    threshold
+        The highest error that is accepted, or None to go by the noise.
+    """
 
     def __init__(self, objective: Objective, threshold: float | None) -> None:
         self.objective = objective

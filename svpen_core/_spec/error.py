@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .objective import Objective
 
 Form = Literal["squares", "absolute", "excess", "largest", "sum"]
+"""How an error component folds its terms: their squares, sizes, positive parts, largest or sum."""
 
 FOLDS: dict[Form, Callable[[Array], Array]] = {
     "squares": lambda terms: np.vecdot(terms, terms),
@@ -26,7 +27,19 @@ FOLDS: dict[Form, Callable[[Array], Array]] = {
 
 
 class Candidates:
-    """States with their outputs, real or predicted. Every array has a row for each state."""
+    """States with their outputs, real or predicted. Every array has a row for each state.
+
+    Parameters
+    ----------
+    objective
+        The error that they are scored for.
+    points
+        Scaled, shape (states, unknowns).
+    outputs
+        Flat, shape (states, outputs).
+    rows
+        Which observation each state is compared with: one for all, or one for each.
+    """
 
     def __init__(
         self, objective: "Objective", points: Array, outputs: Array, rows: Indices | int

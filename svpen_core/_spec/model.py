@@ -29,10 +29,15 @@ class Input:
     """
 
     unit: str | None = ""
+    """The unit in which the model takes it."""
     default: float | None = None
+    """Its value if the user gives none."""
     limits: tuple[float, float] = (-math.inf, math.inf)
+    """The lowest and the highest value that the model can take."""
     summary: str = ""
+    """What it is, for `svpen describe`."""
     optional: bool = False
+    """The model also runs without it."""
     convert: Callable[..., float] | None = None
     """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
 
@@ -44,12 +49,15 @@ class Setup:
     ranges: dict[str, tuple[float, float]]
     """The lowest and highest value of every parameter: equal if fixed, perhaps infinite."""
     free: tuple[str, ...] = ()
+    """The names of the parameters that are searched for."""
     axis: Array | None = None
     """Where the data were sampled, in the data's own order: any order, uneven or repeated."""
     axis_unit: str = ""
+    """The unit of the axis, or "" if the user stated none."""
     unit: str = ""
     """The unit of the measured values, or "" if the user stated none."""
     device: str = "cpu"
+    """Where torch should run, such as "cuda"."""
     windows: tuple[tuple[float, float], ...] = ()
     """The ranges of the axis that the user chose. The axis is already cut to them."""
 
@@ -59,8 +67,11 @@ class Details:
     """A table that a model adds to a result, such as an engine's stations."""
 
     title: str
+    """Stands above the table."""
     columns: Sequence[str]
+    """The heading of each column."""
     rows: Sequence[Sequence[str | float]] = field(default_factory=list)
+    """Each has a text or a number for each column."""
 
 
 class ForwardModel(Settings):
@@ -184,7 +195,13 @@ class ForwardModel(Settings):
 
 
 def inputs_of(function: Any) -> dict[str, Input] | None:
-    """A function's arguments as parameters, or None if it takes any keyword."""
+    """A function's arguments as parameters, or None if it takes any keyword.
+
+    Parameters
+    ----------
+    function
+        Any callable. Its numeric defaults become those of the parameters.
+    """
     found = {}
     for name, argument in inspect.signature(function).parameters.items():
         if argument.kind is argument.VAR_KEYWORD:

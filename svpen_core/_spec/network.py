@@ -48,6 +48,7 @@ class Region:
     """Where a buffer may put points."""
 
     low: Array
+    """The lower corner of the box."""
     high: Array
     """With `low`, the corners of a finite box: each of shape (coordinates,)."""
     known: Array

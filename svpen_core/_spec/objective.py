@@ -24,7 +24,19 @@ ARRIVED = 0.03
 
 
 class Objective:
-    """Scores scaled points (states, unknowns) with their outputs (states, outputs)."""
+    """Scores scaled points (states, unknowns) with their outputs (states, outputs).
+
+    Parameters
+    ----------
+    problem
+        It gives the parameters, their units and the error components.
+    observations
+        What outputs are compared with.
+    output_layout
+        Returns the form of the model's output, once a call has shown it.
+    components
+        Error components to use in place of the problem's.
+    """
 
     def __init__(
         self,

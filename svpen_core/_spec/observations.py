@@ -19,10 +19,13 @@ class Observations:
     """Rows of values with one layout. A problem with no observation has one row of no values."""
 
     values: Array
+    """Shape (observations, points)."""
     layout: Layout
+    """The form of one row."""
     noise: Array | None = None
     """Shape (1 or observations, 1 or points)."""
     labels: Sequence[str] = ()
+    """A name for each row, if they have names."""
     faults: dict[int, str] = field(default_factory=dict)
     """Why a row cannot be solved."""
     stated: bool = True

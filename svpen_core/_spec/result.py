@@ -35,6 +35,7 @@ class Result:
     """A state that the simulator was run at, and how far to trust it. Every field always exists."""
 
     verdict: Verdict
+    """One of "accepted", "rejected", or "unchecked" if there is no criterion to judge by."""
     reason: str
     """The verdict in words and, for a rejection, what to try."""
     state: dict[str, float]
@@ -42,20 +43,27 @@ class Result:
     uncertainty: dict[str, float | None]
     """One standard deviation, or None; `doubts` then says why."""
     error: float
+    """The weighted sum of the error components at `state`."""
     threshold: float | None
     """The highest error that is accepted: the one given, or the one that the noise implies."""
     calls: int
+    """The simulator calls that were spent on this observation."""
     mode: Literal["inverse", "optimization"]
+    """It is "inverse" if an estimator's guess was the answer, and otherwise "optimization"."""
     problem: "Problem" = field(repr=False)
+    """What was solved."""
     history: History = field(repr=False)
+    """The states that were tried, with their errors."""
     cause: Cause | None = None
     """The kind of rejection."""
     label: str = ""
+    """The name of the observation: its file or its column."""
     failures: int = 0
     """How many of the calls failed."""
     timeouts: int = 0
     """How many of those were ended at the model's `timeout`."""
     doubts: dict[str, str] = field(default_factory=dict)
+    """By parameter, why it has no error bar."""
     noise: Literal["stated", "estimated"] | None = None
     """The noise level that the error bars assume."""
     rms: float | None = None
@@ -65,6 +73,7 @@ class Result:
     alternatives: list[dict[str, float]] = field(default_factory=list)
     """Distinct states that the simulator also confirmed."""
     notes: list[str] = field(default_factory=list)
+    """Remarks that qualify the result."""
     parts: dict[str, float] = field(default_factory=dict, repr=False)
     """Each error component, before its weight."""
     output: Array | dict[str, Any] | None = field(default=None, repr=False)
@@ -74,6 +83,7 @@ class Result:
     residual: Array | None = field(default=None, repr=False)
     """`observed` less `fit`."""
     observed_names: tuple[str, ...] = field(default=(), repr=False)
+    """The names of the parts of `observed`, if they have names."""
     trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
     """The solver's own series, with an entry for each iteration."""
 

@@ -53,6 +53,7 @@ class Tell:
 
 T = TypeVar("T")
 Steps = Generator[Ask, Tell, T]
+"""A generator that yields each `Ask`, is sent its `Tell`, and returns a value."""
 
 
 class SearchEnded(BaseException):

@@ -67,7 +67,15 @@ class Unknown:
 
 
 class Space:
-    """The free parameters. A bounded one runs from 0 to 1; any other is divided by its start."""
+    """The free parameters. A bounded one runs from 0 to 1; any other is divided by its start.
+
+    Parameters
+    ----------
+    parameters
+        As `Problem` takes them.
+    inputs
+        What the model declares, or None if it takes any name.
+    """
 
     def __init__(self, parameters: Mapping[str, Any], inputs: dict[str, Input] | None) -> None:
         self.unknowns: dict[str, Unknown] = {}

@@ -31,7 +31,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """`KEY=VALUE` from the command line. The value is TOML, `none`, or else plain text."""
+    """`KEY=VALUE` from the command line. The value is TOML, `none`, or else plain text.
+
+    Parameters
+    ----------
+    text
+        What follows `--set`, such as `data.noise=0.01`.
+    """
     key, equals, written = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise InputError(f"Write '{text}' as KEY=VALUE, such as data.noise=0.01.")
@@ -54,7 +60,15 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def override(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
-    """Set each dotted key, or remove it if its value is None. A number indexes a list."""
+    """Set each dotted key, or remove it if its value is None. A number indexes a list.
+
+    Parameters
+    ----------
+    table
+        The tables of a problem file. They are changed in place.
+    changes
+        New values by dotted key, such as `{"data.noise": 0.01}`.
+    """
     for dotted, value in changes.items():
         *path, last = dotted.split(".")
         place: Any = table

@@ -56,7 +56,9 @@ class Equation(Settings):
     """
 
     format: Literal["svpen-pde-model"] = "svpen-pde-model"
+    """Marks a model file."""
     version: Literal[1] = 1
+    """Of the file's format."""
     lhs: Literal["u_t", "u_tt"] = "u_t"
     terms: dict[str, float]
     uncertainty: dict[str, float] = {}
