@@ -79,6 +79,8 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
             passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
         ):
             answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])
+        for row, answer in answers.items():
+            answer.rivals = yield from _distant_rivals(context, fit, row, answer.rivals)
     passing &= offsets > APART
     for row in {*rows[passing].tolist(), *([0] if len(ends) else [])}:
         own = np.flatnonzero(passing & (rows == row))
@@ -88,6 +90,18 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
         confirmed = yield from context.run(_confirmed(kept, row, float(level[row])))
         answers.setdefault(row, Answers()).alternatives = kept if confirmed is None else confirmed
     return answers
+
+
+def _distant_rivals(
+    context: Context, fit: LaplaceFit, row: int, rivals: list[Array]
+) -> Requests[list[Array]]:
+    """Those that the error bars miss. A remembered one may be out of date, so it is run again."""
+    if row not in fit.places:
+        return []
+    search, variances = context.search, fit.covariance[fit.places[row]].diagonal()
+    distant = [x for x in rivals if ((x - search.points[row]) ** 2 > RIVAL * variances).any()]
+    confirmed = yield from context.run(_confirmed(distant, row, search.errors[row] + RIVAL))
+    return distant if confirmed is None else confirmed
 
 
 def _restart(context: Context, count: int, level: float) -> Requests[list[Search]]:
