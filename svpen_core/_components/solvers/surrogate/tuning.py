@@ -31,7 +31,10 @@ class Tuning:
 
     # The first calls.
     stencil: tuple[float, float, float] = (0.15, 0.02, 0.01)
-    """The step along an axis with bounds alone, with bounds and a start, and with no bounds."""
+    """The step along an axis with bounds alone, with bounds and a start, and with no bounds.
+
+    The first also stands for the last step of a new descent, and limits probes through noise.
+    """
     stencil_shrink: float = 30
     """It shrinks by this factor while it jumps over a narrow feature."""
     min_x_scale: tuple[float, float] = (1e-9, 0.1)
@@ -77,7 +80,7 @@ class Tuning:
     ftol_general: tuple[float, float] = (1e-3, 0.01)
     """Likewise, for an error that is not least squares."""
     ftol_leader: float = 0.02
-    """That share falls to this as the descent gets far below the usual errors."""
+    """That share falls to this far below the usual errors, and for a secondary minimum."""
     ftol_resumed: float = 1e-4
     """For the best descent when it is resumed."""
     ftol_origin: float = 1e-3
@@ -91,7 +94,7 @@ class Tuning:
     hop_gap: float = 0.1
     """Below this share of the median error, every other restart is a hop from the best."""
     new_starts: int = 3
-    """The calls from which another restart chooses."""
+    """The new calls from which a restart chooses; in a stream, from that many descents on."""
     candidates: tuple[int, int] = (200, 40)
     """For each, the random points drawn, and those furthest from all calls that are kept."""
     blind_every: int = 5
@@ -119,7 +122,7 @@ class Tuning:
     near: float = 0.3
     """A gain of this many variances is within about one standard deviation of the minimum."""
     max_idle: int = 12
-    """After so many steps in a row with no real fall, plain finite differences take over."""
+    """After so many steps in a row with no real fall, polishing on the model is given up."""
     max_misses: int = 5
     """Or after so many misses."""
     hidden_weight: tuple[float, float] = (10, 0.3)
