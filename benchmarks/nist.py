@@ -64,9 +64,13 @@ class Certified:
         return MODELS[self.name](b, self.x)
 
     def problem(self, start: int) -> Problem:
-        """From the first or the second start, with no bounds and no noise."""
+        """From the first or the second start, with no bounds, no noise and independent points."""
         parameters = {f"b{i + 1}": {"start": b} for i, b in enumerate(self.starts[start - 1])}
-        return Problem(lambda **b: self.forward(np.array([b[k] for k in parameters])), parameters)
+        return Problem(
+            lambda **b: self.forward(np.array([b[k] for k in parameters])),
+            parameters,
+            correlated=False,
+        )
 
     def misses(self, values: Array, deviations: Array) -> tuple[float, float]:
         """The worst value, in certified deviations, and the worst deviation, as a share."""

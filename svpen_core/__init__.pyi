@@ -59,6 +59,7 @@ from ._spec.error import Candidates as Candidates
 from ._spec.error import ChiSquare as ChiSquare
 from ._spec.error import ErrorComponent as ErrorComponent
 from ._spec.error import Form as Form
+from ._spec.likelihood import Likelihood as Likelihood
 from ._spec.model import Details as Details
 from ._spec.model import ForwardModel as ForwardModel
 from ._spec.model import Input as Input
@@ -67,6 +68,7 @@ from ._spec.model import inputs_of as inputs_of
 from ._spec.network import Buffer as Buffer
 from ._spec.network import Network as Network
 from ._spec.network import Region as Region
+from ._spec.noise import NoiseModel as NoiseModel
 from ._spec.objective import Objective as Objective
 from ._spec.observations import Observations as Observations
 from ._spec.problem import Problem as Problem

@@ -109,7 +109,7 @@ def test_the_axis_keeps_its_order(section):
         (columns(AXIS, RUNS[0], header="x,Alpha"), {"value": "Alfa"}, "Did you mean 'Alpha'"),
         (columns(AXIS, RUNS[0]), {"value": "Alpha"}, "no row of names"),
         (columns(AXIS, RUNS[0]), {"axis": 1, "value": 1}, "both axis and value"),
-        (columns(AXIS, RUNS[0]).replace("4.5", "nan"), {}, "line 3"),
+        (columns(AXIS, RUNS[0]).replace("4.5", "4.5.1"), {}, "line 3"),
         (columns(AXIS, *RUNS).replace("11.0", ""), {}, "line 3: column 0"),
         (columns(AXIS, RUNS[0], RUNS[1] - 1.5), {"noise": {"column": 2}}, "above 0 at line 3"),
         (columns(RUNS[0]), {"axis": {"start": 1}}, "two of step"),

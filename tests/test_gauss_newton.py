@@ -21,17 +21,19 @@ def batch(count, seed=0):
     return dip(*truths.T) + 0.005 * rng.standard_normal((count, X.size))
 
 
-def vectorized(function, noise=0.005):
-    return Problem({"use": "function", "target": function, "vectorized": True}, BOX, noise)
+def vectorized(function, noise=0.005, **options):
+    return Problem(
+        {"use": "function", "target": function, "vectorized": True}, BOX, noise, **options
+    )
 
 
 @pytest.mark.parametrize("noise", [0.005, None, "1 %"])
 @pytest.mark.parametrize("count", [5, 40, 600])
 def test_a_batch_gives_the_answers_of_scipy(count, noise):
     rows = batch(count) + 0.005 * (noise == "1 %")
-    results = Inverter(vectorized(dip, noise), "gauss-newton").solve_many(rows)
+    results = Inverter(vectorized(dip, noise, correlated=False), "gauss-newton").solve_many(rows)
     for row, result in list(zip(rows, results, strict=True))[:: count // 5]:
-        level = 0.01 * row if noise == "1 %" else 0.005
+        level = 0.01 * result.output if noise == "1 %" else 0.005
         peer = least_squares(lambda x, y=row, s=level: (dip(*x) - y) / s, [1, 0.3], xtol=1e-12)
         variance = 1 if noise else 2 * peer.cost / (X.size - 2)
         deviations = np.sqrt(variance * np.diag(np.linalg.inv(peer.jac.T @ peer.jac)))

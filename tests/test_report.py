@@ -88,7 +88,7 @@ def test_a_trace_gives_the_four_panels(result):
 
 def test_a_batch_marks_its_rejections(tmp_path, result):
     rows = [measured(rate) for rate in (0.5, 1, 1.5, 2, 2.5, 3)]
-    rows[2][5], rows[4][5] = np.nan, 9
+    rows[2][5], rows[4][5] = np.inf, 9
     results = Inverter(result.problem, "gauss-newton").solve_many(rows)
     store(tmp_path, *results)
     assert [record["verdict"] for record in read_results(tmp_path)].count("rejected") == 2

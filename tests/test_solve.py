@@ -53,7 +53,7 @@ def test_values_and_error_bars_agree_with_scipy(solver, parameters, noise):
         absolute_sigma=bool(noise),
     )
     deviations = np.sqrt(np.diag(covariance))
-    result = solve(Problem(decay, parameters, noise), measured, solver=solver)
+    result = solve(Problem(decay, parameters, noise, correlated=False), measured, solver=solver)
     assert result.verdict == ("accepted" if noise else "unchecked")
     assert result.noise == ("stated" if noise else "estimated")
     assert np.all(np.abs(list(result.state.values()) - values) < 0.1 * deviations)
@@ -157,7 +157,7 @@ def test_parameters_of_very_different_sizes(solver):
 def test_a_bad_row_is_rejected_and_the_rest_go_on(solver):
     rates = np.linspace(0.5, 3, 6)
     rows = np.array([measure(rate, seed=i) for i, rate in enumerate(rates)])
-    rows[0, 7] = np.nan
+    rows[0, 7] = np.inf
     results = Inverter(Problem(decay, BOX, 0.01), solver).solve_many(rows)
     assert [result.cause for result in results] == ["data", *[None] * 5]
     assert [result.state["rate"] for result in results[1:]] == pytest.approx(rates[1:], rel=0.03)
@@ -256,7 +256,7 @@ def test_a_robust_norm_ignores_outliers(solver):
         (lambda: Problem(decay, BOX, errors=["chisquare"]), "chi-square"),
         (lambda: solve(Problem(decay, BOX), measure()[:-1]), "60 values.*59"),
         (lambda: solve(Problem(decay, BOX), measure() * np.nan), "NaN"),
-        (lambda: solve(Problem(decay, BOX), np.ma.masked_array(measure(), T > 3)), "Remove"),
+        (lambda: solve(Problem(decay, BOX), np.ma.masked_array(measure(), T > -1)), "no number"),
         (lambda: Inverter(Problem(decay, BOX)).solve_many([T, T[1:]]), "Row 1 has 59"),
         (lambda: solve(decay, measure()), "Give a Problem"),
         (lambda: solve(Problem(decay, BOX), measure() * 1j), "complex"),

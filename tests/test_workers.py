@@ -172,7 +172,7 @@ def test_a_standard_process_pool_takes_a_lambda_and_is_left_running():
 
 def test_a_large_batch_of_quick_calls_is_solved_in_shares():
     rates, rows = series(600)
-    rows[400, 3] = np.nan
+    rows[400, 3] = np.inf
     solvers = set()
 
     def simulate(rate, amplitude):

@@ -33,6 +33,11 @@ class Hooks(Protocol):
         """Error components: each target is an `ErrorComponent` subclass."""
 
     @hookspec
+    def svpen_noise_models(self) -> Iterable[Entry]:
+        """Noise models: each target is a `NoiseModel` subclass."""
+        return ()
+
+    @hookspec
     def svpen_solvers(self) -> Iterable[Entry]:
         """Solvers: each target is a `Solver` subclass."""
 

@@ -11,15 +11,15 @@ from .arrays import Array
 from .exceptions import InputError
 
 
-def numbers(values: Any, what: str) -> Array:
+def numbers(values: Any, what: str, complex_ok: bool = False) -> Array:
     """`values` as an array of floats, or an error that says what `what` should have been."""
     try:
         array = np.asarray(values)
-        if array.dtype.kind == "c":
-            raise InputError(f"{what} is complex. Give its real and imaginary parts side by side.")
+        if array.dtype.kind == "c" and not complex_ok:
+            raise InputError(f"{what} is complex, and must be real.")
         if values is None or array.dtype.kind in "US":
             raise TypeError
-        array = array.astype(float, copy=False)
+        array = array.astype(complex if array.dtype.kind == "c" else float, copy=False)
         # What the user has masked must not be fitted as if it were data.
         return np.where(values.mask, np.nan, array) if hasattr(values, "filled") else array
     except InputError:
@@ -30,6 +30,15 @@ def numbers(values: Any, what: str) -> Array:
         ) from None
 
 
+def side_by_side(array: Array, axis: int = 0) -> Array:
+    """A complex array as its real and its imaginary parts along a new axis; any other as it is."""
+    if not np.iscomplexobj(array):
+        return array
+    return np.stack(
+        [np.where(np.isnan(array), np.nan, part) for part in (array.real, array.imag)], axis
+    )
+
+
 @dataclass(frozen=True)
 class Layout:
     """The shape of a plain array, or the place of each named part in the flat vector."""
@@ -38,21 +47,38 @@ class Layout:
     """Of a plain array. Named parts count as one flat vector."""
     slices: dict[str, slice] = field(default_factory=dict)
     """Where each named part lies. Empty for a plain array."""
+    complex: tuple[str, ...] = ()
+    """The parts that hold their real values, then their imaginary ones. A plain array is ""."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def unflatten(self, vector: Array) -> Array | dict[str, Any]:
+        parts = {name: vector[at] for name, at in self.slices.items()}
+        parts = parts or {"": vector.reshape(self.shape)}
+        for name in self.complex:
+            real, imaginary = parts[name].reshape(2, -1) if self.slices else parts[name]
+            parts[name] = real + 1j * imaginary
         if not self.slices:
-            return vector.reshape(self.shape)
-        parts = {name: vector[place] for name, place in self.slices.items()}
+            return parts[""]
         return {name: part.item() if part.size == 1 else part for name, part in parts.items()}
+
+    def position(self, place: int) -> str:
+        """Where this entry of the flat vector is, in words."""
+        for name, at in self.slices.items():
+            if at.start <= place < at.stop:
+                single = at.stop - at.start == 1
+                return f"'{name}'" if single else f"point {place - at.start} (from 0) of '{name}'"
+        index = [int(i) for i in np.unravel_index(place, self.shape)][len(self.complex) :]
+        return f"point {index[0] if len(index) == 1 else tuple(index)} (from 0)"
 
     def __str__(self) -> str:
         if self.slices:
             sizes = {name: place.stop - place.start for name, place in self.slices.items()}
             return ", ".join(name if n == 1 else f"{name}[{n}]" for name, n in sizes.items())
+        if self.complex:
+            return " x ".join(map(str, self.shape[1:])) + " complex values"
         return " x ".join(map(str, self.shape)) + (" value" if self.size == 1 else " values")
 
 
@@ -69,13 +95,16 @@ def flatten(values: Any, what: str, order: Layout | None = None) -> tuple[Array,
         A layout whose order of names is kept, if it has the same names.
     """
     if not isinstance(values, Mapping):
-        array = numbers(values, what)
+        array = numbers(values, what, complex_ok=True)
         if array.ndim != 1:
             array = np.atleast_1d(array.squeeze())
-        return array.ravel(), Layout(array.shape)
+        real = side_by_side(array)
+        return real.ravel(), Layout(real.shape, complex=() if real is array else ("",))
     names = order.slices if order and order.slices.keys() == values.keys() else values
-    parts = {name: numbers(values[name], f"{what} '{name}'").ravel() for name in names}
+    given = {name: numbers(values[name], f"{what} '{name}'", complex_ok=True) for name in names}
+    parts = {name: side_by_side(part).ravel() for name, part in given.items()}
     slices, end = {}, 0
     for name, part in parts.items():
         slices[name] = slice(end, end := end + part.size)
-    return np.concatenate([np.empty(0), *parts.values()]), Layout((end,), slices)
+    layout = Layout((end,), slices, tuple(name for name in given if np.iscomplexobj(given[name])))
+    return np.concatenate([np.empty(0), *parts.values()]), layout

@@ -1,4 +1,4 @@
-"""A model's linear terms, such as a baseline, and their least-squares fit."""
+"""From differences to residuals: the noise is divided out, and linear terms are fitted."""
 
 from functools import cached_property
 from typing import Any
@@ -6,6 +6,57 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, Indices
+
+
+class Whitening:
+    """The linear map, for arrays of shape (states, points) or (states, any, points).
+
+    `noise` has a row for all observations or for each, and is infinite at gaps. A `correlation`
+    of the points holds for all. `terms` are the linear terms, and `basis` spans the same.
+    """
+
+    def __init__(
+        self, noise: Array | None, correlation: Array | None, basis: Array | None, terms: Any
+    ) -> None:
+        self._noise, self._basis, self._root, self._fit = noise, basis, None, None
+        self._finite = noise
+        if noise is not None and not np.isfinite(noise.sum()):
+            self._finite = np.where(noise < np.inf, noise, 0)
+        if noise is not None and correlation is not None:
+            kept = np.isfinite(noise[0]) * np.ones(len(correlation))
+            root = np.linalg.cholesky(correlation * np.outer(kept, kept) + np.diag(1 - kept))
+            self._root = root, np.linalg.inv(root)
+            self._basis = None if basis is None else orthonormal(basis / noise[0] @ self._root[1].T)
+        elif noise is not None and noise.shape[1] > 1 and basis is not None:
+            self._fit = LinearFit(terms, noise)
+
+    def sd(self, rows: Indices | int, place: Indices | slice = slice(None)) -> Array:
+        """Of these observations, to multiply by: 0 at the gaps, and 1 if there is no noise."""
+        sd = np.ones((1, 1)) if self._finite is None else self._finite
+        sd = sd if len(sd) == 1 else np.atleast_2d(sd[rows])
+        return sd if sd.shape[1] == 1 else sd[:, place]
+
+    def apply(self, changes: Array, rows: Indices | int) -> Array:
+        if (noise := self._noise) is not None:
+            noise = noise[0] if len(noise) == 1 else noise[rows]
+            changes = changes / (noise[:, None] if noise.ndim == 2 < changes.ndim else noise)
+        if self._root:
+            changes = changes @ self._root[1].T
+        if self._fit:
+            return self._fit.remove(changes, rows)
+        if self._basis is None:
+            return changes
+        flat = changes.reshape(-1, changes.shape[-1])
+        return changes - (flat @ self._basis.T @ self._basis).reshape(changes.shape)
+
+    def undo(self, residuals: Array, rows: Indices | int) -> Array:
+        """Back in the unit of the data, for shape (states, points)."""
+        return (residuals @ self._root[0].T if self._root else residuals) * self.sd(rows)
+
+    def remove_terms(self, changes: Array, rows: Indices | int) -> Array:
+        if self._basis is None and self._finite is self._noise:
+            return changes
+        return self.undo(self.apply(changes, rows), rows)
 
 
 class LinearFit:

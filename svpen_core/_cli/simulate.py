@@ -50,9 +50,10 @@ def simulate(
         truth = problem.state_at(given | dict(map(parse_setting, state or [])))
         made = gather([problem.simulate(**truth)], problem.units)
     if noise or count > 1:
-        if problem.noise is None:
-            raise InputError("The problem states no noise. Add --set data.noise=LEVEL.")
+        clean = made.values
         made = with_noise(made, problem, count, np.random.default_rng(problem.options.seed))
+        if (made.values == clean).all():
+            raise InputError("The problem states no noise. Add --set data.noise=LEVEL.")
     used = ", ".join(f"{name} = {value:g}" for name, value in truth.items())
     print(f"Simulated at {used}", file=sys.stderr)
     with out.open("x", newline="", encoding="utf-8") if out else nullcontext(sys.stdout) as stream:

@@ -23,6 +23,7 @@ def svpen_errors() -> list[Entry]:
         "_components.errors",
         ("norm", "A norm of the misfit", "misfits:Norm"),
         ("log-distance", "ln(1 + distance to the observation)", "misfits:LogDistance"),
+        ("function", "Your own Python function", "function:FunctionError"),
         ("domain", "Distance outside a feasible domain", "penalties:Domain"),
         ("l1", "Sum of the parameters' absolute values", "penalties:L1"),
         ("l2", "Sum of the parameters' squares", "penalties:L2"),
@@ -30,6 +31,17 @@ def svpen_errors() -> list[Entry]:
         ("reward", "An exponential reward for a high or low output", "reward:Reward"),
     )
     return [Entry(*default), *others]
+
+
+@hookimpl
+def svpen_noise_models() -> list[Entry]:
+    return _entries(
+        "_components",
+        ("gaussian", "Normal noise, stated or estimated (the default)", "noise:Gaussian"),
+        ("student", "Student's t, for heavy tails and outliers", "noise:Student"),
+        ("poisson", "Counts of independent events", "noise:Poisson"),
+        ("log-normal", "Positive values with a relative noise", "noise:LogNormal"),
+    )
 
 
 @hookimpl

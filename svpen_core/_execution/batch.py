@@ -13,7 +13,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError
-from .._base.layout import Layout, flatten, numbers
+from .._base.layout import Layout, flatten, numbers, side_by_side
 from .._base.units import in_unit, split_quantity
 from .opened import Opened, watch_files
 
@@ -65,6 +65,8 @@ class Batch:
     """Where a failed call may leave its files."""
     opened: Opened | None = None
     """If it is given, the files that the calls open are added."""
+    fixed: Mapping[str, float] | None = None
+    """Other values for some of the fixed parameters."""
 
     outputs: Array | None = None
     """None if no call succeeded. The row of a failed call is all NaN."""
@@ -119,7 +121,9 @@ class Batch:
         """Some of these states, not yet run."""
         opened: Opened | None = None if self.opened is None else {}
         form = self.layout, self.observed
-        return Batch(self.states[rows], self.with_jacobian, *form, self.failed_folder, opened)
+        return Batch(
+            self.states[rows], self.with_jacobian, *form, self.failed_folder, opened, self.fixed
+        )
 
 
 running: ContextVar[Batch] = ContextVar("running")
@@ -221,7 +225,11 @@ def run_batch(problem: "Problem", batch: Batch) -> Batch:
 
 
 def _in_turn(problem: "Problem", batch: Batch) -> None:
-    model, names, fixed = problem.model, problem.space.names, problem.space.fixed
+    model, names, fixed = (
+        problem.model,
+        problem.space.names,
+        {**problem.space.fixed, **(batch.fixed or {})},
+    )
     for row, values in enumerate(batch.states.tolist()):
         state = dict(zip(names, values, strict=True), **fixed)
         try:
@@ -274,7 +282,10 @@ def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
 
 def _together(problem: "Problem", batch: Batch) -> None:
     model, space, count = problem.model, problem.space, len(batch.states)
-    state = {name: np.full(count, float(value)) for name, value in space.fixed.items()}
+    state = {
+        name: np.full(count, float(value))
+        for name, value in {**space.fixed, **(batch.fixed or {})}.items()
+    }
     state.update(zip(space.names, batch.states.T.copy(), strict=True))
     try:
         output: Any
@@ -295,7 +306,10 @@ def _together(problem: "Problem", batch: Batch) -> None:
         return
     output = _in_units(output, problem.units)
     named = isinstance(output, dict)
-    parts = {k: numbers(v, "The output") for k, v in (output if named else {"": output}).items()}
+    parts = {
+        k: numbers(v, "The output", complex_ok=True)
+        for k, v in (output if named else {"": output}).items()
+    }
     if any(part.shape[:1] != (count,) for part in parts.values()):
         raise InputError(f"A batched model must return a row for each of its {count} states.")
     first = {name: part[0] for name, part in parts.items()} if named else parts[""][0]
@@ -303,13 +317,16 @@ def _together(problem: "Problem", batch: Batch) -> None:
     if fault := batch.misfit(layout):
         raise InputError(fault)
     batch.layout = layout
-    batch.outputs = np.hstack([parts[name].reshape(count, -1) for name in layout.slices or parts])
+    real = (side_by_side(parts[name], 1).reshape(count, -1) for name in layout.slices or parts)
+    batch.outputs = np.hstack([*real])
     if batch.with_jacobian:
         batch.jacobian = _shaped(jacobian, count, (space.size, layout.size))
 
 
 def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:
-    jacobian = numbers(found, "The derivatives")
+    jacobian = numbers(found, "The derivatives", complex_ok=True)
+    if np.iscomplexobj(jacobian):
+        jacobian = np.concatenate([jacobian.real, jacobian.imag], axis=-1)
     if jacobian.shape != (count, *shape) and (count, jacobian.shape) != (1, shape):
         raise InputError(f"The derivatives have shape {jacobian.shape}, but should end in {shape}.")
     return jacobian.reshape(count, *shape)

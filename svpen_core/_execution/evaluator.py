@@ -1,5 +1,6 @@
 """The only place that has a simulator run: it counts, remembers and survives failed calls."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -153,14 +154,15 @@ class Evaluator:
             runs.paid[payers], runs.failures[payers] = fresh.paid, fresh.failures
         return runs
 
-    def repeat(self, points: Array) -> Runs:
+    def repeat(self, points: Array, fixed: Mapping[str, float] | None = None) -> Runs:
         """Run these points now, whatever is remembered. The caller counts the calls."""
-        batch = self.try_out(self._batch(points, jacobian=False))
+        (batch := self._batch(points, jacobian=False)).fixed = fixed
+        self.try_out(batch)
         self._inputs.require_unchanged()
         runs = self._runs(points, batch)
         self._count(batch, runs.paid)
         for point, output in zip(points, runs.outputs, strict=True):
-            if not np.isnan(output[0]):
+            if not (fixed or np.isnan(output[0])):
                 self.archive.replace(key := point.tobytes(), output)
                 self.memory.ages[key] = Age.FRESH
         return runs

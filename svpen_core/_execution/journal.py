@@ -332,6 +332,8 @@ def _encode(batch: Batch, order: Any) -> dict[str, Any]:
     if batch.layout and batch.outputs is not None:
         record["shape"] = batch.layout.shape
         record["parts"] = [[name, at.start, at.stop] for name, at in batch.layout.slices.items()]
+        if batch.layout.complex:
+            record["complex"] = batch.layout.complex
         record["outputs"] = packed(batch.outputs)
     if batch.with_jacobian:
         record["slopes"] = packed(None if batch.jacobian is None else batch.jacobian[:, order])
@@ -347,7 +349,7 @@ def _decode(record: dict[str, Any], order: Any) -> Batch:
     batch.rounding = record.get("rounding", math.inf)
     if "outputs" in record:
         parts = {name: slice(start, stop) for name, start, stop in record["parts"]}
-        batch.layout = Layout(tuple(record["shape"]), parts)
+        batch.layout = Layout(tuple(record["shape"]), parts, tuple(record.get("complex", ())))
         batch.outputs = unpacked("outputs", len(batch.states))
         if batch.with_jacobian:
             batch.jacobian = unpacked("slopes", *batch.states.shape)[:, order]

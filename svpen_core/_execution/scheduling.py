@@ -107,8 +107,10 @@ class Scheduler(Generic[T]):
     def _run_repeats(self, tasks: list[T]) -> None:
         """Outside the rounds, since a resumed run has more of them and must plan the same."""
         while requests := {t: t.request for t in tasks if t.request and t.request.repeat}:
+            fixed = next(iter(requests.values())).fixed
+            requests = {task: r for task, r in requests.items() if r.fixed == fixed}
             points = np.concatenate([request.points for request in requests.values()])
-            _share_out(self.evaluator.repeat(points), requests)
+            _share_out(self.evaluator.repeat(points, fixed), requests)
 
     def _run_round(self, tasks: list[T]) -> None:
         """Run what the tasks ask for, but for a remainder that would leave workers idle."""

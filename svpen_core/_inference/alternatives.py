@@ -74,7 +74,12 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
     rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
     passing = (violations == 0) & passed[rows] & (errors <= level[rows])
     offsets = np.abs(points - search.points[rows]).max(axis=1)
-    if fit and search.criterion.limit and search.objective.chi_square:
+    if (
+        fit
+        and search.criterion.limit
+        and search.objective.chi_square
+        and search.objective.noise_stated
+    ):
         for index in np.flatnonzero(
             passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
         ):
@@ -158,8 +163,8 @@ def _good_enough(search: Search) -> Array:
     objective, criterion, best = search.objective, search.criterion, search.errors
     if criterion.threshold is not None:
         return np.full(len(best), criterion.threshold)
-    if objective.chi_square and criterion.limit:
-        return np.minimum(criterion.limit, best + RULED_OUT)
+    if objective.chi_square and objective.noise_stated:
+        return np.minimum(criterion.target or np.inf, best + RULED_OUT)
     if objective.chi_square:
         rounding = 1e-12 * np.vecdot(objective.observations.values, objective.observations.values)
         return best * (1 + RULED_OUT / max(objective.dof, RULED_OUT)) + rounding

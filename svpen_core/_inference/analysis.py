@@ -11,6 +11,8 @@ from .driver import Driver, Requests
 
 if TYPE_CHECKING:
     from .alternatives import Answers
+    from .nuisance import Nuisance
+    from .residuals import Residuals
     from .uncertainty import LaplaceFit
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ class Findings:
     converged: Mapping[int, bool] | None = None
     """Whether the best state is a minimum, for each observation that has a Jacobian."""
     fit: "LaplaceFit | None" = None
+    nuisance: "Mapping[int, Nuisance] | None" = None
+    residuals: "Residuals | None" = None
     answers: "Mapping[int, Answers] | None" = None
 
 
@@ -50,4 +54,5 @@ class Context:
         return self._driver.descend_from(origin, self._solver, target, self._descents)
 
 
-Analysis = Callable[[Context, Findings], Requests[Any]]
+Analysis = Callable[[Context, Findings], Any]
+"""It returns its value or, if it needs calls, is a generator of `Requests` that does."""

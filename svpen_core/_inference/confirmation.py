@@ -41,10 +41,14 @@ class Confirmation:
     """For one attempt at a search."""
 
     def __init__(self, driver: Driver) -> None:
-        self.driver, self.search, self.evaluator = driver, driver.search, driver.evaluator
+        self.driver, self.evaluator = driver, driver.evaluator
         # A resumed search must count the same calls as an unbroken one, though it repeats others.
         self._check_to_count = len(self.evaluator.archive) > 0
         self._check_to_run = self._check_to_count or self.evaluator.memory.journal is not None
+
+    @property
+    def search(self) -> Search:
+        return self.driver.search
 
     def while_searching(self) -> Requests[None]:
         """Check the memory once, if the search is long and has nothing to show for it."""

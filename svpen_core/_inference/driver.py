@@ -11,6 +11,9 @@ import numpy as np
 from .._base.arrays import Array, Indices, Mask
 from .._execution.evaluator import Evaluator
 from .._execution.runs import Request, Runs
+from .._spec.criterion import Criterion
+from .._spec.objective import Objective
+from .._spec.observations import Observations
 from .._spec.progress import Age, Progress, Scored
 from .._spec.solver import Ask, Search, SearchEnded, Steps, Tell
 
@@ -79,6 +82,32 @@ class Driver:
         own.timeouts += progress.timeouts
         return search
 
+    def resume(self, solver: Any, rows: Mask) -> Requests[Any]:
+        """Have the solver take the best states of these observations to the nearest minimum."""
+        self.progress.active = rows.copy()
+        return self.solve(
+            solver.search(replace(self.search, origin=self.progress.points.copy())), None
+        )
+
+    def reweight(self, observations: Observations) -> None:
+        """Go on with another noise, under which all runs so far are scored again."""
+        search, progress = self.search, self.progress
+        objective = Objective(search.problem, observations, self.evaluator.layout)
+        criterion = Criterion(objective, search.criterion.threshold)
+        self.search = replace(search, objective=objective, criterion=criterion)
+        rows, log = (progress.errors < np.inf).nonzero()[0], progress.scored()
+        progress.errors[rows] = objective.errors(
+            progress.points[rows], progress.outputs[rows], rows
+        )
+        outputs = [search.archive.recall(point.tobytes()) for point in log.points]
+        known = [
+            i for i, output in enumerate(outputs) if output is not None and log.errors[i] < np.inf
+        ]
+        log.errors[log.errors < np.inf] = np.nan
+        if known:
+            runs = np.array([outputs[index] for index in known])
+            log.errors[known] = objective.errors(log.points[known], runs, log.rows[known])
+
     def charge(self, rows: Indices) -> None:
         """Count a repeated call for each of these observations."""
         np.add.at(self.progress.calls, rows, 1)
@@ -132,7 +161,9 @@ class Driver:
             chosen = self._affordable(points, rows, slice(first, first + turn))
             if not len(part := points[chosen]):
                 continue
-            runs = yield Request(part, ask.jacobian)
+            runs = yield Request(part, ask.jacobian, bool(ask.fixed), ask.fixed)
+            if ask.fixed:
+                self.charge(rows[chosen])
             if ask.fresh and len(old := np.flatnonzero(runs.ages == Age.EARLIER)):
                 self.charge(rows[chosen][old])
                 runs.outputs[old] = (yield Request(part[old], repeat=True)).outputs

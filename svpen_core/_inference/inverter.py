@@ -26,8 +26,10 @@ from .analysis import Analysis, Context, Findings
 from .confirmation import Confirmation
 from .convergence import convergence
 from .driver import Driver, Requests
-from .jacobian import jacobians_at_best
+from .nuisance import nuisance_effects
+from .residuals import examine_residuals
 from .results import ResultBuilder
+from .reweighting import is_reweighted, settle_noise
 from .uncertainty import error_bars
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 # In order, each under the name of the finding that it returns.
 ANALYSES: dict[str, Analysis] = {
     "fit": error_bars,
+    "nuisance": nuisance_effects,
+    "residuals": examine_residuals,
     "answers": other_answers,
 }
 
@@ -192,7 +196,9 @@ class Inverter:
             task.progress = task.driver.progress
         context = Context(task.driver, self.options, self.solver)
         for name, analysis in ANALYSES.items():
-            value = yield from analysis(context, task.findings)
+            value = analysis(context, task.findings)
+            if isinstance(value, Generator):
+                value = yield from value
             task.findings = replace(task.findings, **{name: value})
 
     def _search_and_confirm(self, task: SearchTask) -> Requests[bool]:
@@ -205,8 +211,8 @@ class Inverter:
         if taught:
             inverse_mode &= search.passed()
         # Before the confirmation, so that a remembered state is compared with remembered probes.
-        jacobians = yield from jacobians_at_best(driver, report)
-        converged = convergence(search, jacobians)
+        jacobians = yield from settle_noise(driver, self.solver, report)
+        converged = convergence(driver.search, jacobians)
         task.findings = Findings(report, inverse_mode, jacobians, converged)
         return (yield from confirmation.at_the_end(jacobians, converged))
 
@@ -262,7 +268,9 @@ class Inverter:
     def _group_size(self, observations: Observations) -> int:
         problem = self.problem
         restarts = default_restarts(problem, self.options, observations.layout.size)
-        if restarts or not self.solver.together(problem):
+        # Correlated points are whitened for one pattern of gaps at a time.
+        own = observations.correlation is not None and len(observations.noise) > 1  # type: ignore[arg-type]
+        if restarts or own or not self.solver.together(problem):
             return 1
         terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
         numbers = max(observations.layout.size, 256) * (problem.space.size + 1) + terms**2
@@ -271,6 +279,13 @@ class Inverter:
 
     def _task(self, group: Observations, threshold: float | None, waiting: int) -> SearchTask:
         problem, evaluator = self.problem, self.evaluator
+        likelihood = group.likelihood
+        if (
+            likelihood
+            and likelihood.unit_weights
+            and is_reweighted(likelihood, problem.chi_square, threshold)
+        ):
+            group = problem.weighted_by(group, likelihood)
         objective = Objective(problem, group, evaluator.layout)
         progress = Progress(len(group), problem.space.size)
         self._searches += 1
@@ -290,7 +305,11 @@ class Inverter:
 
     def _built(self, task: SearchTask) -> list[Result]:
         with np.errstate(all="ignore"):
-            return ResultBuilder(task.driver, task.findings, interrupted=not task.done).results()
+            findings = task.findings
+            if findings.residuals is None:
+                context = Context(task.driver, self.options, self.solver)
+                findings = replace(findings, residuals=examine_residuals(context, findings))
+            return ResultBuilder(task.driver, findings, interrupted=not task.done).results()
 
 
 def _load_estimator(path: Path | None, problem: Problem) -> Estimator | None:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, Mask
 from .._numerics.finite_differences import WIDEST_STEP, finite_difference_jacobian, step_for
-from .._spec.objective import Objective, Rows
+from .._spec.likelihood import Rows
+from .._spec.objective import Objective
 from .._spec.solver import Ask, Report, Search, Steps
 from .driver import Driver, Requests
 
@@ -130,7 +131,7 @@ def residual_jacobian(
     rows
         The observation of each run.
     """
-    if objective.plain_chi_square:
+    if objective.plain_chi_square and objective.gaussian:
         return objective.weighted_jacobian(jacobian, rows)
     count, size = points.shape
     owners = np.repeat(rows, size + 1) if np.ndim(rows) else rows
@@ -143,16 +144,21 @@ def residual_jacobian(
     return finite_difference_jacobian(linearised, points, TERMS_STEP)[1]
 
 
-def jacobians_at_best(driver: Driver, report: Report) -> Requests[Mapping[int, Array]]:
+def jacobians_at_best(
+    driver: Driver,
+    report: Report,
+    known: Mapping[int, Array] | None = None,
+    needed: Mask | bool = False,
+) -> Requests[Mapping[int, Array]]:
     """Those that are at hand, and any more that error bars or the cause of a rejection need."""
     search = driver.search
-    points, found = search.points, dict(driver.progress.jacobians)
+    points, found = search.points, {**(known or {}), **driver.progress.jacobians}
     found |= {
         row: j.matrix for row, j in report.jacobians.items() if (j.point == points[row]).all()
     }
     wanted = search.errors < np.inf
     if not search.wants_jacobian:
-        wanted &= ~search.passed()
+        wanted &= needed | ~search.passed()
     rows = np.array([row for row in wanted.nonzero()[0].tolist() if row not in found])
     if len(rows) and not driver.outdated:
         differences = FiniteDifferences(search, report.step)

@@ -1,5 +1,6 @@
 """Turns a finished search and its findings into results. It runs and computes nothing new."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -20,10 +21,7 @@ STRONG_TIE = 0.3
 
 STOPPED_EARLY = "The search ended before the best fit was reached."
 WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
-CORRELATED = (
-    "Neighbouring residuals are alike, as when the model misses something. The error bars allow "
-    "for that, but not for a bias that the fit absorbs."
-)
+VARYING = "The noise is not the same at all points. The error bars allow for that."
 BARS_OF_A_REJECTION = "The error bars assume a model that fits, so do not rely on them."
 
 
@@ -35,18 +33,15 @@ class ResultBuilder:
         search = self.search = driver.search
         best = self.best = driver.progress
         objective, space = search.objective, search.space
-        self.passed = search.passed()
+        assert findings.residuals
+        self.residuals = findings.residuals
         self.lowest = best.points <= space.lower + ON_BOUND
         self.highest = best.points >= space.upper - ON_BOUND
         self.parts = np.full((len(best.errors), len(objective.components)), np.nan)
-        self.residuals = np.full(objective.observations.values.shape, np.nan)
-        self.misfits = best.errors.copy()
-        if len(rows := (best.errors < np.inf).nonzero()[0]):
-            points, outputs = best.points[rows], best.outputs[rows]
-            self.parts[rows] = objective.parts(points, outputs, rows)
-            self.residuals[rows] = objective.weighted(outputs, rows) * -objective.noise(rows)
-            if search.criterion.limit and not objective.chi_square:
-                self.misfits[rows] = objective.misfit(points, outputs, rows)
+        if objective.plain_chi_square and len(objective.components) == 1:
+            self.parts[:, 0] = best.errors
+        elif len(rows := (best.errors < np.inf).nonzero()[0]):
+            self.parts[rows] = objective.parts(best.points[rows], best.outputs[rows], rows)
 
     def results(self) -> list[Result]:
         search, best, findings = self.search, self.best, self.findings
@@ -55,8 +50,11 @@ class ResultBuilder:
         titles = _numbered([component.title() for component in objective.components])
         physical, notes = objective.physical.tolist(), self._shared_notes()
         states = space.states(best.points).tolist()
-        squares = np.vecdot(self.residuals, self.residuals)
-        rms = np.sqrt(squares / max(objective.n_observed, 1)).tolist()
+        residual, standardised = -self.residuals.misfit, -self.residuals.standardised
+        counts, squares = observations.counts, np.vecdot(residual, residual)
+        if (counts < objective.n_observed).any():
+            squares = np.nansum(residual**2, axis=1)
+        rms = np.sqrt(squares / np.maximum(counts, 1)).tolist()
         covariances, results = self._covariances(), []
         for row, history in enumerate(self._histories()):
             inputs = self._verdict_inputs(row)
@@ -68,7 +66,7 @@ class ResultBuilder:
                 state=dict(zip(space.names, states[row], strict=True), **space.given),
                 uncertainty=dict.fromkeys([*space.names, *space.given]),
                 error=float(best.errors[row]),
-                threshold=search.criterion.target,
+                threshold=self._threshold(row),
                 calls=int(best.calls[row]),
                 mode="inverse" if inverse else "optimization",
                 problem=problem,
@@ -88,8 +86,12 @@ class ResultBuilder:
             if shown:
                 result.output = layout.unflatten(best.outputs[row])
             if shown and objective.n_observed:
-                result.observed, result.residual = observations.values[row], self.residuals[row]
-                result.rms = rms[row]
+                result.observed, result.residual = observations.values[row], residual[row]
+                result.rms, result.standardised = rms[row], standardised[row]
+                if gaps := objective.n_observed - int(counts[row]):
+                    result.observed = np.where(np.isnan(residual[row]), np.nan, result.observed)
+                    result.gaps = gaps
+                self._add_noise(result, row)
             answers = (findings.answers or {}).get(row)
             self._add_error_bars(result, row, covariances, answers)
             self._add_notes(result, inputs)
@@ -97,6 +99,38 @@ class ResultBuilder:
                 self._add_alternatives(result, answers)
             results.append(result)
         return results
+
+    def _threshold(self, row: int) -> float | None:
+        criterion, objective = self.search.criterion, self.search.objective
+        own = (
+            criterion.limit
+            and objective.chi_square
+            and objective.gaussian
+            and objective.noise_stated
+        )
+        return (
+            float(self.residuals.limit[row])
+            if own and self.residuals.limit[row] > 0
+            else criterion.target
+        )
+
+    def _add_noise(self, result: Result, row: int) -> None:
+        residuals, fit = self.residuals, self.findings.fit
+        result.noise_parameters = {k: float(v[row]) for k, v in residuals.parameters.items()}
+        if math.isfinite(log_likelihood := float(residuals.log_likelihood[row])):
+            result.log_likelihood = log_likelihood
+        if result.gaps:
+            result.notes.append(f"Gaps in the data are left out: {result.gaps} of the values.")
+        if fit and row in fit.places and fit.correlation.found[fit.places[row]]:
+            result.structured = float(fit.correlation.share[fit.places[row]])
+            result.notes.append(
+                f"Neighbouring residuals are alike: {result.structured:.0%} of their variance is "
+                "structured. The error bars allow for that as noise, but a model that misses "
+                "something looks the same, and can bias the fit by more."
+            )
+        if nuisance := (self.findings.nuisance or {}).get(row):
+            result.nuisance = {effect.name: float(effect.value) for effect in nuisance.effects}
+            result.notes += map(str, nuisance.effects)
 
     def _shared_notes(self) -> list[str]:
         objective, notes = self.search.objective, [*self.search.problem.model.notes()]
@@ -108,7 +142,7 @@ class ResultBuilder:
         return notes
 
     def _verdict_inputs(self, row: int) -> VerdictInputs:
-        fit, passed, edges = self.findings.fit, bool(self.passed[row]), []
+        fit, passed, edges = self.findings.fit, bool(self.residuals.passed[row]), []
         place = fit.places.get(row) if fit else None
         if not passed:
             on_bound = (self.lowest[row] | self.highest[row]).nonzero()[0]
@@ -120,9 +154,9 @@ class ResultBuilder:
             interrupted=self.interrupted,
             converged=(self.findings.converged or {}).get(row),
             parts=self.parts[row],
-            misfit=self.misfits[row],
+            residuals=self.residuals,
             edges=edges,
-            gain=fit.gain[place] if fit and place is not None else None,
+            decrease=fit.decrease[place] if fit and place is not None else None,
         )
 
     def _edge(self, row: int, index: int) -> str:
@@ -136,7 +170,10 @@ class ResultBuilder:
         scale = self.search.space.dvalue_dx(self.best.points[rows])
         lacking = fit.unresolved | self.lowest[rows] | self.highest[rows]
         scale[lacking | ~fit.known[:, None]] = np.nan
-        return fit.covariance * scale[:, :, None] * scale[:, None, :]
+        covariance = fit.covariance.copy()
+        for row, nuisance in (self.findings.nuisance or {}).items():
+            covariance[fit.places[row]] += nuisance.covariance
+        return covariance * scale[:, :, None] * scale[:, None, :]
 
     def _add_error_bars(
         self, result: Result, row: int, covariances: Array, answers: Answers | None
@@ -158,8 +195,8 @@ class ResultBuilder:
         if len(result.doubts) < space.size:
             result.covariance = covariance
             result.noise = "stated" if self.search.objective.noise_stated else "estimated"
-            if fit.correlated[fit.places[row]]:
-                result.notes.append(CORRELATED)
+            if fit.varying[fit.places[row]]:
+                result.notes.append(VARYING)
             if result.verdict == "rejected":
                 result.notes.append(BARS_OF_A_REJECTION)
             if covariance is not unwidened:
@@ -222,7 +259,7 @@ class ResultBuilder:
         order = runs.rows.argsort(kind="stable")
         calls, errors = runs.calls[order], runs.errors[order]
         states = self.search.space.states(runs.points[order])
-        ends = runs.rows[order].searchsorted(np.arange(len(self.passed) + 1)).tolist()
+        ends = runs.rows[order].searchsorted(np.arange(len(self.parts) + 1)).tolist()
         return [History(calls[a:b], states[a:b], errors[a:b]) for a, b in pairwise(ends)]
 
 

@@ -1,4 +1,9 @@
-"""Error bars from the Jacobian at the best state, for many observations at once."""
+"""Error bars from the Jacobian at the best state, for many observations at once.
+
+With J the Jacobian in units of the noise, the covariance is the sandwich A^-1 (J C J') A^-1, where
+A = J J' with the priors. C is the covariance of the residuals: 1 for a stated noise, unless they
+show otherwise.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,13 +11,27 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._numerics.covariance import invert_information
+from .._numerics import noise_structure
+from .._numerics.covariance import invert_information, leverage
 from .._spec.solver import Search
 from .analysis import Context, Findings
-from .driver import Requests
+from .custom_errors import covariance_of, is_least_squares
 
-# A step to the best fit does not widen the error bars unless it is this many of them long.
+# A step to the best fit that the solver has left untaken counts from this many deviations.
 NEGLIGIBLE_STEP = 0.5
+
+
+@dataclass
+class Correlation:
+    """Of the residuals along their order. Every array has a row for each fit."""
+
+    found: Mask
+    share: Array
+    """Of the residual's variance, how much is structured and not white."""
+    white: Array
+    """The rest of it, in units of the noise."""
+    dof: Array
+    """How many independent points the structured part is worth."""
 
 
 @dataclass
@@ -28,24 +47,13 @@ class LaplaceFit:
     """Those of them that have no effect even with all others held."""
     coupling: Array
     """A covariance that includes the unresolved directions, to name a combination by."""
-    gain: Array
-    """The share of the misfit that would go if there were no bounds."""
-    correlated: Mask
-    """The residuals are alike from point to point, and the covariance allows for it."""
+    decrease: Array
+    """By how much chi-square would fall in a least-squares fit with no bounds."""
     known: Mask
     """There is a noise level: stated, or estimated from a residual that is not zero."""
-
-
-def error_bars(context: Context, findings: Findings) -> Requests[LaplaceFit | None]:
-    """It needs no call beyond the Jacobians."""
-    yield from ()
-    jacobians = findings.jacobians or {}
-    rows = np.array([row for row in jacobians if context.possible[row]], dtype=np.intp)
-    if not len(rows) or not context.search.objective.fits:
-        return None
-    converged = np.array([(findings.converged or {})[row] for row in rows.tolist()])
-    matrices = np.array([jacobians[row] for row in rows.tolist()])
-    return _linearise(context.search, rows, matrices, converged)
+    correlation: Correlation
+    varying: Mask
+    """The noise grows with the signal or along the points, and the covariance allows for it."""
 
 
 def widened(covariance: Array, offset: Array) -> Array:
@@ -53,78 +61,117 @@ def widened(covariance: Array, offset: Array) -> Array:
     return covariance + offset[..., :, None] * offset[..., None, :]
 
 
-def _linearise(search: Search, rows: Indices, jacobians: Array, converged: Mask) -> LaplaceFit:
-    objective, space, points = search.objective, search.space, search.points[rows]
-    residuals = objective.weighted(search.outputs[rows], rows)
-    jacobian = objective.weighted_jacobian(jacobians, rows)
-    information, gradient = jacobian @ jacobian.mT, np.matvec(jacobian, residuals)
-    prior_information = np.zeros(information.shape)
+def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
+    """What the priors add to the information matrix and to the gradient."""
+    space = search.space
+    information, gradient = np.zeros((*points.shape, space.size)), np.zeros(points.shape)
     for name, (mean, sd) in space.priors.items():
         i = space.names.index(name)
         derivative = space.dvalue_dx(points)[:, i] / sd
-        prior_information[:, i, i] = derivative**2
-        gradient[:, i] += derivative * (space.values(points)[:, i] - mean) / sd
-    information += prior_information
+        information[:, i, i] = derivative**2
+        gradient[:, i] = derivative * (space.values(points)[:, i] - mean) / sd
+    return information, gradient
+
+
+def error_bars(context: Context, findings: Findings) -> LaplaceFit | None:
+    search, objective, space = context.search, context.search.objective, context.search.space
+    jacobians = {row: j for row, j in (findings.jacobians or {}).items() if context.possible[row]}
+    if not jacobians or not objective.fits:
+        return None
+    rows = np.array([*jacobians])
+    points, outputs = search.points[rows], search.outputs[rows]
+    residuals = objective.working_residuals(outputs, rows)
+    jacobian = objective.weighted_jacobian(np.array([*jacobians.values()]), rows)
+    priors, gradient = prior_terms(search, points)
+    information = jacobian @ jacobian.mT + priors
+    gradient += np.matvec(jacobian, residuals)
     inverse, loose, nullity, coupling = invert_information(information)
-
     step = -np.matvec(inverse, gradient)
-    squares, decrease = np.vecdot(residuals, residuals), -np.vecdot(step, gradient)
+    decrease = -np.vecdot(step, gradient)
+
     # A search that stopped early is a step away from the best fit, and its bars must reach it.
+    converged = np.array([(findings.converged or {})[row] for row in jacobians])
+    if stopped := search.criterion.threshold is not None:
+        converged &= ~search.passed()[rows]
     step = np.where(converged[:, None], 0, space.clip(points + step) - points)
-    residuals = residuals + np.vecmat(step, jacobian)
-    dof = objective.dof + nullity
-    estimate = np.vecdot(residuals, residuals) / np.maximum(dof, 1)
-    variance = np.ones(len(rows)) if objective.noise_stated else estimate
-    known = objective.noise_stated | ((dof > 0) & (estimate > 0))
-    covariance = inverse * variance[:, None, None]
-
-    alike = _alike(residuals) if search.problem.correlated else np.zeros(len(rows), dtype=bool)
-    if alike.any():
-        middle = _coloured(residuals[alike], jacobian[alike], variance[alike], estimate[alike])
-        wider = inverse[alike] @ (middle + prior_information[alike]) @ inverse[alike]
-        covariance[alike] = _at_least(wider, covariance[alike])
+    if not converged.all():
+        residuals = residuals + np.vecmat(step, jacobian)
+    dof = objective.dofs[rows] + nullity
+    noise = _ResidualNoise(search, rows, residuals, jacobian, dof)
+    covariance = inverse @ (noise.middle + priors) @ inverse
+    for place in np.flatnonzero(~is_least_squares(search, rows) & noise.known).tolist():
+        row, white = int(rows[place]), inverse[place] @ noise.white_middle[place] @ inverse[place]
+        own = covariance_of(search, row, jacobians[row], white)
+        if noise.correlation.found[place]:
+            own = _scaled_like(own, covariance[place], white)
+        covariance[place] = own
     far: Any = (step**2 > NEGLIGIBLE_STEP**2 * covariance.diagonal(0, 1, 2)).any(axis=1)
-    covariance = widened(covariance, np.where(far[:, None], step, 0))
+    covariance = widened(covariance, np.where(far[:, None] | stopped, step, 0))
 
-    strength, checked = information.diagonal(0, 1, 2), space.bounded & known[:, None]
-    idle = (strength == 0) | (checked & (strength < variance[:, None]))
-    wide = checked & (covariance.diagonal(0, 1, 2) > 1)
-    gain = np.minimum(decrease / np.maximum(squares, 1e-300), 1)
-    places = {row: place for place, row in enumerate(rows.tolist())}
-    unresolved = loose | wide | idle
-    return LaplaceFit(places, covariance, unresolved, idle, coupling, gain, alike, known)
-
-
-def _alike(residuals: Array) -> Mask:
-    """Whether neighbours agree more than white noise would let them, at up to eight lags."""
-    count = residuals.shape[1]
-    lags = min(8, count // 16)
-    squares = np.vecdot(residuals, residuals)
-    products = [np.vecdot(residuals[:, lag:], residuals[:, :-lag]) for lag in range(1, lags + 1)]
-    if not products:
-        return np.zeros(len(residuals), dtype=bool)
-    strongest = np.maximum(products[0], sum(products) / np.sqrt(lags))
-    return strongest > 3.5 * squares / np.sqrt(count)
+    strength, checked = information.diagonal(0, 1, 2), space.bounded & noise.known[:, None]
+    idle = (strength == 0) | (checked & (strength**2 < noise.white_middle.diagonal(0, 1, 2)))
+    unresolved = loose | idle | (checked & (covariance.diagonal(0, 1, 2) > 1))
+    places = {row: place for place, row in enumerate(jacobians)}
+    found = noise.known, noise.correlation, noise.varying
+    return LaplaceFit(places, covariance, unresolved, idle, coupling, decrease, *found)
 
 
-def _coloured(residuals: Array, jacobian: Array, variance: Array, estimate: Array) -> Array:
-    """J' C J, with the noise covariance C taken from the residuals' own autocorrelation."""
-    count = residuals.shape[1]
-    length = 2 * count
-    power = np.abs(np.fft.rfft(residuals, length)) ** 2
-    echo = np.fft.irfft(power, length)
-    echo /= echo[:, :1]
-    # The taper reaches several times as far as the correlation itself, and keeps C positive.
-    reach = np.clip(8 * np.argmax(echo[:, :count] < 0.05, axis=1), 8, count // 2)
-    lag = np.minimum(np.arange(length), length - np.arange(length))
-    spectrum = np.fft.rfft(echo * np.maximum(1 - lag / reach[:, None], 0)).real
-    # Whatever part of the stated noise the residuals do not show is taken to be white.
-    spectrum = estimate[:, None] * spectrum + np.maximum(variance - estimate, 0)[:, None]
-    filtered = np.fft.irfft(np.fft.rfft(jacobian, length) * spectrum[:, None], length)
-    return filtered[..., :count] @ jacobian.mT
+class _ResidualNoise:
+    """J C J', summed over the outputs. Each has its own level, and its own test of structure."""
+
+    def __init__(
+        self, search: Search, rows: Indices, residuals: Array, jacobian: Array, dof: Indices
+    ) -> None:
+        self.objective, self.rows = objective, _ = search.objective, rows
+        likelihood, count = objective.observations.likelihood, len(rows)
+        assert likelihood
+        self.middle, self.white_middle = np.zeros((2, count, search.space.size, search.space.size))
+        self.known = np.full(count, likelihood.stated)
+        self.correlation = Correlation(np.zeros(count, dtype=bool), *np.zeros((3, count)))
+        self.varying = np.zeros(count, dtype=bool)
+        valid = np.isfinite(objective.whitening.sd(rows)) & (objective.whitening.sd(rows) > 0)
+        valid = np.broadcast_to(valid, residuals.shape)
+        left = valid - leverage(jacobian) if len(likelihood.segments) > 1 else None
+        for segment in likelihood.segments:
+            own, design = residuals[:, segment.place], jacobian[..., segment.place]
+            variance = np.ones(count)
+            if segment.model.fitted:
+                points = valid[:, segment.place].sum(axis=1)
+                spare = dof if left is None else left[:, segment.place].sum(axis=1)
+                total = np.vecdot(own, own) if segment.model.gaussian else points
+                variance = total / np.maximum(spare, 1)
+                self.known |= (dof > 0) & (variance > 0)
+            white = design @ design.mT * variance[:, None, None]
+            self.white_middle += white
+            enough = own.shape[1] >= max(noise_structure.MIN_POINTS, 2 * search.space.size)
+            tested = search.problem.correlated is not False and segment.shape and enough
+            self.middle += self._structured(segment, own, design, white) if tested else white
+
+    def _structured(self, segment: Any, residuals: Array, jacobian: Array, white: Array) -> Array:
+        middle, basis = white.copy(), self.objective.problem.linear_basis
+        if segment.model.fitted and segment.model.gaussian:
+            signal = self.objective.observations.values[self.rows][:, segment.place]
+            signal = signal + residuals * self.objective.whitening.sd(self.rows, segment.place)
+            varying, found = noise_structure.varying_variance(residuals, jacobian, signal)
+            middle[varying] = found[varying]
+            self.varying |= varying
+        terms = None if basis is None else basis[:, segment.place]
+        structure = noise_structure.correlation(residuals, jacobian, segment.shape, terms)
+        if len(rows := structure.found.nonzero()[0]):
+            coloured = _scaled_like(structure.middle[rows], middle[rows], white[rows])
+            lacking = np.maximum((middle[rows] - coloured).diagonal(0, 1, 2), 0)
+            middle[rows] = coloured + lacking[:, :, None] * np.eye(lacking.shape[1])
+            share = 1 - structure.white[rows] / np.mean(residuals[rows] ** 2, axis=1)
+            # Of several outputs, the most structured one is reported.
+            most, worst = self.correlation, share >= self.correlation.share[rows]
+            most.found[rows], most.share[rows[worst]] = True, share[worst]
+            most.white[rows[worst]] = structure.white[rows[worst]]
+            most.dof[rows[worst]] = structure.dof[rows[worst]]
+        return middle
 
 
-def _at_least(covariance: Array, floor: Array) -> Array:
-    """`covariance`, with its diagonal raised to that of `floor` where it is lower."""
-    lacking = np.maximum((floor - covariance).diagonal(0, 1, 2), 0)
-    return covariance + lacking[:, :, None] * np.eye(floor.shape[1])
+def _scaled_like(covariance: Array, wider: Array, plain: Array) -> Array:
+    """With each deviation raised by the factor by which that of `wider` exceeds `plain`'s."""
+    ratio = wider.diagonal(0, -2, -1) / np.maximum(plain.diagonal(0, -2, -1), 1e-300)
+    factor = np.sqrt(np.maximum(ratio, 1))
+    return covariance * factor[..., :, None] * factor[..., None, :]

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from .._base.arrays import Array
 from .._spec.error import violations
 from .._spec.result import Cause, Verdict
+from .._spec.solver import Search
 from .driver import Driver
+from .residuals import Residuals
 
 # A state from which the linearised fit would shed this share of the misfit is no minimum, however
 # far away that fit lies.
 NEARLY_ALL = 0.9
+MAX_NAMED = 3
 
 
 @dataclass
@@ -24,11 +27,20 @@ class VerdictInputs:
     converged: bool | None
     """Whether it is a minimum; None if there was no Jacobian to tell by."""
     parts: Array
-    misfit: float
+    residuals: Residuals
     edges: list[str]
     """The parameters that are on a bound, in words."""
-    gain: float | None
-    """The share of the misfit that would go without the bounds, if it is known."""
+    decrease: float | None
+    """By how much chi-square would fall without the bounds, if that is known."""
+
+    @property
+    def gain(self) -> float | None:
+        """The same, as a share of chi-square."""
+        if self.decrease is None:
+            return None
+        objective = self.driver.search.objective
+        weighted = objective.working_residuals(self.driver.search.outputs[[self.row]], self.row)[0]
+        return self.decrease / max(weighted @ weighted, 1e-300)
 
     @property
     def budget_spent(self) -> bool:
@@ -45,18 +57,31 @@ def judge(state: VerdictInputs) -> tuple[Verdict, Cause | None, str]:
     search = state.driver.search
     if fault := search.objective.observations.faults.get(state.row):
         return "rejected", "data", fault
+    outliers = _outliers_in_words(search, state.residuals.outliers.get(state.row, []))
     if state.passed and search.criterion.given:
-        return "accepted", None, f"The simulator confirms this state: {_in_words(state)}."
+        return "accepted", None, f"The simulator confirms this state: {_in_words(state)}.{outliers}"
     if state.passed and (state.converged or not state.interrupted):
         best, criterion = "state", "threshold"
         if search.objective.fits:
             best, criterion = "fit", "noise or a threshold"
-        reason = f"This is the best {best} found. State a {criterion} to have it checked."
+        reason = f"This is the best {best} found. State a {criterion} to have it checked.{outliers}"
         return "unchecked", None, reason
     cause, finding, advice = _cause(state)
     ran = search.errors[state.row] < math.inf
-    standing = f"At the best state found, {_in_words(state)}." if ran else ""
+    standing = f"At the best state found, {_in_words(state)}.{outliers}" if ran else ""
     return "rejected", cause, " ".join(filter(None, [finding, standing, advice]))
+
+
+def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str:
+    layout, axis = search.objective.observations.layout, search.problem.axis
+    named = []
+    for place, deviations in outliers[:MAX_NAMED]:
+        where = layout.position(place)
+        if axis is not None and axis.size == layout.size:
+            where += f", at {axis.flat[place]:.8g} {search.problem.axis_unit}".rstrip()
+        named.append(f"{where}, is {deviations:.0f} deviations off")
+    more = f"; and {len(outliers) - MAX_NAMED} more" if len(outliers) > MAX_NAMED else ""
+    return f" Outliers: {'; '.join(named)}{more}." if named else ""
 
 
 def _in_words(state: VerdictInputs) -> str:
@@ -72,10 +97,11 @@ def _in_words(state: VerdictInputs) -> str:
         return f"the error {error:.4g} is {side} the threshold {criterion.threshold:.4g}"
     if criterion.limit is None:
         return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
-    ratio = (state.misfit / max(search.objective.dof, 1)) ** 0.5
+    residuals = state.residuals
+    ratio = (residuals.statistic[row] / residuals.dof[row]) ** 0.5
     return (
         f"the misfit is {ratio:.3g} times the noise "
-        f"(chi-square {state.misfit:.5g}, limit {criterion.limit:.5g})"
+        f"(chi-square {residuals.statistic[row]:.5g}, limit {residuals.limit[row]:.5g})"
     )
 
 
@@ -87,6 +113,9 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
     mend = f"Mend it, or narrow the bounds to where it runs. {evaluator.last_failure}"
     if state.interrupted:
         return "interrupted", "The search was interrupted.", ""
+    if row in state.residuals.spiked:
+        advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
+        return "data", "The noise cannot explain every point.", advice
     if not ran and not failing:
         finding = "The error is not a finite number at any state that was tried."
         return "simulator", finding, "Check the simulator's output and the error components."

@@ -48,3 +48,16 @@ def invert_information(information: Array) -> Inverse:
         nullity=null.sum(axis=-1),
         coupling=inverse(np.maximum(eigenvalues, UNRESOLVED)),
     )
+
+
+def leverage(jacobian: Array) -> Array:
+    """The share of each point's own noise that the fit follows: shape (fits, points)."""
+    return np.sum(orthonormal_rows(jacobian)[0] ** 2, axis=1)
+
+
+def orthonormal_rows(design: Array) -> tuple[Array, Mask]:
+    """Rows that span the same space; those that are not needed are zero, and marked."""
+    design = design / np.sqrt(np.vecdot(design, design) + 1e-300)[..., None]
+    eigenvalues, directions = np.linalg.eigh(design @ design.mT)
+    null = eigenvalues < 1e-11
+    return (directions / np.sqrt(np.where(null, np.inf, eigenvalues))[:, None]).mT @ design, null

@@ -1,13 +1,36 @@
 """When a state is good enough."""
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtrc, chdtri
 
 from .._base.arrays import Array, Mask
+from .error import Priors
+from .likelihood import Rows
 from .objective import Objective
 
 # The share of right answers that are rejected because their noise happened to be large.
 FALSE_ALARMS = 1e-4
+# A robust error is tested without the points that are this many deviations off, up to this share.
+OUTLIER, MAX_OUTLIERS = 4.0, 0.25
+# An error is robust if doubling a residual of this many deviations does not triple it.
+FAR = 20.0
+
+
+class ChiSquareTest(NamedTuple):
+    """The misfit of some states, scaled so that it follows chi-square if the model is right."""
+
+    statistic: Array
+    dof: Array
+
+    @property
+    def limit(self) -> Array:
+        return chdtri(self.dof, FALSE_ALARMS)
+
+    @property
+    def p_value(self) -> Array:
+        return chdtrc(self.dof, self.statistic)
 
 
 class Criterion:
@@ -22,26 +45,61 @@ class Criterion:
     """
 
     def __init__(self, objective: Objective, threshold: float | None) -> None:
-        self.objective = objective
-        self.threshold = threshold
+        self.objective, self.threshold = objective, threshold
+        likelihood = objective.observations.likelihood
+        stated = likelihood and any(not s.model.fitted for s in likelihood.segments)
         self.limit: float | None = None
-        """The highest chi-square that the noise explains, if that is the criterion."""
-        if threshold is None and objective.noise_stated and objective.fits:
+        """If the noise is the criterion: the highest chi-square that it explains, with no gaps."""
+        if threshold is None and stated and objective.fits:
             self.limit = float(chdtri(max(objective.dof, 1), FALSE_ALARMS))
         has_constraints = any(component.required for component in objective.problem.errors)
         self.given = has_constraints or threshold is not None or self.limit is not None
-
-    @property
-    def target(self) -> float | None:
+        self._simple = objective.gaussian and objective.noise_stated and objective.chi_square
+        self.target = threshold
         """The highest error that is accepted, if the criterion can be put that way."""
-        return self.limit if self.limit and self.objective.chi_square else self.threshold
+        if self.limit and self._simple and objective.dof == objective.dofs.min():
+            self.target = self.limit
 
     def met(self, points: Array, outputs: Array, errors: Array, violations: Array) -> Mask:
         """Whether each observation's state passes."""
         allowed = (violations == 0) & (errors < np.inf)
         if self.target is not None:
             return allowed & (errors <= self.target)
-        if self.limit is None or not allowed.any():
-            return allowed
-        rows = np.arange(len(points))
-        return allowed & (self.objective.misfit(points, outputs, rows) <= self.limit)
+        if self.limit is not None and len(rows := allowed.nonzero()[0]):
+            allowed[rows] = self.test(points[rows], outputs[rows], rows).p_value >= FALSE_ALARMS
+        return allowed
+
+    def test(self, points: Array, outputs: Array, rows: Rows = 0) -> ChiSquareTest:
+        """Of the points whose noise is stated, with the priors, whichever error is minimised."""
+        objective, likelihood = self.objective, self.objective.observations.likelihood
+        assert likelihood
+        squares, priors = objective.weighted(outputs, rows) ** 2, np.zeros(len(points))
+        if objective.space.priors:
+            priors = np.sum(objective.terms(points, outputs, rows, [Priors()])[0] ** 2, axis=1)
+        dofs = np.broadcast_to(objective.dofs[rows], len(points))
+        if self._simple:
+            return ChiSquareTest(squares.sum(axis=1) + priors, np.maximum(dofs, 1.0))
+        mean, variance = likelihood.moments(objective.predicted(outputs, rows), rows)
+        tested = mean > 0
+        if self.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
+            cutoff = np.quantile(squares, 1 - MAX_OUTLIERS, axis=1, keepdims=True)
+            tested &= squares <= np.maximum(cutoff, OUTLIER**2)
+        # The sum is matched to a scaled chi-square by its first two moments (Satterthwaite).
+        total, mean, variance = (np.sum(a, axis=1, where=tested) for a in (squares, mean, variance))
+        scale = variance / np.maximum(2 * mean, 1e-300) + 1e-300
+        left = dofs / np.maximum(objective.observations.counts[rows], 1)
+        return ChiSquareTest(total / scale + priors, np.maximum(left * mean / scale, 1.0))
+
+    def is_robust(self, point: Array, output: Array, row: int) -> bool:
+        """Whether the error lets a wild point count little, and so leaves it unexplained."""
+        objective = self.objective
+        misfits = [c for c in objective.effective if c.fits and not c.required]
+        if objective.chi_square or not misfits or any(c.form() == "largest" for c in misfits):
+            return False
+        outputs, sd = output.repeat(2, axis=0), objective.whitening.sd(row)
+        signs = 1 - 2 * (np.arange(objective.n_observed) % 2)
+        far = np.outer([FAR, 2 * FAR], signs * sd)
+        outputs[:, objective.observed] = objective.observations.values[row] + far
+        terms = objective.terms(point.repeat(2, axis=0), outputs, row, misfits)
+        folds = [c.fold(found) for c, found in zip(misfits, terms, strict=True)]
+        return all(far < 3 * near for near, far in folds)

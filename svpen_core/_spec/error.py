@@ -99,7 +99,7 @@ class Candidates:
     @cached_property
     def misfit(self) -> Array:
         """The same, not divided by the noise."""
-        return self.weighted * self._objective.noise(self._rows)
+        return self._objective.misfit(self.outputs, self._rows)
 
 
 class ErrorComponent(Settings):
@@ -142,13 +142,19 @@ class ErrorComponent(Settings):
     def title(self) -> str:
         return self.label or type(self).__name__
 
+    def fold(self, terms: Array) -> Array:
+        return FOLDS[self.form()](terms)
+
     def value(self, terms: Array) -> Array:
         """The component before its weight, from terms of shape (states, terms)."""
-        return self.outer(FOLDS[self.form()](terms), terms.shape[1])
+        return self.outer(self.fold(terms), terms.shape[1])
 
 
 class ChiSquare(ErrorComponent):
-    """The sum of squared misfits over the noise. Without a noise, the sum of squares."""
+    """The sum of squared misfits over the noise, or for other noise than Gaussian the deviance.
+
+    With one output and no stated noise, it is the plain sum of squares.
+    """
 
     fits: ClassVar[bool] = True
 

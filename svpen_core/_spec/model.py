@@ -38,6 +38,8 @@ class Input:
     """What it is, for `svpen describe`."""
     optional: bool = False
     """The model also runs without it."""
+    sd: float | None = None
+    """Makes it a nuisance parameter: while it is fixed, it may be off by about this much."""
     convert: Callable[..., float] | None = None
     """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
 
@@ -47,7 +49,8 @@ class Setup:
     """What a model is told once, before its first call."""
 
     ranges: dict[str, tuple[float, float]]
-    """The lowest and highest value of every parameter: equal if fixed, perhaps infinite."""
+    """The lowest and highest value of every parameter: perhaps infinite. They are equal if it is
+    fixed, unless it is a nuisance parameter."""
     free: tuple[str, ...] = ()
     """The names of the parameters that are searched for."""
     axis: Array | None = None
@@ -84,8 +87,6 @@ class ForwardModel(Settings):
     """`simulate` takes arrays of shape (states,) and returns a row for each state."""
     differentiable: ClassVar[bool] = False
     """`derivatives` is written."""
-    correlated: ClassVar[bool] = False
-    """Neighbouring residuals tend to be alike, and error bars should allow for it."""
     repeatable: ClassVar[bool] = True
     """The same state always gives the same output."""
     isolated: ClassVar[bool] = False

@@ -9,18 +9,20 @@ import numpy as np
 from .._base.arrays import Array, Indices
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
-from .._base.projection import LinearFit
-from .error import Candidates, ChiSquare, ErrorComponent, Priors
+from .._base.projection import Whitening
+from .error import Candidates, ErrorComponent
+from .likelihood import Rows
 from .observations import Observations
 
 if TYPE_CHECKING:
     from .problem import Problem
 
-Rows = Indices | int
-"""Which observation each state is compared with: one for all, or one for each."""
-
 # The search has arrived when a further step would move the state by this many standard deviations.
 ARRIVED = 0.03
+# Under noise that is not Gaussian, linear terms are fitted by this many steps of Fisher scoring.
+SCORING_STEPS = 8
+# Of the differences that give the derivative of a deviance, in units of the noise.
+SCORE_STEP = 1e-4
 
 
 class Objective:
@@ -29,13 +31,13 @@ class Objective:
     Parameters
     ----------
     problem
-        It gives the parameters, their units and the error components.
+        Gives the components, the scaled coordinates and the model's linear terms.
     observations
-        What outputs are compared with.
+        What outputs are compared with. `rows` picks one for all states, or one for each.
     output_layout
-        Returns the form of the model's output, once a call has shown it.
+        Gives the form of the simulator's output, once a call has shown it.
     components
-        Error components to use in place of the problem's.
+        Those to use in place of the problem's own.
     """
 
     def __init__(
@@ -45,45 +47,46 @@ class Objective:
         output_layout: Callable[[], Layout | None] = lambda: None,
         components: Sequence[ErrorComponent] = (),
     ) -> None:
-        self.problem, self._output_layout = problem, output_layout
-        self._basis = problem.linear_basis
-        self.space = problem.space
-        self.units = problem.units
-        self.observations = observations
-        self.n_observed = observations.layout.size
-        self.noise_stated = observations.noise is not None and observations.stated
+        self.problem, self.space, self.units = problem, problem.space, problem.units
+        self.observations, self._output_layout = observations, output_layout
+        self.n_observed, likelihood = observations.layout.size, observations.likelihood
+        self.noise_stated = likelihood is not None and likelihood.stated
+        self.gaussian = likelihood is None or likelihood.gaussian
+        """`weighted` is linear in the output."""
         self.components: Sequence[ErrorComponent] = components or problem.components
         self.weights = np.array([component.weight for component in self.components])
         self.required = np.array([component.required for component in self.components])
-        self.physical = np.array(
-            [any(c is r for r in problem.requirements) for c in self.components]
-        )
+        own = problem.requirements
+        self.physical = np.array([any(c is r for r in own) for c in self.components])
         """Which components are the model's own requirements."""
         self.constrained = any(self.required)
         self.fits = any(component.fits for component in self.components)
+        basis = problem.linear_basis
         if self.fits and not self.n_observed:
             raise InputError(
                 "There is no observation to fit. Give data, or choose errors that need none."
             )
-        if self.space.priors and not self.noise_stated and not components:
+        if (
+            self.space.priors
+            and not components
+            and (not likelihood or likelihood.one_unknown_level)
+        ):
             raise InputError("A prior must be weighed against the data: state their noise too.")
-        if self._basis is not None and self.n_observed not in (0, self._basis.shape[1]):
+        if basis is not None and self.n_observed not in (0, basis.shape[1]):
             raise InputError(
-                f"The observation has {self.n_observed} values and the axis {self._basis.shape[1]}."
+                f"The observation has {self.n_observed} values and the axis {basis.shape[1]}."
             )
-        self.linear = 0 if self._basis is None else len(self._basis)
-        self.dof = self.n_observed + len(self.space.priors) - self.linear - self.space.size
+        self.linear = 0 if basis is None else len(basis)
+        self.dofs = observations.counts + (len(self.space.priors) - self.linear - self.space.size)
+        """The degrees of freedom of each observation."""
+        self.dof = int(self.dofs.max())
 
         self.effective = problem.effective
         """The components that matter inside the bounds."""
         self.least_squares = problem.least_squares
         """The error rises and falls with the sum of squares of `residuals`."""
-        soft_terms = [c for c in self.effective if not c.required]
-        self.chi_square = [type(c) for c in soft_terms] in (
-            [ChiSquare],
-            [ChiSquare, Priors],
-        ) and all(c.weight == 1 for c in soft_terms)
-        """Where nothing required is violated, the error is chi-square with the priors."""
+        self.chi_square = problem.chi_square
+        """Where nothing required is violated, the error is the deviance with the priors."""
         self.plain_chi_square = self.chi_square and len(self.effective) == 1
 
     @property
@@ -115,35 +118,59 @@ class Objective:
                 )
         return np.concatenate(places)
 
-    def noise(self, rows: Rows = 0) -> Array | float:
-        """Standard deviations that broadcast against (states, points); 1 if none was stated."""
-        noise = self.observations.noise
-        return 1.0 if noise is None else noise[0] if len(noise) == 1 else noise[rows]
-
-    def weighted(self, outputs: Array, rows: Rows = 0) -> Array:
-        """Output less observation, over the noise, with the model's linear terms fitted."""
-        return self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
-
-    def weighted_jacobian(self, jacobian: Array, rows: Rows = 0) -> Array:
-        """The Jacobian of `weighted`, from that of the output: (states, unknowns, outputs)."""
-        return self.weigh(jacobian[..., self.observed], rows)
+    @cached_property
+    def whitening(self) -> Whitening:
+        problem, data = self.problem, self.observations
+        return Whitening(data.noise, data.correlation, problem.linear_basis, problem.linear_terms)
 
     def weigh(self, changes: Array, rows: Rows = 0) -> Array:
-        """The linear map behind `weighted`, on shape (states, points) or (states, any, points)."""
-        if (noise := self.observations.noise) is not None:
-            noise = noise[0] if len(noise) == 1 else noise[rows]
-            changes = changes / (noise[:, None] if noise.ndim == 2 < changes.ndim else noise)
-        if self._basis is None:
-            return changes
-        if noise is not None and noise.shape[-1] > 1:
-            return self._linear_fit.remove(changes, rows)
-        flat = changes.reshape(-1, self.n_observed)
-        return changes - (flat @ self._basis.T @ self._basis).reshape(changes.shape)
+        """Changes of the observed values over their noise, less what the linear terms absorb.
 
-    @cached_property
-    def _linear_fit(self) -> LinearFit:
-        assert self.observations.noise is not None
-        return LinearFit(self.problem.linear_terms, self.observations.noise)
+        The shape is (states, points) or (states, any, points).
+        """
+        return self.whitening.apply(changes, rows)
+
+    def weighted(self, outputs: Array, rows: Rows = 0) -> Array:
+        """The residuals in units of the noise; if that is not Gaussian, the deviance residuals."""
+        if self.gaussian:
+            return self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
+        return self._deviance_residuals(
+            self.observations.values[rows] + self.misfit(outputs, rows), rows
+        )
+
+    def weighted_jacobian(self, jacobian: Array, rows: Rows = 0) -> Array:
+        """`weigh` on the observed part of a Jacobian of shape (states, unknowns, outputs)."""
+        return self.weigh(jacobian[..., self.observed], rows)
+
+    def misfit(self, outputs: Array, rows: Rows = 0) -> Array:
+        """Output less observation, with the model's linear terms fitted; 0 at the gaps."""
+        values = self.observations.values[rows]
+        misfit = self.whitening.remove_terms(outputs[:, self.observed] - values, rows)
+        for _ in range(0 if self.gaussian or not self.linear else SCORING_STEPS):
+            step = self._score(values + misfit, rows) * self.whitening.sd(rows)
+            misfit -= step - self.whitening.remove_terms(step, rows)
+        return misfit
+
+    def predicted(self, outputs: Array, rows: Rows = 0) -> Array:
+        """The same fit, as it would be measured."""
+        fit = self.observations.values[rows] + self.misfit(outputs, rows)
+        return self.problem.model.to_measured(fit)
+
+    def working_residuals(self, outputs: Array, rows: Rows = 0) -> Array:
+        """With `weighted_jacobian`, they give the gradient of half the deviance."""
+        if self.gaussian:
+            return self.weighted(outputs, rows)
+        return self._score(self.observations.values[rows] + self.misfit(outputs, rows), rows)
+
+    def _deviance_residuals(self, fit: Array, rows: Rows) -> Array:
+        assert self.observations.likelihood
+        predicted = self.problem.model.to_measured(fit)
+        return self.observations.likelihood.pointwise("residuals", predicted, rows)
+
+    def _score(self, fit: Array, rows: Rows) -> Array:
+        step = SCORE_STEP * self.whitening.sd(rows)
+        up, down = (self._deviance_residuals(fit + move, rows) ** 2 for move in (step, -step))
+        return (up - down) / (4 * SCORE_STEP)
 
     def terms(
         self,
@@ -176,11 +203,6 @@ class Objective:
         if len(terms) == 1:
             return terms[0]
         return np.hstack([c.weight**0.5 * t for c, t in zip(self.effective, terms, strict=True)])
-
-    def misfit(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:
-        """Chi-square, with the priors, whichever error is being minimised."""
-        components = [ChiSquare(), *(c for c in self.components if isinstance(c, Priors))]
-        return np.sum(np.hstack(self.terms(points, outputs, rows, components)) ** 2, axis=1)
 
     def variance(self, squares: Array) -> Array:
         """The rise in the sum of squared `residuals` at one standard deviation from its least."""

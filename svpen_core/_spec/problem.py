@@ -16,8 +16,9 @@ from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, validate
 from .._base.units import in_unit, split_quantity
 from .error import ChiSquare, ErrorComponent, Priors
+from .likelihood import Likelihood
 from .model import ForwardModel, Setup
-from .observations import NOTHING, Observations, gather, noise_sd, screen
+from .observations import NOTHING, Observations, gather, screen
 from .options import Options
 from .source import Source
 from .space import Space
@@ -34,9 +35,10 @@ class Problem:
     parameters
         For each name: a number that fixes it, `(low, high)`, or a table with `bounds` or `start`.
     noise
-        One standard deviation: a number, one for each point, or one for each named output.
+        A standard deviation, such as 0.01, "2 %" or one for each point; a `NoiseModel`, or a
+        table with `use`; or any of these for each named output. By default it is estimated.
     errors
-        Error components, or names or tables with `use`. By default, chi-square.
+        Error components, functions, or names or tables with `use`. By default, chi-square.
     axis
         Where the data were sampled, for a model that needs to know.
     axis_unit
@@ -46,7 +48,7 @@ class Problem:
     windows
         The ranges of the axis that were kept, for a model that treats each on its own.
     correlated
-        Whether error bars allow for residuals that are alike. By default the model decides.
+        False takes the points as independent and of one noise, without testing their residuals.
     device
         Where torch models and networks run.
     solver
@@ -68,7 +70,7 @@ class Problem:
     errors: list[ErrorComponent]
     """The components that the user chose."""
     noise: Any
-    correlated: bool
+    correlated: bool | None
     axis: Array | None
     axis_unit: str
     unit: str
@@ -115,7 +117,7 @@ class Problem:
             units=space.units | model.output_units() | {"": unit},
             errors=error_components(errors) or [ChiSquare()],
             noise=noise,
-            correlated=model.correlated if correlated is None else correlated,
+            correlated=correlated,
             axis=axis,
             axis_unit=axis_unit,
             unit=unit,
@@ -211,6 +213,13 @@ class Problem:
         return len(components) == 1 or not any(c.has_outer for c in components)
 
     @cached_property
+    def chi_square(self) -> bool:
+        """Whether the error is the deviance with the priors, besides what is required."""
+        soft_terms = [c for c in self.effective if not c.required]
+        plain = [type(c) for c in soft_terms] in ([ChiSquare], [ChiSquare, Priors])
+        return plain and all(c.weight == 1 for c in soft_terms)
+
+    @cached_property
     def linear_basis(self) -> Array | None:
         """The model's linear terms, made orthonormal and free of repeats."""
         terms = self.model.linear_terms()
@@ -219,9 +228,8 @@ class Problem:
     @cached_property
     def linear_terms(self) -> Any:
         """The same, in the form that is quickest to fit with weights."""
-        terms = self.model.linear_terms()
-        assert terms is not None and self.linear_basis is not None
-        return sparse_or(terms, self.linear_basis)
+        terms, basis = self.model.linear_terms(), self.linear_basis
+        return None if terms is None or basis is None else sparse_or(terms, basis)
 
     def options_with(self, overrides: Mapping[str, Any]) -> Options:
         """The options, with those overrides that are not None."""
@@ -250,17 +258,31 @@ class Problem:
             return observations
         measured = self.source.select(observations)
         with np.errstate(all="ignore"):
-            sd = noise_sd(self.noise, measured.values, measured.layout, self.units)
-            measured = replace(measured, noise=sd, stated=self.noise is not None)
-            values, sd = self.model.from_measured(measured.values, sd)
+            likelihood = Likelihood.of(self.noise, measured.values, measured.layout, self.units)
+            sd = None if likelihood.unit_weights else likelihood.first_sd()
+            values, noise = self.model.from_measured(likelihood.measured, sd)
             faults = dict(measured.faults)
             for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
                 try:  # given that row alone, a model can say what is wrong with it
-                    alone = measured.part(row, row + 1)
-                    self.model.from_measured(alone.values, alone.noise)
+                    own = None if sd is None else sd[[row % len(sd)]]
+                    self.model.from_measured(likelihood.measured[[row]], own)
                 except InputError as error:
                     faults.setdefault(row, str(error))
-        return screen(replace(measured, values=values, noise=sd, faults=faults))
+        noise = likelihood.with_gaps(noise)
+        return screen(
+            replace(measured, values=values, noise=noise, faults=faults, likelihood=likelihood)
+        )
+
+    def weighted_by(
+        self, observations: Observations, likelihood: Likelihood, predicted: Array | None = None
+    ) -> Observations:
+        """The same observations, with the noise that `likelihood` gives at these predictions."""
+        sd = first = likelihood.first_sd()
+        if predicted is not None:
+            sd = likelihood.sd(predicted)
+            sd = np.where(sd > 0, sd, first)
+        noise = likelihood.with_gaps(self.model.from_measured(likelihood.measured, sd)[1])
+        return replace(observations, noise=noise, likelihood=likelihood)
 
     def state_at(self, state: Mapping[str, Any]) -> dict[str, float]:
         """`state` in the model's units, completed from the starts and the fixed values."""
@@ -290,10 +312,12 @@ def error_components(errors: Any) -> list[ErrorComponent]:
     Parameters
     ----------
     errors
-        One component, name or table, or a list of them.
+        One component, function, name or table, or a list of them.
     """
-    tables = [errors] if isinstance(errors, str | Mapping | ErrorComponent) else errors
-    return [build("errors", table, "error") for table in tables or ()]
+    single = isinstance(errors, str | Mapping | ErrorComponent) or callable(errors)
+    given = [errors] if single else errors or ()
+    tables = [{"use": "function", "target": each} if callable(each) else each for each in given]
+    return [build("errors", table, "error") for table in tables]
 
 
 def _as_model(model: Any) -> ForwardModel:

@@ -66,6 +66,16 @@ class Result:
     """By parameter, why it has no error bar."""
     noise: Literal["stated", "estimated"] | None = None
     """The noise level that the error bars assume."""
+    noise_parameters: dict[str, float] = field(default_factory=dict)
+    """Those that were fitted, such as `sd`; with several outputs, `NAME.sd`."""
+    log_likelihood: float | None = None
+    """Of the observation at this state, with those parameters and independent points."""
+    structured: float | None = None
+    """If the residuals are correlated: the share of their variance that is not white."""
+    gaps: int = 0
+    """How many points were NaN, masked or empty, and so left out."""
+    nuisance: dict[str, float] = field(default_factory=dict)
+    """The nuisance parameters that matter, with the values that they would take if freed."""
     rms: float | None = None
     """The root-mean-square residual."""
     covariance: Array | None = field(default=None, repr=False)
@@ -81,7 +91,9 @@ class Result:
     observed: Array | None = field(default=None, repr=False)
     """The observation as a flat vector, in the quantity that the simulator returns."""
     residual: Array | None = field(default=None, repr=False)
-    """`observed` less `fit`."""
+    """`observed` less `fit`; NaN at the gaps."""
+    standardised: Array | None = field(default=None, repr=False)
+    """The residual in units of the noise."""
     observed_names: tuple[str, ...] = field(default=(), repr=False)
     """The names of the parts of `observed`, if they have names."""
     trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
@@ -150,6 +162,11 @@ class Result:
             "units": self.units,
             "doubts": self.doubts,
             "noise": self.noise,
+            "noise_parameters": self.noise_parameters,
+            "log_likelihood": self.log_likelihood,
+            "structured": self.structured,
+            "gaps": self.gaps,
+            "nuisance": self.nuisance,
             "rms": self.rms,
             "correlations": [[*pair, value] for pair, value in self.correlations.items()],
             "alternatives": self.alternatives,

@@ -85,6 +85,9 @@ def describe_result(result: Result) -> str:
             "the stated noise" if result.noise == "stated" else "noise estimated from the residual"
         )
         lines.append(f"Error bars are statistical, and assume {level}.")
+    if result.noise_parameters:
+        fitted_noise = ", ".join(f"{k} = {v:.3g}" for k, v in result.noise_parameters.items())
+        lines.append(f"Fitted noise: {fitted_noise}.")
     if strong := [(pair, r) for pair, r in result.correlations.items() if abs(r) >= 0.5][:6]:
         lines.append(
             "Correlations: " + ", ".join(f"{a} and {b} {r:+.2f}" for (a, b), r in strong) + "."

@@ -33,6 +33,8 @@ class Ask:
     """False for points that only probe the model, and need not be compared with the data."""
     fresh: bool = False
     """Run a point again if it is only remembered from another observation or run."""
+    fixed: Mapping[str, float] | None = None
+    """Other values for nuisance parameters, in points that are not scored."""
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Annotated, Any
 
@@ -45,6 +46,9 @@ class Parameter(Settings):
     """Where the search begins. Without bounds, its size also sets the size of the steps."""
     value: Number | None = None
     """Fixes the parameter."""
+    sd: Number | None = None
+    """With `value`: it may be off by about this much, which the error bars then allow for. 0 says
+    that a nuisance parameter of the model is exact."""
     log: bool = False
     """Search on a logarithmic scale, for positive values that span decades."""
     unit: str = ""
@@ -81,6 +85,7 @@ class Space:
         self.unknowns: dict[str, Unknown] = {}
         self.given: dict[str, float] = {}
         self.units = {name: declared.unit or "" for name, declared in (inputs or {}).items()}
+        doubts = {name: declared.sd for name, declared in (inputs or {}).items()}
         for name, written in parameters.items():
             if inputs is not None and name not in inputs:
                 raise unknown_name("parameter", name, inputs)
@@ -89,6 +94,8 @@ class Space:
             self.units[name] = table.unit if declared.unit is None else declared.unit
             try:
                 read = _read(table, self.units[name], declared)
+                if table.sd is not None:
+                    doubts[name] = _doubt(table, self.units[name], declared)
             except InputError as error:
                 raise InputError(f"Parameter '{name}': {error}") from None
             if isinstance(read, Unknown):
@@ -96,6 +103,12 @@ class Space:
             else:
                 self.given[name] = read
         self.fixed = _defaults(inputs or {}, parameters) | self.given
+        self.nuisance: dict[str, tuple[float, float]] = {}
+        """For each fixed parameter that may be off: a value to try it at, and its deviation."""
+        for name, value in self.fixed.items():
+            if sd := doubts.get(name):
+                highest = inputs[name].limits[1] if inputs else math.inf
+                self.nuisance[name] = value + sd if value + sd <= highest else value - sd, sd
         self.names = tuple(self.unknowns)
         self.size = len(self.names)
         if self.size > MAX_UNKNOWNS:
@@ -118,7 +131,9 @@ class Space:
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         free = {name: (unknown.low, unknown.high) for name, unknown in self.unknowns.items()}
-        return free | {name: (value, value) for name, value in self.fixed.items()}
+        tried = self.fixed | {name: probe for name, (probe, _) in self.nuisance.items()}
+        ends = {name: (value, tried[name]) for name, value in self.fixed.items()}
+        return free | {name: (min(pair), max(pair)) for name, pair in ends.items()}
 
     def values(self, points: Array) -> Array:
         """Scaled points (..., unknowns) in the model's units."""
@@ -201,14 +216,27 @@ def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, f
     return {name: d.default for name, d in absent.items() if d.default is not None}
 
 
-def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
-    limits, to_unit = declared.limits, declared.convert or convert
+def _number(
+    table: Parameter, unit: str, declared: Input, written: Number, difference: bool = False
+) -> float:
+    amount, own = parse_quantity(written) if isinstance(written, str) else (written, table.unit)
+    if math.isnan(amount):
+        raise InputError("NaN is not a value.")
+    to_unit = declared.convert or convert
+    return to_unit(amount, own, unit, difference=difference) if own and own != unit else amount
 
-    def number(written: Number, difference: bool = False) -> float:
-        amount, own = parse_quantity(written) if isinstance(written, str) else (written, table.unit)
-        if math.isnan(amount):
-            raise InputError("NaN is not a value.")
-        return to_unit(amount, own, unit, difference=difference) if own and own != unit else amount
+
+def _doubt(table: Parameter, unit: str, declared: Input) -> float:
+    sd = _number(table, unit, declared, table.sd or 0, difference=True)
+    if table.value is None or not 0 <= sd < math.inf:
+        raise InputError(
+            "sd goes with a fixed value, and cannot be negative. A free one takes a prior."
+        )
+    return sd
+
+
+def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
+    limits, number = declared.limits, partial(_number, table, unit, declared)
 
     def possible(value: float) -> float:
         if not limits[0] <= value <= limits[1] or math.isinf(value):

@@ -15,8 +15,9 @@ from .._base.units import convert
 from .._execution.evaluator import Evaluator
 from .._io.tables.header_units import unit_of
 from .._io.tables.table import MAX_NUMBERS, Table, read_table
+from .._spec.likelihood import Likelihood
 from .._spec.objective import Objective
-from .._spec.observations import NOTHING, Observations, noise_sd
+from .._spec.observations import NOTHING, Observations
 from .._spec.problem import Problem
 
 # Calls in a round. The first are few, so that a broken simulator is soon found out.
@@ -58,11 +59,12 @@ class TrainingData:
         noise = np.median(problem.noise, axis=0) if np.ndim(problem.noise) == 2 else problem.noise
         with np.errstate(all="ignore"):
             measured = problem.model.to_measured(values)
-            spread = noise_sd(noise, measured, self.observed, problem.units)
-            if rng is not None and spread is not None:
-                measured = measured + spread * rng.standard_normal(measured.shape)
-            noisy, spread = problem.model.from_measured(measured, spread)
-        return Observations(np.where(np.isfinite(noisy), noisy, values), self.observed, spread)
+            likelihood = Likelihood.of(noise, measured, self.observed, problem.units)
+            if likelihood.unit_weights:
+                return Observations(values, self.observed)
+            drawn = measured if rng is None else likelihood.draw(rng)
+            noisy, sd = problem.model.from_measured(drawn, likelihood.first_sd())
+        return Observations(np.where(np.isfinite(noisy), noisy, values), self.observed, sd)
 
 
 def simulated(

@@ -225,4 +225,11 @@ def _observed_names(problem: Problem) -> list[str]:
         return list(problem.observe().slices)
     file = file_of(problem)
     named = file and match_case(file.document.data, ["outputs"]).get("outputs")
-    return list(named or (problem.noise if isinstance(problem.noise, Mapping) else ()))
+    return list(
+        named
+        or (
+            problem.noise
+            if isinstance(problem.noise, Mapping) and "use" not in problem.noise
+            else ()
+        )
+    )

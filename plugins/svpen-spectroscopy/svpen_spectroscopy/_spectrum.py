@@ -42,8 +42,6 @@ _CHUNK = 2**17  # numbers in the spectra that are worked on at a time
 class Spectrum(SpectrumSettings):
     """All but the cross-sections, which each subclass computes in its own way."""
 
-    correlated = True
-
     def _section(self, lines: Lines, points: Array, box: Box) -> Section:
         raise NotImplementedError
 

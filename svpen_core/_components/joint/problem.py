@@ -17,9 +17,9 @@ from svpen_core import (
     Input,
     InputError,
     Layout,
+    Likelihood,
     Observations,
     Problem,
-    flatten,
     unknown_name,
 )
 
@@ -82,12 +82,16 @@ class JointModel(ForwardModel):
                 found[self.key(label, name)] = replace(
                     declared.get(name, Input(None)), default=None
                 )
+            for name in part.space.nuisance:
+                found.setdefault(self.key(label, name), declared.get(name, Input(None)))
         return found
 
     def _own(self, label: str, state: dict[str, Any]) -> dict[str, Any]:
         """The state as that part's model takes it."""
         part = self.parts[label]
-        own = part.space.fixed | {name: state[self.key(label, name)] for name in part.parameters}
+        own = part.space.fixed | {
+            name: state[self.key(label, name)] for name in [*part.parameters, *part.space.nuisance]
+        }
         return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
 
     def simulate(self, **state: Any) -> dict[str, Array]:
@@ -144,6 +148,17 @@ class JointModel(ForwardModel):
             [self.parts[k].model.to_measured(outputs[:, span]) for k, span in spans] or [outputs]
         )
 
+    def from_measured(self, values: Array, noise: Array | None) -> tuple[Array, Array | None]:
+        if noise is None or not (spans := self._by_axis(values)):
+            return values, noise
+        noise = np.broadcast_to(noise, values.shape)
+        pairs = [
+            self.parts[k].model.from_measured(values[:, at], noise[:, at])
+            for k, at in spans.items()
+        ]
+        converted, noises = zip(*pairs, strict=True)
+        return np.hstack(converted), np.hstack(noises)
+
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
         guesses = {}
         for label, span in self._by_axis(values).items():
@@ -171,8 +186,9 @@ class JointModel(ForwardModel):
 
 
 def _labelled(label: str, output: Any) -> dict[str, Array]:
-    vector, layout = flatten(output, f"The output of '{label}'")
-    return {f"{label}.{name}": vector[at] for name, at in layout.slices.items()} or {label: vector}
+    if isinstance(output, Mapping):
+        return {f"{label}.{name}": part for name, part in output.items()}
+    return {label: output}
 
 
 class JointProblem(Problem):
@@ -196,26 +212,30 @@ class JointProblem(Problem):
             label: part.observe(None if rows is None else [row[label] for row in rows])
             for label, part in parts.items()
         }
-        if len({(len(o), o.stated) for o in each.values()}) > 1:
-            raise InputError(
-                "The data sets need the same number of observations, and a noise for all or none."
-            )
-        slices, faults = {}, {}
+        if len({len(part) for part in each.values()}) > 1:
+            raise InputError("The data sets need the same number of observations.")
+        slices, faults, likelihoods, complex_names = {}, {}, {}, []
         starts = accumulate((o.layout.size for o in each.values()), initial=0)
         for (label, part), start in zip(each.items(), starts, strict=False):
-            if not part.layout.size:
+            if part.likelihood is None:
                 raise InputError(f"The data set '{label}' has no data.")
             places = {f"{label}.{name}": place for name, place in part.slices.items()}
             for name, place in (places or {label: slice(0, part.layout.size)}).items():
                 slices[name] = slice(start + place.start, start + place.stop)
+            complex_names += [f"{label}.{name}".rstrip(".") for name in part.layout.complex]
             faults.update(part.faults)
+            likelihoods[label] = part.likelihood
         values = np.hstack([part.values for part in each.values()])
         noises = [
             np.ones_like(o.values) * (1 if o.noise is None else o.noise) for o in each.values()
         ]
         noise = np.hstack(noises) if any(o.noise is not None for o in each.values()) else None
-        layout = Layout(values.shape[1:], slices)
-        return Observations(values, layout, noise, faults=faults, stated=part.stated)
+        layout = Layout(values.shape[1:], slices, tuple(complex_names))
+        joint = Observations(values, layout, noise, (), faults, Likelihood.joined(likelihoods))
+        assert joint.likelihood
+        # An unknown noise beside a stated one cannot be left at 1.
+        mixed = not (joint.likelihood.stated or joint.likelihood.unit_weights)
+        return self.weighted_by(joint, joint.likelihood) if mixed else joint
 
 
 def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str, Any]) -> Problem:
@@ -238,5 +258,6 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
                     f"The shared parameter '{name}' must be written alike in every part."
                 )
     options["errors"] = part_errors(model, options.get("errors"))
-    options.setdefault("correlated", any(part.correlated for part in parts.values()))
+    if all(part.correlated is False for part in parts.values()):
+        options.setdefault("correlated", False)
     return JointProblem(model, parameters, **options)

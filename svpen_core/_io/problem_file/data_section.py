@@ -13,7 +13,8 @@ from ..._base.exceptions import InputError
 from ..._base.layout import Layout
 from ..._base.settings import Settings
 from ..._base.units import convert, parse_quantity
-from ..._spec.observations import Observations, gather, noise_sd
+from ..._spec.likelihood import Likelihood
+from ..._spec.observations import Observations, gather
 from ..._spec.problem import Problem
 from ..tables.header_units import unit_of
 from ..tables.measurements import Measurements
@@ -60,7 +61,7 @@ class Data(DataFiles):
     exclude: Ranges = []
     """Leave out these ranges of the axis."""
     correlated: bool | None = None
-    """Widen error bars if neighbouring residuals are alike; by default the model decides."""
+    """False takes the points as independent and of one noise, without testing their residuals."""
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -127,10 +128,9 @@ def with_noise(
     if count * clean.values.size > MAX_NUMBERS:
         raise InputError(f"That would be over {MAX_NUMBERS:,} numbers. Lower the count.")
     values = np.repeat(clean.values, count, axis=0)
-    spread = noise_sd(problem.noise, values, clean.layout, problem.units)
-    if spread is not None:
-        values += spread * rng.standard_normal(values.shape)
-    return replace(clean, values=values)
+    return replace(
+        clean, values=Likelihood.of(problem.noise, values, clean.layout, problem.units).draw(rng)
+    )
 
 
 def _inside(axis: Array, unit: str, ranges: Ranges) -> Mask:

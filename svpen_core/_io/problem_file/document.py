@@ -99,7 +99,7 @@ class ProblemFile:
     def _made(self, part: Dataset, files: list[Path], options: dict[str, Any]) -> Iterator[Problem]:
         table = match_case(self.document.data | part.data, Data.model_fields)
         named = isinstance(table.get("values"), dict) or "outputs" in table
-        stated = table.pop("noise", None) if named else None
+        stated = table.pop("noise", None) if named or _is_noise_model(table.get("noise")) else None
         with self.here():
             data = validate(Data, table, "[data]")
         files, model = files or data.file, self.document.model | part.model
@@ -126,6 +126,13 @@ class ProblemFile:
                     **options,
                 )
             yield problem
+
+
+def _is_noise_model(noise: Any) -> bool:
+    """As opposed to a level or a column, which the data file's reader takes."""
+    if isinstance(noise, Mapping):
+        return "use" in match_case(noise, ["use"])
+    return isinstance(noise, str) and noise.strip().lower() == "estimate"
 
 
 def file_of(problem: Problem) -> ProblemFile | None:

@@ -143,6 +143,8 @@ def _assumptions_and_cost(result: Result) -> str:
     if result.noise:
         level = "stated noise" if result.noise == "stated" else "noise that the residuals show"
         said.append(f"Error bars are one standard deviation, for the {level}.")
+    if fitted := ", ".join(f"{k} = {v:.3g}" for k, v in result.noise_parameters.items()):
+        said.append(f"Fitted noise: {fitted}.")
     if doubt := _shared_doubt(result):
         said.append(f"No parameter has an error bar: {doubt}.")
     limit = "" if result.threshold is None else f", and up to {result.threshold:.5g} is accepted"

@@ -19,6 +19,7 @@ MEASURED, FIT, FAINT = "#39434e", "#1f77d0", "#9aa5b1"
 ACCEPTED, REJECTED = "#1d7a46", "#c62f25"
 # The most that are drawn: panels of a series, curves of a fit, bars, and names in a legend.
 MAX_PANELS, MAX_CURVES, MAX_BARS, MAX_NAMES = 24, 6, 60, 20
+MAX_LAG = 60
 
 
 def figures(result: Result) -> dict[str, Figure]:
@@ -34,6 +35,12 @@ def fit_figures(result: Result) -> dict[str, Figure]:
         found["How far each value is missed"] = _misses(single)
     for name in [name for name in parts if name not in single][:MAX_CURVES]:
         found[titled("Measurement, fit and residual", name)] = _curves(result, name, *parts[name])
+        if result.problem.fits and result.standardised is not None:
+            title = titled("Residual in units of the noise, and its autocorrelation", name)
+            residual = result.standardised[_places(result)[name]]
+            # A model may work on a falling function of the data, such as minus their logarithm.
+            sign = np.sign(np.nansum(residual * np.subtract(*parts[name])))
+            found[title] = _whiteness(sign * residual)
     return found
 
 
@@ -50,18 +57,29 @@ def compared(result: Result) -> dict[str, tuple[Array, Array]]:
     """Measured and fitted values in the units of the data, by name or else under ""."""
     if result.observed is None or result.fit is None:
         return {}
-    fitted = np.stack([result.observed, result.fit])
+    fitted, found = np.stack([result.observed, result.fit]), {}
     with np.errstate(all="ignore"):
         both = result.problem.model.to_measured(fitted)
-        if not result.observed_names or not isinstance(result.output, dict):
-            return {"": (both[0], both[1])}
-        found, end = {}, 0
-        for name in result.observed_names:
-            place = slice(end, end := end + np.size(result.output[name]))
+        for name, place in _places(result).items():
             part = result.problem.data_sets.get(name)
             pair = part.model.to_measured(fitted[:, place]) if part else both[:, place]
             found[name] = pair[0], pair[1]
     return found
+
+
+def _places(result: Result) -> dict[str, slice]:
+    """Where each observed output lies in the flat vector; a complex one as its two parts."""
+    outputs: Any = result.output
+    if not isinstance(outputs, dict):
+        outputs = {"": outputs}
+    elif not result.observed_names:
+        return {"": slice(None)}
+    places, end = {}, 0
+    for name in result.observed_names or [""]:
+        parts = ["real part", "imaginary part"] if np.iscomplexobj(outputs[name]) else [""]
+        for part in parts:
+            places[f"{name} {part}".strip()] = slice(end, end := end + np.size(outputs[name]))
+    return places
 
 
 def titled(title: str, name: str) -> str:
@@ -150,6 +168,26 @@ def _curves(result: Result, name: str, measured: Array, fit: Array) -> Figure:
     lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
     lower.plot(axis, measured - fit, color=MEASURED, **style)
     lower.set_ylabel("measured − fit")
+    return figure
+
+
+def _whiteness(residual: Array) -> Figure:
+    """White noise stays inside both shaded bands 95 % of the time."""
+    figure, (left, right) = _panels(1, 2, 2.6, width_ratios=[2, 1])
+    dotted = len(residual) <= 1000
+    style: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 3.5}
+    left.plot(residual, color=MEASURED, **(style if dotted else {"linewidth": 0.6}))
+    left.axhspan(-2, 2, color=FIT, alpha=0.15, linewidth=0)
+    left.set_ylabel("(measured − fit) / noise")
+    _whole_numbers(left, "point")
+    count = np.count_nonzero(np.isfinite(residual))
+    power = np.abs(np.fft.rfft(np.nan_to_num(residual), 2 * len(residual))) ** 2
+    products = np.fft.irfft(power)[: min(max(len(residual) // 4, 1), MAX_LAG) + 1]
+    right.vlines(range(1, len(products)), 0, products[1:] / (products[0] or 1), color=MEASURED)
+    band = 2 / np.sqrt(count or 1)
+    right.axhspan(-band, band, color=FIT, alpha=0.15, linewidth=0)
+    right.set(ylabel="autocorrelation", ylim=(-1, 1))
+    _whole_numbers(right, "lag (points)")
     return figure
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 from .choices import Axis, Several, Span, Value, among, positions
-from .measurements import Measurements, faults_in, listing, title_of
+from .measurements import Measurements, listing, title_of
 from .table import Table
 from .trends import is_even, is_ordered
 
@@ -46,12 +46,10 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Meas
     values = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
     if rows != list(range(len(labels))):
         values = values[rows]
-    fault = "{}: {} is NaN or infinite at index {}.".format
     return Measurements(
         values,
         [labels[row] for row in rows] if len(labels) > 1 else [""],
         unit=table.units[arrays[0]],
-        faults=faults_in(values, lambda row, at: fault(table.source, labels[rows[row]], at)),
         source=f"'{labels[rows[0]] if len(rows) == 1 else listing(table, arrays)}'",
         titles=("", "" if len(arrays) > 1 else title_of(table, arrays[0])),
     ).along(table, along)

@@ -55,7 +55,7 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
         values,
         [sheet.headers[at] or f"column {at}" for at in columns] if several else [""],
         unit=unit,
-        faults=faults_in(values, lambda row, point: sheet.fault(point, columns[row])),
+        faults=faults_in(values, lambda row, point: sheet.damage(point, columns[row])),
         source=" to ".join(name_of(sheet, at) for at in ends),
         titles=("", "" if several else title_of(sheet, columns[0])),
     ).along(sheet, along)

@@ -74,7 +74,7 @@ def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measur
         [""] if alone else [labels[row] for row in rows],
         axis=points,
         axis_name=axis_name,
-        faults=faults_in(values, lambda row, point: sheet.fault(rows[row], columns[point])),
+        faults=faults_in(values, lambda row, point: sheet.damage(rows[row], columns[point])),
         source="one observation a row",
     )
 

@@ -44,10 +44,12 @@ class Measurements:
 
 
 def faults_in(values: Array, explain: Callable[[int, int], str]) -> dict[int, str]:
-    """For each row that holds a NaN, what `explain(row, point)` says of its first."""
-    gaps = np.isnan(values)
-    rows = np.flatnonzero(gaps.any(axis=1)).tolist()
-    return {row: explain(row, int(gaps[row].argmax())) for row in rows}
+    """By observation, what is wrong with its first point that is neither a number nor a gap."""
+    faults: dict[int, str] = {}
+    for row, point in np.argwhere(np.isnan(values)).tolist():
+        if row not in faults and (fault := explain(row, point)):
+            faults[row] = fault
+    return faults
 
 
 def name_of(table: Table, at: int) -> str:

@@ -74,7 +74,7 @@ def _lone_matrix(table: Table, axis: Axis, value: Value) -> tuple[Table, Value]:
 def _read_noise(table: Table, noise: Noise, columns: list[int], found: Measurements) -> Array:
     count, length = found.values.shape
     if isinstance(table, Sheet):
-        levels = np.array([table.column(at) for at in columns])
+        levels = np.array([table.column(at, gaps=True) for at in columns])
     elif table.shape(columns[0]) == (1,):
         levels = np.full((1, length), table.column(columns[0]))
     else:
@@ -84,8 +84,9 @@ def _read_noise(table: Table, noise: Noise, columns: list[int], found: Measureme
         raise InputError(
             f"{where} has the shape {levels.shape}, and the values have {(count, length)}."
         )
-    if not (levels > 0).all():
-        point = int((levels > 0).all(axis=0).argmin())
+    # The root of a count of zero is zero, and a gap needs no noise.
+    if (bad := ~(levels > 0) & (np.abs(found.values) > 0)).any():
+        point = int(bad.any(axis=0).argmax())
         place = table.place(point) if isinstance(table, Sheet) else f"index {point}"
         raise InputError(f"{where} is not above 0 at {place}. A standard deviation must be.")
     measured = found.titles[1] or found.labels[0]

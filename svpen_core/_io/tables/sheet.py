@@ -109,6 +109,15 @@ class Sheet(Table):
     def place(self, row: int) -> str:
         return f"{self._cells.line_word} {self._cells.lines[row]}"
 
+    def damage(self, row: int, at: int) -> str:
+        """The `fault` of a cell without a number, or "" if it is only a gap in the measurement."""
+        missing = MISSING.fullmatch(self._cells.texts.get(at, {}).get(row, ""))
+        return (
+            ""
+            if missing and at in self._numeric and row not in self._cells.broken
+            else self.fault(row, at)
+        )
+
     def fault(self, row: int, at: int) -> str:
         where = f"{self.source}, {self.place(row)}"
         if row in self._cells.broken:

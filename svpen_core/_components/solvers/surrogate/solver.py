@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 from pydantic import PrivateAttr
-from scipy.special import chdtri
 from threadpoolctl import ThreadpoolController
 
 from svpen_core import Report, Search, SearchEnded, Solver, Steps
@@ -135,8 +134,8 @@ def _is_good_fit(best: LocalSearch) -> bool:
     if not (search.passed()[0] and objective.fits):
         return False
     if search.criterion.limit is not None:
-        misfit = objective.misfit(search.points, search.outputs)[0]
-        return bool(misfit < chdtri(max(objective.dof, 1), TUNING.fit_probability))
+        test = search.criterion.test(search.points, search.outputs)
+        return bool(test.p_value[0] > TUNING.fit_probability)
     exact = (1e-6 * training.data_norm) ** 2 if training.least_squares else 0
     if best.merit <= max(3 * best.error_noise, exact):
         return True

@@ -1,0 +1,120 @@
+"""Nuisance parameters: fixed ones that are often a little off, and what that does to the answer.
+
+One call for each gives its effect on the output. The linearised fit is then solved again with all
+of them free, under Gaussian priors. The state stays the one that the simulator has confirmed, and
+its error bars are widened to reach that fit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._numerics.covariance import invert_information
+from .._spec.solver import Ask, Search, Steps
+from .analysis import Context, Findings
+from .driver import Requests
+from .uncertainty import prior_terms, widened
+
+# They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
+WIDER = 1.1
+
+
+@dataclass
+class Effect:
+    """Of freeing one nuisance parameter, on the free parameter that feels it most."""
+
+    name: str
+    value: float
+    """Where it would go."""
+    parameter: str
+    deviations: float
+    """How far that parameter would move."""
+    factor: float
+    """How many times wider its error bar would be."""
+
+    def __str__(self) -> str:
+        name, deviations = f"`{self.name}`", float(f"{self.deviations:.2g}")
+        finding = f"{name} may be off, which widens {self.parameter}'s bar {self.factor:.2g} times."
+        if deviations >= 1:
+            finding = f"Freeing {name} moves {self.parameter} by {deviations:g} deviations"
+            finding += f", and itself to {self.value:.4g}."
+        return f"{finding} The error bars include that."
+
+
+@dataclass
+class Nuisance:
+    effects: list[Effect]
+    """Of those that matter."""
+    covariance: Array
+    """What they add, in scaled coordinates."""
+
+
+def nuisance_effects(context: Context, findings: Findings) -> Requests[dict[int, Nuisance]]:
+    search, fit, found = context.search, findings.fit, {}
+    if not search.space.nuisance or fit is None or not findings.jacobians:
+        return {}
+    rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
+    if (changes := (yield from context.run(_probes(search, rows)))) is None:
+        return {}
+    for row, change in zip(rows.tolist(), changes, strict=True):
+        usable = ~(fit.unresolved[fit.places[row]])
+        if nuisance := _Freed(search, row, findings.jacobians[row], change, usable).all():
+            found[row] = nuisance
+    return found
+
+
+def _probes(search: Search, rows: np.ndarray) -> Steps[Array]:
+    """The change of the output for one deviation of each: (rows, parameters, outputs)."""
+    changes = []
+    for name, (probe, sd) in search.space.nuisance.items():
+        tell = yield Ask(search.points[rows], rows, scored=False, fixed={name: probe})
+        changes.append(
+            (tell.outputs - search.outputs[rows]) * sd / (probe - search.space.fixed[name])
+        )
+    return np.nan_to_num(np.stack(changes, axis=1))
+
+
+class _Freed:
+    """The linearised fit of one observation, with a choice of its nuisance parameters free."""
+
+    def __init__(
+        self, search: Search, row: int, jacobian: Array, changes: Array, usable: np.ndarray
+    ) -> None:
+        objective, self.space, self.usable = search.objective, search.space, usable
+        design = objective.weighted_jacobian(np.vstack([jacobian, changes])[None], row)[0]
+        residual = objective.working_residuals(search.outputs[[row]], row)[0]
+        variance = 1.0
+        if not objective.noise_stated:  # what is left once all are free is the noise
+            left = residual - np.linalg.lstsq(design.T, residual)[0] @ design
+            variance = max(left @ left / max(objective.dofs[row] - len(changes), 1), 1e-300)
+        (priors,), (pull,) = prior_terms(search, search.points[[row]])
+        size = self.space.size
+        self.information = design @ design.T / variance + np.diag([0] * size + [1] * len(changes))
+        self.information[:size, :size] += priors
+        self.gradient = design @ residual / variance + np.append(pull, np.zeros(len(changes)))
+        self.step, self.covariance = self._solved([])
+
+    def _solved(self, freed: list[int]) -> tuple[Array, Array]:
+        chosen = [*range(self.space.size), *(self.space.size + index for index in freed)]
+        covariance = invert_information(self.information[np.ix_(chosen, chosen)]).covariance
+        return -covariance @ self.gradient[chosen], covariance
+
+    def _effect(self, index: int, name: str) -> Effect | None:
+        (step, covariance), variances = self._solved([index]), self.covariance.diagonal()
+        usable = self.usable & (variances > 0)
+        deviations = np.where(usable, np.abs(step[:-1] - self.step) / np.sqrt(variances), 0)
+        factors = np.where(usable, np.sqrt(covariance.diagonal()[:-1] / variances), 1)
+        worst = int(np.argmax(deviations**2 + factors**2))
+        if deviations[worst] < 1 and factors[worst] < WIDER:
+            return None
+        value = self.space.fixed[name] + step[-1] * self.space.nuisance[name][1]
+        return Effect(name, value, self.space.names[worst], deviations[worst], factors[worst])
+
+    def all(self) -> Nuisance | None:
+        names, size = list(self.space.nuisance), self.space.size
+        if not (effects := list(filter(None, map(self._effect, range(len(names)), names)))):
+            return None
+        step, covariance = self._solved(list(range(len(names))))
+        extra = covariance[:size, :size] - self.covariance
+        return Nuisance(effects, widened(extra, step[:size] - self.step))

@@ -1,0 +1,102 @@
+"""Fits the noise to the residual, and has the search go on under the weights that result.
+
+The noise's parameters and the state are improved in turn, so that together they reach the greatest
+likelihood. Fitting the noise costs no simulator call.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._numerics.covariance import invert_information, leverage
+from .._spec.likelihood import Likelihood
+from .._spec.objective import Objective
+from .._spec.solver import Report, Search, Solver
+from .driver import Driver, Requests
+from .jacobian import jacobians_at_best
+
+MAX_ROUNDS = 12
+# The search goes on if the new weights move the best fit by this many standard deviations.
+MOVED = 0.1
+# Weights that change by less than this share are not worth a Jacobian to find that out.
+SLIGHT = 0.05
+# An output keeps its noise if the fit leaves it fewer degrees of freedom than this.
+MIN_DOF = 2
+
+
+def is_reweighted(likelihood: Likelihood | None, chi_square: bool, threshold: float | None) -> bool:
+    """Whether the weights follow the fit. An error that the user has fixed must stay as it is."""
+    if likelihood is None or likelihood.one_unknown_level:
+        return False
+    if not likelihood.gaussian:
+        return threshold is None or likelihood.stated
+    fixed = likelihood.stated and all(segment.model.constant for segment in likelihood.segments)
+    return chi_square and threshold is None and not fixed
+
+
+def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Mapping[int, Array]]:
+    """Returns the Jacobians at the best states, as they are in the end."""
+    jacobians = yield from jacobians_at_best(driver, report)
+    old, threshold = driver.search.objective, driver.search.criterion.threshold
+    if not is_reweighted(old.observations.likelihood, old.chi_square, threshold):
+        return jacobians
+    for _ in range(MAX_ROUNDS):
+        if driver.outdated or not len(rows := (driver.search.errors < np.inf).nonzero()[0]):
+            break
+        old = driver.search.objective
+        likelihood, predicted = fit_noise(driver.search, rows, jacobians)
+        driver.reweight(old.problem.weighted_by(old.observations, likelihood, predicted))
+        search = driver.search
+        if threshold is not None or (likelihood.stated and not likelihood.gaussian):
+            break  # the error itself is the same
+        wanted = _weights_differ(old, search.objective) | (not likelihood.gaussian)
+        jacobians = yield from jacobians_at_best(driver, report, jacobians, wanted)
+        if not (moved := _moved(old, search, jacobians)).any():
+            break
+        before = search.points.copy()
+        report = (yield from driver.resume(solver, moved)) or Report()
+        kept = {row: j for row, j in jacobians.items() if (before[row] == search.points[row]).all()}
+        jacobians = yield from jacobians_at_best(driver, report, kept)
+    return jacobians
+
+
+def fit_noise(
+    search: Search, rows: Indices, jacobians: Mapping[int, Array]
+) -> tuple[Likelihood, Array]:
+    """The likelihood with its most likely parameters at the best states, and their predictions."""
+    objective, likelihood = search.objective, search.objective.observations.likelihood
+    assert likelihood
+    predicted = likelihood.measured.copy()
+    predicted[rows] = objective.predicted(search.outputs[rows], rows)
+    if likelihood.stated:
+        return likelihood, predicted
+    left = np.zeros(predicted.shape)
+    left[rows] = 1 if likelihood.valid is None else likelihood.valid[rows]
+    if len(likelihood.segments) > 1 and jacobians:
+        known = np.array([*jacobians])
+        left[known] -= leverage(objective.weighted_jacobian(np.array([*jacobians.values()]), known))
+    able = [left[:, segment.place].sum(axis=1) >= MIN_DOF for segment in likelihood.segments]
+    return likelihood.refitted(predicted, np.array(able)), predicted
+
+
+def _weights_differ(old: Objective, new: Objective) -> Mask:
+    rows = np.arange(len(old.observations))
+    ratios = np.log(new.whitening.sd(rows) / old.whitening.sd(rows))
+    ratios = np.broadcast_to(ratios, old.observations.values.shape)
+    return np.std(ratios, axis=1, where=np.isfinite(ratios)) > SLIGHT
+
+
+def _moved(old: Objective, search: Search, jacobians: Mapping[int, Array]) -> Mask:
+    """Whose Gauss-Newton step differs between the old weights and the new."""
+    moved, steps = np.zeros(len(search.errors), dtype=bool), []
+    if not jacobians:
+        return moved
+    rows, matrices = np.array([*jacobians]), np.array([*jacobians.values()])
+    for objective in (old, search.objective):
+        jacobian = objective.weighted_jacobian(matrices, rows)
+        gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))
+        steps.append(np.matvec(invert_information(jacobian @ jacobian.mT).covariance, gradient))
+    change = np.vecmat(steps[1] - steps[0], jacobian)
+    moved[rows] = np.vecdot(change, change) > MOVED**2
+    return moved

@@ -1,0 +1,177 @@
+"""How much a fit's noise matters when it is not white, estimated from its residual.
+
+The points, or the coefficients of their cosine transform, are taken to be independent, with a
+variance that depends on their bin. Each candidate for those variances gets its restricted
+likelihood (REML), which allows for the part of the noise that the fit has absorbed. If together
+they beat a constant variance, their posterior mean gives the middle J C J' of a sandwich estimator.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import dctn
+
+from . import Array, Indices, Mask
+from .covariance import orthonormal_rows
+
+MIN_POINTS = 16
+# The cheap tests pass a series on to the likelihood from this many standard deviations.
+CORRELATION_SCREEN, VARIANCE_SCREEN = 1.8, 2.0
+# Structure is believed from this Bayes factor, which white noise reaches about once in forty.
+BAYES_FACTOR = 2.0
+# The upper edge of each bin of frequencies is this many times its lower.
+BIN_GROWTH = 1.4
+VARIANCE_BINS = 20
+# Candidate spectra: white noise, and these shares of noise that falls off above one of so many
+# knees, with these powers of the frequency. 1 is flicker, and 2 a first-order autoregression.
+COLOURED_SHARES = (0.03, 0.06, 0.12, 0.25, 0.45, 0.7, 0.9, 0.97, 0.999)
+KNEES = 10
+# As a share of the lowest frequency that the points can show.
+LOWEST_KNEE = 0.6
+POWERS = (1, 2, 4)
+# Candidate variances: a constant, and these shares that grow with the signal or along the points.
+VARYING_SHARES = (0.4, 0.7, 0.9, 0.97, 0.99, 0.999, 0.9999)
+
+
+class Structure(NamedTuple):
+    """Every array has a row for each fit."""
+
+    found: Mask
+    middle: Array
+    """J C J', of shape (fits, unknowns, unknowns). Like the rest, it is of use where `found`."""
+    white: Array
+    """The variance that the residual has at the highest frequencies."""
+    dof: Array
+    """The number of independent points that the noise above that level is worth."""
+
+
+def correlation(
+    residuals: Array, jacobian: Array, shape: tuple[int, ...], terms: Array | None
+) -> Structure:
+    """Of residuals (fits, points) that are arranged in `shape`, with their Jacobians.
+
+    `terms` are orthonormal shapes, such as a baseline's, that were projected out of both.
+    """
+    count, size = jacobian.shape[:2]
+    white, dof, best = np.zeros((3, count))
+    middle = np.zeros((count, size, size))
+    spectra, kept = _cosine_transform(residuals, shape), np.ones(residuals.shape[1])
+    if terms is not None:
+        kept = np.maximum(1 - np.sum(_cosine_transform(terms, shape) ** 2, axis=0), 0)
+    typical = orthonormal_rows(_cosine_transform(jacobian[:1], shape))[0][0]
+    left = np.maximum(kept - np.vecdot(typical.T, typical.T), 0)
+    for order, edges, candidates in _frequency_bins(shape):
+        power = np.add.reduceat(spectra[:, order] ** 2, edges[:-1], axis=1)
+        if not len(rows := _has_excess(power, np.add.reduceat(left[order], edges[:-1]))):
+            continue
+        design = _cosine_transform(jacobian[rows], shape)[..., order]
+        counts = np.add.reduceat(kept[order], edges[:-1])
+        evidence, found, variances = _average(
+            spectra[rows][:, order], design, edges, counts, candidates
+        )
+        better = evidence > np.maximum(best[rows], np.log(BAYES_FACTOR))
+        rows, variances = rows[better], variances[better]
+        best[rows], middle[rows] = evidence[better], found[better]
+        white[rows] = np.mean(spectra[rows][:, order[len(order) // 2 :]] ** 2, axis=1)
+        coloured = variances - variances[:, -1:]
+        dof[rows] = (coloured @ counts) ** 2 / np.maximum(coloured**2 @ counts, 1e-300)
+    return Structure(best > 0, middle, white, dof)
+
+
+def varying_variance(residuals: Array, jacobian: Array, signal: Array) -> tuple[Mask, Array]:
+    """Whose noise grows with the signal or along the points, and J C J' for those."""
+    (count, points), size = residuals.shape, jacobian.shape[1]
+    best, middle = np.full(count, np.log(BAYES_FACTOR)), np.zeros((count, size, size))
+    edges = np.unique(np.linspace(0, points, VARIANCE_BINS + 1).astype(np.intp))
+    sizes, along = np.sqrt(np.abs(residuals)), np.linspace(0, 1, points)[None]
+    sizes -= sizes.mean(axis=1, keepdims=True)
+    spread = np.sqrt(np.vecdot(sizes, sizes) / points)
+    for keys in (np.abs(signal), along, 1 - along):
+        centred = np.sqrt(keys) - np.sqrt(keys).mean(axis=1, keepdims=True)
+        scale = spread * np.sqrt(np.vecdot(centred, centred))
+        for row in np.flatnonzero(np.vecdot(sizes, centred) > VARIANCE_SCREEN * scale):
+            key = keys[row % len(keys)]
+            order, counts = np.argsort(key, kind="stable"), np.diff(edges)
+            shapes = np.array(
+                [np.add.reduceat(key[order] ** n, edges[:-1]) / counts for n in (1, 2)]
+            )
+            data = residuals[[row]][:, order], jacobian[[row]][..., order]
+            candidates = _mixtures(shapes, counts, VARYING_SHARES)
+            (evidence,), (found,), _ = _average(*data, edges, counts, candidates)
+            if evidence > best[row]:
+                best[row], middle[row] = evidence, found
+    return best > np.log(BAYES_FACTOR), middle
+
+
+def _cosine_transform(series: Array, shape: tuple[int, ...]) -> Array:
+    arranged = series.reshape(*series.shape[:-1], *shape)
+    return dctn(arranged, norm="ortho", axes=range(-len(shape), 0)).reshape(series.shape)
+
+
+@cache
+def _frequency_bins(shape: tuple[int, ...]) -> list[tuple[Indices, Indices, Array]]:
+    """For each axis, and for all together: the coefficients in order of their frequency, the
+    edges of their bins, and the candidate spectra."""
+    grids = np.meshgrid(*(2 * np.sin(np.pi * np.arange(n) / 2 / n) for n in shape), indexing="ij")
+    axes = [grid.ravel() for grid, n in zip(grids, shape, strict=True) if n >= MIN_POINTS // 2]
+    if len(axes) > 1:
+        axes.append(np.sqrt(np.mean(np.square(axes), axis=0)))
+    found = []
+    for frequency in axes:
+        order, points = np.argsort(frequency, kind="stable"), len(frequency)
+        steps = BIN_GROWTH ** np.arange(np.log(points / 2) / np.log(BIN_GROWTH))
+        edges = np.unique([0, *steps.astype(np.intp), points * 3 // 4, points])
+        counts, ordered = np.diff(edges), frequency[order]
+        knees = np.geomspace(LOWEST_KNEE * ordered[ordered > 0][0], 2, KNEES)[:, None]
+        centres = np.add.reduceat(ordered, edges[:-1]) / counts
+        shapes = np.vstack([1 / (1 + (centres / knees) ** power) for power in POWERS])
+        found.append((order, edges, _mixtures(shapes, counts, COLOURED_SHARES)))
+    return found
+
+
+def _mixtures(shapes: Array, counts: Array, shares: tuple[float, ...]) -> Array:
+    """Variances by bin, each with the mean 1. The first is constant."""
+    shapes = shapes * (counts.sum() / (shapes @ counts))[:, None]
+    return np.vstack([np.ones(len(counts)), *(1 - share + share * shapes for share in shares)])
+
+
+def _has_excess(power: Array, dof: Array) -> Indices:
+    """The rows whose power below some frequency is suspiciously high."""
+    below, dof = np.cumsum(power, axis=1), np.cumsum(dof)
+    low = (dof > 0.5) & (dof < 0.8 * dof[-1])
+    rest = (below[:, -1:] - below[:, low]) / (dof[-1] - dof[low])
+    ratio = below[:, low] / dof[low] / np.maximum(rest, 1e-300)
+    # The cube root of such a ratio is close to Gaussian (Wilson and Hilferty).
+    variance = 2 / 9 / dof[low] + 2 / 9 / (dof[-1] - dof[low])
+    return np.flatnonzero((np.cbrt(ratio) - 1 > CORRELATION_SCREEN * np.sqrt(variance)).any(axis=1))
+
+
+def _average(
+    residuals: Array, design: Array, edges: Indices, counts: Array, candidates: Array
+) -> tuple[Array, Array, Array]:
+    """The log Bayes factor against the first candidate, J C J', and the variance of each bin."""
+    basis, null = orthonormal_rows(design)
+    count, size = null.shape
+    scale = np.sqrt(np.vecdot(residuals, residuals))[:, None, None] + 1e-300
+    columns = np.concatenate([basis, residuals[:, None] / scale], axis=1)
+    parts = np.split(columns, edges[1:-1], axis=-1)
+    grams = np.stack([part @ part.mT for part in parts], axis=1)
+    weighted = (1 / candidates @ grams.reshape(count, len(parts), -1)).reshape(
+        count, -1, size + 1, size + 1
+    )
+    diagonal = np.arange(size + 1)
+    weighted[:, :, diagonal, diagonal] += np.c_[null, np.zeros(count)][:, None] + 1e-10
+    # The last pivot is the residual of a generalised least-squares fit under that candidate.
+    pivots = np.linalg.cholesky(weighted).diagonal(0, 2, 3) ** 2
+    dof = np.maximum(counts.sum() - size + null.sum(axis=1, keepdims=True), 3)
+    deviance = np.log(candidates) @ counts + np.log(pivots[..., :-1]).sum(axis=2)
+    deviance += dof * np.log(pivots[..., -1])
+    ratios = (deviance[:, :1] - deviance[:, 1:]) / 2
+    weights = np.exp(ratios - ratios.max(axis=1, keepdims=True))
+    evidence = ratios.max(axis=1) + np.log(weights.mean(axis=1))
+    levels = pivots[:, 1:, -1] * scale[:, 0] ** 2 / (dof - 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    variances = (weights * levels) @ candidates[1:]
+    spread = np.repeat(variances, np.diff(edges), axis=1)[:, None]
+    return evidence, (design * spread) @ design.mT, variances
