@@ -37,13 +37,13 @@ class Whitening:
         return sd if sd.shape[1] == 1 else sd[:, place]
 
     def apply(self, changes: Array, rows: Indices | int) -> Array:
+        if self._fit:
+            return self._fit.residuals(changes, rows)
         if (noise := self._noise) is not None:
             noise = noise[0] if len(noise) == 1 else noise[rows]
             changes = changes / (noise[:, None] if noise.ndim == 2 < changes.ndim else noise)
         if self._root:
             changes = changes @ self._root[1].T
-        if self._fit:
-            return self._fit.remove(changes, rows)
         if self._basis is None:
             return changes
         flat = changes.reshape(-1, changes.shape[-1])
@@ -60,7 +60,7 @@ class Whitening:
 
 
 class LinearFit:
-    """Takes the best multiples of the terms out of residuals that were divided by their noise."""
+    """Weighted least squares for the linear terms, where the noise differs from point to point."""
 
     def __init__(self, terms: Any, noise: Array) -> None:
         """`terms` is dense or sparse, and `noise` has a row for all observations or for each."""
@@ -78,16 +78,19 @@ class LinearFit:
         # Points of next to no weight can leave terms alike, so the matrix gets a small ridge.
         return np.linalg.inv(gram * outer + 1e-12 * np.eye(gram.shape[1])) * outer
 
-    def remove(self, changes: Array, rows: Indices | int) -> Array:
-        """On shape (states, points) or (states, any, points), each state against its row."""
+    def residuals(self, changes: Array, rows: Indices | int) -> Array:
+        """What the terms leave of the changes, over the noise; each state against its row."""
         own = rows if len(self.weights) > 1 else 0
         count, points = self.terms.shape
-        stacked = changes.reshape(len(changes), -1, points)
         weights, inverse = self.weights[own][..., None, :], self._inverses[own]
-        overlaps = (stacked * weights).reshape(-1, points) @ self.terms.T
+        left = changes.reshape(len(changes), -1, points) * weights
+        overlaps = (left * weights).reshape(-1, points) @ self.terms.T
         multiples = overlaps.reshape(len(changes), -1, count) @ inverse
-        fit = (multiples.reshape(-1, count) @ self.terms).reshape(stacked.shape)
-        return changes - (fit * weights).reshape(changes.shape)
+        fit = (multiples.reshape(-1, count) @ self.terms).reshape(left.shape)
+        # In place: for a batch of spectra, new arrays cost more than the arithmetic.
+        fit *= weights
+        left -= fit
+        return left.reshape(changes.shape)
 
 
 def orthonormal(terms: Array) -> Array:

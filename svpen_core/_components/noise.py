@@ -154,7 +154,7 @@ class Gaussian(NoiseModel):
         z = (predicted - observed) / sd
         if self.covariance is not None:
             z, sd = z @ np.linalg.inv(self._root).T, sd * self._root.diagonal()
-        return -(z * z) / 2 - (np.log(sd) + LOG_ROOT_TWO_PI)
+        return -0.5 * z**2 - (np.log(sd) + LOG_ROOT_TWO_PI)
 
     def draw(self, predicted: Array, rng: np.random.Generator, **parameters: Array) -> Array:
         z = rng.standard_normal(predicted.shape)

@@ -8,6 +8,7 @@ from .._base.arrays import Array, Mask
 from .._spec.options import Options
 from .._spec.solver import Report, Search, Solver, Steps
 from .driver import Driver, Requests
+from .jacobian import Jacobians
 
 if TYPE_CHECKING:
     from .alternatives import Answers
@@ -25,8 +26,7 @@ class Findings:
     report: Report = field(default_factory=Report)
     inverse_mode: Mask | None = None
     """The observations that a first guess from earlier knowledge has settled."""
-    jacobians: Mapping[int, Array] | None = None
-    """Of the output at the best state, by observation."""
+    jacobians: Jacobians | None = None
     converged: Mapping[int, bool] | None = None
     """Whether the best state is a minimum, for each observation that has a Jacobian."""
     fit: "LaplaceFit | None" = None

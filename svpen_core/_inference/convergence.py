@@ -1,14 +1,12 @@
 """Whether a best state is a minimum, by its Jacobian alone, whichever solver found it."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Mask
 from .._numerics.trust_region import TrustRegions
 from .._spec.solver import Search
 from .._spec.space import Space
-from .jacobian import residual_jacobian
+from .jacobian import Jacobians, residual_jacobian
 
 # A state is a minimum if the linearised simulator promises less than this many variances, which
 # is half a standard deviation...
@@ -39,23 +37,22 @@ def trust_regions(space: Space, starts: Array, radius: float) -> TrustRegions:
     return TrustRegions(starts, radius, bounds, lambda points: space.x_scale(points, LEAST_SCALE))
 
 
-def convergence(search: Search, jacobians: Mapping[int, Array]) -> dict[int, bool]:
+def convergence(search: Search, jacobians: Jacobians) -> dict[int, bool]:
     """Whether the best state is a minimum, for each observation that has a Jacobian."""
-    if not jacobians:
-        return {}
-    minimum = is_minimum(search, np.array([*jacobians]), np.array([*jacobians.values()]))
-    return dict(zip(jacobians, minimum.tolist(), strict=True))
+    if not (jacobians and search.objective.least_squares):
+        return {row: _has_no_descent(search, row, matrix) for row, matrix in jacobians.items()}
+    return dict(zip(jacobians, _has_no_step(search, jacobians).tolist(), strict=True))
 
 
-def is_minimum(search: Search, rows: Indices, jacobians: Array) -> Mask:
-    """For these observations, given the Jacobian of the output at the best state of each."""
-    if not search.objective.least_squares:
-        return np.array(
-            [_has_no_descent(search, *pair) for pair in zip(rows, jacobians, strict=True)]
-        )
-    objective, points, outputs = search.objective, search.points[rows], search.outputs[rows]
+def _has_no_step(search: Search, jacobians: Jacobians) -> Mask:
+    """For least squares: whether a Gauss-Newton step would gain too little."""
+    objective, rows = search.objective, jacobians.rows
+    points, outputs = search.points[rows], search.outputs[rows]
     residuals = objective.residuals(points, outputs, rows)
-    jacobian = residual_jacobian(objective, points, outputs, jacobians, rows)
+    if objective.plain_chi_square and objective.gaussian:
+        jacobian = jacobians.weighted
+    else:
+        jacobian = residual_jacobian(objective, points, outputs, jacobians.stacked, rows)
     regions, everyone = trust_regions(search.space, points, RADIUS), np.arange(len(rows))
     regions.linearise(everyone, residuals, jacobian)
     tolerance = VARIANCES * objective.variance(regions.squares)

@@ -1,6 +1,8 @@
 """The Jacobian of the simulator: the model's own, or by finite differences that suit its noise."""
 
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -144,18 +146,34 @@ def residual_jacobian(
     return finite_difference_jacobian(linearised, points, TERMS_STEP)[1]
 
 
+class Jacobians(dict[int, Array]):
+    """Of the output at the best state, by observation. Those that are not finite are left out."""
+
+    def __init__(self, objective: Objective, found: Mapping[int, Array]) -> None:
+        rows, stacked = np.array([*found], dtype=np.intp), np.array([*found.values()])
+        if found and not (finite := np.isfinite(stacked.sum(axis=(1, 2)))).all():
+            rows, stacked = rows[finite], stacked[finite]
+        super().__init__(zip(rows.tolist(), stacked, strict=True))
+        self._objective, self.rows, self.stacked = objective, rows, stacked
+
+    @cached_property
+    def weighted(self) -> Array:
+        """The same in units of the noise, which several analyses need."""
+        return self._objective.weighted_jacobian(self.stacked, self.rows)
+
+
 def jacobians_at_best(
     driver: Driver,
     report: Report,
     known: Mapping[int, Array] | None = None,
     needed: Mask | bool = False,
-) -> Requests[Mapping[int, Array]]:
+) -> Requests[Jacobians]:
     """Those that are at hand, and any more that error bars or the cause of a rejection need."""
     search = driver.search
     points, found = search.points, {**(known or {}), **driver.progress.jacobians}
-    found |= {
-        row: j.matrix for row, j in report.jacobians.items() if (j.point == points[row]).all()
-    }
+    if reported := report.jacobians:
+        at_best = (np.array([j.point for j in reported.values()]) == points[[*reported]]).all(1)
+        found |= {row: reported[row].matrix for row in compress(reported, at_best)}
     wanted = search.errors < np.inf
     if not search.wants_jacobian:
         wanted &= needed | ~search.passed()
@@ -165,4 +183,4 @@ def jacobians_at_best(
         steps = differences.jacobian(rows, points[rows], search.outputs[rows])
         if (measured := (yield from driver.analyse(steps))) is not None:
             found.update(zip(rows.tolist(), measured, strict=True))
-    return {row: matrix for row, matrix in found.items() if np.isfinite(matrix.sum())}
+    return Jacobians(search.objective, found)

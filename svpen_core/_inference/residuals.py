@@ -10,7 +10,7 @@ from .._numerics.covariance import leverage
 from .._spec.criterion import FALSE_ALARMS
 from .._spec.solver import Search
 from .analysis import Context, Findings
-from .reweighting import fit_noise
+from .reweighting import fit_noise, predictions
 
 # However the residuals are correlated, a misfit of this many times the stated noise is rejected.
 MAX_RATIO = 1.5
@@ -18,6 +18,8 @@ MAX_RATIO = 1.5
 NAMED_ONE_IN = 5000
 # ...and its observation is rejected from this many deviations of a stated noise.
 SPIKE = 10.0
+# The fit follows a wild point, and an estimated noise grows with it, so it looks this much smaller.
+SHRINKAGE, SHRINKAGE_IF_ESTIMATED = 0.8, 0.7
 # The median absolute value of a standard normal variable.
 MEDIAN_SIZE = 0.6745
 
@@ -52,13 +54,19 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
     )
     if likelihood is None or not len(rows := (search.errors < np.inf).nonzero()[0]):
         return found
-    found.misfit[rows] = objective.misfit(search.outputs[rows], rows)
-    found.standardised[rows] = objective.weighted(search.outputs[rows], rows)
+    outputs = search.outputs[rows]
+    weighted = objective.weighted(outputs, rows)
+    if objective.gaussian and objective.linear:
+        misfit = objective.whitening.undo(weighted, rows)  # the terms are not fitted a second time
+    else:
+        misfit = objective.misfit(outputs, rows)
+    found.misfit[rows], found.standardised[rows] = misfit, weighted
     if not objective.fits:
         return found
-    likelihood, predicted = fit_noise(search, rows, findings.jacobians or {})
-    densities = likelihood.pointwise("log_density", predicted[rows], rows)
-    found.log_likelihood[rows] = densities.sum(axis=1)
+    predicted = predictions(objective, rows, misfit)
+    likelihood = fit_noise(objective, rows, predicted, findings.jacobians)
+    densities = likelihood.pointwise("log_density", predicted, slice(None))
+    found.log_likelihood[rows] = densities.sum(axis=1)[rows]
     for segment in likelihood.segments:
         for name in segment.model.fitted:
             key = f"{segment.name}.{name}" if len(likelihood.segments) > 1 else name
@@ -70,17 +78,17 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
                 np.vecdot(own, own)[:, None] / count
             )
     if search.criterion.limit is not None:
-        _test_noise(search, findings, rows, found)
+        test = search.criterion.test(search.points[rows], outputs, rows, weighted)
+        found.statistic[rows], found.dof[rows], found.limit[rows] = *test, test.limit
+        _allow_for_the_fit(search, findings, rows, found)
     _find_outliers(search, findings, rows, found)
     if likelihood.valid is not None:
         found.misfit[~likelihood.valid] = found.standardised[~likelihood.valid] = np.nan
     return found
 
 
-def _test_noise(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
-    """The criterion's own test, with two allowances that need the Jacobian."""
-    test = search.criterion.test(search.points[rows], search.outputs[rows], rows)
-    found.statistic[rows], found.dof[rows], found.limit[rows] = *test, test.limit
+def _allow_for_the_fit(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
+    """Two allowances that the criterion's own test cannot make, as they need the Jacobian."""
     if (fit := findings.fit) is None:
         return
     for row in rows[~found.passed[rows] & (search.violations[rows] == 0)].tolist():
@@ -100,16 +108,16 @@ def _test_noise(search: Search, findings: Findings, rows: Indices, found: Residu
 
 
 def _find_outliers(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
-    objective, jacobians = search.objective, findings.jacobians or {}
+    objective, jacobians = search.objective, findings.jacobians
     if objective.dof < 1:
         return
     least = -ndtri(0.5 / NAMED_ONE_IN / objective.n_observed)
-    peaks = np.maximum(found.standardised[rows].max(axis=1), -found.standardised[rows].min(axis=1))
-    # The fit follows a wild point, and an estimated noise grows with it, so it looks smaller.
-    for row in rows[peaks > least * (0.8 if objective.noise_stated else 0.7)].tolist():
+    peaks = np.maximum(found.standardised.max(axis=1), -found.standardised.min(axis=1))[rows]
+    shrinkage = SHRINKAGE if objective.noise_stated else SHRINKAGE_IF_ESTIMATED
+    for row in rows[peaks > least * shrinkage].tolist():
         sizes = np.abs(found.standardised[row])
         robust = search.criterion.is_robust(search.points[[row]], search.outputs[[row]], row)
-        if row in jacobians and not robust:
+        if jacobians and row in jacobians and not robust:
             followed = leverage(objective.weighted_jacobian(jacobians[row][None], row))[0]
             sizes = sizes / np.sqrt(np.maximum(1 - followed, 0.1))
         typical = np.median(sizes[sizes > 0]) / MEDIAN_SIZE

@@ -52,10 +52,10 @@ class ResultBuilder:
         states = space.states(best.points).tolist()
         residual, standardised = -self.residuals.misfit, -self.residuals.standardised
         counts, squares = observations.counts, np.vecdot(residual, residual)
-        if (counts < objective.n_observed).any():
+        if any(gaps := (objective.n_observed - counts).tolist()):
             squares = np.nansum(residual**2, axis=1)
         rms = np.sqrt(squares / np.maximum(counts, 1)).tolist()
-        covariances, results = self._covariances(), []
+        covariances, thresholds, results = self._covariances(), self._thresholds(), []
         for row, history in enumerate(self._histories()):
             inputs = self._verdict_inputs(row)
             verdict, cause, reason = judge(inputs)
@@ -66,7 +66,7 @@ class ResultBuilder:
                 state=dict(zip(space.names, states[row], strict=True), **space.given),
                 uncertainty=dict.fromkeys([*space.names, *space.given]),
                 error=float(best.errors[row]),
-                threshold=self._threshold(row),
+                threshold=thresholds[row],
                 calls=int(best.calls[row]),
                 mode="inverse" if inverse else "optimization",
                 problem=problem,
@@ -88,9 +88,9 @@ class ResultBuilder:
             if shown and objective.n_observed:
                 result.observed, result.residual = observations.values[row], residual[row]
                 result.rms, result.standardised = rms[row], standardised[row]
-                if gaps := objective.n_observed - int(counts[row]):
+                if gaps[row]:
                     result.observed = np.where(np.isnan(residual[row]), np.nan, result.observed)
-                    result.gaps = gaps
+                    result.gaps = gaps[row]
                 self._add_noise(result, row)
             answers = (findings.answers or {}).get(row)
             self._add_error_bars(result, row, covariances, answers)
@@ -100,23 +100,16 @@ class ResultBuilder:
             results.append(result)
         return results
 
-    def _threshold(self, row: int) -> float | None:
-        criterion, objective = self.search.criterion, self.search.objective
-        own = (
-            criterion.limit
-            and objective.chi_square
-            and objective.gaussian
-            and objective.noise_stated
-        )
-        return (
-            float(self.residuals.limit[row])
-            if own and self.residuals.limit[row] > 0
-            else criterion.target
-        )
+    def _thresholds(self) -> list[float | None]:
+        """Where the error is chi-square, each observation has the limit of its own test."""
+        criterion, limits = self.search.criterion, self.residuals.limit.tolist()
+        own = criterion.tests_the_error
+        return [limit if own and limit > 0 else criterion.target for limit in limits]
 
     def _add_noise(self, result: Result, row: int) -> None:
         residuals, fit = self.residuals, self.findings.fit
-        result.noise_parameters = {k: float(v[row]) for k, v in residuals.parameters.items()}
+        for name, values in residuals.parameters.items():
+            result.noise_parameters[name] = float(values[row])
         if math.isfinite(log_likelihood := float(residuals.log_likelihood[row])):
             result.log_likelihood = log_likelihood
         if result.gaps:

@@ -4,8 +4,6 @@ The noise's parameters and the state are improved in turn, so that together they
 likelihood. Fitting the noise costs no simulator call.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
@@ -14,7 +12,7 @@ from .._spec.likelihood import Likelihood
 from .._spec.objective import Objective
 from .._spec.solver import Report, Search, Solver
 from .driver import Driver, Requests
-from .jacobian import jacobians_at_best
+from .jacobian import Jacobians, jacobians_at_best
 
 MAX_ROUNDS = 12
 # The search goes on if the new weights move the best fit by this many standard deviations.
@@ -35,7 +33,7 @@ def is_reweighted(likelihood: Likelihood | None, chi_square: bool, threshold: fl
     return chi_square and threshold is None and not fixed
 
 
-def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Mapping[int, Array]]:
+def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Jacobians]:
     """Returns the Jacobians at the best states, as they are in the end."""
     jacobians = yield from jacobians_at_best(driver, report)
     old, threshold = driver.search.objective, driver.search.criterion.threshold
@@ -45,11 +43,12 @@ def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Map
         if driver.outdated or not len(rows := (driver.search.errors < np.inf).nonzero()[0]):
             break
         old = driver.search.objective
-        likelihood, predicted = fit_noise(driver.search, rows, jacobians)
+        predicted = predictions(old, rows, old.misfit(driver.search.outputs[rows], rows))
+        likelihood = fit_noise(old, rows, predicted, jacobians)
         driver.reweight(old.problem.weighted_by(old.observations, likelihood, predicted))
         search = driver.search
         if threshold is not None or (likelihood.stated and not likelihood.gaussian):
-            break  # the error itself is the same
+            return Jacobians(search.objective, jacobians)  # the error itself is the same
         wanted = _weights_differ(old, search.objective) | (not likelihood.gaussian)
         jacobians = yield from jacobians_at_best(driver, report, jacobians, wanted)
         if not (moved := _moved(old, search, jacobians)).any():
@@ -61,23 +60,27 @@ def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Map
     return jacobians
 
 
+def predictions(objective: Objective, rows: Indices, misfit: Array) -> Array:
+    """For all observations, as they would be measured. Only `rows` have a fit, with this misfit."""
+    fits = objective.observations.values.copy()
+    fits[rows] += misfit
+    return objective.problem.model.to_measured(fits)
+
+
 def fit_noise(
-    search: Search, rows: Indices, jacobians: Mapping[int, Array]
-) -> tuple[Likelihood, Array]:
-    """The likelihood with its most likely parameters at the best states, and their predictions."""
-    objective, likelihood = search.objective, search.objective.observations.likelihood
+    objective: Objective, rows: Indices, predicted: Array, jacobians: Jacobians | None
+) -> Likelihood:
+    """The likelihood with the most likely parameters for these observations."""
+    likelihood = objective.observations.likelihood
     assert likelihood
-    predicted = likelihood.measured.copy()
-    predicted[rows] = objective.predicted(search.outputs[rows], rows)
     if likelihood.stated:
-        return likelihood, predicted
+        return likelihood
     left = np.zeros(predicted.shape)
     left[rows] = 1 if likelihood.valid is None else likelihood.valid[rows]
     if len(likelihood.segments) > 1 and jacobians:
-        known = np.array([*jacobians])
-        left[known] -= leverage(objective.weighted_jacobian(np.array([*jacobians.values()]), known))
+        left[jacobians.rows] -= leverage(jacobians.weighted)
     able = [left[:, segment.place].sum(axis=1) >= MIN_DOF for segment in likelihood.segments]
-    return likelihood.refitted(predicted, np.array(able)), predicted
+    return likelihood.refitted(predicted, np.array(able))
 
 
 def _weights_differ(old: Objective, new: Objective) -> Mask:
@@ -87,12 +90,12 @@ def _weights_differ(old: Objective, new: Objective) -> Mask:
     return np.std(ratios, axis=1, where=np.isfinite(ratios)) > SLIGHT
 
 
-def _moved(old: Objective, search: Search, jacobians: Mapping[int, Array]) -> Mask:
+def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
     """Whose Gauss-Newton step differs between the old weights and the new."""
     moved, steps = np.zeros(len(search.errors), dtype=bool), []
     if not jacobians:
         return moved
-    rows, matrices = np.array([*jacobians]), np.array([*jacobians.values()])
+    rows, matrices = jacobians.rows, jacobians.stacked
     for objective in (old, search.objective):
         jacobian = objective.weighted_jacobian(matrices, rows)
         gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))

@@ -13,9 +13,11 @@ import numpy as np
 from .._base.arrays import Array, Indices, Mask
 from .._numerics import noise_structure
 from .._numerics.covariance import invert_information, leverage
+from .._spec.likelihood import Segment
 from .._spec.solver import Search
 from .analysis import Context, Findings
 from .custom_errors import covariance_of, is_least_squares
+from .jacobian import Jacobians
 
 # A step to the best fit that the solver has left untaken counts from this many deviations.
 NEGLIGIBLE_STEP = 0.5
@@ -75,13 +77,15 @@ def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
 
 def error_bars(context: Context, findings: Findings) -> LaplaceFit | None:
     search, objective, space = context.search, context.search.objective, context.search.space
-    jacobians = {row: j for row, j in (findings.jacobians or {}).items() if context.possible[row]}
+    jacobians = findings.jacobians
+    if jacobians and not context.possible[jacobians.rows].all():
+        possible = {row: matrix for row, matrix in jacobians.items() if context.possible[row]}
+        jacobians = Jacobians(objective, possible)
     if not jacobians or not objective.fits:
         return None
-    rows = np.array([*jacobians])
+    rows, jacobian = jacobians.rows, jacobians.weighted
     points, outputs = search.points[rows], search.outputs[rows]
     residuals = objective.working_residuals(outputs, rows)
-    jacobian = objective.weighted_jacobian(np.array([*jacobians.values()]), rows)
     priors, gradient = prior_terms(search, points)
     information = jacobian @ jacobian.mT + priors
     gradient += np.matvec(jacobian, residuals)
@@ -122,15 +126,17 @@ class _ResidualNoise:
     def __init__(
         self, search: Search, rows: Indices, residuals: Array, jacobian: Array, dof: Indices
     ) -> None:
-        self.objective, self.rows = objective, _ = search.objective, rows
+        objective = self.objective = search.objective
+        self.rows = rows
         likelihood, count = objective.observations.likelihood, len(rows)
         assert likelihood
         self.middle, self.white_middle = np.zeros((2, count, search.space.size, search.space.size))
         self.known = np.full(count, likelihood.stated)
         self.correlation = Correlation(np.zeros(count, dtype=bool), *np.zeros((3, count)))
         self.varying = np.zeros(count, dtype=bool)
-        valid = np.isfinite(objective.whitening.sd(rows)) & (objective.whitening.sd(rows) > 0)
-        valid = np.broadcast_to(valid, residuals.shape)
+        valid = (
+            np.ones(residuals.shape, bool) if likelihood.valid is None else likelihood.valid[rows]
+        )
         left = valid - leverage(jacobian) if len(likelihood.segments) > 1 else None
         for segment in likelihood.segments:
             own, design = residuals[:, segment.place], jacobian[..., segment.place]
@@ -147,7 +153,9 @@ class _ResidualNoise:
             tested = search.problem.correlated is not False and segment.shape and enough
             self.middle += self._structured(segment, own, design, white) if tested else white
 
-    def _structured(self, segment: Any, residuals: Array, jacobian: Array, white: Array) -> Array:
+    def _structured(
+        self, segment: Segment, residuals: Array, jacobian: Array, white: Array
+    ) -> Array:
         middle, basis = white.copy(), self.objective.problem.linear_basis
         if segment.model.fitted and segment.model.gaussian:
             signal = self.objective.observations.values[self.rows][:, segment.place]

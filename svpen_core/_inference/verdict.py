@@ -73,6 +73,8 @@ def judge(state: VerdictInputs) -> tuple[Verdict, Cause | None, str]:
 
 
 def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str:
+    if not outliers:
+        return ""
     layout, axis = search.objective.observations.layout, search.problem.axis
     named = []
     for place, deviations in outliers[:MAX_NAMED]:
@@ -81,7 +83,7 @@ def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str
             where += f", at {axis.flat[place]:.8g} {search.problem.axis_unit}".rstrip()
         named.append(f"{where}, is {deviations:.0f} deviations off")
     more = f"; and {len(outliers) - MAX_NAMED} more" if len(outliers) > MAX_NAMED else ""
-    return f" Outliers: {'; '.join(named)}{more}." if named else ""
+    return f" Outliers: {'; '.join(named)}{more}."
 
 
 def _in_words(state: VerdictInputs) -> str:
@@ -97,11 +99,10 @@ def _in_words(state: VerdictInputs) -> str:
         return f"the error {error:.4g} is {side} the threshold {criterion.threshold:.4g}"
     if criterion.limit is None:
         return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
-    residuals = state.residuals
-    ratio = (residuals.statistic[row] / residuals.dof[row]) ** 0.5
+    statistic, limit = state.residuals.statistic.item(row), state.residuals.limit.item(row)
+    ratio = (statistic / state.residuals.dof.item(row)) ** 0.5
     return (
-        f"the misfit is {ratio:.3g} times the noise "
-        f"(chi-square {residuals.statistic[row]:.5g}, limit {residuals.limit[row]:.5g})"
+        f"the misfit is {ratio:.3g} times the noise (chi-square {statistic:.5g}, limit {limit:.5g})"
     )
 
 

@@ -32,6 +32,8 @@ LOWEST_KNEE = 0.6
 POWERS = (1, 2, 4)
 # Candidate variances: a constant, and these shares that grow with the signal or along the points.
 VARYING_SHARES = (0.4, 0.7, 0.9, 0.97, 0.99, 0.999, 0.9999)
+# Rows that the design does not need are zero, and get this pivot under every candidate.
+LEAST_PIVOT = 1e-10
 
 
 class Structure(NamedTuple):
@@ -152,26 +154,31 @@ def _average(
 ) -> tuple[Array, Array, Array]:
     """The log Bayes factor against the first candidate, J C J', and the variance of each bin."""
     basis, null = orthonormal_rows(design)
-    count, size = null.shape
+    size = null.shape[1]
     scale = np.sqrt(np.vecdot(residuals, residuals))[:, None, None] + 1e-300
     columns = np.concatenate([basis, residuals[:, None] / scale], axis=1)
     parts = np.split(columns, edges[1:-1], axis=-1)
-    grams = np.stack([part @ part.mT for part in parts], axis=1)
-    weighted = (1 / candidates @ grams.reshape(count, len(parts), -1)).reshape(
-        count, -1, size + 1, size + 1
-    )
-    diagonal = np.arange(size + 1)
-    weighted[:, :, diagonal, diagonal] += np.c_[null, np.zeros(count)][:, None] + 1e-10
+    grams = np.stack([np.moveaxis(part @ part.mT, 0, -1) for part in parts], axis=-1)
     # The last pivot is the residual of a generalised least-squares fit under that candidate.
-    pivots = np.linalg.cholesky(weighted).diagonal(0, 2, 3) ** 2
+    pivots = _pivots(np.tensordot(grams, 1 / candidates.T, axes=1))
     dof = np.maximum(counts.sum() - size + null.sum(axis=1, keepdims=True), 3)
-    deviance = np.log(candidates) @ counts + np.log(pivots[..., :-1]).sum(axis=2)
-    deviance += dof * np.log(pivots[..., -1])
+    deviance = np.log(candidates) @ counts + np.log(pivots[:-1]).sum(axis=0)
+    deviance += dof * np.log(pivots[-1])
     ratios = (deviance[:, :1] - deviance[:, 1:]) / 2
     weights = np.exp(ratios - ratios.max(axis=1, keepdims=True))
     evidence = ratios.max(axis=1) + np.log(weights.mean(axis=1))
-    levels = pivots[:, 1:, -1] * scale[:, 0] ** 2 / (dof - 2)
+    levels = pivots[-1, :, 1:] * scale[:, 0] ** 2 / (dof - 2)
     weights /= weights.sum(axis=1, keepdims=True)
     variances = (weights * levels) @ candidates[1:]
     spread = np.repeat(variances, np.diff(edges), axis=1)[:, None]
     return evidence, (design * spread) @ design.mT, variances
+
+
+def _pivots(matrices: Array) -> Array:
+    """Of Gaussian elimination, for shape (n, n, ...). LAPACK is slow on so many small matrices."""
+    size = len(matrices)
+    for k in range(size):
+        matrices[k, k] = np.maximum(matrices[k, k], LEAST_PIVOT)
+        for i in range(k + 1, size):
+            matrices[i, i:] -= matrices[k, i] / matrices[k, k] * matrices[k, i:]
+    return matrices[range(size), range(size)]

@@ -54,10 +54,13 @@ class Criterion:
             self.limit = float(chdtri(max(objective.dof, 1), FALSE_ALARMS))
         has_constraints = any(component.required for component in objective.problem.errors)
         self.given = has_constraints or threshold is not None or self.limit is not None
-        self._simple = objective.gaussian and objective.noise_stated and objective.chi_square
+        self.tests_the_error = (
+            objective.gaussian and objective.noise_stated and objective.chi_square
+        )
+        """The statistic of `test` is the error itself."""
         self.target = threshold
         """The highest error that is accepted, if the criterion can be put that way."""
-        if self.limit and self._simple and objective.dof == objective.dofs.min():
+        if self.limit and self.tests_the_error and objective.dof == objective.dofs.min():
             self.target = self.limit
 
     def met(self, points: Array, outputs: Array, errors: Array, violations: Array) -> Mask:
@@ -69,18 +72,24 @@ class Criterion:
             allowed[rows] = self.test(points[rows], outputs[rows], rows).p_value >= FALSE_ALARMS
         return allowed
 
-    def test(self, points: Array, outputs: Array, rows: Rows = 0) -> ChiSquareTest:
-        """Of the points whose noise is stated, with the priors, whichever error is minimised."""
+    def test(
+        self, points: Array, outputs: Array, rows: Rows = 0, weighted: Array | None = None
+    ) -> ChiSquareTest:
+        """Of the points whose noise is stated, with the priors, whichever error is minimised.
+
+        `weighted` are the residuals of `Objective.weighted`, if they are at hand.
+        """
         objective, likelihood = self.objective, self.objective.observations.likelihood
         assert likelihood
-        squares, priors = objective.weighted(outputs, rows) ** 2, np.zeros(len(points))
+        weighted = objective.weighted(outputs, rows) if weighted is None else weighted
+        priors = np.zeros(len(points))
         if objective.space.priors:
             priors = np.sum(objective.terms(points, outputs, rows, [Priors()])[0] ** 2, axis=1)
         dofs = np.broadcast_to(objective.dofs[rows], len(points))
-        if self._simple:
-            return ChiSquareTest(squares.sum(axis=1) + priors, np.maximum(dofs, 1.0))
+        if self.tests_the_error:
+            return ChiSquareTest(np.vecdot(weighted, weighted) + priors, np.maximum(dofs, 1.0))
         mean, variance = likelihood.moments(objective.predicted(outputs, rows), rows)
-        tested = mean > 0
+        squares, tested = weighted**2, mean > 0
         if self.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
             cutoff = np.quantile(squares, 1 - MAX_OUTLIERS, axis=1, keepdims=True)
             tested &= squares <= np.maximum(cutoff, OUTLIER**2)

@@ -129,7 +129,7 @@ class Likelihood:
             return noise
         return np.where(self.valid, 1.0 if noise is None else noise, np.inf)
 
-    def pointwise(self, method: str, predicted: Array, rows: Rows) -> Array:
+    def pointwise(self, method: str, predicted: Array, rows: Rows | slice) -> Array:
         """The `residuals` or the `log_density` of each point; 0 at the gaps."""
         measured = np.atleast_2d(self.measured[rows])
         found = [
