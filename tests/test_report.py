@@ -65,17 +65,19 @@ def test_one_result_is_stored_and_reported(tmp_path, result):
     text = unescape(page(tmp_path))
     for part in (result.reason, "±", "Correlations", "svpen solve 'my problem.toml'", "axis (s)"):
         assert part in text
-    assert text.count("<svg") == 2
+    assert text.count("<svg") == 3
     assert not re.search(r'(?:src|href)="(?!#|data:)', text)
 
 
 def test_the_figures_show_the_numbers(result):
-    fit, progress = result.plot().values()
+    fit, whiteness, progress = result.plot().values()
     upper, lower = fit.axes
     assert np.array_equal(upper.lines[0].get_xydata(), np.c_[TIMES, measured(1.3)])
     assert upper.lines[1].get_ydata() == pytest.approx(decay(**result.state))
     assert lower.lines[-1].get_ydata() == pytest.approx(result.residual)
     assert progress.axes[0].lines[1].get_ydata()[-1] == result.error
+    drawn = [line.get_ydata() for line in whiteness.axes[0].lines]
+    assert any(np.array_equal(values, result.standardised) for values in drawn)
 
 
 def test_a_trace_gives_the_four_panels(result):

@@ -113,6 +113,7 @@ class Interference:
             if (gap := _gap(part, alone)) <= rounding_error(self.model):
                 continue
             if gap > SCATTER_MULTIPLE * _gap(alone, run_alone(part)):
+                overwritten = overwritten or self._overwritten()  # the lone calls may show it
                 self._serialise(f"write to {overwritten}" if overwritten else "disturb each other")
 
     def _suspect(self, sign: Sign, *parts: Batch) -> None:

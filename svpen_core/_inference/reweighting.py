@@ -9,14 +9,12 @@ import numpy as np
 from .._base.arrays import Array, Indices, Mask
 from .._numerics.covariance import invert_information, leverage
 from .._spec.likelihood import Likelihood
-from .._spec.objective import Objective
+from .._spec.objective import ARRIVED, Objective
 from .._spec.solver import Report, Search, Solver
 from .driver import Driver, Requests
 from .jacobian import Jacobians, jacobians_at_best
 
 MAX_ROUNDS = 12
-# The search goes on if the new weights move the best fit by this many standard deviations.
-MOVED = 0.1
 # Weights that change by less than this share are not worth a Jacobian to find that out.
 SLIGHT = 0.05
 # An output keeps its noise if the fit leaves it fewer degrees of freedom than this.
@@ -101,5 +99,5 @@ def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
         gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))
         steps.append(np.matvec(invert_information(jacobian @ jacobian.mT).covariance, gradient))
     change = np.vecmat(steps[1] - steps[0], jacobian)
-    moved[rows] = np.vecdot(change, change) > MOVED**2
+    moved[rows] = np.vecdot(change, change) > ARRIVED**2
     return moved

@@ -51,6 +51,7 @@ class Likelihood:
     measured: Array
     """Gaps are filled, so that models can work on them."""
     segments: tuple[Segment, ...]
+    """The groups of points that share a noise model."""
     valid: Mask | None = None
     """False at the gaps, if there are any."""
 

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from socket import gethostname
@@ -143,6 +144,10 @@ class _Pickler(cloudpickle.Pickler):
             # Its data stay here, and so does the path of its estimator.
             options = thing.options.model_copy(update={"estimator": None})
             bare = vars(thing) | {"source": Source(), "noise": None, "options": options}
+            # What it has cached would make the same problem look changed.
+            for name, attribute in vars(Problem).items():
+                if isinstance(attribute, cached_property):
+                    bare.pop(name, None)
             return object.__new__, (type(thing),), bare
         if isinstance(thing, ModuleType):
             self._register_module(thing.__name__)
