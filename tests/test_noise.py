@@ -85,6 +85,13 @@ class TestNothingDeclared:
         ]
         assert np.mean(ratios) < 1.05 and np.median(ratios) == pytest.approx(1)
 
+    @pytest.mark.parametrize("noise", [0.01, None])
+    def test_exact_data_have_no_structure(self, noise):
+        result = solve(Problem(decay, BOX, noise), CLEAN)
+        assert result.structured is None and not result.notes
+        plain = solve(Problem(decay, BOX, noise, correlated=False), CLEAN)
+        assert result.uncertainty == plain.uncertainty
+
     def test_structure_is_reported(self):
         result = solve(Problem(decay, BOX), CLEAN + drifting(0))
         assert result.structured > 0.7 and f"{result.structured:.0%}" in str(result)
@@ -348,7 +355,7 @@ class TestForms:
         Path("p.toml").write_text(
             'model = {use = "function", target = "sim.py:f"}\n'
             "parameters = {a = [1, 4], k = [1, 2]}\n"
-            'data = {noise = {use = "poisson"}, axis = {start = 0, stop = 4, count = 60}}'
+            'data = {noise = "Poisson", axis = {start = 0, stop = 4, count = 60}}'
         )
         svpen("simulate", "p.toml", "--state", "a=2", "--noise", "--out", "y.csv")
         lines = Path("y.csv").read_text().splitlines()
@@ -361,6 +368,9 @@ class TestForms:
         assert (result["verdict"], result["gaps"]) == ("accepted", 3)
         assert abs(result["state"]["a"] - 2) < 3 * result["uncertainty"]["a"]
         assert "autocorrelation" in Path("run/report.html").read_text()
+        with pytest.raises(InputError, match="neither a level nor a noise model"):
+            typo = {"data.noise": "poison", "data.simulate.state": {"a": 2}}
+            Problem.from_file("p.toml", typo).observe()
 
     @pytest.mark.parametrize("form", ["plain", "named", "vectorized"])
     def test_complex_data_are_fitted_as_they_are(self, form, tmp_path):

@@ -98,6 +98,7 @@ def _parameters(kind: type[ForwardModel]) -> list[str]:
             declared.unit,
             "required" if declared.default is None else f"default {declared.default:g}",
             f"{low:g} to {high:g}" if math.isfinite(low) or math.isfinite(high) else "",
+            f"may be off by {declared.sd:g}" if declared.sd else "",
         ]
         text = f"`{name}` ({'; '.join(filter(None, remarks))}): {declared.summary}"
         lines.append(wrapped(text.rstrip(": "), "- "))

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
 from .._numerics import noise_structure
-from .._numerics.covariance import invert_information, leverage
+from .._numerics.covariance import at_least, invert_information, leverage
 from .._spec.likelihood import Segment
 from .._spec.solver import Search
 from .analysis import Context, Findings
@@ -21,6 +21,8 @@ from .jacobian import Jacobians
 
 # A step to the best fit that the solver has left untaken counts from this many deviations.
 NEGLIGIBLE_STEP = 0.5
+# A fit to exact data leaves up to this share of them.
+ROUNDING = 1e-7
 
 
 @dataclass
@@ -156,19 +158,22 @@ class _ResidualNoise:
     def _structured(
         self, segment: Segment, residuals: Array, jacobian: Array, white: Array
     ) -> Array:
-        middle, basis = white.copy(), self.objective.problem.linear_basis
+        objective, middle = self.objective, white.copy()
+        sd, floor = objective.whitening.sd(self.rows, segment.place), np.ones(len(middle))
         if segment.model.fitted and segment.model.gaussian:
-            signal = self.objective.observations.values[self.rows][:, segment.place]
-            signal = signal + residuals * self.objective.whitening.sd(self.rows, segment.place)
+            signal = objective.observations.values[self.rows][:, segment.place] + residuals * sd
+            floor = ROUNDING**2 * np.vecdot(signal, signal) / np.max(sd, axis=1) ** 2
             varying, found = noise_structure.varying_variance(residuals, jacobian, signal)
+            varying &= np.vecdot(residuals, residuals) > floor
             middle[varying] = found[varying]
             self.varying |= varying
+        basis = objective.problem.linear_basis
         terms = None if basis is None else basis[:, segment.place]
         structure = noise_structure.correlation(residuals, jacobian, segment.shape, terms)
-        if len(rows := structure.found.nonzero()[0]):
+        # A residual that is rounding error, or one deviation in all, cannot matter.
+        if len(rows := np.flatnonzero(structure.found & (np.vecdot(residuals, residuals) > floor))):
             coloured = _scaled_like(structure.middle[rows], middle[rows], white[rows])
-            lacking = np.maximum((middle[rows] - coloured).diagonal(0, 1, 2), 0)
-            middle[rows] = coloured + lacking[:, :, None] * np.eye(lacking.shape[1])
+            middle[rows] = at_least(coloured, middle[rows])
             share = 1 - structure.white[rows] / np.mean(residuals[rows] ** 2, axis=1)
             # Of several outputs, the most structured one is reported.
             most, worst = self.correlation, share >= self.correlation.share[rows]

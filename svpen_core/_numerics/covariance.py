@@ -50,6 +50,18 @@ def invert_information(information: Array) -> Inverse:
     )
 
 
+def at_least(matrices: Array, floor: Array) -> Array:
+    """Covariances (fits, n, n), raised to `floor` along each direction in which they are less."""
+    strength = np.sqrt(floor.diagonal(0, 1, 2))
+    strength = np.where(strength > 0, strength, 1)
+    eigenvalues, directions = np.linalg.eigh(floor / strength[:, None] / strength[..., None])
+    root = np.sqrt(np.maximum(eigenvalues, UNRESOLVED))[:, None]
+    forward, back = directions / root / strength[..., None], directions * root * strength[..., None]
+    ratios, axes = np.linalg.eigh(forward.mT @ matrices @ forward)
+    axes = back @ axes
+    return floor + (axes * np.maximum(ratios - 1, 0)[:, None]) @ axes.mT
+
+
 def leverage(jacobian: Array) -> Array:
     """The share of each point's own noise that the fit follows: shape (fits, points)."""
     return np.sum(orthonormal_rows(jacobian)[0] ** 2, axis=1)

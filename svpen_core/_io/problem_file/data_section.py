@@ -109,6 +109,11 @@ class Data(DataFiles):
 
     def simulated(self, problem: Problem, model: dict[str, Any]) -> Observations:
         assert self.simulate
+        if self.noise and self.noise.chosen:
+            raise InputError(
+                f"The noise {self.noise.chosen} is neither a level nor a noise model, and "
+                "simulated data have no columns. `svpen list` shows the noise models."
+            )
         state, changes = self.simulate.state, self.simulate.model
         output = (problem.fixed_at(state, model | changes) if changes else problem).simulate(
             **state

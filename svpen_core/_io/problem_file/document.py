@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._base.exceptions import InputError, match_case
 from ..._base.layout import Layout
+from ..._base.registry import registry
 from ..._base.settings import Settings, base_folder, validate
 from ..._spec.observations import Observations, gather
 from ..._spec.options import Options
@@ -132,7 +133,8 @@ def _is_noise_model(noise: Any) -> bool:
     """As opposed to a level or a column, which the data file's reader takes."""
     if isinstance(noise, Mapping):
         return "use" in match_case(noise, ["use"])
-    return isinstance(noise, str) and noise.strip().lower() == "estimate"
+    names = ["estimate", *registry().claims["noise_models"]]
+    return isinstance(noise, str) and noise.lower() in names
 
 
 def file_of(problem: Problem) -> ProblemFile | None:
