@@ -1,6 +1,6 @@
 """Do the error bars hold for noise as it really is?
 
-python benchmarks/noise.py undeclared|named|errors [--cases N] [--solver NAME] [--seed N] [KIND ...]
+python benchmarks/noise.py undeclared|named|errors|white [--cases N] [--solver NAME] [KIND ...]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import markdown_table
 import numpy as np
 from scipy.signal import lfilter
 
-from svpen_core import Array, Problem, solve
+from svpen_core import Array, Inverter, Problem, solve
 
 Draw = Callable[[Array, np.random.Generator], Array]
 
@@ -199,6 +199,24 @@ def several_outputs(options: Any) -> list[str]:
     ]
 
 
+def price_of_the_tests(options: Any) -> None:
+    """On white noise, the default bars against the plain ones of `correlated=False`."""
+    columns = "curve, points", "widened (% of cases)", "wider on average (%)"
+    markdown_table.heading(f"{options.cases} cases each", *columns)
+    for curve in CURVES:
+        rng, bars = np.random.default_rng(options.seed), []
+        clean = np.asarray(curve.problem().simulate(**curve.truth))
+        rows = [WHITE(clean, rng) for _ in range(options.cases)]
+        for correlated in (None, False):
+            results = Inverter(curve.problem(correlated=correlated), "gauss-newton").solve_many(
+                rows
+            )
+            bars.append([[*result.uncertainty.values()] for result in results])
+        ratios = np.divide(*bars)
+        widened, wider = 100 * np.mean(ratios.max(axis=1) > 1.001), 100 * (ratios.mean() - 1)
+        markdown_table.row(f"{curve.name}, {curve.points}", f"{widened:.1f}", f"{wider:.1f}")
+
+
 def rows_of(options: Any) -> Any:
     def wanted(kinds: dict[str, Any]) -> list[tuple[str, Any]]:
         return [pair for pair in kinds.items() if not options.kinds or pair[0] in options.kinds]
@@ -224,12 +242,15 @@ def rows_of(options: Any) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["undeclared", "named", "errors"])
+    parser.add_argument("part", choices=["undeclared", "named", "errors", "white"])
     parser.add_argument("kinds", nargs="*")
     parser.add_argument("--cases", type=int, default=400)
     parser.add_argument("--solver")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    if options.part == "white":
+        price_of_the_tests(options)
+        return
     columns = [
         "noise",
         "curve, points",

@@ -263,6 +263,13 @@ class TestVerdict:
         results = many(Problem(decay, BOX, 0.01), [CLEAN + drifting(seed) for seed in range(200)])
         assert sum(result.verdict == "rejected" for result in results) <= 2
 
+    def test_a_fit_that_passes_as_correlated_has_its_alternatives(self):
+        problem = Problem(lambda root, k: decay(root**2, k), {"root": (-2, 3), "k": (1, 2)}, 0.01)
+        noise = drifting(0)
+        result = solve(problem, CLEAN + 0.0135 * noise / noise.std(), alternatives=3)
+        assert result.verdict == "accepted" and result.error > stats.chi2.isf(1e-4, 118)
+        assert result.ranges["root"] == pytest.approx((-(2**0.5), 2**0.5), abs=0.03)
+
     @pytest.mark.parametrize("place", [0, 77])
     def test_one_wild_point_is_named(self, place):
         times = np.linspace(0, 4, 2000)

@@ -52,11 +52,12 @@ def default_restarts(problem: Problem, options: Options, n_observed: int) -> int
 
 def other_answers(context: Context, findings: Findings) -> Requests[dict[int, Answers]]:
     """For each observation that has any, whether they were met by chance or on purpose."""
-    search, fit = context.search, findings.fit
-    restarts = default_restarts(search.problem, context.options, search.objective.n_observed)
-    if not (search.objective.fits or restarts):
+    search, objective, fit = context.search, context.search.objective, findings.fit
+    restarts = default_restarts(search.problem, context.options, objective.n_observed)
+    if not (objective.fits or restarts):
         return {}
-    passed, level = search.passed(), _good_enough(search)
+    assert findings.residuals
+    passed, level = findings.residuals.passed, _good_enough(search, findings.residuals.limit)
     others, ends, answers = [], np.empty((0, search.space.size)), {}
     if restarts and passed[0]:
         others = yield from _restart(context, restarts, float(level[0]))
@@ -74,15 +75,9 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
     rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
     passing = (violations == 0) & passed[rows] & (errors <= level[rows])
     offsets = np.abs(points - search.points[rows]).max(axis=1)
-    if (
-        fit
-        and search.criterion.limit
-        and search.objective.chi_square
-        and search.objective.noise_stated
-    ):
-        for index in np.flatnonzero(
-            passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
-        ):
+    if fit and search.criterion.limit and objective.chi_square and objective.noise_stated:
+        close = passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
+        for index in np.flatnonzero(close):
             answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])
         for row, answer in answers.items():
             answer.rivals = yield from _distant_rivals(context, fit, row, answer.rivals)
@@ -158,13 +153,16 @@ def _confirmed(points: list[Array], row: int, level: float) -> Steps[list[Array]
     return list(tell.points[(tell.errors <= level) & (tell.violations == 0)])
 
 
-def _good_enough(search: Search) -> Array:
-    """The error at which another state is as good an answer as the best one."""
+def _good_enough(search: Search, limits: Array) -> Array:
+    """The error at which another state is as good an answer as the best one.
+
+    `limits` are those of the verdict's test, for each observation.
+    """
     objective, criterion, best = search.objective, search.criterion, search.errors
     if criterion.threshold is not None:
         return np.full(len(best), criterion.threshold)
     if objective.chi_square and objective.noise_stated:
-        return np.minimum(criterion.target or np.inf, best + RULED_OUT)
+        return np.fmin(limits if criterion.tests_the_error else np.inf, best + RULED_OUT)
     if objective.chi_square:
         rounding = 1e-12 * np.vecdot(objective.observations.values, objective.observations.values)
         return best * (1 + RULED_OUT / max(objective.dof, RULED_OUT)) + rounding

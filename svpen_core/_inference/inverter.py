@@ -26,6 +26,7 @@ from .analysis import Analysis, Context, Findings
 from .confirmation import Confirmation
 from .convergence import convergence
 from .driver import Driver, Requests
+from .jacobian import jacobians_at_best
 from .nuisance import nuisance_effects
 from .residuals import examine_residuals
 from .results import ResultBuilder
@@ -211,7 +212,8 @@ class Inverter:
         if taught:
             inverse_mode &= search.passed()
         # Before the confirmation, so that a remembered state is compared with remembered probes.
-        jacobians = yield from settle_noise(driver, self.solver, report)
+        jacobians = yield from jacobians_at_best(driver, report)
+        jacobians = yield from settle_noise(driver, self.solver, report, jacobians)
         converged = convergence(driver.search, jacobians)
         task.findings = Findings(report, inverse_mode, jacobians, converged)
         return (yield from confirmation.at_the_end(jacobians, converged))

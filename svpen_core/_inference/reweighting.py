@@ -31,9 +31,10 @@ def is_reweighted(likelihood: Likelihood | None, chi_square: bool, threshold: fl
     return chi_square and threshold is None and not fixed
 
 
-def settle_noise(driver: Driver, solver: Solver, report: Report) -> Requests[Jacobians]:
-    """Returns the Jacobians at the best states, as they are in the end."""
-    jacobians = yield from jacobians_at_best(driver, report)
+def settle_noise(
+    driver: Driver, solver: Solver, report: Report, jacobians: Jacobians
+) -> Requests[Jacobians]:
+    """Gives the driver a new `search` for each new noise. Returns the Jacobians at its end."""
     old, threshold = driver.search.objective, driver.search.criterion.threshold
     if not is_reweighted(old.observations.likelihood, old.chi_square, threshold):
         return jacobians

@@ -51,7 +51,7 @@ def describe_result(result: Result) -> str:
     fitted = result.problem.fits
     if not fitted:
         rows = [
-            [name, value, unit, remark * (remark == "fixed")]
+            [name, value, unit, "" if name in free else remark]
             for name, value, _, unit, remark in rows
         ]
     blocks = [wrapped(result.reason, f"{result.verdict.upper()}  "), aligned(rows)]
