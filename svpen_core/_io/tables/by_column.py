@@ -40,6 +40,9 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
             f'which was measured, as in value = "{sheet.names[columns[0]]}", or set '
             'value = "all others" if each is an observation.'
         )
+    if along is None and not _rows_are_numbered(sheet, columns):
+        points = axis.points() if axis.complete else None
+        sheet.settle_empty_lines(None if points is None else len(points))
 
     values, unit = sheet.block(columns).T, sheet.units[columns[0]]
     if len({sheet.units[at] for at in columns}) > 1:
@@ -59,6 +62,12 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
         source=" to ".join(name_of(sheet, at) for at in ends),
         titles=("", "" if several else title_of(sheet, columns[0])),
     ).along(sheet, along)
+
+
+def _rows_are_numbered(sheet: Sheet, columns: list[int]) -> bool:
+    """Whether an even first column, such as a count or a time, shows that no row is missing."""
+    first = sheet.numeric()[0]
+    return first not in columns and is_even(sheet.block([first])[:, 0])
 
 
 def _axis_beside(sheet: Sheet, others: list[int]) -> int | None:

@@ -19,6 +19,7 @@ SAMPLED = 200  # characters of a line that are enough to show its dialect
 _WEIGHED = 100_000  # lines that are enough to tell one column from two
 _SHORT_FILE = 400  # lines, of which a title may be the greater part
 
+PADDING = ' \t,;|"\xa0'
 _COMMENT = re.compile(r'\s*"?(?:#(?!N/A|NV\b|[A-Z/0]+[!?]|#+"?[,;\t])|%|//|!|```|\x1a)')
 _NAME_LIKE_COMMENT = re.compile(r'\s*"|\s*.[,;\t]|%[A-Z]\b')  # such as "#,x,y" or "%T"
 _RULE = re.compile(r"[-=_+|: \t]*")
@@ -31,7 +32,7 @@ def has_cells(line: str) -> bool:
     """False for an empty row, a comment, or a rule such as `---|---`."""
     if line == '""':  # how pandas writes NaN in a lone column
         return True
-    bare = line.strip(' \t,;|"\xa0')
+    bare = line.strip(PADDING)
     ruled = len(bare) > 3 and _RULE.fullmatch(bare) and re.search("---|===|___", bare)
     return bool(bare) and not ruled and not _COMMENT.match(line)
 

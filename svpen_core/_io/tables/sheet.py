@@ -32,6 +32,8 @@ class Cells:
     """For `1,234` and `1.234`, by their mark: the decimal mark to read them with, if known."""
     dates: str = ""
     line_word: str = "line"
+    empty: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    """The lines of the file that hold nothing, not even a comment."""
 
 
 class Sheet(Table):
@@ -105,6 +107,29 @@ class Sheet(Table):
         side_by_side = list(positions) == list(range(positions[0], positions[-1] + 1))
         chosen = slice(positions[0], positions[-1] + 1) if side_by_side else list(positions)
         return self._cells.numbers[:, chosen]
+
+    def settle_empty_lines(self, length: int | None) -> None:
+        """Where a row's place gives its point, an empty line is a gap only if `length` says so."""
+        cells = self._cells
+        lines, empty = cells.lines, cells.empty
+        if len(lines) in (1, length) or not len(empty):
+            return
+        above = np.setdiff1d(np.arange(lines[0]), empty)[-1]
+        spacing = np.gcd.reduce(np.diff(lines))  # 2 in a double-spaced file
+        gaps = empty[(above < empty) & (empty < lines[-1]) & ((empty - lines[0]) % spacing == 0)]
+        if not len(gaps):
+            return
+        if len(lines) + len(gaps) != length:
+            raise InputError(
+                f"{self.source}, {cells.line_word} {gaps[0]} is empty, and may stand for a missing "
+                f"value. Write NaN there for a gap, or else delete the {cells.line_word}."
+            )
+        cells.numbers = np.insert(cells.numbers, np.searchsorted(lines, gaps), np.nan, axis=0)
+        cells.lines = np.union1d(lines, gaps)
+        moved = np.searchsorted(cells.lines, lines).tolist()
+        cells.broken = {moved[row]: fault for row, fault in cells.broken.items()}
+        for at, texts in cells.texts.items():
+            cells.texts[at] = {moved[row]: text for row, text in texts.items()}
 
     def place(self, row: int) -> str:
         return f"{self._cells.line_word} {self._cells.lines[row]}"

@@ -42,6 +42,8 @@ def read_text_table(
     filled, doubtful = np.ones(len(lines), bool), lines.without_leading_number()
     filled[doubtful - 1] = [*map(dialect.has_cells, lines.only(doubtful))]
     kept = np.flatnonzero(filled) + 1
+    left_out = np.flatnonzero(~filled[skip:]) + skip + 1
+    empty = left_out[[not line.strip(dialect.PADDING) for line in lines.only(left_out)]]
     content = lines.only(kept)
     sample = dialect.sample_of(content)
     if not sample:
@@ -61,7 +63,7 @@ def read_text_table(
     def table(width: int) -> Sheet:
         check_size(path.name, len(content) * width)
         numbers = np.full((len(content), width), np.nan)
-        cells = Cells(numbers, kept, thousands=thousands, dates=dates)
+        cells = Cells(numbers, kept, thousands=thousands, dates=dates, empty=empty)
         rows = Rows(
             cells,
             _Parser(cells, separator, mark).parse(content),
@@ -102,7 +104,7 @@ def _stripped(line: str) -> str:
 
 
 def _join_quoted(lines: Iterator[str]) -> Iterator[str]:
-    """Join a quoted cell that runs over several lines, leaving empty lines to keep the count."""
+    """Join a quoted cell that runs over several lines, leaving comment lines to keep the count."""
     ahead: deque[str] = deque()
     while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
         if '"' in line and line.count('"') % 2 and re.search(r'(?:^|[,;\t|])"[^"]*$', line):
@@ -110,7 +112,7 @@ def _join_quoted(lines: Iterator[str]) -> Iterator[str]:
             for count, later in enumerate(ahead, 1):
                 if later.count('"') % 2 and re.match(r'(?:[^"]|"")*"(?:[,;\t|]|$)', later):
                     line = " ".join([line, *(ahead.popleft() for _ in range(count))])
-                    ahead.extendleft([""] * count)
+                    ahead.extendleft(["#"] * count)
                     break
         yield line
 

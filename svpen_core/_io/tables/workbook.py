@@ -92,6 +92,7 @@ def _rows(grid: list[list[Any]], skip: int, decimal: str, dates: str) -> Rows:
     written = [text for column in cells.texts.values() for text in list(column.values())[:50]]
     cells.thousands = find_marks(written, decimal, commas_usual=False)[1]
     cells.dates, cells.line_word = dates, "row"
+    cells.empty = np.setdiff1d(np.arange(skip, len(grid)) + 1, cells.lines)
 
     def split(line: int, count: int = 0) -> list[str]:
         return [_text(cell) for cell in grid[line - 1] if line > skip]
