@@ -1,6 +1,7 @@
 """How arrays and named values become the flat vectors that the core works with."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,8 @@ def numbers(values: Any, what: str, complex_ok: bool = False) -> Array:
             raise InputError(f"{what} is complex, and must be real.")
         if values is None or array.dtype.kind in "US":
             raise TypeError
+        if array.dtype.hasobject and (pandas := sys.modules.get("pandas")):
+            array = np.where(pandas.isna(array), np.nan, array)  # its NA is a gap
         array = array.astype(complex if array.dtype.kind == "c" else float, copy=False)
         # What the user has masked must not be fitted as if it were data.
         return np.where(values.mask, np.nan, array) if hasattr(values, "filled") else array

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -55,16 +56,24 @@ class TrainingData:
         values = np.hstack(parts) if parts else self.outputs[rows]
         if problem.noise is None:
             return Observations(values, self.observed)
-        # A noise for each of the problem's own observations does not belong to these.
-        noise = np.median(problem.noise, axis=0) if np.ndim(problem.noise) == 2 else problem.noise
+        noise = _typical(problem.noise)
         with np.errstate(all="ignore"):
             measured = problem.model.to_measured(values)
             likelihood = Likelihood.of(noise, measured, self.observed, problem.units)
-            if likelihood.unit_weights:
+            if all(segment.model.fitted for segment in likelihood.segments):
                 return Observations(values, self.observed)
             drawn = measured if rng is None else likelihood.draw(rng)
             noisy, sd = problem.model.from_measured(drawn, likelihood.first_sd())
         return Observations(np.where(np.isfinite(noisy), noisy, values), self.observed, sd)
+
+
+def _typical(noise: Any) -> Any:
+    """The noise of each of the problem's own observations, and their gaps, belong to no sample."""
+    if isinstance(noise, Mapping):
+        return {k: v if str(k).lower() == "covariance" else _typical(v) for k, v in noise.items()}
+    if type(noise) is np.ndarray and noise.dtype.kind == "f":
+        noise = np.where(np.isnan(noise), np.nanmedian(noise), noise)
+    return np.median(noise, axis=0) if np.ndim(noise) == 2 else noise
 
 
 def simulated(

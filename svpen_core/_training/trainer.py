@@ -65,7 +65,8 @@ class Trainer:
         usual = min(max(len(self.sets[0]) // BATCHES, SMALLEST_BATCH), LARGEST_BATCH)
         self.batch = settings.batch or usual
         wanted = not settings.data if settings.add_noise is None else settings.add_noise
-        self.noise = rng if wanted and self.problem.noise is not None else None
+        stated = data.observations(self.sets[0][:1], problem).noise is not None
+        self.noise = rng if wanted and stated else None
         self._at_once = max(NUMBERS_AT_ONCE // data.observed.size, 1)
         self.jitter: Array | None = None
         self.scaling = self._scaling()

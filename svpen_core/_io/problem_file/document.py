@@ -20,6 +20,9 @@ from ..tables.measurements import Measurements
 from .data_section import Data
 from .toml import override, read_toml
 
+# The settings of noise models that are in the unit of the values, as a noise column is.
+NOISE_COLUMNS = {("gaussian", "sd"), ("student", "scale")}
+
 
 class Dataset(Settings):
     model: dict[str, Any] = {}
@@ -100,18 +103,25 @@ class ProblemFile:
     def _made(self, part: Dataset, files: list[Path], options: dict[str, Any]) -> Iterator[Problem]:
         table = match_case(self.document.data | part.data, Data.model_fields)
         named = isinstance(table.get("values"), dict) or "outputs" in table
-        stated = table.pop("noise", None) if named or _is_noise_model(table.get("noise")) else None
+        stated: Any = None
+        if named or _is_noise_model(table.get("noise")):
+            stated = table.pop("noise", None)
+        setting = None if named else _read_from_file(stated)
+        if setting:
+            table["noise"] = stated[setting]
         with self.here():
             data = validate(Data, table, "[data]")
         files, model = files or data.file, self.document.model | part.model
         for measured in data.load([] if named else files):
             source = DataSource(self, data, measured, files, model)
             axis = measured.axis
-            noise: Any = measured.noise if stated is None else stated
+            noise: Any = measured.noise if stated is None or setting else stated
             if source.kept is not None and axis is not None:
                 axis = axis[source.kept]
                 if np.shape(noise)[-1:] == source.kept.shape:
                     noise = np.asarray(noise)[..., source.kept]
+            if setting and noise is not None:
+                noise = {**stated, setting: noise}
             with self.here():
                 problem = Problem(
                     model,
@@ -135,6 +145,22 @@ def _is_noise_model(noise: Any) -> bool:
         return "use" in match_case(noise, ["use"])
     names = ["estimate", *registry().claims["noise_models"]]
     return isinstance(noise, str) and noise.lower() in names
+
+
+def _read_from_file(noise: Any) -> str | None:
+    """The setting of a noise model that is a table such as `{ column = "sd" }`, if any."""
+    if not isinstance(noise, Mapping):
+        return None
+    use, found = str(match_case(noise, ["use"])["use"]).lower(), None
+    for key, given in noise.items():
+        if isinstance(given, Mapping) and any(str(k).lower().startswith("column") for k in given):
+            if (use, key.lower()) not in NOISE_COLUMNS:
+                raise InputError(
+                    f"The {key} of the noise '{use}' cannot be a column, as the sd of 'gaussian' "
+                    "and the scale of 'student' can. Give a number or a list."
+                )
+            found = key
+    return found
 
 
 def file_of(problem: Problem) -> ProblemFile | None:
