@@ -240,7 +240,7 @@ class TestNamedNoise:
     @pytest.mark.parametrize(
         ("noise", "message"),
         [
-            ("poisson", "needs counts"),
+            ("poisson", "needs whole counts"),
             ("log-normal", "positive values"),
             ({"use": "cauchy"}, "Known: gaussian"),
             ({"use": "gaussian", "covariance": [[1, 2], [2, 1]]}, "positive definite"),
@@ -270,6 +270,15 @@ class TestVerdict:
         assert result.verdict == "accepted" and result.error > stats.chi2.isf(1e-4, 118)
         assert result.ranges["root"] == pytest.approx((-(2**0.5), 2**0.5), abs=0.03)
 
+    def test_heavy_tails_do_not_excuse_a_smooth_misfit(self):
+        rows = [CLEAN + 0.02 * 2**0.5 * np.sin(9 * TIMES + phase) for phase in range(10)]
+        results = many(Problem(decay, BOX, {"use": "student", "scale": 0.01}), rows)
+        assert {result.verdict for result in results} == {"rejected"}
+
+    def test_a_spike_that_swells_the_sum_is_still_blamed_on_the_data(self):
+        y = CLEAN + white() + 0.3 * (np.arange(len(TIMES)) == 50)
+        assert solve(Problem(decay, BOX, 0.01), y).cause == "data"
+
     @pytest.mark.parametrize("place", [0, 77])
     def test_one_wild_point_is_named(self, place):
         times = np.linspace(0, 4, 2000)
@@ -287,7 +296,78 @@ class TestVerdict:
         assert position in estimated.reason
 
 
+class TestSeveralOutputs:
+    LONG = np.linspace(0, 4, 2000)
+
+    def both(self, a, k):
+        return {"V": a * np.exp(-k * self.LONG), "T": a * np.sin(k * TIMES[::6])}
+
+    def observed(self):
+        rng = np.random.default_rng(0)
+        return {name: rng.normal(y, 0.01) for name, y in self.both(2, 1.3).items()}
+
+    def test_a_long_one_does_not_hide_a_short_one_that_misfits(self):
+        y = self.observed()
+        result = solve(Problem(self.both, BOX, 0.01), y | {"T": y["T"] + 0.03})
+        assert result.verdict == "rejected" and "that of 'T' is" in result.reason
+
+    def test_a_spike_rejects_beside_an_estimated_noise(self):
+        y = self.observed()
+        y["V"][700] += 0.14
+        assert solve(Problem(self.both, BOX, {"V": 0.01, "T": "estimate"}), y).cause == "data"
+
+    def test_a_single_value_does_not_take_the_noise_of_a_curve(self):
+        problem = Problem(lambda a, k: {"V": decay(a, k), "F": 1e4 * a * k}, BOX)
+        result = solve(problem, {"V": CLEAN + white(), "F": 2.7e4})
+        alone = solve(Problem(decay, BOX), CLEAN + white())
+        assert result.state == pytest.approx(alone.state, abs=1e-3)
+        assert result.uncertainty == pytest.approx(alone.uncertainty, rel=0.02)
+        assert "'F' has too few values" in " ".join(result.notes)
+
+    def test_a_named_image_keeps_its_form(self):
+        def image(a, k):
+            return np.tile(decay(a, k)[:40], (30, 1))
+
+        rng = np.random.default_rng(0)
+        y = rng.normal(image(2, 1.3) + rng.normal(0, 0.005, 40), 0.01)
+        named = solve(Problem(lambda a, k: {"I": image(a, k)}, BOX), {"I": y})
+        assert named.uncertainty == pytest.approx(solve(Problem(image, BOX), y).uncertainty, 1e-2)
+
+
 class TestOtherErrors:
+    @pytest.mark.parametrize(
+        ("errors", "highest", "cause"),
+        [
+            ("norm", 1, "bounds"),
+            (lambda r: r**2, 1, "bounds"),
+            (["chi-square", lambda k: 1e5 * (k - 1) ** 2], 5, "requirement"),
+            (lambda output, observed: (1.2 * output - observed) ** 2, 5, "requirement"),
+        ],
+    )
+    def test_what_holds_the_state_back_is_no_excuse(self, errors, highest, cause):
+        result = solve(Problem(decay, BOX | {"k": (0.1, highest)}, 0.01, errors), CLEAN + white())
+        assert result.cause == cause
+        assert f"chi-square {np.sum(result.standardised**2):.5g}" in result.reason
+
+    def test_a_missing_feature_is_not_excused_as_outliers(self):
+        y = CLEAN + white() + 0.4 * np.exp(-(((TIMES - 2) / 0.15) ** 2))
+        assert solve(Problem(decay, BOX, 0.01, {"use": "norm", "order": 1}), y).cause == "model"
+
+    @pytest.mark.parametrize(
+        "errors",
+        [
+            lambda output, observed: np.mean((output - observed) ** 2),
+            {"use": "norm", "mean": True},
+            {"use": "norm", "mean": True, "order": 1, "relative": True},
+        ],
+    )
+    def test_gaps_do_not_count(self, errors):
+        y, kept = CLEAN * (1 + white()), (TIMES < 0.2) | (TIMES > 2)
+        result = solve(Problem(decay, BOX, errors=errors), np.where(kept, y, np.nan))
+        cut = solve(Problem(lambda a, k: decay(a, k)[kept], BOX, errors=errors), y[kept])
+        assert result.error == pytest.approx(cut.error, rel=1e-2)
+        assert result.state == pytest.approx(cut.state, rel=1e-3)
+
     @staticmethod
     def huber(residual):
         return np.where(
@@ -337,6 +417,44 @@ class TestOtherErrors:
 
 
 class TestForms:
+    @pytest.mark.parametrize("noise", [white, drifting])
+    @pytest.mark.parametrize("kept", [TIMES < 1.5, white(9) > 0])
+    def test_gaps_give_the_bars_of_the_points_that_are_left(self, noise, kept):
+        rows = np.array([CLEAN + noise(seed) for seed in range(10)])
+        gapped = many(Problem(decay, BOX), np.where(kept, rows, np.nan))
+        cut = many(Problem(lambda a, k: decay(a, k)[kept], BOX), rows[:, kept])
+        for one, other in zip(gapped, cut, strict=True):
+            assert one.uncertainty == pytest.approx(other.uncertainty, rel=1e-2)
+
+    def test_correlation_is_sought_along_an_unsorted_axis(self):
+        order, y = np.random.default_rng(0).permutation(len(TIMES)), CLEAN + drifting(0)
+        shuffled = Problem(lambda a, k: decay(a, k)[order], BOX, axis=TIMES[order])
+        expected = solve(Problem(decay, BOX), y).uncertainty
+        assert solve(shuffled, y[order]).uncertainty == pytest.approx(expected, rel=0.1)
+
+    def test_a_relative_noise_of_complex_data_is_a_share_of_the_modulus(self):
+        exact = 2 / (1 + 1.3j * TIMES)
+        y = exact + np.abs(exact) * (white(0) + 1j * white(1))
+        noise = {"use": "gaussian", "relative": "estimate"}
+        result = solve(Problem(lambda a, k: a / (1 + 1j * k * TIMES), BOX, noise), y)
+        assert result.noise_parameters["relative"] == pytest.approx(0.01, rel=0.15)
+
+    def test_a_covariance_serves_both_parts_of_complex_data(self):
+        y, variances = 2 / (1 + 1.3j * TIMES) + white(0) + 1j * white(1), 1e-4 * (1 + TIMES)
+        full, plain = (
+            solve(Problem(lambda a, k: a / (1 + 1j * k * TIMES), BOX, noise), y)
+            for noise in ({"use": "gaussian", "covariance": np.diag(variances)}, variances**0.5)
+        )
+        assert full.log_likelihood == pytest.approx(plain.log_likelihood)
+
+    @pytest.mark.parametrize("wrong", [-1, 2.5])
+    def test_a_value_that_is_no_count_rejects_its_own_row(self, wrong):
+        rows = np.random.default_rng(0).poisson(CLEAN, (3, len(TIMES))).astype(float)
+        rows[1, 7] = wrong
+        results = many(Problem(decay, BOX, "poisson"), rows)
+        assert [result.cause for result in results] == [None, "data", None]
+        assert "point 7" in results[1].reason
+
     @pytest.mark.parametrize("noise", [0.01, None])
     def test_gaps_are_left_out_and_counted(self, noise):
         y, kept = CLEAN + white(), (TIMES < 1) | (TIMES > 2)
@@ -436,6 +554,19 @@ class TestNuisance:
         assert not solve(
             Problem(self.Detector(), BOX | {"offset": {"value": 0, "sd": 0}}), y
         ).nuisance
+
+    @pytest.mark.parametrize(("lowest", "has_bars"), [(0, True), (1, False)])
+    def test_a_probe_that_fails_is_not_taken_for_no_effect(self, lowest, has_bars):
+        def simulate(a, k, gain):
+            return gain * decay(a, k) if lowest <= gain <= 1 else 1 / 0
+
+        problem = Problem(simulate, BOX | {"gain": {"value": 1, "sd": 0.1}}, 0.01)
+        bar = solve(problem, CLEAN + white()).uncertainty["a"]
+        assert bar == (pytest.approx(0.2, rel=0.05) if has_bars else None)
+
+    def test_one_that_explains_a_rejection_is_named(self):
+        result = solve(Problem(self.Detector(), BOX, 0.01), CLEAN + 0.06 + white())
+        assert result.verdict == "rejected" and "seems to be off: `offset`" in result.reason
 
     def test_a_joint_fit_keeps_them(self):
         part = Problem(self.Detector(), BOX)

@@ -52,6 +52,8 @@ class Layout:
     """Where each named part lies. Empty for a plain array."""
     complex: tuple[str, ...] = ()
     """The parts that hold their real values, then their imaginary ones. A plain array is ""."""
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
+    """How each named part was arranged, if that is known."""
 
     @property
     def size(self) -> int:
@@ -71,8 +73,9 @@ class Layout:
         """Where this entry of the flat vector is, in words."""
         for name, at in self.slices.items():
             if at.start <= place < at.stop:
-                single = at.stop - at.start == 1
-                return f"'{name}'" if single else f"point {place - at.start} (from 0) of '{name}'"
+                points = (at.stop - at.start) // (2 if name in self.complex else 1)
+                point = (place - at.start) % points
+                return f"'{name}'" if points == 1 else f"point {point} (from 0) of '{name}'"
         index = [int(i) for i in np.unravel_index(place, self.shape)][len(self.complex) :]
         return f"point {index[0] if len(index) == 1 else tuple(index)} (from 0)"
 
@@ -105,9 +108,10 @@ def flatten(values: Any, what: str, order: Layout | None = None) -> tuple[Array,
         return real.ravel(), Layout(real.shape, complex=() if real is array else ("",))
     names = order.slices if order and order.slices.keys() == values.keys() else values
     given = {name: numbers(values[name], f"{what} '{name}'", complex_ok=True) for name in names}
-    parts = {name: side_by_side(part).ravel() for name, part in given.items()}
+    parts = {name: side_by_side(part.squeeze()) for name, part in given.items()}
     slices, end = {}, 0
     for name, part in parts.items():
         slices[name] = slice(end, end := end + part.size)
-    layout = Layout((end,), slices, tuple(name for name in given if np.iscomplexobj(given[name])))
-    return np.concatenate([np.empty(0), *parts.values()]), layout
+    complex_names = tuple(name for name in given if np.iscomplexobj(given[name]))
+    layout = Layout((end,), slices, complex_names, {n: part.shape for n, part in parts.items()})
+    return np.concatenate([np.empty(0), *parts.values()], axis=None), layout

@@ -51,7 +51,7 @@ class Registry:
         if plugin in claimants:
             return plugin, claimants[plugin]
         if plugin or not claimants:
-            error = unknown_name(kind[:-1], name, sorted(self.claims[kind]))
+            error = unknown_name(kind[:-1].replace("_", " "), name, sorted(self.claims[kind]))
             raise InputError(" ".join([str(error), *self.faults]))
         if len(claimants) > 1:
             raise InputError(_conflict(kind, bare, claimants))

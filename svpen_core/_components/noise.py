@@ -22,6 +22,8 @@ ESTIMATE = "estimate"
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # An estimate is at least this share of the data, or exact data would be divided by zero.
 LEAST_NOISE = 1e-14
+# Fewer points than this say nothing of their noise, which is then guessed to be as large as they.
+FEW_POINTS = 6
 
 
 def _estimated(level: Any) -> bool:
@@ -37,16 +39,16 @@ def _amount(level: Any) -> tuple[Any, str]:
 def _per_point(numbers: Any, observed: Array) -> Array:
     """One number, one for each point, or those for each observation: (1 or rows, 1 or points)."""
     try:
+        if np.asarray(numbers).dtype.kind in "bc":
+            raise TypeError
         level: Array = np.ma.filled(np.ma.asarray(numbers, dtype=float), np.nan)
     except (TypeError, ValueError):
-        raise InputError(f"The noise must be numbers, not {repr(numbers)[:60]}.") from None
+        raise InputError(f"The noise must be real numbers, not {repr(numbers)[:60]}.") from None
     count, points = observed.shape
     if level.shape[:1] == (count,) and level.size in (count, count * points) and level.ndim > 1:
         level = level.reshape(count, -1)
     elif level.size in (1, points):
         level = level.reshape(1, -1)
-    elif 2 * level.size == points:  # the real and the imaginary parts of complex values
-        level = np.tile(level.reshape(1, -1), 2)
     else:
         raise InputError(
             f"The noise has {level.size} values and the observation {points}. "
@@ -59,6 +61,8 @@ def _per_point(numbers: Any, observed: Array) -> Array:
 
 def _absolute(level: Any, observed: Array, unit: str) -> Array:
     numbers, own = _amount(level)
+    if own == "%" != unit:
+        raise InputError(f"This noise must be in the unit of the data, so it cannot be {level}.")
     return _per_point(convert(numbers, own, unit, difference=True) if own else numbers, observed)
 
 
@@ -71,13 +75,19 @@ def _floor(observed: Array) -> Array:
     return LEAST_NOISE * np.abs(observed).max(axis=1, keepdims=True) + 1e-300
 
 
+def _spread(observed: Array) -> Array:
+    few = observed.shape[1] < FEW_POINTS
+    spread = np.abs(observed).max(axis=1) if few else observed.std(axis=1)
+    return np.where(spread > 0, spread, 1.0)[:, None]
+
+
 def _roughness(observed: Array) -> Array:
     """A first guess of the noise, from second differences: they hold little of a smooth signal."""
-    guess = observed.std(axis=1, keepdims=True)
-    if observed.shape[1] > 2:
+    guess = _spread(observed)
+    if observed.shape[1] >= FEW_POINTS:
         rough = np.abs(np.diff(observed, 2)).mean(axis=1, keepdims=True) / 2
         guess = np.where(rough > 1e-6 * guess, rough, guess)
-    return np.where(guess > 0, guess, 1.0)
+    return guess
 
 
 def _rms(differences: Array, valid: Mask) -> Array:
@@ -129,7 +139,7 @@ class Gaussian(NoiseModel):
         if self.covariance is not None:
             return {"sd": _per_point(self._matrix.diagonal() ** 0.5, observed)}
         found, relative = {}, self.relative
-        if self._per_cent and unit != "%":
+        if self._per_cent and unit != "%" and relative is None:
             relative = self.sd
         elif self.sd is not None:
             estimated = "sd" in self.fitted
@@ -153,12 +163,13 @@ class Gaussian(NoiseModel):
         sd = self.deviation(predicted, **parameters)
         z = (predicted - observed) / sd
         if self.covariance is not None:
-            z, sd = z @ np.linalg.inv(self._root).T, sd * self._root.diagonal()
+            z = self._mixed(z, np.linalg.inv(self._root))
+            sd = sd * np.resize(self._root.diagonal(), z.shape[1])
         return -0.5 * z**2 - (np.log(sd) + LOG_ROOT_TWO_PI)
 
     def draw(self, predicted: Array, rng: np.random.Generator, **parameters: Array) -> Array:
         z = rng.standard_normal(predicted.shape)
-        z = z if self.covariance is None else z @ self._root.T
+        z = z if self.covariance is None else self._mixed(z, self._root)
         return predicted + self.deviation(predicted, **parameters) * z
 
     def fit(
@@ -174,6 +185,11 @@ class Gaussian(NoiseModel):
         sd = self._matrix.diagonal() ** 0.5
         return self._matrix / np.outer(sd, sd)
 
+    @staticmethod
+    def _mixed(z: Array, root: np.ndarray) -> Array:
+        """The real and the imaginary parts of complex data each have the whole covariance."""
+        return (z.reshape(-1, len(root)) @ root.T).reshape(z.shape)
+
     @cached_property
     def _matrix(self) -> Array:
         try:
@@ -184,7 +200,8 @@ class Gaussian(NoiseModel):
             np.linalg.cholesky(matrix)
         except (TypeError, ValueError):
             raise InputError(
-                "The covariance of the noise must be a symmetric, positive definite matrix."
+                "The covariance of the noise must be a symmetric, positive definite matrix of "
+                "numbers, written out in rows."
             ) from None
         return matrix
 
@@ -219,7 +236,7 @@ class Student(NoiseModel):
         if "scale" not in self.fitted:
             return {"scale": _absolute(self.scale, observed, unit), "dof": dof}
         # With a scale as wide as the data, the first search is close to least squares.
-        return {"scale": observed.std(axis=1, keepdims=True) + _floor(observed), "dof": dof}
+        return {"scale": _spread(observed), "dof": dof}
 
     def log_density(self, observed: Array, predicted: Array, **parameters: Array) -> Array:
         scale, dof = parameters["scale"], parameters["dof"]
@@ -251,14 +268,10 @@ class Poisson(NoiseModel):
 
     # Below this expectation the residual goes on as a steep line, which leads a solver back.
     LEAST: ClassVar[float] = 1e-6
+    needs: ClassVar[str] = "whole counts. Give them raw, and let the model add gain and background"
 
-    def start(self, observed: Array, unit: str) -> dict[str, Array]:
-        if (observed < 0).any():
-            raise InputError(
-                f"Poisson noise needs counts, and the data reach {np.nanmin(observed):g}. Give "
-                "the raw counts, and let the model add the background."
-            )
-        return {}
+    def possible(self, observed: Array) -> Mask:
+        return (observed >= 0) & np.isclose(observed, observed.round(), rtol=1e-6, atol=0)
 
     def log_density(self, observed: Array, predicted: Array, **parameters: Array) -> Array:
         mean = np.maximum(predicted, self.LEAST)
@@ -299,17 +312,16 @@ class LogNormal(NoiseModel):
 
     # Below this share of the observed value the logarithm goes on as a straight line.
     LEAST: ClassVar[float] = 1e-6
+    needs: ClassVar[str] = "positive values. Leave that point out, or choose another noise"
 
     @property
     def fitted(self) -> tuple[str, ...]:
         return ("sd",) if _estimated(self.sd) else ()
 
+    def possible(self, observed: Array) -> Mask:
+        return observed > 0
+
     def start(self, observed: Array, unit: str) -> dict[str, Array]:
-        if (observed <= 0).any():
-            raise InputError(
-                f"Log-normal noise needs positive values, and the data reach "
-                f"{np.nanmin(observed):g}. Leave those points out, or choose another noise."
-            )
         return {"sd": _roughness(np.log(observed)) if self.fitted else _share(self.sd, observed)}
 
     def residuals(self, observed: Array, predicted: Array, **parameters: Array) -> Array:

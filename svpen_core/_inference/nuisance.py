@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Indices, Mask
 from .._numerics.covariance import invert_information
 from .._spec.solver import Ask, Search, Steps
 from .analysis import Context, Findings
@@ -37,7 +37,8 @@ class Effect:
         name, deviations = f"`{self.name}`", float(f"{self.deviations:.2g}")
         finding = f"{name} may be off, which widens {self.parameter}'s bar {self.factor:.2g} times."
         if deviations >= 1:
-            finding = f"Freeing {name} moves {self.parameter} by {deviations:g} deviations"
+            finding = f"Freeing {name} moves {self.parameter} by {deviations:g} deviation"
+            finding += "s" if deviations > 1 else ""
             finding += f", and itself to {self.value:.4g}."
         return f"{finding} The error bars include that."
 
@@ -48,6 +49,10 @@ class Nuisance:
     """Of those that matter."""
     covariance: Array
     """What they add, in scaled coordinates."""
+    decrease: float = 0.0
+    """By how much chi-square would fall if all were freed."""
+    tested: bool = True
+    """False if the simulator failed, or the budget ended, before their effect was known."""
 
 
 def nuisance_effects(context: Context, findings: Findings) -> Requests[dict[int, Nuisance]]:
@@ -55,31 +60,35 @@ def nuisance_effects(context: Context, findings: Findings) -> Requests[dict[int,
     if not search.space.nuisance or fit is None or not findings.jacobians:
         return {}
     rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
-    if (changes := (yield from context.run(_probes(search, rows)))) is None:
-        return {}
-    for row, change in zip(rows.tolist(), changes, strict=True):
+    changes = yield from context.run(_probes(search, rows))
+    for index, row in enumerate(rows.tolist()):
+        if changes is None or np.isnan(changes[index]).any():
+            found[row] = Nuisance([], np.full((search.space.size,) * 2, np.nan), tested=False)
+            continue
         usable = ~(fit.unresolved[fit.places[row]])
-        if nuisance := _Freed(search, row, findings.jacobians[row], change, usable).all():
+        if nuisance := _Freed(search, row, findings.jacobians[row], changes[index], usable).all():
             found[row] = nuisance
     return found
 
 
-def _probes(search: Search, rows: np.ndarray) -> Steps[Array]:
+def _probes(search: Search, rows: Indices) -> Steps[Array]:
     """The change of the output for one deviation of each: (rows, parameters, outputs)."""
-    changes = []
-    for name, (probe, sd) in search.space.nuisance.items():
-        tell = yield Ask(search.points[rows], rows, scored=False, fixed={name: probe})
-        changes.append(
-            (tell.outputs - search.outputs[rows]) * sd / (probe - search.space.fixed[name])
-        )
-    return np.nan_to_num(np.stack(changes, axis=1))
+    changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
+    for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
+        value = search.space.fixed[name]
+        for tried in (probe, 2 * value - probe):  # the other side, where the first fails
+            if len(open_ := rows[lacking := np.isnan(changes[:, index, 0])]):
+                tell = yield Ask(search.points[open_], open_, scored=False, fixed={name: tried})
+                change = tell.outputs - search.outputs[open_]
+                changes[lacking, index] = change * sd / (tried - value)
+    return changes
 
 
 class _Freed:
     """The linearised fit of one observation, with a choice of its nuisance parameters free."""
 
     def __init__(
-        self, search: Search, row: int, jacobian: Array, changes: Array, usable: np.ndarray
+        self, search: Search, row: int, jacobian: Array, changes: Array, usable: Mask
     ) -> None:
         objective, self.space, self.usable = search.objective, search.space, usable
         design = objective.weighted_jacobian(np.vstack([jacobian, changes])[None], row)[0]
@@ -117,4 +126,5 @@ class _Freed:
             return None
         step, covariance = self._solved(list(range(len(names))))
         extra = covariance[:size, :size] - self.covariance
-        return Nuisance(effects, widened(extra, step[:size] - self.step))
+        decrease = self.step @ self.gradient[:size] - step @ self.gradient
+        return Nuisance(effects, widened(extra, step[:size] - self.step), float(decrease))

@@ -7,9 +7,11 @@ from scipy.special import chdtri, ndtri
 
 from .._base.arrays import Array, Indices, Mask
 from .._numerics.covariance import leverage
-from .._spec.criterion import FALSE_ALARMS
+from .._spec.criterion import FALSE_ALARMS, ChiSquareTest
+from .._spec.likelihood import MIN_POINTS
 from .._spec.solver import Search
 from .analysis import Context, Findings
+from .convergence import EXACT
 from .reweighting import fit_noise, predictions
 
 # However the residuals are correlated, a misfit of this many times the stated noise is rejected.
@@ -18,6 +20,8 @@ MAX_RATIO = 1.5
 NAMED_ONE_IN = 5000
 # ...and its observation is rejected from this many deviations of a stated noise.
 SPIKE = 10.0
+# More of them than this are blamed on the model, and not on the data.
+FEW_SPIKES = 5
 # The fit follows a wild point, and an estimated noise grows with it, so it looks this much smaller.
 SHRINKAGE, SHRINKAGE_IF_ESTIMATED = 0.8, 0.7
 # The median absolute value of a standard normal variable.
@@ -44,6 +48,8 @@ class Residuals:
     """By observation: the place and the deviations of each point that stands out, worst first."""
     spiked: set[int] = field(default_factory=set)
     """The observations that only such a point keeps from passing."""
+    unfit: dict[int, dict[str, float]] = field(default_factory=dict)
+    """By observation: the outputs that fail their own test, and their misfit over the noise."""
 
 
 def examine_residuals(context: Context, findings: Findings) -> Residuals:
@@ -67,11 +73,11 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
     likelihood = fit_noise(objective, rows, predicted, findings.jacobians)
     densities = likelihood.pointwise("log_density", predicted, slice(None))
     found.log_likelihood[rows] = densities.sum(axis=1)[rows]
-    for segment in likelihood.segments:
+    for segment in [segment for segment in likelihood.segments if segment.estimated]:
         for name in segment.model.fitted:
             key = f"{segment.name}.{name}" if len(likelihood.segments) > 1 else name
             found.parameters[key] = np.broadcast_to(segment.parameters[name][:, 0], shape[0])
-        if segment.model.fitted and segment.model.gaussian:
+        if segment.model.gaussian:
             own = found.standardised[:, segment.place]
             count = np.count_nonzero(own, axis=1)[:, None]
             found.standardised[:, segment.place] = own / np.sqrt(
@@ -81,52 +87,85 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
         test = search.criterion.test(search.points[rows], outputs, rows, weighted)
         found.statistic[rows], found.dof[rows], found.limit[rows] = *test, test.limit
         _allow_for_the_fit(search, findings, rows, found)
-    _find_outliers(search, findings, rows, found)
+        _test_each_output(search, rows, weighted, found)
+    if objective.dof > 0:
+        _find_outliers(search, findings, rows, found)
     if likelihood.valid is not None:
         found.misfit[~likelihood.valid] = found.standardised[~likelihood.valid] = np.nan
     return found
 
 
 def _allow_for_the_fit(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
-    """Two allowances that the criterion's own test cannot make, as they need the Jacobian."""
+    """Two reasons to raise the limit that the criterion cannot see, as they need the Jacobian."""
     if (fit := findings.fit) is None:
         return
     for row in rows[~found.passed[rows] & (search.violations[rows] == 0)].tolist():
         if (place := fit.places.get(row)) is None:
             continue
-        robust = search.criterion.is_robust(search.points[[row]], search.outputs[[row]], row)
-        if not (search.objective.chi_square or robust) and (findings.converged or {})[row]:
-            # Another error leaves more chi-square than least squares, and its bars say so.
-            found.statistic[row] -= max(fit.decrease[place], 0)
-        if fit.correlation.found[place] and (white := fit.correlation.white[place]) < 1:
+        limit, white = found.limit[row], fit.correlation.white[place]
+        if fit.correlation.found[place] and white < 1 and search.objective.gaussian:
             # Only the share of the stated noise that is not seen to be white can be correlated.
             dof = max(fit.correlation.dof[place], 1)
-            coloured = (1 - white) * found.dof[row] * chdtri(dof, FALSE_ALARMS) / dof
-            allowed = min(white * found.limit[row] + coloured, MAX_RATIO**2 * found.dof[row])
-            found.limit[row] = max(found.limit[row], allowed)
+            limit = white * limit + (1 - white) * found.dof[row] * chdtri(dof, FALSE_ALARMS) / dof
+        # Another error than least squares leaves more chi-square, and its bars say how much.
+        excess = min(fit.decrease[place], chdtri(1, FALSE_ALARMS) * fit.inefficiency[place])
+        limit = min(limit + max(excess, 0), MAX_RATIO**2 * found.dof[row])
+        found.limit[row] = max(found.limit[row], limit)
         found.passed[row] = found.statistic[row] <= found.limit[row]
 
 
-def _find_outliers(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
-    objective, jacobians = search.objective, findings.jacobians
-    if objective.dof < 1:
+def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Residuals) -> None:
+    """A long output that fits must not hide a short one that does not."""
+    slices = search.objective.observations.slices
+    curves = {name: at for name, at in slices.items() if at.stop - at.start >= MIN_POINTS}
+    if len(slices) < 2 or not curves:
         return
+    moments, tested = search.criterion.tested(
+        search.points[rows], search.outputs[rows], rows, weighted
+    )
+    for name, at in curves.items():
+        test = ChiSquareTest.matched(weighted[:, at] ** 2, moments[..., at], tested[:, at])
+        unfit = test.statistic > np.maximum(test.limit, MAX_RATIO**2 * test.dof)
+        for index in np.flatnonzero(unfit).tolist():
+            found.passed[rows[index]] = False
+            ratio = (test.statistic[index] / test.dof[index]) ** 0.5
+            found.unfit.setdefault(int(rows[index]), {})[name] = ratio
+
+
+def _find_outliers(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
+    objective, jacobians, criterion = search.objective, findings.jacobians, search.criterion
+    assert objective.observations.likelihood
     least = -ndtri(0.5 / NAMED_ONE_IN / objective.n_observed)
     peaks = np.maximum(found.standardised.max(axis=1), -found.standardised.min(axis=1))[rows]
     shrinkage = SHRINKAGE if objective.noise_stated else SHRINKAGE_IF_ESTIMATED
     for row in rows[peaks > least * shrinkage].tolist():
+        if criterion.threshold is not None and not (findings.converged or {}).get(row):
+            continue  # what stands out is the way that is left to go
         sizes = np.abs(found.standardised[row])
-        robust = search.criterion.is_robust(search.points[[row]], search.outputs[[row]], row)
+        robust = criterion.is_robust(search.points[[row]], search.outputs[[row]], row)
         if jacobians and row in jacobians and not robust:
             followed = leverage(objective.weighted_jacobian(jacobians[row][None], row))[0]
             sizes = sizes / np.sqrt(np.maximum(1 - followed, 0.1))
+        stated = np.zeros(len(sizes), dtype=bool)
+        for segment in objective.observations.likelihood.segments:
+            stated[segment.place] = not segment.model.fitted
         typical = np.median(sizes[sizes > 0]) / MEDIAN_SIZE
-        if not objective.noise_stated:
-            sizes, typical = sizes / typical, 1.0
-        if len(places := np.flatnonzero(sizes > least * max(typical, 1))):
-            places = places[np.argsort(-sizes[places])]
-            found.outliers[row] = list(zip(places.tolist(), sizes[places].tolist(), strict=True))
-            judged = objective.noise_stated and search.criterion.limit and not robust
-            if judged and found.passed[row] and sizes[places[0]] >= SPIKE:
-                found.passed[row] = False
+        sizes = np.where(stated, sizes, sizes / typical)
+        rounding = EXACT * np.abs(objective.observations.values[row]).max()
+        stands_out = np.where(
+            stated,
+            sizes > least * max(typical, 1),
+            (sizes > least) & (abs(found.misfit[row]) > rounding),
+        )
+        if not len(places := np.flatnonzero(stands_out)):
+            continue
+        places = places[np.argsort(-sizes[places])]
+        found.outliers[row] = list(zip(places.tolist(), sizes[places].tolist(), strict=True))
+        spikes = sizes[stands_out & stated & (sizes >= SPIKE)]
+        if criterion.limit and len(spikes) and not robust:
+            found.passed[row] = False
+            if (
+                len(spikes) <= FEW_SPIKES
+                and found.statistic[row] - spikes @ spikes <= found.limit[row]
+            ):
                 found.spiked.add(row)

@@ -22,6 +22,7 @@ STRONG_TIE = 0.3
 STOPPED_EARLY = "The search ended before the best fit was reached."
 WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
 VARYING = "The noise is not the same at all points. The error bars allow for that."
+TOO_SHORT = "'{}' has too few values to estimate its noise, so it counts little. State its noise."
 BARS_OF_A_REJECTION = "The error bars assume a model that fits, so do not rely on them."
 
 
@@ -129,9 +130,14 @@ class ResultBuilder:
         objective, notes = self.search.objective, [*self.search.problem.model.notes()]
         if objective.fits and objective.dof < 0:
             notes.append(
-                f"There are fewer observed values ({objective.n_observed}) than unknowns "
-                f"({objective.space.size + objective.linear}), so other states fit as well."
+                f"There are fewer observed values ({objective.observations.counts.max()}) than "
+                f"unknowns ({objective.space.size + objective.linear}), "
+                "so other states fit as well."
             )
+        likelihood = objective.observations.likelihood
+        for segment in likelihood.segments if likelihood else ():
+            if segment.too_short:
+                notes.append(TOO_SHORT.format(segment.name))
         return notes
 
     def _verdict_inputs(self, row: int) -> VerdictInputs:
@@ -149,6 +155,7 @@ class ResultBuilder:
             parts=self.parts[row],
             residuals=self.residuals,
             edges=edges,
+            nuisance=(self.findings.nuisance or {}).get(row),
             decrease=fit.decrease[place] if fit and place is not None else None,
         )
 
@@ -224,6 +231,8 @@ class ResultBuilder:
 
     def _doubt(self, fit: LaplaceFit, row: int, index: int) -> str:
         place, names = fit.places[row], self.search.space.names
+        if (nuisance := (self.findings.nuisance or {}).get(row)) and not nuisance.tested:
+            return "the nuisance parameters could not be tried; raise the budget, or set sd = 0"
         if fit.idle[place, index]:
             return "has no effect that the data can show"
         if self.lowest[row, index] or self.highest[row, index]:

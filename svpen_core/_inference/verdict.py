@@ -8,6 +8,7 @@ from .._spec.error import violations
 from .._spec.result import Cause, Verdict
 from .._spec.solver import Search
 from .driver import Driver
+from .nuisance import Nuisance
 from .residuals import Residuals
 
 # A state from which the linearised fit would shed this share of the misfit is no minimum, however
@@ -30,6 +31,7 @@ class VerdictInputs:
     residuals: Residuals
     edges: list[str]
     """The parameters that are on a bound, in words."""
+    nuisance: Nuisance | None
     decrease: float | None
     """By how much chi-square would fall without the bounds, if that is known."""
 
@@ -101,9 +103,12 @@ def _in_words(state: VerdictInputs) -> str:
         return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
     statistic, limit = state.residuals.statistic.item(row), state.residuals.limit.item(row)
     ratio = (statistic / state.residuals.dof.item(row)) ** 0.5
-    return (
+    words = (
         f"the misfit is {ratio:.3g} times the noise (chi-square {statistic:.5g}, limit {limit:.5g})"
     )
+    for name, own in state.residuals.unfit.get(row, {}).items():
+        words += f", and that of '{name}' is {own:.3g} times"
+    return words
 
 
 def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
@@ -130,6 +135,10 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
         return "requirement", finding, "Relax a requirement, or change the bounds."
     if failures and not state.converged:
         return "simulator", "The error still falls, towards states where calls fail.", mend
+    held = search.objective.constrained or not search.objective.chi_square
+    if held and state.converged and not state.edges and (state.gain or 0) > _excess(state) / 2:
+        finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
+        return "requirement", finding, "Relax it, or compare with the default error."
     if not state.converged or (not state.edges and (state.gain or 0) > NEARLY_ALL):
         advice = "Give it bounds or a start of the right size, or try another solver."
         return "budget", "The solver stopped before it reached a minimum.", advice
@@ -138,6 +147,10 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
         return "bounds", finding, "Widen the bounds."
     if not search.objective.fits:
         return "model", "No state was found with so low an error.", "Raise the threshold."
+    nuisance, excess = state.nuisance, state.residuals.statistic[row] - state.residuals.limit[row]
+    if nuisance and nuisance.effects and nuisance.decrease >= excess > 0:
+        names = ", ".join(f"`{effect.name}`" for effect in nuisance.effects)
+        return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
     level = "noise" if search.criterion.threshold is None else "threshold"
     advice = (
         "Check the model's settings, the fixed parameters and the units, and that the "
@@ -149,5 +162,8 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
 
 def _excess(state: VerdictInputs) -> float:
     """The share of the misfit that would have to go for the state to pass."""
-    search, target = state.driver.search, state.driver.search.criterion.target
-    return 1 - target / search.errors[state.row] if target and search.objective.chi_square else 1
+    search, residuals, row = state.driver.search, state.residuals, state.row
+    if search.criterion.limit:
+        return 1 - residuals.limit[row] / residuals.statistic[row]
+    target = search.criterion.target
+    return 1 - target / search.errors[row] if target and search.objective.chi_square else 1

@@ -6,7 +6,7 @@ likelihood (REML), which allows for the part of the noise that the fit has absor
 they beat a constant variance, their posterior mean gives the middle J C J' of a sandwich estimator.
 """
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +111,7 @@ def _cosine_transform(series: Array, shape: tuple[int, ...]) -> Array:
     return dctn(arranged, norm="ortho", axes=range(-len(shape), 0)).reshape(series.shape)
 
 
-@cache
+@lru_cache(maxsize=32)
 def _frequency_bins(shape: tuple[int, ...]) -> list[tuple[Indices, Indices, Array]]:
     """For each axis, and for all together: the coefficients in order of their frequency, the
     edges of their bins, and the candidate spectra."""

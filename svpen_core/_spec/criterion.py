@@ -14,6 +14,9 @@ from .objective import Objective
 FALSE_ALARMS = 1e-4
 # A robust error is tested without the points that are this many deviations off, up to this share.
 OUTLIER, MAX_OUTLIERS = 4.0, 0.25
+# So many of them in a row are no outliers but a feature that the model lacks, if chance would give
+# such a run in fewer than this share of observations.
+LONG_RUN, RUN_CHANCE = 6, 1e-3
 # An error is robust if doubling a residual of this many deviations does not triple it.
 FAR = 20.0
 
@@ -23,6 +26,13 @@ class ChiSquareTest(NamedTuple):
 
     statistic: Array
     dof: Array
+
+    @classmethod
+    def matched(cls, squares: Array, moments: Array, tested: Mask) -> "ChiSquareTest":
+        """A sum of squares, by its first two `moments` (Satterthwaite)."""
+        total, mean, variance = (np.sum(a, axis=1, where=tested) for a in (squares, *moments))
+        scale = variance / np.maximum(2 * mean, 1e-300) + 1e-300
+        return cls(total / scale, np.maximum(mean / scale, 1.0))
 
     @property
     def limit(self) -> Array:
@@ -88,16 +98,22 @@ class Criterion:
         dofs = np.broadcast_to(objective.dofs[rows], len(points))
         if self.tests_the_error:
             return ChiSquareTest(np.vecdot(weighted, weighted) + priors, np.maximum(dofs, 1.0))
-        mean, variance = likelihood.moments(objective.predicted(outputs, rows), rows)
-        squares, tested = weighted**2, mean > 0
-        if self.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
-            cutoff = np.quantile(squares, 1 - MAX_OUTLIERS, axis=1, keepdims=True)
-            tested &= squares <= np.maximum(cutoff, OUTLIER**2)
-        # The sum is matched to a scaled chi-square by its first two moments (Satterthwaite).
-        total, mean, variance = (np.sum(a, axis=1, where=tested) for a in (squares, mean, variance))
-        scale = variance / np.maximum(2 * mean, 1e-300) + 1e-300
+        moments, tested = self.tested(points, outputs, rows, weighted)
+        statistic, dof = ChiSquareTest.matched(weighted**2, moments, tested)
         left = dofs / np.maximum(objective.observations.counts[rows], 1)
-        return ChiSquareTest(total / scale + priors, np.maximum(left * mean / scale, 1.0))
+        return ChiSquareTest(statistic + priors, np.maximum(left * dof, 1.0))
+
+    def tested(
+        self, points: Array, outputs: Array, rows: Rows, weighted: Array
+    ) -> tuple[Array, Mask]:
+        """The moments of each squared residual, and the points that count in a test."""
+        likelihood = self.objective.observations.likelihood
+        assert likelihood
+        moments = likelihood.moments(self.objective.predicted(outputs, rows), rows)
+        tested = moments[0] > 0
+        if self.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
+            tested &= ~np.array([_excused(residuals) for residuals in weighted])
+        return moments, tested
 
     def is_robust(self, point: Array, output: Array, row: int) -> bool:
         """Whether the error lets a wild point count little, and so leaves it unexplained."""
@@ -112,3 +128,15 @@ class Criterion:
         terms = objective.terms(point.repeat(2, axis=0), outputs, row, misfits)
         folds = [c.fold(found) for c, found in zip(misfits, terms, strict=True)]
         return all(far < 3 * near for near, far in folds)
+
+
+def _excused(residuals: Array) -> Mask:
+    """The outliers that a robust error may leave unexplained."""
+    sizes = np.abs(residuals)
+    far = sizes > max(np.quantile(sizes, 1 - MAX_OUTLIERS), OUTLIER)
+    # Gaps, whose residual is zero, do not end a run.
+    sides = (np.sign(residuals) * (sizes > OUTLIER))[sizes > 0]
+    starts = np.flatnonzero(np.diff(sides, prepend=np.nan))
+    longest = np.diff(starts, append=len(sides))[sides[starts] != 0].max(initial=0)
+    feature = longest >= LONG_RUN and len(sides) * np.mean(sides != 0) ** longest < RUN_CHANCE
+    return np.zeros_like(far) if feature else far

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError, unknown_name
 from .._base.settings import Settings
 
@@ -80,7 +80,10 @@ class Candidates:
         return self.units.get(name, "")
 
     def observed(self, name: str | None = None) -> Array:
-        """The observation, or the named part of it. It broadcasts against (states, values)."""
+        """The observation, or the named part of it. It broadcasts against (states, values).
+
+        At a gap it is the output itself, so that their difference counts for nothing.
+        """
         if name is None:
             return self.observations
         if name not in self.observed_slices:
@@ -89,7 +92,18 @@ class Candidates:
 
     @property
     def observations(self) -> Array:
-        return np.atleast_2d(self._objective.observations.values[self._rows])
+        values = np.atleast_2d(self._objective.observations.values[self._rows])
+        if (gaps := self.gaps) is None:
+            return values
+        return np.where(gaps, self.outputs[:, self._objective.observed], values)
+
+    @property
+    def gaps(self) -> Mask | None:
+        """Which observed values are missing, or None if none is."""
+        likelihood = self._objective.observations.likelihood
+        if likelihood is None or likelihood.valid is None:
+            return None
+        return np.atleast_2d(~likelihood.valid[self._rows])
 
     @cached_property
     def weighted(self) -> Array:

@@ -1,16 +1,17 @@
 """The noise models of some observations, with their parameters: one for each named output."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._base.exceptions import InputError, unknown_name
+from .._base.exceptions import InputError
 from .._base.layout import Layout
-from .._base.registry import registry
 from .._base.settings import build
+from .._base.units import split_quantity
 from .noise import NoiseModel, NoiseParameters
 
 Rows = Indices | int
@@ -33,6 +34,13 @@ class Segment:
     model: NoiseModel
     parameters: NoiseParameters
     complex: bool = False
+    too_short: bool = False
+    """Its noise is neither stated nor can be estimated, so it keeps its first, wide guess."""
+
+    @property
+    def estimated(self) -> bool:
+        """Whether some of its noise is fitted to its residual."""
+        return bool(self.model.fitted) and not self.too_short
 
     def at(self, rows: Any) -> NoiseParameters:
         """The parameters of these observations."""
@@ -42,6 +50,22 @@ class Segment:
         """What its noise depends on: the prediction, or the modulus of a complex one."""
         own = predicted[:, self.place]
         return np.tile(np.hypot(*np.split(own, 2, axis=1)), 2) if self.complex else own
+
+    def compared(self, measured: Array, predicted: Array) -> tuple[Array, Array]:
+        """What its model is given: the same difference, from the size that the noise depends on."""
+        size, own = self.size_of(predicted), measured[:, self.place]
+        return own - predicted[:, self.place] + size if self.complex else own, size
+
+    def started(self, values: Array, unit: str) -> "Segment":
+        """With its model's first parameters. A noise for each complex value serves both parts."""
+        own = values[:, self.place]
+        if self.complex:
+            with suppress(InputError):
+                half = self.model.start(own[:, : own.shape[1] // 2], unit).items()
+                tiled = {k: np.tile(v, 2) if np.shape(v)[-1:] > (1,) else v for k, v in half}
+                return replace(self, parameters={k: np.atleast_2d(v) for k, v in tiled.items()})
+        found = self.model.start(own, unit)
+        return replace(self, parameters={k: np.atleast_2d(v) for k, v in found.items()})
 
 
 @dataclass(frozen=True)
@@ -60,13 +84,12 @@ class Likelihood:
         cls, noise: Any, values: Array, layout: Layout, units: Mapping[str, str]
     ) -> "Likelihood":
         """From the `noise` of a problem, for these measured rows."""
-        assigned, segments = _assigned(noise, values, layout), []
+        assigned, segments = list(_assigned(noise, values, layout)), []
         values, valid = _filled(values)
-        for name, place, shape, model in assigned:
-            segment = Segment(name, place, shape, model, {}, name in layout.complex)
-            parameters = model.start(values[:, place], units.get(name, ""))
-            segments.append(replace(segment, parameters=parameters))
-            for value in parameters.values():
+        for segment in assigned:
+            segments.append(segment.started(values, units.get(segment.name, "")))
+            place = segment.place
+            for value in segments[-1].parameters.values():
                 if value.shape[1] > 1 and np.isnan(value.sum()):  # a point with no noise is a gap
                     valid = np.ones(values.shape, dtype=bool) if valid is None else valid
                     valid[:, place] &= ~np.isnan(value)
@@ -105,6 +128,23 @@ class Likelihood:
         """Whether nothing is known of the noise, so that points count alike until it is fitted."""
         return all(s.model.gaussian and s.model.constant and s.model.fitted for s in self.segments)
 
+    def faults(self, layout: Layout) -> dict[int, str]:
+        """For each observation that holds a value which its noise cannot give: which, and why."""
+        faults: dict[int, str] = {}
+        for s in self.segments:
+            if np.all(possible := s.model.possible(self.measured[:, s.place])):
+                continue
+            wrong = np.zeros(self.measured.shape, dtype=bool)
+            wrong[:, s.place] = np.logical_not(possible)
+            wrong &= True if self.valid is None else self.valid
+            for row in np.flatnonzero(wrong.any(axis=1)).tolist():
+                place = int(wrong[row].argmax())
+                faults[row] = (
+                    f"The observation has {self.measured[row, place]:.8g} at "
+                    f"{layout.position(place)}, and its noise model needs {s.model.needs}."
+                )
+        return faults
+
     def part(self, rows: Any) -> "Likelihood":
         segments = tuple(replace(s, parameters=s.at(rows)) for s in self.segments)
         valid = None if self.valid is None else self.valid[rows]
@@ -134,7 +174,7 @@ class Likelihood:
         """The `residuals` or the `log_density` of each point; 0 at the gaps."""
         measured = np.atleast_2d(self.measured[rows])
         found = [
-            getattr(s.model, method)(measured[:, s.place], predicted[:, s.place], **s.at(rows))
+            getattr(s.model, method)(*s.compared(measured, predicted), **s.at(rows))
             for s in self.segments
         ]
         joined = found[0] if len(found) == 1 else self._joined(found, len(predicted))
@@ -153,8 +193,8 @@ class Likelihood:
         valid = np.ones(predicted.shape, dtype=bool) if self.valid is None else self.valid
         segments = list(self.segments)
         for index, s in enumerate(segments):
-            if s.model.fitted and len(rows := able[index].nonzero()[0]):
-                observed, fit = self.measured[rows][:, s.place], predicted[rows][:, s.place]
+            if s.estimated and len(rows := able[index].nonzero()[0]):
+                observed, fit = s.compared(self.measured[rows], predicted[rows])
                 parameters = dict(s.parameters)
                 for name, value in s.model.fit(
                     observed, fit, valid[rows][:, s.place], **s.at(rows)
@@ -180,7 +220,7 @@ class Likelihood:
             if (block := segment.model.correlation()) is not None:
                 matrix = np.eye(self.measured.shape[1]) if matrix is None else matrix
                 places = np.arange(len(matrix))[segment.place]
-                matrix[np.ix_(places, places)] = block
+                matrix[np.ix_(places, places)] = np.kron(np.eye(len(places) // len(block)), block)
         return matrix
 
     def _joined(self, parts: list[Array], count: int) -> Array:
@@ -201,15 +241,16 @@ def _filled(values: Array) -> tuple[Array, Mask | None]:
 
 
 def _model(noise: Any, values: Array) -> NoiseModel:
-    named = isinstance(noise, str) and noise.lower() in registry().claims["noise_models"]
-    if not (named or isinstance(noise, Mapping | NoiseModel)):
+    is_word = isinstance(noise, str) and noise[:1].isalpha() and noise.lower() != "estimate"
+    if not (is_word or isinstance(noise, Mapping | NoiseModel | type)):
         noise = "poisson" if _root_of_counts(noise, values) else {"use": "gaussian", "sd": noise}
     return build("noise_models", noise, "noise")
 
 
 def _root_of_counts(noise: Any, values: Array) -> bool:
     """Such a noise stands for Poisson's. Taken as Gaussian, it would favour the low counts."""
-    if not isinstance(noise, np.ndarray | list | tuple) or np.size(noise) < MIN_POINTS:
+    noise = split_quantity(noise)[0]
+    if np.size(noise) < MIN_POINTS:
         return False
     if np.size(noise) != values.size or np.asarray(noise).dtype.kind not in "fiu":
         return False
@@ -221,13 +262,16 @@ def _root_of_counts(noise: Any, values: Array) -> bool:
     return bool((np.abs(variance - counts - 0.5) <= 0.52 + 0.02 * counts).all())
 
 
-def _assigned(
-    noise: Any, values: Array, layout: Layout
-) -> Iterator[tuple[str, Indices | slice, tuple[int, ...], NoiseModel]]:
-    """The name, place, shape and model of each segment."""
+def _assigned(noise: Any, values: Array, layout: Layout) -> Iterator[Segment]:
+    """The segments, with no parameters yet."""
+    if getattr(noise, "shape", None) == layout.shape[::-1] != layout.shape:
+        raise InputError(f"The noise has the shape {noise.shape}, and the data are {layout}.")
     if isinstance(noise, Mapping) and not any(str(key).lower() == "use" for key in noise):
         if not layout.slices:
-            raise unknown_name("observed value", next(iter(noise), ""), ["use"])
+            raise InputError(
+                'A table of noise needs use = "gaussian" or another noise model, unless the '
+                "observation has named outputs."
+            )
         if missing := [name for name in layout.slices if name not in noise]:
             raise InputError(
                 f"The noise has no entry for '{missing[0]}'. Give its level, or \"estimate\"."
@@ -236,16 +280,25 @@ def _assigned(
     elif (model := _model(noise, values)).by_output and layout.slices:
         models = dict.fromkeys(layout.slices, model)
     else:
-        yield "", slice(None), () if layout.slices else layout.shape, model
+        yield Segment(
+            "", slice(None), () if layout.slices else layout.shape, model, {}, "" in layout.complex
+        )
         return
     places = {name: np.arange(at.start, at.stop) for name, at in layout.slices.items()}
     short = [name for name in models if models[name].fitted and len(places[name]) < MIN_POINTS]
-    if short and sum(len(places[name]) for name in short) < MIN_POINTS:
-        # Even together they are too few, and must share the noise of another output.
-        short += [name for name in models if models[name].fitted and name not in short][:1]
-    if short:
+    others = [name for name in models if name not in short]
+    if sum(len(places[name]) for name in short) >= MIN_POINTS or not others:
         pooled = np.concatenate([places[name] for name in short])
-        yield ", ".join(short), pooled, (), models[short[0]]
-    for name in [name for name in models if name not in short]:
-        shape = (2, len(places[name]) // 2) if name in layout.complex else places[name].shape
-        yield name, layout.slices[name], shape, models[name]
+        yield Segment(", ".join(short), pooled, (), models[short[0]], {})
+        short = []
+    for name in [*others, *short]:
+        shape = layout.shapes.get(name, places[name].shape)
+        yield Segment(
+            name,
+            layout.slices[name],
+            shape,
+            models[name],
+            {},
+            name in layout.complex,
+            name in short,
+        )

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from .._base.arrays import Array, Mask
+from .._base.exceptions import InputError
 from .._base.settings import Settings
 
 NoiseParameters = dict[str, Array]
@@ -24,6 +25,8 @@ class NoiseModel(Settings):
 
     gaussian: ClassVar[bool] = False
     """Residuals are differences over `deviation`, which is held fixed while a solver searches."""
+    needs: ClassVar[str] = "other values"
+    """What a message says of data that are not `possible`."""
 
     @property
     def fitted(self) -> tuple[str, ...]:
@@ -41,28 +44,32 @@ class NoiseModel(Settings):
         return True
 
     def start(self, observed: Array, unit: str) -> NoiseParameters:
-        """Its parameters: those that are stated, and a first guess of those that are `fitted`.
-
-        Raise `InputError` for data that it cannot describe.
-        """
+        """Its parameters: those that are stated, and a first guess of those that are `fitted`."""
         return {}
+
+    def possible(self, observed: Array) -> Mask | bool:
+        """Which values it could have given. An observation with any other is refused."""
+        return True
 
     def log_density(self, observed: Array, predicted: Array, **parameters: Array) -> Array:
         """The log probability of each observed value, which is greatest where the two agree."""
-        raise NotImplementedError
+        raise InputError(f"The noise model {type(self).__name__} needs a `log_density` method.")
 
     def draw(self, predicted: Array, rng: np.random.Generator, **parameters: Array) -> Array:
         """Values as they might be measured."""
-        raise NotImplementedError
+        raise InputError(f"The noise model {type(self).__name__} needs a `draw` method.")
 
     def residuals(self, observed: Array, predicted: Array, **parameters: Array) -> Array:
         """Deviance residuals: their sum of squares is -2 log-likelihood, up to a constant."""
         best = self.log_density(observed, observed, **parameters)
+        if np.shape(best) != observed.shape:
+            raise InputError(f"{type(self).__name__}.log_density must give a value for each point.")
         deviance = 2 * (best - self.log_density(observed, predicted, **parameters))
         return np.sign(predicted - observed) * np.sqrt(np.maximum(deviance, 0))
 
     def deviation(self, predicted: Array, **parameters: Array) -> Array:
         """One over the root of the Fisher information: for Gaussian noise, its sd."""
+        self.residuals(predicted, predicted, **parameters)  # it checks the form of the density
         rng, total = np.random.default_rng(0), np.zeros(predicted.shape)
         draws = [self.draw(predicted, rng, **parameters) for _ in range(DRAWS)]
         step = DERIVATIVE_STEP * np.abs(draws - predicted).mean(axis=0)

@@ -261,7 +261,7 @@ class Problem:
             likelihood = Likelihood.of(self.noise, measured.values, measured.layout, self.units)
             sd = None if likelihood.unit_weights else likelihood.first_sd()
             values, noise = self.model.from_measured(likelihood.measured, sd)
-            faults = dict(measured.faults)
+            faults = likelihood.faults(measured.layout) | measured.faults
             for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
                 try:  # given that row alone, a model can say what is wrong with it
                     own = None if sd is None else sd[[row % len(sd)]]

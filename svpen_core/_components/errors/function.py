@@ -18,6 +18,7 @@ class FunctionError(ErrorComponent):
 
     Its arguments are filled by name: `residual` or `r` (observation less output, over the noise),
     `misfit` (the same, not divided), `observed`, `output`, and any parameter or named output.
+    The first three are masked arrays if the observation has gaps.
     """
 
     target: Callable[..., Any]
@@ -38,10 +39,16 @@ class FunctionError(ErrorComponent):
 
     def terms(self, candidates: Candidates) -> Array:
         count = len(candidates.points)
-        columns = [self._column(candidates, name) for name in self._names]
-        rows = zip(*(np.broadcast_to(c, (count, *c.shape[1:])) for c in columns), strict=True)
+        columns = []
+        for name in self._names:
+            column = self._column(candidates, name)
+            column = np.broadcast_to(column, (count, *column.shape[1:]))
+            if name in _OF_THE_DATA and (gaps := candidates.gaps) is not None:
+                column = np.ma.array(column, mask=np.broadcast_to(gaps, column.shape))
+            columns.append(column)
         try:
-            return np.array([np.sum(self.target(*row)) for row in rows], dtype=float)
+            totals = [np.sum(self.target(*row)) for row in zip(*columns, strict=True)]
+            return np.array([np.nan if t is np.ma.masked else t for t in totals], dtype=float)
         except Exception as error:
             raise InputError(f"The error '{self.title()}' raised {error!r}.") from error
 

@@ -24,12 +24,17 @@ class Norm(ErrorComponent):
         return "absolute" if self.order == 1 else "squares" if self.order == 2 else "largest"
 
     def terms(self, candidates: Candidates) -> Array:
-        if not self.relative:
-            return candidates.misfit
-        observed = candidates.observed()
-        if not observed.all():
-            raise InputError("A relative norm needs observed values that are not zero.")
-        return candidates.misfit / observed
+        misfit, gaps = candidates.misfit, candidates.gaps
+        if self.relative:
+            observed = candidates.observed()
+            observed = observed if gaps is None else np.where(gaps, 1, observed)
+            if not observed.all():
+                raise InputError("A relative norm needs observed values that are not zero.")
+            misfit = misfit / observed
+        if self.mean and self.order != "max" and gaps is not None:
+            # `outer` averages over the gaps too.
+            misfit = misfit / np.mean(~gaps, axis=1, keepdims=True) ** (1 / self.order)
+        return misfit
 
     def outer(self, folded: Array, count: int) -> Array:
         if self.mean and self.order != "max":
