@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
@@ -20,6 +21,8 @@ ACCEPTED, REJECTED = "#1d7a46", "#c62f25"
 # The most that are drawn: panels of a series, curves of a fit, bars, and names in a legend.
 MAX_PANELS, MAX_CURVES, MAX_BARS, MAX_NAMES = 24, 6, 60, 20
 MAX_LAG = 60
+# The colours of a residual's image reach at least this many deviations.
+LEAST_COLOUR_RANGE = 3
 
 
 def figures(result: Result) -> dict[str, Figure]:
@@ -34,13 +37,16 @@ def fit_figures(result: Result) -> dict[str, Figure]:
     if len(single := {name: pair for name, pair in parts.items() if len(pair[0]) == 1}) > 1:
         found["How far each value is missed"] = _misses(single)
     for name in [name for name in parts if name not in single][:MAX_CURVES]:
-        found[titled("Measurement, fit and residual", name)] = _curves(result, name, *parts[name])
+        place, shape = _places(result)[name]
+        measured, fit = (values.reshape(shape) for values in parts[name])
+        draw = _images if fit.ndim > 1 else _curves
+        found[titled("Measurement, fit and residual", name)] = draw(result, name, measured, fit)
         if result.problem.fits and result.standardised is not None:
             title = titled("Residual in units of the noise, and its autocorrelation", name)
-            residual = result.standardised[_places(result)[name]]
+            residual = result.standardised[place].reshape(shape)
             # A model may work on a falling function of the data, such as minus their logarithm.
-            sign = np.sign(np.nansum(residual * np.subtract(*parts[name])))
-            found[title] = _whiteness(sign * residual)
+            sign = np.sign(np.nansum(residual * (measured - fit)))
+            found[title] = _whiteness(result, name, sign * residual)
     return found
 
 
@@ -60,25 +66,31 @@ def compared(result: Result) -> dict[str, tuple[Array, Array]]:
     fitted, found = np.stack([result.observed, result.fit]), {}
     with np.errstate(all="ignore"):
         both = result.problem.model.to_measured(fitted)
-        for name, place in _places(result).items():
+        for name, (place, _) in _places(result).items():
             part = result.problem.data_sets.get(name)
             pair = part.model.to_measured(fitted[:, place]) if part else both[:, place]
             found[name] = pair[0], pair[1]
     return found
 
 
-def _places(result: Result) -> dict[str, slice]:
-    """Where each observed output lies in the flat vector; a complex one as its two parts."""
+def _places(result: Result) -> dict[str, tuple[slice, tuple[int, ...]]]:
+    """Where each observed output lies in the flat vector, and the shape to draw it in.
+
+    A complex one counts as its two parts, and the planes of a volume lie one below the other.
+    """
     outputs: Any = result.output
     if not isinstance(outputs, dict):
         outputs = {"": outputs}
     elif not result.observed_names:
-        return {"": slice(None)}
-    places, end = {}, 0
+        return {"": (slice(None), (-1,))}
+    places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+    end = 0
     for name in result.observed_names or [""]:
         parts = ["real part", "imaginary part"] if np.iscomplexobj(outputs[name]) else [""]
+        output = np.squeeze(outputs[name])
+        shape = (-1, output.shape[-1]) if output.ndim > 1 else (-1,)
         for part in parts:
-            places[f"{name} {part}".strip()] = slice(end, end := end + np.size(outputs[name]))
+            places[f"{name} {part}".strip()] = slice(end, end := end + output.size), shape
     return places
 
 
@@ -137,58 +149,102 @@ def _bare(title: str, shown: tuple[str, str]) -> str:
     return name if unit in shown or is_unit(unit) else title
 
 
-def _curves(result: Result, name: str, measured: Array, fit: Array) -> Figure:
+def _described(result: Result, name: str) -> tuple[Array | None, str, str]:
+    """An output's axis, and the labels of that axis and of its values."""
     problem = result.problem
-    unit = problem.units.get(name, "")
-    if part := result.problem.data_sets.get(name):
+    whole = name.removesuffix("real part").removesuffix("imaginary part").strip()
+    unit = problem.units.get(name, problem.units.get(whole, ""))
+    if part := problem.data_sets.get(name, problem.data_sets.get(whole)):
         problem, unit = part, part.unit
     titles = zip(problem.model.titles(), problem.source.titles, ("axis", "value"), strict=True)
     shown = problem.axis_unit, unit
     across, up = (own or _bare(in_file, shown) or plain for own, in_file, plain in titles)
-    figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
-    if problem.axis is not None and problem.axis.shape == measured.shape:
-        axis = problem.axis
-        lower.set_xlabel(_literal(with_unit(across, problem.axis_unit)))
+    up = with_unit(up if part or not name else name, unit)
+    return problem.axis, _literal(with_unit(across, problem.axis_unit)), _literal(up)
+
+
+def _along(panel: Axes, result: Result, name: str, *curves: Array) -> list[Array]:
+    """The axis and these curves in the order to draw them in. The panel gets the axis's label."""
+    axis, label, _ = _described(result, name)
+    if axis is not None and axis.shape == curves[0].shape:
+        panel.set_xlabel(label)
     else:
-        axis = np.arange(len(measured), dtype=np.float64)
-        _whole_numbers(lower, "point")
+        axis = np.arange(len(curves[0]), dtype=np.float64)
+        _whole_numbers(panel, "point")
     order = np.argsort(axis, kind="stable")
-    axis, measured, fit = axis[order], measured[order], fit[order]
+    found = [series[order] for series in (axis, *curves)]
     if len(axis) > 100:  # no line is drawn across a range that was left out
-        steps = np.diff(axis)
+        steps = np.diff(found[0])
         gaps = np.flatnonzero((steps > 0.02 * steps.sum()) & (steps > 20 * np.median(steps))) + 1
-        axis, measured, fit = (np.insert(series, gaps, np.nan) for series in (axis, measured, fit))
+        found = [np.insert(series, gaps, np.nan) for series in found]
+    return found
+
+
+def _curves(result: Result, name: str, measured: Array, fit: Array) -> Figure:
+    figure, (upper, lower) = _panels(2, 1, 4.8, sharex=True, height_ratios=[3, 1.2])
+    axis, measured, fit = _along(lower, result, name, measured, fit)
     dotted = len(axis) <= 1000
     dots = {"marker": ".", "linestyle": "", "markersize": 7 if len(axis) < 60 else 3.5}
     style: dict[str, Any] = dots if dotted else {"linewidth": 0.6}
     upper.plot(axis, measured, color=MEASURED, label="measured", **style)
     upper.plot(axis, fit, color=FIT, linewidth=1.2 if dotted else 0.7, label="fit")
     _legend_above(upper)
-    upper.set_ylabel(_literal(with_unit(up if part or not name else name, unit)))
+    upper.set_ylabel(_described(result, name)[2])
     lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
     lower.plot(axis, measured - fit, color=MEASURED, **style)
     lower.set_ylabel("measured − fit")
     return figure
 
 
-def _whiteness(residual: Array) -> Figure:
+def _images(result: Result, name: str, measured: Array, fit: Array) -> Figure:
+    figure, panels = _panels(1, 3, 3)
+    figure.subplots_adjust(left=0.07, right=0.94, wspace=0.45)
+    both, label = np.ma.masked_invalid([measured, fit]), _described(result, name)[2]
+    for panel, title, values in zip(panels, ("measured", "fit"), both, strict=False):
+        _image(panel, values, f"{title}: {label}", vmin=both.min(), vmax=both.max())
+    _image(panels[2], measured - fit, "measured − fit", cmap="RdBu_r", norm=CenteredNorm())
+    return figure
+
+
+def _image(panel: Axes, values: Array, title: str, **colours: Any) -> None:
+    """The panel's grey shows through at the gaps."""
+    panel.figure.colorbar(panel.imshow(values, aspect="auto", **colours))
+    panel.set(facecolor=FAINT, xlabel="column", ylabel="row")
+    panel.set_title(title, fontsize="medium", pad=3)
+    panel.locator_params(integer=True)
+
+
+def _whiteness(result: Result, name: str, residual: Array) -> Figure:
     """White noise stays inside both shaded bands 95 % of the time."""
     figure, (left, right) = _panels(1, 2, 2.6, width_ratios=[2, 1])
-    dotted = len(residual) <= 1000
-    style: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 3.5}
-    left.plot(residual, color=MEASURED, **(style if dotted else {"linewidth": 0.6}))
-    left.axhspan(-2, 2, color=FIT, alpha=0.15, linewidth=0)
-    left.set_ylabel("(measured − fit) / noise")
-    _whole_numbers(left, "point")
+    label = "(measured − fit) / noise"
+    if residual.ndim > 1:
+        reach = np.nanmax(np.abs(residual), initial=LEAST_COLOUR_RANGE)
+        _image(left, residual, label, cmap="RdBu_r", vmin=-reach, vmax=reach)
+        right.vlines(*_autocorrelation(residual, -0.12), color=MEASURED, label="rows")
+        right.vlines(*_autocorrelation(residual.T, 0.12), color=FIT, label="columns")
+        _legend_above(right)
+    else:
+        dots: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 3.5}
+        style = dots if len(residual) <= 1000 else {"linewidth": 0.6}
+        left.plot(*_along(left, result, name, residual), color=MEASURED, **style)
+        left.axhspan(-2, 2, color=FIT, alpha=0.15, linewidth=0)
+        left.set_ylabel(label)
+        right.vlines(*_autocorrelation(residual[None]), color=MEASURED)
     count = np.count_nonzero(np.isfinite(residual))
-    power = np.abs(np.fft.rfft(np.nan_to_num(residual), 2 * len(residual))) ** 2
-    products = np.fft.irfft(power)[: min(max(len(residual) // 4, 1), MAX_LAG) + 1]
-    right.vlines(range(1, len(products)), 0, products[1:] / (products[0] or 1), color=MEASURED)
     band = 2 / np.sqrt(count or 1)
     right.axhspan(-band, band, color=FIT, alpha=0.15, linewidth=0)
     right.set(ylabel="autocorrelation", ylim=(-1, 1))
     _whole_numbers(right, "lag (points)")
     return figure
+
+
+def _autocorrelation(rows: Array, shift: float = 0) -> tuple[Array, float, Array]:
+    """Within these rows, as the place, the foot and the top of a bar for each lag."""
+    length = rows.shape[1]
+    power = np.sum(np.abs(np.fft.rfft(np.nan_to_num(rows), 2 * length)) ** 2, axis=0)
+    products = np.fft.irfft(power)[: min(max(length // 4, 1), MAX_LAG) + 1]
+    return np.arange(1.0, len(products)) + shift, 0, products[1:] / (products[0] or 1)
 
 
 def _misses(values: dict[str, tuple[Array, Array]]) -> Figure:
