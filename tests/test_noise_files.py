@@ -1,14 +1,17 @@
 """Gaps, noise columns and complex values on their way from files and into reports."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
+from scipy.io import savemat
 
 from svpen_core import InputError, Inverter, Problem, solve, train
 from svpen_core._io.problem_file.document import ProblemFile
+from svpen_core._io.report.plots import fit_figures
 
 TIMES = np.arange(40) / 10
 BOX = {"rate": (0.1, 5), "size": (1, 200)}
@@ -114,3 +117,68 @@ def test_a_noise_that_states_nothing_trains_as_no_noise():
         )
         assert not trained.noisy
     np.testing.assert_equal(load_file("1.safetensors"), load_file("0.safetensors"))
+
+
+def lag(rate, size):
+    return size / (1 + 1j * rate * TIMES)
+
+
+LAG = ["p.toml", "--set", "model.target=models.py:lag", "--set", "data.noise=0.1"]
+
+
+def rates(run):
+    assert run.status == 0, run.err
+    return [json.loads(line)["state"]["rate"] for line in run.out.splitlines()]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_simulated_complex_values_are_solved_back(svpen, count):
+    state = ["--state", "rate=1.3", "--state", "size=50", "--noise", "--count", str(count)]
+    svpen(
+        "simulate", *LAG, *state, "--set", "data.axis={start=0,stop=4,count=40}", "--out", "z.csv"
+    )
+    run = svpen("solve", *LAG, "z.csv", "z.csv", "--set", "data.windows=[0,3]", "--json")
+    assert rates(run) == pytest.approx([1.3] * 2 * count, rel=0.01)
+
+
+def test_complex_arrays_are_read(svpen):
+    both = np.array([lag(1.3, 50), lag(2, 30)])
+    both[0, 3] = GAP
+    np.savez("z.npz", t=TIMES, z=both[0])
+    savemat("z.mat", {"t": TIMES, "z": both.T})
+    np.save("z.npy", both)
+    assert rates(svpen("solve", *LAG, "z.npz", "z.mat", "--json")) == pytest.approx(
+        [1.3, 1.3, 2], rel=0.01
+    )
+    run = svpen("solve", *LAG, "z.npy", "--set", "data.axis={start=0,step=0.1,count=40}", "--json")
+    assert rates(run) == pytest.approx([1.3, 2], rel=0.01)
+
+
+def test_each_complex_observation_keeps_its_noise_and_its_faults():
+    text = "t,Re a,Im a,Re b,Im b,sa,sb\n0,1,2,3,4,0.1,0.2\n1,5,6,7,8,0.1,0.2\n2,9,,1,x,0.1,0.2\n"
+    observed = problem_of(text, axis="t", noise={"columns": ["sa", "sb"]}).observe()
+    assert observed.labels == ["a", "b"] and list(observed.faults) == [1]
+    assert observed.noise[0].tolist() == [0.1, 0.1, np.inf] * 2
+    assert read("Re(Z),Im(Z)\n1,2\n3,4\n", axis=OPEN).tolist() == [1, 3, 2, 4]
+
+
+def test_the_standardised_residual_is_drawn_on_the_axis_of_the_fit():
+    measured = np.random.default_rng(0).normal(decay(1.3, 50), 0.5)
+    result = solve(Problem(decay, BOX, 0.5, axis=9 - TIMES, axis_unit="s"), measured)
+    fit, noise = fit_figures(result).values()
+    plain, scaled = fit.axes[1].lines[-1].get_xydata(), noise.axes[0].lines[0].get_xydata()
+    assert scaled == pytest.approx(plain / [1, 0.5])
+    assert noise.axes[0].get_xlabel() == fit.axes[1].get_xlabel() == "axis (s)"
+
+
+def test_an_image_is_drawn_as_images():
+    def field(rate, size):
+        return decay(rate, size, np.add.outer(TIMES[:10], TIMES[:12]))
+
+    measured = np.random.default_rng(0).normal(field(1.3, 50), 0.5)
+    measured[2, 3] = GAP
+    result = solve(Problem(field, BOX, 0.5), measured)
+    panels = [panel for figure in fit_figures(result).values() for panel in figure.axes]
+    drawn = [image.get_array().filled(GAP) for panel in panels for image in panel.images]
+    residual = measured - result.output
+    np.testing.assert_allclose(drawn, [measured, measured - residual, residual, residual / 0.5])

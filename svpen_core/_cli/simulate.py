@@ -76,9 +76,10 @@ def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
         return [names, *made.values.tolist()]
     axis, value = problem.model.titles()
     numbers = [""] if len(made) == 1 else range(1, len(made) + 1)
-    names = [f"{value or 'value'}{number}" for number in numbers]
-    names, rows = [head(name, problem.unit) for name in names], made.values.T.tolist()
-    if problem.axis is None or problem.axis.shape != made.values.shape[1:]:
+    parts = [" real", " imag"] if made.layout.complex else [""]
+    names = [head(f"{value or 'value'}{n}{part}", problem.unit) for n in numbers for part in parts]
+    rows = made.values.reshape(len(names), -1).T.tolist()
+    if problem.axis is None or problem.axis.shape != (len(rows),):
         return [names, *rows]
     points = zip(problem.axis.tolist(), rows, strict=True)
     return [[head(axis or "axis", problem.axis_unit), *names], *([x, *row] for x, row in points)]

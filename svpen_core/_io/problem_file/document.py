@@ -120,6 +120,8 @@ class ProblemFile:
                 axis = axis[source.kept]
                 if np.shape(noise)[-1:] == source.kept.shape:
                     noise = np.asarray(noise)[..., source.kept]
+            if np.iscomplexobj(measured.values) and np.ndim(noise) == 2:
+                noise = np.tile(noise, 2)  # for the real and the imaginary parts
             if setting and noise is not None:
                 noise = {**stated, setting: noise}
             with self.here():
@@ -205,15 +207,18 @@ class DataSource(FileSource):
         if self._files and data.columns:
             return data.named_rows(self._files, problem.units)
         if self._files:
-            layout = Layout(measured.values.shape[1:])
-            return Observations(measured.values, layout, None, measured.labels, measured.faults)
+            rows = gather(measured.values, problem.units)
+            return replace(rows, labels=measured.labels, faults=measured.faults)
         if data.values is not None:
             return gather([data.values], problem.units)
         with self.file.here():
             return data.simulated(problem, self._model)
 
     def select(self, observations: Observations) -> Observations:
-        if self.kept is None or observations.layout.shape != self.kept.shape:
+        layout = observations.layout
+        parts = (2,) if "" in layout.complex else ()
+        if self.kept is None or layout.shape != (*parts, len(self.kept)):
             return observations
-        values = observations.values[:, self.kept]
-        return replace(observations, values=values, layout=Layout(values.shape[1:]))
+        values = observations.values[:, np.tile(self.kept, parts)]
+        layout = Layout((*parts, int(self.kept.sum())), complex=layout.complex if parts else ())
+        return replace(observations, values=values, layout=layout)

@@ -34,7 +34,7 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Meas
     if along is not None:
         points = table.column(along)
     length = None if points is None else len(points)
-    blocks = [orient(table, at, length, value) for at in arrays]
+    blocks = [orient(table, at, length, value, complex_ok=True) for at in arrays]
     if len({block.shape[1] for block in blocks}) > 1:
         raise InputError(f"In {table.source}, {listing(table, arrays)} differ in length.")
     labels = [
@@ -73,7 +73,8 @@ def _find_axis(table: Table, free: list[int], arrays: list[int]) -> int | None:
         lines = [at for at in lines if table.shape(at)[0] in table.shape(arrays[0])]
     elif len(lines) < 2:
         return None
-    ordered = [at for at in lines if is_ordered(table.array(at))]
+    real = [at for at in lines if np.isrealobj(table.array(at, complex_ok=True))]
+    ordered = [at for at in real if is_ordered(table.array(at))]
     if not arrays:  # the observation is among these, and may be in order too
         ordered = [at for at in ordered if is_even(table.array(at))] or ordered
     if len(ordered) > 1:
@@ -84,9 +85,11 @@ def _find_axis(table: Table, free: list[int], arrays: list[int]) -> int | None:
     return ordered[0] if ordered else None
 
 
-def orient(table: Table, at: int, length: int | None, value: Value) -> Array:
+def orient(
+    table: Table, at: int, length: int | None, value: Value, complex_ok: bool = False
+) -> Array:
     """An array with one observation a row, found by which of its sides is as long as the axis."""
-    array = table.array(at)
+    array = table.array(at, complex_ok)
     sides = [side for side, size in enumerate(array.shape) if length in (None, size)]
     where = f"'{table.names[at]}' in {table.source} has the shape {array.shape}"
     if not sides:

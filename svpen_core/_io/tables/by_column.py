@@ -13,6 +13,9 @@ from .sheet import Sheet
 from .trends import is_counter, is_even, is_monotonic, is_ordered, is_tidier, repeats
 
 _NOISE_NAME = re.compile(r"(?i)(?<![a-z])(sigma|σ|sd|std\w*|err(or)?s?|noise|unc\w*)(?![a-z])|err$")
+_REAL, _IMAGINARY = (
+    re.compile(rf"(?i)(?<![a-z])({part})(?![a-z])") for part in ("re|real", "im|imag|imaginary")
+)
 _MEANINGLESS = {"", "c", "v", "x", "col", "column", "field", "var"}
 # Fewer numbers than this may be in order by chance.
 _ENOUGH_FOR_ORDER = 5
@@ -25,6 +28,8 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
         along: int | None = sheet.position(axis.column)
     elif named:
         along = None if axis.stated else _axis_beside(sheet, sorted(set(free) - set(named)))
+    elif _are_complex(sheet, free):
+        along = None
     elif axis.stated:
         along = _repeated_axis(sheet, axis, value, free)
     else:
@@ -34,7 +39,8 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
         raise InputError(f"{sheet.source} has no column of numbers beside the axis.")
     if along is not None and along in columns:
         raise InputError(f"In {sheet.source}, {name_of(sheet, along)} is both axis and value.")
-    if value.chosen is None and not _alike(sheet, columns):
+    paired = _are_complex(sheet, columns)
+    if value.chosen is None and not paired and not _alike(sheet, columns):
         raise InputError(
             f"{sheet.source} seems to have several kinds of column: {listing(sheet, free)}. Say "
             f'which was measured, as in value = "{sheet.names[columns[0]]}", or set '
@@ -54,14 +60,27 @@ def from_columns(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Mea
             values = np.array([convert(values[k], u or unit, unit) for k, u in enumerate(units)])
     several = len(columns) > 1 or value.columns is not None
     ends = [columns[0], columns[-1]] if len(columns) > 1 else columns
+    faults = faults_in(values, lambda row, point: sheet.damage(point, columns[row]))
+    labels = [sheet.headers[at] or f"column {at}" for at in columns] if several else [""]
+    if paired:
+        values, faults = values[::2] + 1j * values[1::2], {k // 2: v for k, v in faults.items()}
+        labels = [_REAL.sub("", label).strip() for label in labels[::2]] if columns[2:] else [""]
     return Measurements(
         values,
-        [sheet.headers[at] or f"column {at}" for at in columns] if several else [""],
+        labels,
         unit=unit,
-        faults=faults_in(values, lambda row, point: sheet.damage(point, columns[row])),
+        faults=faults,
         source=" to ".join(name_of(sheet, at) for at in ends),
         titles=("", "" if several else title_of(sheet, columns[0])),
     ).along(sheet, along)
+
+
+def _are_complex(sheet: Sheet, columns: list[int]) -> bool:
+    """Whether the names pair up as real and imaginary parts: `Re Z, Im Z`, or `real, imag`."""
+    names = [sheet.headers[at] for at in columns]
+    real = [_REAL.subn("", name) for name in names[::2]]
+    imaginary = [_IMAGINARY.subn("", name) for name in names[1::2]]
+    return real == imaginary and all(found for _, found in real)
 
 
 def _rows_are_numbered(sheet: Sheet, columns: list[int]) -> bool:

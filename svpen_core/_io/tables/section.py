@@ -105,6 +105,8 @@ def _usable(part: Measurements) -> bool:
 
 def _same_axis(first: Measurements, other: Measurements) -> bool:
     units = (first.axis_unit, other.axis_unit), (first.unit, other.unit)
+    if first.values.dtype != other.values.dtype:  # one is complex
+        return False
     if first.values.shape[1] != other.values.shape[1] or any(
         one != two and understood(one) != understood(two) for one, two in units
     ):
@@ -120,10 +122,10 @@ def _join(parts: list[Measurements]) -> Measurements:
     usable = [*filter(_usable, parts)]
     first = usable[0]
     labels = [label for part in parts for label in part.labels]
-    values = np.full((len(labels), first.values.shape[1]), np.nan)
+    values = np.full((len(labels), first.values.shape[1]), np.nan, first.values.dtype)
     noise = np.asarray(first.noise)
     shared = noise.ndim < 2 and all(np.array_equal(noise, np.asarray(p.noise)) for p in usable)
-    own_noise = None if shared else np.ones_like(values)
+    own_noise = None if shared else np.ones(values.shape)
     faults: dict[int, str] = {}
     start = 0
     for part in parts:

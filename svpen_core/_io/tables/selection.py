@@ -65,10 +65,12 @@ def _lone_matrix(table: Table, axis: Axis, value: Value) -> tuple[Table, Value]:
     arrays = [at for at in table.numeric() if table.shape(at) != (1,)]
     if len(arrays) != 1 or len(table.shape(arrays[0])) != 2 or isinstance(axis.column, str):
         return table, value
+    if np.iscomplexobj(matrix := table.array(arrays[0], complex_ok=True)):
+        return table, value
     for key in ("array", "column"):
         if isinstance(name := getattr(value, key), str) and table.position(name) == arrays[0]:
             value = value.model_copy(update={key: None})
-    return Sheet.of(table.array(arrays[0]), table.source), value
+    return Sheet.of(matrix, table.source), value
 
 
 def _read_noise(table: Table, noise: Noise, columns: list[int], found: Measurements) -> Array:

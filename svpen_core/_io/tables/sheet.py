@@ -84,7 +84,7 @@ class Sheet(Table):
             for row, number in enumerate(self._cells.numbers[:, at].tolist())
         ]
 
-    def array(self, key: str | int) -> Array:
+    def array(self, key: str | int, complex_ok: bool = False) -> Array:
         at = self.position(key)
         values = self.block([at])[:, 0].copy()
         texts = self._cells.texts.get(at, {})

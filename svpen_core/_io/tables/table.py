@@ -124,19 +124,21 @@ class Table:
             raise InputError(self.fault(int(np.isnan(values).argmax()), at))
         return values
 
-    def array(self, key: str | int) -> Array:
-        """An array of any shape as float64, without dimensions of length 1. Gaps are NaN."""
+    def array(self, key: str | int, complex_ok: bool = False) -> Array:
+        """An array of any shape as float64, without dimensions of length 1. Gaps are NaN.
+
+        A complex one is refused; with `complex_ok` it stays complex.
+        """
         at = self.position(key)
         stored, where = np.atleast_1d(self._arrays[at].squeeze()), f"'{self.names[at]}'"
         if at not in self.numeric():
             raise InputError(f"{self.source}: {where} does not hold numbers.")
-        if stored.dtype.kind == "c":
-            if np.nanmax(np.abs(stored.imag)) > IMAGINARY_TRACE * np.nanmax(np.abs(stored.real)):
-                raise InputError(
-                    f"{self.source}: {where} is complex. Save the part that is to be fitted."
-                )
-            stored = stored.real
-        values = stored.astype(np.float64)
+        imaginary = stored.dtype.kind == "c" and (
+            np.nanmax(np.abs(stored.imag)) > IMAGINARY_TRACE * np.nanmax(np.abs(stored.real))
+        )
+        if imaginary and not complex_ok:
+            raise InputError(f"{self.source}: {where} is complex, and must be real.")
+        values = stored.astype(complex) if imaginary else stored.real.astype(np.float64)
         values[np.isinf(values)] = np.nan
         return values
 
