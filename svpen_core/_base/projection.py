@@ -78,6 +78,10 @@ class LinearFit:
         # Points of next to no weight can leave terms alike, so the matrix gets a small ridge.
         return np.linalg.inv(gram * outer + 1e-12 * np.eye(gram.shape[1])) * outer
 
+    def fitted(self, weighted: Array) -> Array:
+        """The terms' fit to changes that are given times their squared weights, a row for each."""
+        return np.asarray(np.vecmat(weighted @ self.terms.T, self._inverses) @ self.terms)
+
     def residuals(self, changes: Array, rows: Indices | int) -> Array:
         """What the terms leave of the changes, over the noise; each state against its row."""
         own = rows if len(self.weights) > 1 else 0

@@ -1,6 +1,7 @@
 """The error E for a group of observations. It is exact and cheap, so solvers may call it freely."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,8 @@ import numpy as np
 from .._base.arrays import Array, Indices
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
-from .._base.projection import Whitening
+from .._base.projection import LinearFit, Whitening
+from .conversion import slope
 from .error import Candidates, ErrorComponent
 from .likelihood import Rows
 from .observations import Observations
@@ -23,6 +25,9 @@ ARRIVED = 0.03
 SCORING_STEPS = 8
 # Of the differences that give the derivative of a deviance, in units of the noise.
 SCORE_STEP = 1e-4
+# Under a robust error they are fitted by Huber's loss, in this many steps. Its
+# corner is at 1.345 deviations, which is twice the median size of the residuals.
+HUBER_STEPS, HUBER_CORNER = 16, 2.0
 
 
 class Objective:
@@ -133,7 +138,8 @@ class Objective:
     def weighted(self, outputs: Array, rows: Rows = 0) -> Array:
         """The residuals in units of the noise; if that is not Gaussian, the deviance residuals."""
         if self.gaussian:
-            return self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
+            left = self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
+            return self._without_pull_of_outliers(left, rows) if self._robust_terms else left
         return self._deviance_residuals(
             self.observations.values[rows] + self.misfit(outputs, rows), rows
         )
@@ -144,12 +150,56 @@ class Objective:
 
     def misfit(self, outputs: Array, rows: Rows = 0) -> Array:
         """Output less observation, with the model's linear terms fitted; 0 at the gaps."""
+        if self._robust_terms:
+            return self.whitening.undo(self.weighted(outputs, rows), rows)
         values = self.observations.values[rows]
-        misfit = self.whitening.remove_terms(outputs[:, self.observed] - values, rows)
-        for _ in range(0 if self.gaussian or not self.linear else SCORING_STEPS):
-            step = self._score(values + misfit, rows) * self.whitening.sd(rows)
-            misfit -= step - self.whitening.remove_terms(step, rows)
-        return misfit
+        if self.linear and not self.gaussian:
+            return self._most_likely_misfit(outputs[:, self.observed] - values, rows)
+        return self.whitening.remove_terms(outputs[:, self.observed] - values, rows)
+
+    def _most_likely_misfit(self, misfit: Array, rows: Rows) -> Array:
+        values, noise = self.observations.values[rows], self._noise_of_data[rows]
+        terms = self.problem.linear_terms
+        misfit = misfit - LinearFit(terms, np.atleast_2d(noise)).fitted(misfit / noise**2)
+        for _ in range(SCORING_STEPS):
+            gradient, at_fit = self._score(values + misfit, rows)
+            # The greatest of three weights keeps the step short where the fit or the data are
+            # black, and where the deviance is so steep that a point would overshoot its value.
+            secant = np.sqrt((2 * np.abs(misfit) + SCORE_STEP * noise) / np.abs(gradient))
+            misfit -= LinearFit(terms, np.fmin(np.fmin(noise, at_fit), secant)).fitted(gradient)
+        return np.where(noise < np.inf, misfit, 0)
+
+    @cached_property
+    def _noise_of_data(self) -> Array:
+        data = self.observations
+        assert data.likelihood
+        noise = data.likelihood.first_sd() / np.abs(slope(self.problem.model, data.values))
+        return np.broadcast_to(np.asarray(data.likelihood.with_gaps(noise)), data.values.shape)
+
+    @cached_property
+    def _robust_terms(self) -> bool:
+        """Whether there are linear terms, and the error would not have outliers pull them."""
+        if self.chi_square or not (self.linear and self.gaussian and self.n_observed):
+            return False
+        from .criterion import Criterion
+
+        plain = copy(self)
+        plain._robust_terms = False
+        output = np.ones((1, self.layout.size))
+        return Criterion(plain, None).is_robust(self.space.start[None], output, 0)
+
+    def _without_pull_of_outliers(self, left: Array, rows: Rows) -> Array:
+        """Least-squares residuals, refitted to Huber's loss by winsorising them."""
+        valid = np.broadcast_to(self.whitening.sd(rows) > 0, left.shape)
+        middle = valid.sum(axis=1, keepdims=True) // 2
+        corner = np.abs(left).max(axis=1, keepdims=True)
+        for _ in range(HUBER_STEPS):
+            sizes = np.sort(np.where(valid, np.abs(left), np.inf), axis=1)
+            # No step is longer than the corner, so that comes down only by halves.
+            corner = np.maximum(corner / 2, HUBER_CORNER * np.take_along_axis(sizes, middle, 1))
+            pull = np.clip(left, -corner, corner)
+            left = left - pull + self.weigh(self.whitening.undo(pull, rows), rows)
+        return left
 
     def predicted(self, outputs: Array, rows: Rows = 0) -> Array:
         """The same fit, as it would be measured."""
@@ -160,17 +210,24 @@ class Objective:
         """With `weighted_jacobian`, they give the gradient of half the deviance."""
         if self.gaussian:
             return self.weighted(outputs, rows)
-        return self._score(self.observations.values[rows] + self.misfit(outputs, rows), rows)
+        fit = self.observations.values[rows] + self.misfit(outputs, rows)
+        return self._score(fit, rows)[0] * self.whitening.sd(rows)
 
     def _deviance_residuals(self, fit: Array, rows: Rows) -> Array:
         assert self.observations.likelihood
         predicted = self.problem.model.to_measured(fit)
         return self.observations.likelihood.pointwise("residuals", predicted, rows)
 
-    def _score(self, fit: Array, rows: Rows) -> Array:
-        step = SCORE_STEP * self.whitening.sd(rows)
-        up, down = (self._deviance_residuals(fit + move, rows) ** 2 for move in (step, -step))
-        return (up - down) / (4 * SCORE_STEP)
+    def _score(self, fit: Array, rows: Rows) -> tuple[Array, Array]:
+        """The derivative of half the deviance by each point of the fit, and the noise there."""
+        likelihood = self.observations.likelihood
+        assert likelihood
+        predicted, gain = self.problem.model.to_measured(fit), slope(self.problem.model, fit)
+        sd = likelihood.part(np.atleast_1d(rows)).sd(predicted)
+        step = SCORE_STEP * sd + 1e-300
+        up, down = (likelihood.pointwise("residuals", predicted + s, rows) for s in (step, -step))
+        noise = np.where(self._noise_of_data[rows] < np.inf, sd / np.abs(gain), np.inf)
+        return (up**2 - down**2) / (4 * step) * gain, noise
 
     def terms(
         self,

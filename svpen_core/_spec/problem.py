@@ -15,6 +15,7 @@ from .._base.layout import numbers
 from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, validate
 from .._base.units import in_unit, split_quantity
+from .conversion import converted
 from .error import ChiSquare, ErrorComponent, Priors
 from .likelihood import Likelihood
 from .model import ForwardModel, Setup
@@ -260,12 +261,13 @@ class Problem:
         with np.errstate(all="ignore"):
             likelihood = Likelihood.of(self.noise, measured.values, measured.layout, self.units)
             sd = None if likelihood.unit_weights else likelihood.first_sd()
-            values, noise = self.model.from_measured(likelihood.measured, sd)
+            may_drop = likelihood.gaussian and likelihood.stated
+            values, noise = converted(self.model, likelihood.measured, sd, may_drop)
             faults = likelihood.faults(measured.layout) | measured.faults
             for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
                 try:  # given that row alone, a model can say what is wrong with it
                     own = None if sd is None else sd[[row % len(sd)]]
-                    self.model.from_measured(likelihood.measured[[row]], own)
+                    converted(self.model, likelihood.measured[[row]], own, may_drop)
                 except InputError as error:
                     faults.setdefault(row, str(error))
         noise = likelihood.with_gaps(noise)
@@ -281,7 +283,8 @@ class Problem:
         if predicted is not None:
             sd = likelihood.sd(predicted)
             sd = np.where(sd > 0, sd, first)
-        noise = likelihood.with_gaps(self.model.from_measured(likelihood.measured, sd)[1])
+        at = likelihood.measured if likelihood.gaussian or predicted is None else predicted
+        noise = likelihood.with_gaps(converted(self.model, at, sd, likelihood.gaussian)[1])
         return replace(observations, noise=noise, likelihood=likelihood)
 
     def state_at(self, state: Mapping[str, Any]) -> dict[str, float]:

@@ -16,6 +16,7 @@ from .._base.units import convert
 from .._execution.evaluator import Evaluator
 from .._io.tables.header_units import unit_of
 from .._io.tables.table import MAX_NUMBERS, Table, read_table
+from .._spec.conversion import converted
 from .._spec.likelihood import Likelihood
 from .._spec.objective import Objective
 from .._spec.observations import NOTHING, Observations
@@ -63,7 +64,8 @@ class TrainingData:
             if all(segment.model.fitted for segment in likelihood.segments):
                 return Observations(values, self.observed)
             drawn = measured if rng is None else likelihood.draw(rng)
-            noisy, sd = problem.model.from_measured(drawn, likelihood.first_sd())
+            may_drop = likelihood.gaussian and likelihood.stated
+            noisy, sd = converted(problem.model, drawn, likelihood.first_sd(), may_drop)
         return Observations(np.where(np.isfinite(noisy), noisy, values), self.observed, sd)
 
 

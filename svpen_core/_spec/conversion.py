@@ -1,0 +1,30 @@
+"""Measured values and their noise, as the quantity that the model returns."""
+
+import numpy as np
+
+from .._base.arrays import Array
+from .model import ForwardModel
+
+# A model may drop points that are lost in a stated Gaussian noise, as a logarithm must. Any other
+# noise weighs them itself, and a guess must not condemn them, so it is told only this share.
+FAINT = 1e-3
+# Of the differences that give `slope`, as a share of the largest value.
+SLOPE_STEP = 1e-6
+
+
+def converted(
+    model: ForwardModel, measured: Array, sd: Array | None, may_drop: bool
+) -> tuple[Array, Array | None]:
+    """`from_measured`; unless it `may_drop` points, their noise is propagated to first order."""
+    if sd is None or may_drop:
+        return model.from_measured(measured, sd)
+    values = model.from_measured(measured, FAINT * sd)[0]
+    return values, sd / np.abs(slope(model, values))
+
+
+def slope(model: ForwardModel, outputs: Array) -> Array:
+    """Of the measured quantity against the model's own, at each point."""
+    if model.to_measured(outputs) is outputs:
+        return np.ones((1, 1))
+    step = SLOPE_STEP * np.abs(outputs).max(axis=1, keepdims=True) + 1e-300
+    return (model.to_measured(outputs + step) - model.to_measured(outputs - step)) / (2 * step)
