@@ -8,8 +8,8 @@ from .model import ForwardModel
 # A model may drop points that are lost in a stated Gaussian noise, as a logarithm must. Any other
 # noise weighs them itself, and a guess must not condemn them, so it is told only this share.
 FAINT = 1e-3
-# Of the differences that give `slope`, as a share of the largest value.
-SLOPE_STEP = 1e-6
+# Of the differences that give `slope`, as shares of each value and of the largest.
+SLOPE_STEP, LEAST_STEP = 1e-4, 1e-13
 
 
 def converted(
@@ -26,5 +26,6 @@ def slope(model: ForwardModel, outputs: Array) -> Array:
     """Of the measured quantity against the model's own, at each point."""
     if model.to_measured(outputs) is outputs:
         return np.ones((1, 1))
-    step = SLOPE_STEP * np.abs(outputs).max(axis=1, keepdims=True) + 1e-300
+    sizes = np.abs(outputs)
+    step = SLOPE_STEP * sizes + LEAST_STEP * sizes.max(axis=1, keepdims=True) + 1e-300
     return (model.to_measured(outputs + step) - model.to_measured(outputs - step)) / (2 * step)

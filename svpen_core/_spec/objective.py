@@ -150,7 +150,7 @@ class Objective:
 
     def misfit(self, outputs: Array, rows: Rows = 0) -> Array:
         """Output less observation, with the model's linear terms fitted; 0 at the gaps."""
-        if self._robust_terms:
+        if self.gaussian and self._robust_terms:
             return self.whitening.undo(self.weighted(outputs, rows), rows)
         values = self.observations.values[rows]
         if self.linear and not self.gaussian:
@@ -166,7 +166,12 @@ class Objective:
             # The greatest of three weights keeps the step short where the fit or the data are
             # black, and where the deviance is so steep that a point would overshoot its value.
             secant = np.sqrt((2 * np.abs(misfit) + SCORE_STEP * noise) / np.abs(gradient))
-            misfit -= LinearFit(terms, np.fmin(np.fmin(noise, at_fit), secant)).fitted(gradient)
+            sd = np.fmin(np.fmin(noise, at_fit), secant)
+            if self._robust_terms:
+                left = self._deviance_residuals(values + misfit, rows)
+                share = np.fmin(self._huber_corner(left, rows) / np.abs(left), 1)
+                gradient, sd = gradient * share, sd / np.sqrt(share)
+            misfit -= LinearFit(terms, sd).fitted(gradient)
         return np.where(noise < np.inf, misfit, 0)
 
     @cached_property
@@ -179,7 +184,7 @@ class Objective:
     @cached_property
     def _robust_terms(self) -> bool:
         """Whether there are linear terms, and the error would not have outliers pull them."""
-        if self.chi_square or not (self.linear and self.gaussian and self.n_observed):
+        if self.chi_square or not (self.linear and self.n_observed):
             return False
         from .criterion import Criterion
 
@@ -190,16 +195,18 @@ class Objective:
 
     def _without_pull_of_outliers(self, left: Array, rows: Rows) -> Array:
         """Least-squares residuals, refitted to Huber's loss by winsorising them."""
-        valid = np.broadcast_to(self.whitening.sd(rows) > 0, left.shape)
-        middle = valid.sum(axis=1, keepdims=True) // 2
         corner = np.abs(left).max(axis=1, keepdims=True)
         for _ in range(HUBER_STEPS):
-            sizes = np.sort(np.where(valid, np.abs(left), np.inf), axis=1)
             # No step is longer than the corner, so that comes down only by halves.
-            corner = np.maximum(corner / 2, HUBER_CORNER * np.take_along_axis(sizes, middle, 1))
+            corner = np.maximum(corner / 2, self._huber_corner(left, rows))
             pull = np.clip(left, -corner, corner)
             left = left - pull + self.weigh(self.whitening.undo(pull, rows), rows)
         return left
+
+    def _huber_corner(self, residuals: Array, rows: Rows) -> Array:
+        valid = np.broadcast_to(self.whitening.sd(rows) > 0, residuals.shape)
+        sizes = np.sort(np.where(valid, np.abs(residuals), np.inf), axis=1)
+        return HUBER_CORNER * np.take_along_axis(sizes, valid.sum(axis=1, keepdims=True) // 2, 1)
 
     def predicted(self, outputs: Array, rows: Rows = 0) -> Array:
         """The same fit, as it would be measured."""
