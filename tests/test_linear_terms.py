@@ -29,7 +29,6 @@ class WithOffset(ForwardModel):
         (0.5, {"use": "norm", "order": 1}),
         (None, {"use": "norm", "order": 1}),
         ({"use": "student", "scale": 0.5}, None),
-        ({"use": "log-normal", "sd": 0.04}, lambda residual: huber(1.345, residual)),
     ],
 )
 def test_outliers_pull_a_linear_term_no_more_than_a_free_parameter(noise, error):
@@ -39,5 +38,15 @@ def test_outliers_pull_a_linear_term_no_more_than_a_free_parameter(noise, error)
     result = solve(Problem(WithOffset(), BOX, noise, error), measured)
     free = solve(Problem(decay, BOX | {"offset": (0, 20)}, noise, error), measured)
     assert result.verdict == free.verdict != "rejected"
-    assert result.state["rate"] == pytest.approx(1.3, abs=0.04)
+    assert result.state["rate"] == pytest.approx(1.3, abs=0.03)
     assert result.uncertainty["rate"] == pytest.approx(free.uncertainty["rate"], rel=0.35)
+
+
+def test_a_robust_error_on_counts_fits_the_linear_term_robustly():
+    counts = np.random.default_rng(0).poisson(decay(1.3, 5000, 4000))
+    counts[[20, 50, 70]] += 6000
+    box = BOX | {"size": (1000, 9000)}
+    problem = Problem(WithOffset(), box, "poisson", lambda residual: huber(1.345, residual))
+    result = solve(problem, counts, uncertainty=False)
+    assert result.verdict == "accepted"
+    assert result.state["rate"] == pytest.approx(1.3, abs=0.05)

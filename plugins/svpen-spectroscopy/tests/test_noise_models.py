@@ -43,7 +43,12 @@ def test_a_batch_with_a_baseline_gives_the_truth_within_its_bars(problem, name, 
 @pytest.mark.parametrize("baseline", [{"degree": 1}, {"spline": 5.0}])
 def test_an_added_baseline_may_turn_a_log_normal_prediction_negative_on_the_way(problem, baseline):
     exact = problem(AXIS, TRUTH, molecule="CO2").simulate()
-    fit = problem(AXIS, FREE, options={"noise": "log-normal"}, molecule="CO2", baseline=baseline)
-    result = Inverter(fit).solve(exact * np.random.default_rng(0).lognormal(0, 0.01, AXIS.size))
+    measured = exact * np.random.default_rng(0).lognormal(0, 0.01, AXIS.size)
+    model = {"molecule": "CO2", "baseline": baseline}
+    result, gaussian = (
+        Inverter(problem(AXIS, FREE, options={"noise": noise}, **model)).solve(measured)
+        for noise in ("log-normal", "1 %")
+    )
     assert result.state["temperature"] == pytest.approx(1500, abs=4)
-    assert result.uncertainty["temperature"] == pytest.approx(1.1, rel=0.3)
+    for name in FREE:
+        assert result.uncertainty[name] == pytest.approx(gaussian.uncertainty[name], rel=0.15)
