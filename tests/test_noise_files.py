@@ -87,7 +87,7 @@ def test_an_empty_row_of_a_workbook_is_settled_alike():
 def test_a_noise_model_takes_a_column(model, setting):
     sd = np.linspace(0.2, 0.6, 40)
     measured = np.random.default_rng(0).normal(decay(1.3, 50), sd)
-    measured[7] = GAP
+    measured[7] = sd[7] = GAP
     text = pd.DataFrame({"t": TIMES, "U (V)": measured, "sd (mV)": 1000 * sd}).to_csv(index=False)
     problem = problem_of(text, noise=model | {setting: {"column": "sd"}}, windows=[0, 2.95])
     given = Problem(lambda rate, size: decay(rate, size)[:30], BOX, model | {setting: sd[:30]})

@@ -163,7 +163,7 @@ class Likelihood:
         if self.gaussian:
             return sd
         # A count of zero would otherwise outweigh all others.
-        return np.maximum(sd, LEAST_FIRST_SD * np.sqrt(np.mean(sd**2, axis=1, keepdims=True)))
+        return np.maximum(sd, LEAST_FIRST_SD * np.sqrt(np.nanmean(sd**2, axis=1, keepdims=True)))
 
     def with_gaps(self, noise: Array | None) -> Array | None:
         if self.valid is None:
