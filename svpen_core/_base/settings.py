@@ -81,6 +81,11 @@ def validate(kind: type[S], table: object, where: str) -> S:
         raise InputError(_explain(kind, error.errors(), where)) from None
 
 
+def is_component(given: object) -> bool:
+    """Whether this is a component or its class, which is callable and yet no plain function."""
+    return issubclass(given if isinstance(given, type) else type(given), Settings)
+
+
 def build(kind: str, table: object, where: str) -> Any:
     """The component that a name, or a table with `use`, picks.
 
@@ -89,12 +94,14 @@ def build(kind: str, table: object, where: str) -> Any:
     kind
         A kind from `svpen list`, such as `"models"`.
     table
-        A name, a table with `use` and settings, or a finished component.
+        A name, a table with `use` and settings, a finished component, or its class.
     where
         How a message names the table, such as "[data]".
     """
     if isinstance(table, Settings):
         return table
+    if isinstance(table, type) and issubclass(table, Settings):
+        return validate(table, {}, f"{where} {table.__name__}")
     settings = match_case(table, ["use"]) if isinstance(table, Mapping) else {"use": table}
     name = settings.pop("use", None)
     if not isinstance(name, str):

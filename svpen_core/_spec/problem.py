@@ -13,7 +13,7 @@ from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
 from .._base.layout import numbers
 from .._base.projection import orthonormal, sparse_or
-from .._base.settings import build, validate
+from .._base.settings import build, is_component, validate
 from .._base.units import in_unit, split_quantity
 from .conversion import converted
 from .error import ChiSquare, ErrorComponent, Priors
@@ -105,7 +105,7 @@ class Problem:
         axis_unit = axis_unit or split_quantity(axis)[1] or ""
         axis = None if axis is None else _checked_axis(in_unit(axis, axis_unit))
         windows = tuple((in_unit(a, axis_unit), in_unit(b, axis_unit)) for a, b in windows)
-        unprepared = _as_model(model)
+        unprepared = _component("models", model, "model")
         model = unprepared.model_copy()
         inputs = model.inputs()
         parameters = match_case(parameters, inputs or ())
@@ -319,15 +319,12 @@ def error_components(errors: Any) -> list[ErrorComponent]:
     """
     single = isinstance(errors, str | Mapping | ErrorComponent) or callable(errors)
     given = [errors] if single else errors or ()
-    tables = [{"use": "function", "target": each} if callable(each) else each for each in given]
-    return [build("errors", table, "error") for table in tables]
+    return [_component("errors", each, "error") for each in given]
 
 
-def _as_model(model: Any) -> ForwardModel:
-    if isinstance(model, type) and issubclass(model, ForwardModel):
-        return validate(model, {}, model.__name__)
-    table = {"use": "function", "target": model} if callable(model) else model
-    return build("models", table, "model")
+def _component(kind: str, given: Any, where: str) -> Any:
+    function = callable(given) and not is_component(given)
+    return build(kind, {"use": "function", "target": given} if function else given, where)
 
 
 def _checked_axis(axis: ArrayLike) -> Array:
