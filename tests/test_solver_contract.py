@@ -64,3 +64,34 @@ def test_a_solver_and_a_noise_model_may_be_given_as_classes():
 
     result = solve(Problem(decay, BOUNDS, Normal), DATA, solver=solver_of(ask_once))
     assert result.error == pytest.approx(np.sum((decay(**result.state) - DATA) ** 2) / NOISE**2)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda search: search.objective.observations.values.fill(0),
+        lambda search: search.objective.observations.noise.fill(9),
+        lambda search: search.objective.weights.fill(0),
+        lambda search: search.space.upper.fill(0.5),
+        lambda search: search.space.start.fill(0.5),
+        lambda search: setattr(search.criterion, "target", 1e9),
+    ],
+)
+def test_a_solver_cannot_write_to_its_search(write):
+    def search(search):
+        yield Ask(NEAR)
+        write(search)
+
+    data, noise = DATA.copy(), np.full(len(DATA), NOISE)
+    with pytest.raises((ValueError, AttributeError), match="read-only"):
+        solve(Problem(decay, BOUNDS, noise), data, solver=solver_of(search))
+    assert data.flags.writeable
+    assert noise.flags.writeable
+
+
+def test_a_solver_may_write_to_what_it_is_told():
+    def search(search):
+        tell = yield Ask(np.vstack([NEAR, [0.9, 0.9]]))
+        tell.errors[:] = 0
+
+    assert not solve(problem(), DATA, solver=solver_of(search)).alternatives

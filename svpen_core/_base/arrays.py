@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and two small helpers."""
+"""Names for the array types used throughout, and small helpers."""
 
 from typing import Any
 
@@ -34,3 +34,9 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def lock_arrays(owner: object) -> None:
+    """Put a read-only view in the place of each array among its attributes."""
+    held = vars(owner)
+    held.update({name: read_only(a) for name, a in held.items() if isinstance(a, np.ndarray)})

@@ -58,20 +58,23 @@ class Criterion:
         self.objective, self.threshold = objective, threshold
         likelihood = objective.observations.likelihood
         stated = likelihood and any(not s.model.fitted for s in likelihood.segments)
-        self.limit: float | None = None
+        by_noise = threshold is None and stated and objective.fits
+        self.limit = float(chdtri(max(objective.dof, 1), FALSE_ALARMS)) if by_noise else None
         """If the noise is the criterion: the highest chi-square that it explains, with no gaps."""
-        if threshold is None and stated and objective.fits:
-            self.limit = float(chdtri(max(objective.dof, 1), FALSE_ALARMS))
         has_constraints = any(component.required for component in objective.problem.errors)
         self.given = has_constraints or threshold is not None or self.limit is not None
         self.tests_the_error = (
             objective.gaussian and objective.noise_stated and objective.chi_square
         )
         """The statistic of `test` is the error itself."""
-        self.target = threshold
+        one_limit = self.limit and self.tests_the_error and objective.dof == objective.dofs.min()
+        self.target = self.limit if one_limit else threshold
         """The highest error that is accepted, if the criterion can be put that way."""
-        if self.limit and self.tests_the_error and objective.dof == objective.dofs.min():
-            self.target = self.limit
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise AttributeError(f"The criterion's {name} is read-only.")
+        super().__setattr__(name, value)
 
     def met(self, points: Array, outputs: Array, errors: Array, violations: Array) -> Mask:
         """Whether each observation's state passes."""

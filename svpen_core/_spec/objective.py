@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, lock_arrays
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
 from .._base.projection import LinearFit, Whitening
@@ -93,6 +93,7 @@ class Objective:
         self.chi_square = problem.chi_square
         """Where nothing required is violated, the error is the deviance with the priors."""
         self.plain_chi_square = self.chi_square and len(self.effective) == 1
+        lock_arrays(self)
 
     @property
     def layout(self) -> Layout:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, lock_arrays
 from .._base.exceptions import InputError
 from .._base.layout import Layout, flatten, numbers, side_by_side
 from .._base.units import in_unit, quantity
@@ -34,6 +34,9 @@ class Observations:
     """Their noise models, once a problem has observed them."""
     heads: tuple[str, ...] = ()
     """The labels that plain values came with, as from pandas. They may name the outputs."""
+
+    def __post_init__(self) -> None:
+        lock_arrays(self)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from .._base.arrays import Array, latin_hypercube
+from .._base.arrays import Array, latin_hypercube, lock_arrays
 from .._base.exceptions import InputError, unknown_name
 from .._base.settings import Settings, validate
 from .._base.units import convert, parse_quantity, split_quantity
@@ -127,6 +127,7 @@ class Space:
         self.has_limits = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
         """Some parameter has a limit."""
         self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
+        lock_arrays(self)
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
