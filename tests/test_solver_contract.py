@@ -95,3 +95,139 @@ def test_a_solver_may_write_to_what_it_is_told():
         tell.errors[:] = 0
 
     assert not solve(problem(), DATA, solver=solver_of(search)).alternatives
+
+
+def exact(search, point):
+    a, k = search.space.values(point)
+    return np.array([decay(1, k), -TIMES * decay(a, k)]) * search.space.dvalue_dx(point)[:, None]
+
+
+def reporting(matrix, probes=True):
+    def search(search):
+        yield Ask(NEAR)
+        if probes:
+            yield Ask(NEAR + np.array([[0.003, 0.001], [-0.001, 0.004]]), scored=False)
+        return matrix and Report({0: Jacobian(NEAR[0], matrix(search, NEAR[0]))})
+
+    return solve(problem(), DATA, solver=solver_of(search))
+
+
+@pytest.mark.parametrize("probes", [True, False])
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        lambda search, point: exact(search, point) / NOISE,
+        lambda search, point: exact(search, point) / search.space.dvalue_dx(point)[:, None],
+        lambda search, point: exact(search, np.array([0.9, 0.02])),
+        lambda search, point: exact(search, point) * 0,
+        lambda search, point: exact(search, point) * [[1], [0]],
+        lambda search, point: exact(search, point) * np.nan,
+        lambda search, point: exact(search, point).T,
+    ],
+)
+def test_a_wrong_jacobian_is_measured_anew(matrix, probes):
+    result, unaided = reporting(matrix, probes), reporting(None, probes)
+    assert (result.uncertainty, result.calls) == (unaided.uncertainty, unaided.calls)
+
+
+def test_a_right_jacobian_saves_its_calls():
+    result = reporting(exact)
+    assert result.calls == 3
+    assert result.uncertainty == pytest.approx(reporting(None).uncertainty, rel=1e-4)
+
+
+def test_a_search_that_pays_for_no_more_calls_is_ended():
+    def search(search):
+        while True:
+            yield Ask(NEAR)
+
+    result, once = (solve(problem(), DATA, solver=solver_of(s)) for s in (search, ask_once))
+    assert (result.state, result.calls) == (once.state, once.calls)
+
+
+def test_a_search_that_asks_only_for_nan_is_refused():
+    def search(search):
+        while True:
+            yield Ask(search.points)
+
+    with pytest.raises(InputError, match=r"Mine.*no finite point"):
+        solve(problem(), DATA, solver=solver_of(search))
+
+
+@pytest.mark.parametrize(
+    ("ask", "report", "expected"),
+    [
+        (Ask(NEAR[0]), None, r"shape \(points, 2\)"),
+        (Ask(NEAR.T), None, r"shape \(points, 2\)"),
+        (Ask(NEAR, np.array([1])), None, "Ask.rows"),
+        (Ask(NEAR, np.array([0, 0])), None, "Ask.rows"),
+        (Ask(NEAR, jacobian=True), None, "differentiable"),
+        (Ask(NEAR, fixed={"b": 1}), None, "fixed parameters"),
+        (NEAR, None, "must yield Ask"),
+        (Ask(NEAR), NEAR, "must return a Report"),
+        (Ask(NEAR), Report({0: np.ones((2, 40))}), "Report.jacobians"),
+        (Ask(NEAR), Report({1: Jacobian(NEAR[0], np.ones((2, 40)))}), "Report.jacobians"),
+    ],
+)
+def test_a_breach_of_the_contract_names_the_solver(ask, report, expected):
+    def search(search):
+        yield ask
+        return report
+
+    with pytest.raises(InputError, match=f"Mine.*{expected}"):
+        solve(problem(), DATA, solver=solver_of(search))
+
+
+def test_a_search_must_be_a_generator():
+    with pytest.raises(InputError, match=r"Mine.*generator"):
+        solve(problem(), DATA, solver=solver_of(lambda search: Report()))
+
+
+def test_several_observations_need_rows_which_may_be_a_list():
+    def search(search):
+        yield Ask([[0.2, 0.245], [0.4, 0.245]], [0, 1])
+
+    results = Inverter(problem(), solver_of(search, True)).solve_many([DATA, 2 * DATA])
+    assert [result.state["a"] for result in results] == pytest.approx([2, 4])
+    with pytest.raises(InputError, match=r"Ask\.rows"):
+        Inverter(problem(), solver_of(ask_once, True)).solve_many([DATA, DATA])
+
+
+@pytest.mark.parametrize(
+    ("form", "terms", "expected"),
+    [
+        ("square", np.asarray, r"form\(\) must be one of"),
+        ("squares", np.sum, r"terms\(\) must have a row"),
+        ("squares", np.transpose, r"terms\(\) must have a row"),
+    ],
+)
+def test_a_faulty_error_component_is_named(form, terms, expected):
+    class Mine(ErrorComponent):
+        def form(self):
+            return form
+
+        def terms(self, candidates):
+            return terms(candidates.weighted)
+
+    with pytest.raises(InputError, match=f"Mine.{expected}"):
+        solve(problem(errors=Mine), DATA)
+
+
+def test_transposed_linear_terms_are_named():
+    class Mine(ForwardModel):
+        def simulate(self, a, k):
+            return decay(a, k)
+
+        def linear_terms(self):
+            return np.vander(TIMES, 2)
+
+    with pytest.raises(InputError, match=r"Mine.linear_terms.*\(terms, values\)"):
+        solve(Problem(Mine, BOUNDS, NOISE), DATA)
+
+
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_error_bar_always_reaches_an_equally_good_answer(solver, seed):
+    mirrored = Problem(lambda a, k: decay(a * a, k), BOUNDS | {"a": (-2, 3)}, NOISE)
+    result = solve(mirrored, DATA, solver=solver, alternatives=3, seed=seed)
+    assert result.uncertainty["a"] == pytest.approx(2**0.5, rel=0.02)

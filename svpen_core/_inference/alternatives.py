@@ -59,8 +59,12 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
     assert findings.residuals
     passed, level = findings.residuals.passed, _good_enough(search, findings.residuals.limit)
     others, ends, answers = [], np.empty((0, search.space.size)), {}
+    weighs_rivals = search.criterion.limit and objective.chi_square and objective.noise_stated
     if restarts and passed[0]:
-        others = yield from _restart(context, restarts, float(level[0]))
+        # A descent that stopped as soon as it passed would be a rival only by luck.
+        has_bars = weighs_rivals and fit and not fit.unresolved.all()
+        target = min(level[0], search.errors[0] + RIVAL) if has_bars else level[0]
+        others = yield from _restart(context, restarts, float(target))
         if context.options.alternatives and _has_open_range(search, fit):
             from .ranges import ProfileSearch  # it imports scipy's optimisers
 
@@ -75,7 +79,7 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
     rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))
     passing = (violations == 0) & passed[rows] & (errors <= level[rows])
     offsets = np.abs(points - search.points[rows]).max(axis=1)
-    if fit and search.criterion.limit and objective.chi_square and objective.noise_stated:
+    if fit and weighs_rivals:
         close = passing & (offsets > 0) & (errors <= search.errors[rows] + RIVAL)
         for index in np.flatnonzero(close):
             answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])

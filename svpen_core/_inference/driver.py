@@ -9,16 +9,41 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
+from .._base.exceptions import InputError
 from .._execution.evaluator import Evaluator
 from .._execution.runs import Request, Runs
 from .._spec.criterion import Criterion
 from .._spec.objective import Objective
 from .._spec.observations import Observations
 from .._spec.progress import Age, Progress, Scored
-from .._spec.solver import Ask, Search, SearchEnded, Steps, Tell
+from .._spec.solver import Ask, Jacobian, Report, Search, SearchEnded, Solver, Steps, Tell
 
 T = TypeVar("T")
 Requests = Generator[Request, Runs, T]
+
+# Rounds in a row with no paid call and no gain that end a search: more than the archive can answer.
+MAX_IDLE_ROUNDS = 5000
+
+
+class ContractError(InputError):
+    """A solver has yielded or returned something that the loop cannot use."""
+
+
+def steps_of(solver: Solver, search: Search) -> Steps[Report | None]:
+    """The solver's search, with its name on any breach of the contract."""
+    try:
+        if not isinstance(steps := solver.search(search), Generator):
+            raise ContractError("`search` must be a generator, which yields an Ask.")
+        if (report := (yield from steps)) is None:
+            return None
+        if not isinstance(report, Report):
+            raise ContractError(f"`search` must return a Report or None, not {report!r:.60}.")
+        rows = range(len(search.calls))
+        if not all(row in rows and isinstance(j, Jacobian) for row, j in report.jacobians.items()):
+            raise ContractError("Report.jacobians must map rows of the search to a Jacobian each.")
+        return report
+    except ContractError as error:
+        raise InputError(f"The solver {type(solver).__name__}: {error}") from error
 
 
 class Driver:
@@ -76,7 +101,9 @@ class Driver:
             wants_jacobian=False,
         )
         if left > 0:
-            yield from Driver(search, progress, self.evaluator).solve(solver.search(search), target)
+            yield from Driver(search, progress, self.evaluator).solve(
+                steps_of(solver, search), target
+            )
         own.calls += progress.calls
         own.failures += progress.failures
         own.timeouts += progress.timeouts
@@ -86,7 +113,7 @@ class Driver:
         """Have the solver take the best states of these observations to the nearest minimum."""
         self.progress.active = rows.copy()
         return self.solve(
-            solver.search(replace(self.search, origin=self.progress.points.copy())), None
+            steps_of(solver, replace(self.search, origin=self.progress.points.copy())), None
         )
 
     def reweight(self, observations: Observations) -> None:
@@ -134,14 +161,20 @@ class Driver:
     ) -> Requests[T | None]:
         with closing(steps):
             try:
-                ask = next(steps)
-                while np.count_nonzero(self.progress.active):
+                ask, progress, idle, standing = next(steps), self.progress, 0, b""
+                while np.count_nonzero(progress.active) and idle < MAX_IDLE_ROUNDS:
+                    if fault := self._fault(ask):
+                        steps.throw(ContractError(fault))
                     tell = yield from self._answer(ask, threshold, keep_best)
                     if between:
                         yield from between()
-                    if self.outdated or not np.count_nonzero(self.progress.active):
+                    if self.outdated or not np.count_nonzero(progress.active):
                         break
+                    now = progress.calls.tobytes() + progress.errors.tobytes()
+                    idle, standing = idle + 1 if now == standing else 0, now
                     ask = steps.send(tell)
+                if idle == MAX_IDLE_ROUNDS and not len(progress.scored().rows):
+                    steps.throw(ContractError("it keeps asking, but has no finite point scored."))
                 steps.throw(SearchEnded())
             except StopIteration as end:
                 return end.value
@@ -149,10 +182,27 @@ class Driver:
                 pass
         return None
 
+    def _fault(self, ask: Ask) -> str:
+        """Why this cannot be answered, if it cannot."""
+        if not isinstance(ask, Ask):
+            return f"`search` must yield Ask(points), not {type(ask).__name__}."
+        problem, count, shape = self.search.problem, len(self.progress.calls), np.shape(ask.points)
+        if shape[1:] != (problem.space.size,):
+            return f"Ask.points must have the shape (points, {problem.space.size}), not {shape}."
+        if ask.rows is not None or count > 1:
+            rows = np.asarray(ask.rows)
+            if rows.shape != shape[:1] or not set(rows.tolist()).issubset(range(count)):
+                return f"Ask.rows must give each point's observation, from 0 to {count - 1}."
+        if ask.jacobian and not problem.model.differentiable:
+            return "Ask(jacobian=True) needs a differentiable model. Use FiniteDifferences."
+        if ask.fixed and not ask.fixed.keys() <= problem.space.fixed.keys():
+            return f"Ask.fixed must name fixed parameters, not {', '.join(ask.fixed)}."
+        return ""
+
     def _answer(self, ask: Ask, threshold: float | None, keep_best: bool) -> Requests[Tell]:
         search, progress = self.search, self.progress
         points = search.space.clip(np.asarray(ask.points, dtype=float))
-        rows = np.zeros(len(points), dtype=np.intp) if ask.rows is None else ask.rows
+        rows = np.zeros(len(points), np.intp) if ask.rows is None else np.asarray(ask.rows, np.intp)
         # With a threshold, any point may be the last one needed.
         singly = threshold is not None and len(progress.calls) == 1
         turn = progress.width if singly and not search.problem.model.batched else len(points)

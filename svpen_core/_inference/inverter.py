@@ -25,7 +25,7 @@ from .alternatives import default_restarts, other_answers
 from .analysis import Analysis, Context, Findings
 from .confirmation import Confirmation
 from .convergence import convergence
-from .driver import Driver, Requests
+from .driver import Driver, Requests, steps_of
 from .jacobian import jacobians_at_best
 from .nuisance import nuisance_effects
 from .residuals import examine_residuals
@@ -231,7 +231,7 @@ class Inverter:
         while not plain and self.evaluator.memory.layout is None:
             yield Ask(point, np.flatnonzero(search.active)[:1])
             point = search.space.sample(1, search.rng)
-        return (yield from self.solver.search(search))
+        return (yield from steps_of(self.solver, search))
 
     def _first_guess(self, search: Search, rows: np.ndarray) -> Steps[None]:
         """The estimator's, or else the start with whatever the model can tell from the data."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from .._base.arrays import Array, Indices, Mask
 from .._numerics.finite_differences import WIDEST_STEP, finite_difference_jacobian, step_for
 from .._spec.likelihood import Rows
 from .._spec.objective import Objective
-from .._spec.solver import Ask, Report, Search, Steps
+from .._spec.solver import Ask, Jacobian, Report, Search, Steps
 from .driver import Driver, Requests
 
 # Steps of an unbounded parameter near zero are measured by this share of its start.
@@ -21,6 +20,11 @@ NOISE_SHARE = 1e-3
 WIDER = 3
 # For terms of the error, which are exact.
 TERMS_STEP = 1e-7
+# A reported Jacobian may miss a nearby call by these shares of one unknown's effect and of the
+# effect of all, which leaves room for curvature.
+OWN_MISS, JOINT_MISS = 0.3, 0.03
+# So many reports of a group are checked, against so many of the nearest calls for each unknown.
+CHECKED_REPORTS, CHECKED_CALLS = 3, 8
 
 
 class FiniteDifferences:
@@ -162,6 +166,35 @@ class Jacobians(dict[int, Array]):
         return self._objective.weighted_jacobian(self.stacked, self.rows)
 
 
+def _credible(search: Search, reported: Mapping[int, Jacobian]) -> dict[int, Array]:
+    """The reported matrices at the best states, or none if the remembered calls do not agree."""
+    best, shape = search.points.tolist(), (search.space.size, search.outputs.shape[1])
+    matrices = {
+        row: np.asarray(matrix)
+        for row, (point, matrix) in reported.items()
+        if np.asarray(point).tolist() == best[row] and np.shape(matrix) == shape
+    }
+    # The calls of those that finished last are the surest to be remembered still.
+    sample = sorted(matrices, key=search.calls.tolist().__getitem__)[-CHECKED_REPORTS:]
+    agreed = [row for row in sample if _predicts_calls(search, row, matrices[row])]
+    return matrices if 2 * len(agreed) > len(sample) else {}
+
+
+def _predicts_calls(search: Search, row: int, matrix: Array) -> bool:
+    """Whether each unknown's derivative is borne out by some call near the best state."""
+    moves = search.archive.points - search.points[row]
+    near = np.argsort(np.vecdot(moves, moves))[: CHECKED_CALLS * len(matrix)]
+    if not len(near):
+        return False
+    moves, changes = moves[near], search.archive.outputs[near] - search.outputs[row]
+    misses = np.linalg.norm(changes - moves @ matrix, axis=1, keepdims=True)
+    effects = np.abs(moves) * np.linalg.norm(matrix, axis=1)
+    agrees = misses <= OWN_MISS * effects + JOINT_MISS * effects.sum(axis=1, keepdims=True)
+    # Where calls have moved an unknown alone, no other can hide a fault in its derivative.
+    alone = (moves != 0) & (np.count_nonzero(moves, axis=1, keepdims=True) == 1)
+    return bool((agrees & np.where(alone.any(axis=0), alone, moves != 0)).any(axis=0).all())
+
+
 def jacobians_at_best(
     driver: Driver,
     report: Report,
@@ -171,9 +204,7 @@ def jacobians_at_best(
     """Those that are at hand, and any more that error bars or the cause of a rejection need."""
     search = driver.search
     points, found = search.points, {**(known or {}), **driver.progress.jacobians}
-    if reported := report.jacobians:
-        at_best = (np.array([j.point for j in reported.values()]) == points[[*reported]]).all(1)
-        found |= {row: reported[row].matrix for row in compress(reported, at_best)}
+    found |= _credible(search, {row: j for row, j in report.jacobians.items() if row not in found})
     wanted = search.errors < np.inf
     if not search.wants_jacobian:
         wanted &= needed | ~search.passed()

@@ -141,6 +141,16 @@ class ErrorComponent(Settings):
         """Shape (states, terms), or (states,) for a single term."""
         raise NotImplementedError
 
+    def _checked_terms(self, candidates: Candidates) -> Array:
+        """`terms`, always of shape (states, terms)."""
+        terms, count = np.asarray(self.terms(candidates)), len(candidates.points)
+        if terms.shape[:1] != (count,):
+            raise InputError(
+                f"{self.title()}.terms() must have a row for each of the {count} states, "
+                f"not the shape {terms.shape}."
+            )
+        return terms.reshape(count, -1)
+
     def outer(self, folded: Array, count: int) -> Array:
         """An increasing function of the folded terms, of which there are `count`."""
         return folded
@@ -157,7 +167,9 @@ class ErrorComponent(Settings):
         return self.label or type(self).__name__
 
     def fold(self, terms: Array) -> Array:
-        return FOLDS[self.form()](terms)
+        if (form := self.form()) not in FOLDS:
+            raise InputError(f"{self.title()}.form() must be one of {[*FOLDS]}, not {form!r}.")
+        return FOLDS[form](terms)
 
     def value(self, terms: Array) -> Array:
         """The component before its weight, from terms of shape (states, terms)."""

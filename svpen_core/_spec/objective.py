@@ -79,7 +79,8 @@ class Objective:
             raise InputError("A prior must be weighed against the data: state their noise too.")
         if basis is not None and self.n_observed not in (0, basis.shape[1]):
             raise InputError(
-                f"The observation has {self.n_observed} values and the axis {basis.shape[1]}."
+                f"The observation has {self.n_observed} values and the axis {basis.shape[1]}, going by "
+                f"{type(problem.model).__name__}.linear_terms(), of shape (terms, values)."
             )
         self.linear = 0 if basis is None else len(basis)
         self.dofs = observations.counts + (len(self.space.priors) - self.linear - self.space.size)
@@ -247,7 +248,7 @@ class Objective:
         """The terms (states, terms) of each component, by default of the `effective` ones."""
         candidates = Candidates(self, points, outputs, rows)
         chosen = self.effective if components is None else components
-        return [c.terms(candidates).reshape(len(points), -1) for c in chosen]
+        return [c._checked_terms(candidates) for c in chosen]
 
     def parts(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:
         """Every component before its weight: shape (states, components)."""

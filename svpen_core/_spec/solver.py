@@ -26,7 +26,7 @@ class Ask:
     points: Array
     """Scaled, shape (points, unknowns). They are moved inside the bounds."""
     rows: Indices | None = None
-    """The observation that each is for, if the search has several."""
+    """The observation that each is for, which must be given if the search has several."""
     jacobian: bool = False
     """Also get the derivatives of a model that declares them."""
     scored: bool = True
@@ -76,7 +76,12 @@ class Jacobian(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """What a solver may return. None of it is needed, and none of it decides the verdict."""
+    """What a solver may return. None of it is needed.
+
+    A Jacobian is measured anew unless it predicts the nearest remembered calls, to about 30 %.
+    Smaller faults are trusted, as are the derivative of an unknown that makes up under 3 % of the
+    change to such a call, all of a group's Jacobians if most of three pass, and `step`.
+    """
 
     jacobians: Mapping[int, Jacobian] = field(default_factory=dict)
     """By observation. One at the best state spares the loop the calls of measuring it."""
