@@ -231,3 +231,15 @@ def test_the_error_bar_always_reaches_an_equally_good_answer(solver, seed):
     mirrored = Problem(lambda a, k: decay(a * a, k), BOUNDS | {"a": (-2, 3)}, NOISE)
     result = solve(mirrored, DATA, solver=solver, alternatives=3, seed=seed)
     assert result.uncertainty["a"] == pytest.approx(2**0.5, rel=0.02)
+
+
+def test_the_noise_of_a_simulator_does_not_refute_a_right_jacobian():
+    def noisy(a, k):
+        return decay(a, k) + rng.normal(0, 1e-4, len(TIMES))
+
+    def search(search):
+        yield Ask(NEAR + np.array([[0, 0], [1e-8, 0], [0, 1e-8], [0.003, 0.01], [0.01, -0.003]]))
+        return Report({0: Jacobian(search.points[0], exact(search, search.points[0]))})
+
+    rng = np.random.default_rng(1)
+    assert solve(Problem(noisy, BOUNDS, NOISE), DATA, solver=solver_of(search)).calls == 5

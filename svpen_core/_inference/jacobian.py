@@ -23,6 +23,8 @@ TERMS_STEP = 1e-7
 # A reported Jacobian may miss a nearby call by these shares of one unknown's effect and of the
 # effect of all, which leaves room for curvature.
 OWN_MISS, JOINT_MISS = 0.3, 0.03
+# A miss of this many times the noise is no chance.
+NOISE_MARGIN = 3
 # So many reports of a group are checked, against so many of the nearest calls for each unknown.
 CHECKED_REPORTS, CHECKED_CALLS = 3, 8
 
@@ -189,10 +191,14 @@ def _predicts_calls(search: Search, row: int, matrix: Array) -> bool:
     moves, changes = moves[near], search.archive.outputs[near] - search.outputs[row]
     misses = np.linalg.norm(changes - moves @ matrix, axis=1, keepdims=True)
     effects = np.abs(moves) * np.linalg.norm(matrix, axis=1)
-    agrees = misses <= OWN_MISS * effects + JOINT_MISS * effects.sum(axis=1, keepdims=True)
-    # Where calls have moved an unknown alone, no other can hide a fault in its derivative.
+    allowed = OWN_MISS * effects + JOINT_MISS * effects.sum(axis=1, keepdims=True)
+    agrees = (moves != 0) & (misses <= allowed)
+    # A call that moved one unknown alone decides on it, unless the miss may be the simulator's
+    # noise, which is no more than the miss of any call that agrees.
+    noise = misses[agrees.any(axis=1)].min(initial=np.inf)
     alone = (moves != 0) & (np.count_nonzero(moves, axis=1, keepdims=True) == 1)
-    return bool((agrees & np.where(alone.any(axis=0), alone, moves != 0)).any(axis=0).all())
+    refuted = (alone & (misses > NOISE_MARGIN * noise)).any(axis=0)
+    return bool((agrees & (alone | ~refuted)).any(axis=0).all())
 
 
 def jacobians_at_best(

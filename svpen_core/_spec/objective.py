@@ -79,8 +79,8 @@ class Objective:
             raise InputError("A prior must be weighed against the data: state their noise too.")
         if basis is not None and self.n_observed not in (0, basis.shape[1]):
             raise InputError(
-                f"The observation has {self.n_observed} values and the axis {basis.shape[1]}, going by "
-                f"{type(problem.model).__name__}.linear_terms(), of shape (terms, values)."
+                f"The observation has {self.n_observed} values and the axis {basis.shape[1]}. "
+                f"{type(problem.model).__name__}.linear_terms() needs the shape (terms, values)."
             )
         self.linear = 0 if basis is None else len(basis)
         self.dofs = observations.counts + (len(self.space.priors) - self.linear - self.space.size)

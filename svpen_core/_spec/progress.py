@@ -67,7 +67,7 @@ class Progress:
         """Keep each observation's best run: a possible one, of least violation, then error."""
         if self.outputs.shape[1] != outputs.shape[1]:
             self.outputs = np.full((len(self.errors), outputs.shape[1]), np.nan)
-        self._log.append(Scored(*map(np.ndarray.copy, runs)))  # a solver may write to its own
+        self._log.append(Scored._make(map(np.array, runs)))  # a solver may write to its own
         columns = impossible.tolist(), runs.violations.tolist(), runs.errors.tolist()
         ranks = zip(*columns, strict=True)
         for index, (row, rank) in enumerate(zip(runs.rows.tolist(), ranks, strict=True)):
