@@ -3,7 +3,16 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from svpen_core import Array, Candidates, ChiSquare, ErrorComponent, Form, Problem, error_components
+from svpen_core import (
+    Array,
+    Candidates,
+    ChiSquare,
+    ErrorComponent,
+    Form,
+    Mask,
+    Problem,
+    error_components,
+)
 
 if TYPE_CHECKING:
     from .problem import JointModel
@@ -88,6 +97,11 @@ class _PartCandidates(Candidates):
     @property
     def observations(self) -> Array:
         return self._whole.observations[:, self._span]
+
+    @property
+    def gaps(self) -> Mask | None:
+        gaps = self._whole.gaps
+        return None if gaps is None else gaps[:, self._span]
 
     @cached_property
     def weighted(self) -> Array:
