@@ -12,7 +12,7 @@ import markdown_table
 import numpy as np
 from scipy.signal import lfilter
 
-from svpen_core import Array, Inverter, Problem, solve
+from svpen_core import Array, Inverter, Problem
 
 Draw = Callable[[Array, np.random.Generator], Array]
 
@@ -145,23 +145,17 @@ ERRORS: dict[str, tuple[Any, float | None, Draw]] = {
 def scores(
     problem: Problem, truth: dict[str, float], observe: Callable[[Any], Any], options: Any
 ) -> list[str]:
-    """Coverage, bias, the median bar over the true scatter, rejections, and calls."""
+    """Coverage, bias, the median bar over the true scatter, and rejections."""
     rng = np.random.default_rng(options.seed)
-    results = [solve(problem, observe(rng), solver=options.solver) for _ in range(options.cases)]
+    rows = [observe(rng) for _ in range(options.cases)]
+    results = Inverter(problem, options.solver).solve_many(rows)
     misses = np.array([[r.state[k] - v for k, v in truth.items()] for r in results])
     bars = np.array([[r.uncertainty[k] or np.nan for k in truth] for r in results])
     covered = np.mean(np.abs(misses) < 2 * bars, where=np.isfinite(bars))
     bias = np.abs(misses.mean(axis=0) / np.nanmedian(bars, axis=0)).max()
     width = np.mean(np.nanmedian(bars, axis=0) / misses.std(axis=0))
     rejected = np.mean([r.verdict == "rejected" for r in results])
-    calls = np.mean([r.calls for r in results])
-    return [
-        f"{100 * covered:.1f}",
-        f"{bias:.2f}",
-        f"{width:.2f}",
-        f"{100 * rejected:.1f}",
-        f"{calls:.1f}",
-    ]
+    return [f"{100 * covered:.1f}", f"{bias:.2f}", f"{width:.2f}", f"{100 * rejected:.1f}"]
 
 
 def one_curve(curve: Curve, draw: Draw, options: Any, **declared: Any) -> list[str]:
@@ -258,7 +252,6 @@ def main() -> None:
         "bias (sd)",
         "bar / scatter",
         "rejected (%)",
-        "calls",
     ]
     markdown_table.heading(f"{options.cases} cases each", *columns)
     for cells in rows_of(options):

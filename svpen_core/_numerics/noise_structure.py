@@ -69,8 +69,11 @@ def correlation(
             continue
         design = _cosine_transform(jacobian[rows], shape)[..., order]
         counts = np.add.reduceat(kept[order], edges[:-1])
+        # What a baseline absorbs cannot be seen, so no spectrum is taken to rise further there.
+        seen = np.argmax(counts > np.diff(edges) / 2)
+        spectrum = np.minimum(candidates, candidates[:, [seen]])
         evidence, found, variances = _average(
-            spectra[rows][:, order], design, edges, counts, candidates
+            spectra[rows][:, order], design, edges, counts, spectrum
         )
         better = evidence > np.maximum(best[rows], np.log(BAYES_FACTOR))
         rows, variances = rows[better], variances[better]
