@@ -3,7 +3,7 @@
 The points, or the coefficients of their cosine transform, are taken to be independent, with a
 variance that depends on their bin. Each candidate for those variances gets its restricted
 likelihood (REML), which allows for the part of the noise that the fit has absorbed. If together
-they beat a constant variance, their posterior mean gives the middle J C J' of a sandwich estimator.
+they beat a constant variance, the posterior mean gives the middle J C J' of a sandwich estimator.
 """
 
 from functools import lru_cache
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import dctn
+from scipy.special import expit
 
 from . import Array, Indices, Mask
 from .covariance import orthonormal_rows
@@ -20,6 +21,8 @@ MIN_POINTS = 16
 CORRELATION_SCREEN, VARIANCE_SCREEN = 1.8, 2.0
 # Structure is believed from this Bayes factor, which white noise reaches about once in forty.
 BAYES_FACTOR = 2.0
+# Before the residual is seen, a constant variance is this many times as likely as all others.
+PRIOR_ODDS = 3.0
 # The upper edge of each bin of frequencies is this many times its lower.
 BIN_GROWTH = 1.4
 VARIANCE_BINS = 20
@@ -170,9 +173,11 @@ def _average(
     ratios = (deviance[:, :1] - deviance[:, 1:]) / 2
     weights = np.exp(ratios - ratios.max(axis=1, keepdims=True))
     evidence = ratios.max(axis=1) + np.log(weights.mean(axis=1))
-    levels = pivots[-1, :, 1:] * scale[:, 0] ** 2 / (dof - 2)
+    levels = pivots[-1] * scale[:, 0] ** 2 / (dof - 2)
     weights /= weights.sum(axis=1, keepdims=True)
-    variances = (weights * levels) @ candidates[1:]
+    variances = (weights * levels[:, 1:]) @ candidates[1:]
+    belief = expit(evidence - np.log(PRIOR_ODDS))[:, None]
+    variances = belief * variances + (1 - belief) * levels[:, :1]
     spread = np.repeat(variances, np.diff(edges), axis=1)[:, None]
     return evidence, (design * spread) @ design.mT, variances
 
