@@ -53,9 +53,10 @@ def cooler(compiled, tmp_path, monkeypatch):
 
 def survivors(folder):
     """The live processes that work in this folder or below it."""
-    found = psutil.process_iter(["cwd", "status"])
+    found = psutil.process_iter(["cwd", "cmdline"])
     mine = [p for p in found if Path(p.info["cwd"] or "/").is_relative_to(folder)]
-    return [p for p in mine if p.pid != os.getpid() and "resource_tracker" not in str(p.cmdline())]
+    others = [p for p in mine if p.pid != os.getpid()]
+    return [p for p in others if "resource_tracker" not in str(p.info["cmdline"])]
 
 
 def wait_until(condition, seconds=30):
