@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 from scipy.integrate import solve_ivp
@@ -170,11 +171,12 @@ class TestNamedNoise:
             solve(Problem(lambda a, k: 12 * decay(a, k), BOX, "poisson"), y).verdict == "rejected"
         )
 
-    def test_the_root_of_the_counts_stands_for_poisson_noise(self):
+    @pytest.mark.parametrize("form", [np.array, list, pd.Series])
+    def test_the_root_of_the_counts_stands_for_poisson_noise(self, form):
         y = np.random.default_rng(0).poisson(3 * CLEAN)
         rooted, named = (
             solve(Problem(lambda a, k: 3 * decay(a, k), BOX, noise), y)
-            for noise in (np.sqrt(np.maximum(y, 1)), "poisson")
+            for noise in (form(np.sqrt(np.maximum(y, 1))), "poisson")
         )
         assert rooted.state == named.state
 
