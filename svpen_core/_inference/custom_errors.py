@@ -14,8 +14,7 @@ HESSIAN_NUMBERS = 50_000
 
 def is_least_squares(search: Search, rows: Indices) -> Mask:
     """Whether the misfit has the minimum of chi-square: its terms are a multiple of those."""
-    objective = search.objective
-    misfits = [c for c in objective.effective if c.fits and not c.required]
+    objective, misfits = search.objective, search.objective.misfits
     if objective.chi_square or not misfits:
         return np.ones(len(rows), dtype=bool)
     points, outputs = search.points[rows], search.outputs[rows]

@@ -51,11 +51,10 @@ class ResidualNoise:
         likelihood, count = search.objective.observations.likelihood, len(rows)
         assert likelihood
         self.middle, self.white_middle = np.zeros((2, count, search.space.size, search.space.size))
-        self.known = np.full(count, likelihood.stated)
+        self.known = np.zeros(count, dtype=bool)
         self.correlation = Correlation(np.zeros(count, dtype=bool), *np.zeros((3, count)))
         self.varying = np.zeros(count, dtype=bool)
-        valid = np.ones(residuals.shape, dtype=bool)
-        valid = valid if likelihood.valid is None else likelihood.valid[rows]
+        valid = likelihood.present[rows]
         left = valid - leverage(jacobian) if len(likelihood.segments) > 1 else None
         for segment in likelihood.segments:
             own, design = residuals[:, segment.place], jacobian[..., segment.place]

@@ -142,7 +142,7 @@ def _find_outliers(search: Search, findings: Findings, rows: Indices, found: Res
         if criterion.threshold is not None and not (findings.converged or {}).get(row):
             continue  # what stands out is the way that is left to go
         sizes = np.abs(found.standardised[row])
-        robust = criterion.is_robust(search.points[[row]], search.outputs[[row]], row)
+        robust = objective.is_robust(search.points[[row]], search.outputs[[row]], row)
         if jacobians and row in jacobians and not robust:
             followed = leverage(objective.weighted_jacobian(jacobians[row][None], row))[0]
             sizes = sizes / np.sqrt(np.maximum(1 - followed, 0.1))

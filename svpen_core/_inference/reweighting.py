@@ -75,7 +75,7 @@ def fit_noise(
     if likelihood.stated:
         return likelihood
     left = np.zeros(predicted.shape)
-    left[rows] = 1 if likelihood.valid is None else likelihood.valid[rows]
+    left[rows] = likelihood.present[rows]
     if len(likelihood.segments) > 1 and jacobians:
         left[jacobians.rows] -= leverage(jacobians.weighted)
     able = [left[:, segment.place].sum(axis=1) >= MIN_DOF for segment in likelihood.segments]

@@ -17,8 +17,6 @@ OUTLIER, MAX_OUTLIERS = 4.0, 0.25
 # So many of them in a row are no outliers but a feature that the model lacks, if chance would give
 # such a run in fewer than this share of observations.
 LONG_RUN, RUN_CHANCE = 6, 1e-3
-# An error is robust if doubling a residual of this many deviations does not triple it.
-FAR = 20.0
 
 
 class ChiSquareTest(NamedTuple):
@@ -114,23 +112,9 @@ class Criterion:
         assert likelihood
         moments = likelihood.moments(self.objective.predicted(outputs, rows), rows)
         tested = moments[0] > 0
-        if self.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
+        if self.objective.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
             tested &= ~np.array([_excused(residuals) for residuals in weighted])
         return moments, tested
-
-    def is_robust(self, point: Array, output: Array, row: int) -> bool:
-        """Whether the error lets a wild point count little, and so leaves it unexplained."""
-        objective = self.objective
-        misfits = [c for c in objective.effective if c.fits and not c.required]
-        if objective.chi_square or not misfits or any(c.form() == "largest" for c in misfits):
-            return False
-        outputs, sd = output.repeat(2, axis=0), objective.whitening.sd(row)
-        signs = 1 - 2 * (np.arange(objective.n_observed) % 2)
-        far = np.outer([FAR, 2 * FAR], signs * sd)
-        outputs[:, objective.observed] = objective.observations.values[row] + far
-        terms = objective.terms(point.repeat(2, axis=0), outputs, row, misfits)
-        folds = [c.fold(found) for c, found in zip(misfits, terms, strict=True)]
-        return all(far < 3 * near for near, far in folds)
 
 
 def _excused(residuals: Array) -> Mask:

@@ -105,7 +105,7 @@ class Likelihood:
                 segments.append(
                     replace(s, name=f"{label}.{s.name}".rstrip("."), place=places[s.place])
                 )
-            valid.append(np.ones(part.measured.shape, bool) if part.valid is None else part.valid)
+            valid.append(part.present)
         measured, whole = np.hstack([part.measured for part in parts.values()]), np.hstack(valid)
         return cls(measured, tuple(segments), None if whole.all() else whole)
 
@@ -128,6 +128,11 @@ class Likelihood:
         """Whether nothing is known of the noise, so that points count alike until it is fitted."""
         return all(s.model.gaussian and s.model.constant and s.model.fitted for s in self.segments)
 
+    @property
+    def present(self) -> Mask:
+        """`valid`, also where there are no gaps."""
+        return np.ones(self.measured.shape, dtype=bool) if self.valid is None else self.valid
+
     def faults(self, layout: Layout) -> dict[int, str]:
         """For each observation that holds a value which its noise cannot give: which, and why."""
         faults: dict[int, str] = {}
@@ -136,7 +141,7 @@ class Likelihood:
                 continue
             wrong = np.zeros(self.measured.shape, dtype=bool)
             wrong[:, s.place] = np.logical_not(possible)
-            wrong &= True if self.valid is None else self.valid
+            wrong &= self.present
             for row in np.flatnonzero(wrong.any(axis=1)).tolist():
                 place = int(wrong[row].argmax())
                 faults[row] = (
@@ -190,8 +195,7 @@ class Likelihood:
 
     def refitted(self, predicted: Array, able: Mask) -> "Likelihood":
         """With the most likely parameters, where `able` (segments, observations) allows."""
-        valid = np.ones(predicted.shape, dtype=bool) if self.valid is None else self.valid
-        segments = list(self.segments)
+        valid, segments = self.present, list(self.segments)
         for index, s in enumerate(segments):
             if s.estimated and len(rows := able[index].nonzero()[0]):
                 observed, fit = s.compared(self.measured[rows], predicted[rows])

@@ -28,6 +28,8 @@ SCORE_STEP = 1e-4
 # Under a robust error they are fitted by Huber's loss, in this many steps. Its
 # corner is at 1.345 deviations, which is twice the median size of the residuals.
 HUBER_STEPS, HUBER_CORNER = 16, 2.0
+# An error is robust if doubling a residual of this many deviations does not triple it.
+FAR = 20.0
 
 
 class Objective:
@@ -89,6 +91,8 @@ class Objective:
 
         self.effective = problem.effective
         """The components that matter inside the bounds."""
+        self.misfits = [c for c in self.effective if c.fits and not c.required]
+        """Those of them that are minimised to fit the observation."""
         self.least_squares = problem.least_squares
         """The error rises and falls with the sum of squares of `residuals`."""
         self.chi_square = problem.chi_square
@@ -183,17 +187,28 @@ class Objective:
         noise = data.likelihood.first_sd() / np.abs(slope(self.problem.model, data.values))
         return np.broadcast_to(np.asarray(data.likelihood.with_gaps(noise)), data.values.shape)
 
+    def is_robust(self, point: Array, output: Array, row: int) -> bool:
+        """Whether the error lets a wild point count little, and so leaves it unexplained."""
+        misfits = self.misfits
+        if self.chi_square or not misfits or any(c.form() == "largest" for c in misfits):
+            return False
+        outputs, sd = output.repeat(2, axis=0), self.whitening.sd(row)
+        signs = 1 - 2 * (np.arange(self.n_observed) % 2)
+        far = np.outer([FAR, 2 * FAR], signs * sd)
+        outputs[:, self.observed] = self.observations.values[row] + far
+        terms = self.terms(point.repeat(2, axis=0), outputs, row, misfits)
+        folds = [c.fold(found) for c, found in zip(misfits, terms, strict=True)]
+        return all(far < 3 * near for near, far in folds)
+
     @cached_property
     def _robust_terms(self) -> bool:
         """Whether there are linear terms, and the error would not have outliers pull them."""
         if self.chi_square or not (self.linear and self.n_observed):
             return False
-        from .criterion import Criterion
-
         plain = copy(self)
         plain._robust_terms = False
         output = np.ones((1, self.layout.size))
-        return Criterion(plain, None).is_robust(self.space.start[None], output, 0)
+        return plain.is_robust(self.space.start[None], output, 0)
 
     def _without_pull_of_outliers(self, left: Array, rows: Rows) -> Array:
         """Least-squares residuals, refitted to Huber's loss by winsorising them."""
