@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from svpen_core._spec.result_text import wrapped
+from svpen_core._base.formatting import wrapped
 
 PACKAGES = ["svpen_core", "svpen_pde", "svpen_spectroscopy", "svpen_turbofan"]
 SOLVING = "Solving a problem"

@@ -34,6 +34,8 @@ from ._execution.opened import watch_files as watch_files
 from ._execution.processes.program import call_folder as call_folder
 from ._execution.processes.program import program_session as program_session
 from ._execution.processes.program import run_program as run_program
+from ._inference.analysis import Context as Context
+from ._inference.analysis import Finding as Finding
 from ._inference.convergence import trust_regions as trust_regions
 from ._inference.inverter import Inverter as Inverter
 from ._inference.inverter import solve as solve

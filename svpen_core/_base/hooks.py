@@ -42,6 +42,11 @@ class Hooks(Protocol):
         """Solvers: each target is a `Solver` subclass."""
 
     @hookspec
+    def svpen_analyses(self) -> Iterable[Entry]:
+        """Steps after the solver: each target is given a `Context`, and returns a `Finding`."""
+        return ()
+
+    @hookspec
     def svpen_networks(self) -> Iterable[Entry]:
         """Estimator networks: each target is a `Network` subclass."""
 

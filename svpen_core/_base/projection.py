@@ -7,6 +7,10 @@ import numpy as np
 
 from .arrays import Array, Indices
 
+# A robust fit of the terms minimises Huber's loss, in this many steps. Its corner is at 1.345
+# deviations, which is twice the median size of the residuals.
+HUBER_STEPS, HUBER_CORNER = 16, 2.0
+
 
 class Whitening:
     """The linear map, for arrays of shape (states, points) or (states, any, points).
@@ -57,6 +61,21 @@ class Whitening:
         if self._basis is None and self._finite is self._noise:
             return changes
         return self.undo(self.apply(changes, rows), rows)
+
+    def refit_robustly(self, left: Array, rows: Indices | int) -> Array:
+        """The residuals of `apply`, with the terms refitted so that outliers do not pull them."""
+        corner = np.abs(left).max(axis=1, keepdims=True)
+        for _ in range(HUBER_STEPS):
+            # No step is longer than the corner, so that comes down only by halves.
+            corner = np.maximum(corner / 2, self.huber_corner(left, rows))
+            pull = np.clip(left, -corner, corner)
+            left = left - pull + self.apply(self.undo(pull, rows), rows)
+        return left
+
+    def huber_corner(self, residuals: Array, rows: Indices | int) -> Array:
+        valid = np.broadcast_to(self.sd(rows) > 0, residuals.shape)
+        sizes = np.sort(np.where(valid, np.abs(residuals), np.inf), axis=1)
+        return HUBER_CORNER * np.take_along_axis(sizes, valid.sum(axis=1, keepdims=True) // 2, 1)
 
 
 class LinearFit:

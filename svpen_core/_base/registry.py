@@ -51,7 +51,7 @@ class Registry:
         if plugin in claimants:
             return plugin, claimants[plugin]
         if plugin or not claimants:
-            error = unknown_name(kind[:-1].replace("_", " "), name, sorted(self.claims[kind]))
+            error = unknown_name(singular(kind), name, sorted(self.claims[kind]))
             raise InputError(" ".join([str(error), *self.faults]))
         if len(claimants) > 1:
             raise InputError(_conflict(kind, bare, claimants))
@@ -69,14 +69,19 @@ class Registry:
             raise
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"The {kind[:-1]} '{name}' of {plugin} cannot be loaded: "
+                f"The {singular(kind)} '{name}' of {plugin} cannot be loaded: "
                 f"{type(error).__name__}: {error}"
             ) from error
 
 
+def singular(kind: str) -> str:
+    """What one entry of this kind is called."""
+    return "analysis" if kind == "analyses" else kind[:-1].replace("_", " ")
+
+
 def _conflict(kind: str, name: str, claimants: dict[str, Entry]) -> str:
     choices = " or ".join(f"'{plugin}:{name}'" for plugin in claimants)
-    return f"{' and '.join(claimants)} both claim the {kind[:-1]} '{name}'. Write {choices}."
+    return f"{' and '.join(claimants)} both claim the {singular(kind)} '{name}'. Write {choices}."
 
 
 def _entries(plugin: object) -> list[tuple[str, Entry]]:

@@ -69,10 +69,10 @@ def check(
 
     A model is tried on an example from its plugin. The exit status is 1 if a check fails.
     """
+    from .._base.formatting import wrapped
     from .._checks import model_checks
     from .._io.problem_file.document import file_of
     from .._io.problem_file.toml import parse_setting
-    from .._spec.result_text import wrapped
 
     broken = False
     with long_run() as results:

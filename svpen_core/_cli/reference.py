@@ -9,11 +9,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from .._base.formatting import wrapped
 from .._base.registry import registry
 from .._base.settings import tables_in
 from .._spec.error import ErrorComponent
 from .._spec.model import ForwardModel
-from .._spec.result_text import wrapped
 
 
 def describe_entry(kind: str, name: str) -> str:

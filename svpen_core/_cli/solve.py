@@ -160,7 +160,7 @@ class _Printer:
         print(text, file=self._stream)
 
     def end(self) -> None:
-        from .._spec.result_text import wrapped
+        from .._base.formatting import wrapped
 
         self._progress.clear()
         if self._several and not self._as_json:

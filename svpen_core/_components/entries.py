@@ -55,6 +55,18 @@ def svpen_solvers() -> list[Entry]:
 
 
 @hookimpl
+def svpen_analyses() -> list[Entry]:
+    return _entries(
+        "_analyses",
+        ("laplace", "The fit, linearised at the best state", "laplace:laplace_fit"),
+        ("nuisance", "Fixed parameters that may be a little off", "nuisance:nuisance_effects"),
+        ("goodness-of-fit", "Tests of the residuals", "goodness_of_fit:examine_residuals"),
+        ("other-answers", "Distinct states that also pass", "alternatives:other_answers"),
+        ("error-bars", "Each parameter's standard deviation", "error_bars:ErrorBars"),
+    )
+
+
+@hookimpl
 def svpen_networks() -> list[Entry]:
     return _entries(
         "_components.neural",

@@ -1,58 +1,95 @@
-"""An analysis is a step after the solver that may ask for calls, and returns a value."""
+"""An analysis is a step after the solver that may ask for calls, and returns a `Finding`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from .._base.arrays import Array, Mask
 from .._spec.options import Options
+from .._spec.problem import Problem
 from .._spec.solver import Report, Search, Solver, Steps
 from .driver import Driver, Requests
 from .jacobian import Jacobians
 
-if TYPE_CHECKING:
-    from .alternatives import Answers
-    from .nuisance import Nuisance
-    from .residuals import Residuals
-    from .uncertainty import LaplaceFit
+# They run on every solve, in this order, before those that the user names.
+STANDARD_ANALYSES = ("laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars")
+DEFAULT_RESTARTS = 3
+
+
+class Finding:
+    """The value that an analysis returns, for all observations of a search."""
+
+    def fields(self, row: int) -> Mapping[str, Any]:
+        """Values for fields of this observation's `Result`, by name."""
+        return {}
+
+    def notes(self, row: int) -> list[str]:
+        """Remarks that qualify this observation's result."""
+        return []
+
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Finding)
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What is known of a search besides its best states. None stands for a step not yet taken."""
+class Outcome:
+    """What is known of a search besides its best states. Without `jacobians` it is not over."""
 
     report: Report = field(default_factory=Report)
     inverse_mode: Mask | None = None
     """The observations that a first guess from earlier knowledge has settled."""
     jacobians: Jacobians | None = None
-    converged: Mapping[int, bool] | None = None
+    converged: Mapping[int, bool] = field(default_factory=dict)
     """Whether the best state is a minimum, for each observation that has a Jacobian."""
-    fit: "LaplaceFit | None" = None
-    nuisance: "Mapping[int, Nuisance] | None" = None
-    residuals: "Residuals | None" = None
-    answers: "Mapping[int, Answers] | None" = None
 
 
 class Context:
     """What an analysis may read, and its two ways to have the simulator run."""
 
-    def __init__(self, driver: Driver, options: Options, solver: Solver) -> None:
-        self.search, self.options = driver.search, options
+    def __init__(
+        self,
+        driver: Driver,
+        outcome: Outcome,
+        findings: Mapping[str, Finding | None],
+        options: Options,
+        solver: Solver,
+    ) -> None:
+        self.search: Search = driver.search
+        """The finished search."""
+        self.options = options
+        self.jacobians: Jacobians | None = outcome.jacobians
+        """Of the output at the best state, by observation; None after an interruption."""
+        self.converged: Mapping[int, bool] = outcome.converged
+        """Whether the best state is a minimum, for each observation that has a Jacobian."""
+        self.step: float | None = outcome.report.step
+        """The step of finite differences that the solver found the simulator to need."""
         self.possible: Mask = ~driver.progress.impossible
         """The observations whose best state ran, and meets the model's own requirements."""
-        self._driver, self._solver, self._descents = driver, solver, 0
+        self._driver, self._findings, self._solver, self._descents = driver, findings, solver, 0
+
+    def finding(self, kind: type[F]) -> F | None:
+        """What an earlier analysis has returned, by its class."""
+        return next((f for f in self._findings.values() if isinstance(f, kind)), None)
 
     def run(self, steps: Steps[T]) -> Requests[T | None]:
-        """Answer these asks, and return their value; None if the budget ends them first."""
+        """With `yield from`: answer these asks and give their value; None if the budget ends."""
         return self._driver.analyse(steps)
 
     def descend_from(self, origin: Array, target: float) -> Requests[Search]:
-        """Have the solver go from `origin` to the nearest minimum, or to an error of `target`."""
+        """With `yield from`: go from `origin` to the nearest minimum, or to an error `target`."""
         self._descents += 1
         return self._driver.descend_from(origin, self._solver, target, self._descents)
 
 
-Analysis = Callable[[Context, Findings], Any]
-"""It returns its value or, if it needs calls, is a generator of `Requests` that does."""
+Analysis = Callable[[Context], Any]
+"""It returns a `Finding` or None or, if it needs calls, is a generator that does."""
+
+
+def default_restarts(problem: Problem, options: Options, n_observed: int) -> int:
+    """How many other starts to search from: as asked, or some if the data are too few."""
+    if options.alternatives is not None:
+        return options.alternatives
+    only_fits = all(c.fits or c.required or c.inert() for c in problem.components)
+    too_few = 0 < n_observed < problem.space.size
+    return DEFAULT_RESTARTS if too_few and options.uncertainty and problem.fits and only_fits else 0

@@ -1,7 +1,7 @@
 """The one loop: inverse mode, optimization mode, confirmation and analyses."""
 
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from inspect import isgeneratorfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,28 +21,16 @@ from .._spec.problem import Problem
 from .._spec.progress import Progress
 from .._spec.result import Result
 from .._spec.solver import Ask, Estimator, Report, Search, Solver, Steps
-from .alternatives import default_restarts, other_answers
-from .analysis import Analysis, Context, Findings
+from .analysis import STANDARD_ANALYSES, Analysis, Context, Finding, Outcome, default_restarts
 from .confirmation import Confirmation
 from .convergence import convergence
 from .driver import Driver, Requests, steps_of
 from .jacobian import jacobians_at_best
-from .nuisance import nuisance_effects
-from .residuals import examine_residuals
 from .results import ResultBuilder
 from .reweighting import is_reweighted, settle_noise
-from .uncertainty import error_bars
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-# In order, each under the name of the finding that it returns.
-ANALYSES: dict[str, Analysis] = {
-    "fit": error_bars,
-    "nuisance": nuisance_effects,
-    "residuals": examine_residuals,
-    "answers": other_answers,
-}
 
 # Numbers that the Jacobians of one group of observations may take up.
 GROUP_NUMBERS = 2**21
@@ -54,7 +42,8 @@ class SearchTask(Task):
     """The work on one group of observations."""
 
     def __init__(self, driver: Driver, flow: Callable[["SearchTask"], Requests[None]]) -> None:
-        self.driver, self.progress, self.findings = driver, driver.progress, Findings()
+        self.driver, self.progress, self.outcome = driver, driver.progress, Outcome()
+        self.findings: dict[str, Finding | None] = {}
         super().__init__(flow(self))
 
 
@@ -78,8 +67,8 @@ class Inverter:
     executor
         Any `concurrent.futures.Executor`, or a Dask `Client`.
     **options
-        `threshold`, `budget`, `seed`, `uncertainty`, `alternatives` and `estimator`, as at the top
-        of a problem file. They override the problem's.
+        `threshold`, `budget`, `seed`, `uncertainty`, `alternatives`, `analyses` and `estimator`, as
+        at the top of a problem file. They override the problem's.
     """
 
     def __init__(
@@ -102,6 +91,10 @@ class Inverter:
         self.problem = problem
         self.options = problem.options_with(options)
         self.blank_solver: Solver = build("solvers", problem.solver_table(solver), "solver")
+        self.analyses: dict[str, Analysis] = {
+            name: registry().load("analyses", name)
+            for name in (*STANDARD_ANALYSES, *self.options.analyses)
+        }
         self.evaluator = Evaluator(problem, out, workers, scheduler, executor)
         self.estimator = _load_estimator(self.options.estimator, problem)
         self.progress: Callable[[Search], None] | None = None
@@ -185,8 +178,12 @@ class Inverter:
         results = []
         for task in self._scheduler.tasks:
             with np.errstate(all="ignore"):
-                searching = task.findings.jacobians is None
+                searching = task.outcome.jacobians is None
                 task.driver.break_off(task.request if searching else None)
+                context = self._context(task)
+                for name, analysis in self.analyses.items():
+                    if name not in task.findings and not isgeneratorfunction(analysis):
+                        task.findings[name] = analysis(context)
             results += self._built(task)
         return results
 
@@ -195,15 +192,16 @@ class Inverter:
         while not (yield from self._search_and_confirm(task)):
             task.driver = task.driver.restarted()
             task.progress = task.driver.progress
-        context = Context(task.driver, self.options, self.solver)
-        for name, analysis in ANALYSES.items():
-            value = analysis(context, task.findings)
-            if isinstance(value, Generator):
-                value = yield from value
-            task.findings = replace(task.findings, **{name: value})
+        context = self._context(task)
+        for name, analysis in self.analyses.items():
+            value = analysis(context)
+            task.findings[name] = (yield from value) if isinstance(value, Generator) else value
+
+    def _context(self, task: SearchTask) -> Context:
+        return Context(task.driver, task.outcome, task.findings, self.options, self.solver)
 
     def _search_and_confirm(self, task: SearchTask) -> Requests[bool]:
-        driver, search, task.findings = task.driver, task.driver.search, Findings()
+        driver, search, task.outcome = task.driver, task.driver.search, Outcome()
         taught = self.estimator is not None or len(search.archive) > 0
         confirmation, threshold = Confirmation(driver), search.criterion.threshold
         proposals = self._proposals(search)
@@ -215,7 +213,7 @@ class Inverter:
         jacobians = yield from jacobians_at_best(driver, report)
         jacobians = yield from settle_noise(driver, self.solver, report, jacobians)
         converged = convergence(driver.search, jacobians)
-        task.findings = Findings(report, inverse_mode, jacobians, converged)
+        task.outcome = Outcome(report, inverse_mode, jacobians, converged)
         return (yield from confirmation.at_the_end(jacobians, converged))
 
     def _proposals(self, search: Search) -> Steps[Report | None]:
@@ -306,12 +304,9 @@ class Inverter:
         return SearchTask(Driver(search, progress, evaluator), self._flow)
 
     def _built(self, task: SearchTask) -> list[Result]:
+        findings = [finding for finding in task.findings.values() if finding is not None]
         with np.errstate(all="ignore"):
-            findings = task.findings
-            if findings.residuals is None:
-                context = Context(task.driver, self.options, self.solver)
-                findings = replace(findings, residuals=examine_residuals(context, findings))
-            return ResultBuilder(task.driver, findings, interrupted=not task.done).results()
+            return ResultBuilder(task.driver, task.outcome, findings, not task.done).results()
 
 
 def _load_estimator(path: Path | None, problem: Problem) -> Estimator | None:

@@ -1,15 +1,14 @@
 """The verdict on one observation, with its reason and, for a rejection, what to try."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .._base.arrays import Array
+from .._base.arrays import Array, Mask
 from .._spec.error import violations
 from .._spec.result import Cause, Verdict
 from .._spec.solver import Search
+from .analysis import Finding
 from .driver import Driver
-from .nuisance import Nuisance
-from .residuals import Residuals
 
 # A state from which the linearised fit would shed this share of the misfit is no minimum, however
 # far away that fit lies.
@@ -18,31 +17,48 @@ MAX_NAMED = 3
 
 
 @dataclass
+class GoodnessOfFit(Finding):
+    """The finding that the verdict rests on. Every array has a row for each observation."""
+
+    passed: Mask
+    statistic: Array
+    """Chi-square, if the noise is the criterion; and its degrees of freedom and its limit."""
+    dof: Array
+    limit: Array
+    gain: Array
+    """The share of chi-square that a fit with no bounds would shed; NaN if that is not known."""
+    outliers: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
+    """By observation: the place and the deviations of each point that stands out, worst first."""
+    spiked: set[int] = field(default_factory=set)
+    """The observations that only such a point keeps from passing."""
+    unfit: dict[int, dict[str, float]] = field(default_factory=dict)
+    """By observation: the outputs that fail their own test, and their misfit over the noise."""
+    suspects: dict[int, list[str]] = field(default_factory=dict)
+    """By observation: the fixed parameters that would let it pass if they were freed."""
+
+
+@dataclass
 class VerdictInputs:
     """Where the best state of one observation stands."""
 
     driver: Driver
     row: int
-    passed: bool
     interrupted: bool
     converged: bool | None
     """Whether it is a minimum; None if there was no Jacobian to tell by."""
     parts: Array
-    residuals: Residuals
-    edges: list[str]
-    """The parameters that are on a bound, in words."""
-    nuisance: Nuisance | None
-    decrease: float | None
-    """By how much chi-square would fall without the bounds, if that is known."""
+    test: GoodnessOfFit
 
     @property
-    def gain(self) -> float | None:
-        """The same, as a share of chi-square."""
-        if self.decrease is None:
-            return None
-        objective = self.driver.search.objective
-        weighted = objective.working_residuals(self.driver.search.outputs[[self.row]], self.row)[0]
-        return self.decrease / max(weighted @ weighted, 1e-300)
+    def passed(self) -> bool:
+        return bool(self.test.passed[self.row])
+
+    @property
+    def edges(self) -> list[str]:
+        """The parameters that are on a bound, in words."""
+        space, point = self.driver.search.space, self.driver.search.points[self.row]
+        indices = space.on_bound(point).nonzero()[0].tolist()
+        return [f"{space.names[index]} is {space.which_bound(point, index)}" for index in indices]
 
     @property
     def budget_spent(self) -> bool:
@@ -59,7 +75,7 @@ def judge(state: VerdictInputs) -> tuple[Verdict, Cause | None, str]:
     search = state.driver.search
     if fault := search.objective.observations.faults.get(state.row):
         return "rejected", "data", fault
-    outliers = _outliers_in_words(search, state.residuals.outliers.get(state.row, []))
+    outliers = _outliers_in_words(search, state.test.outliers.get(state.row, []))
     if state.passed and search.criterion.given:
         return "accepted", None, f"The simulator confirms this state: {_in_words(state)}.{outliers}"
     if state.passed and (state.converged or not state.interrupted):
@@ -101,12 +117,12 @@ def _in_words(state: VerdictInputs) -> str:
         return f"the error {error:.4g} is {side} the threshold {criterion.threshold:.4g}"
     if criterion.limit is None:
         return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
-    statistic, limit = state.residuals.statistic.item(row), state.residuals.limit.item(row)
-    ratio = (statistic / state.residuals.dof.item(row)) ** 0.5
+    statistic, limit = state.test.statistic.item(row), state.test.limit.item(row)
+    ratio = (statistic / state.test.dof.item(row)) ** 0.5
     words = (
         f"the misfit is {ratio:.3g} times the noise (chi-square {statistic:.5g}, limit {limit:.5g})"
     )
-    for name, own in state.residuals.unfit.get(row, {}).items():
+    for name, own in state.test.unfit.get(row, {}).items():
         words += f", and that of '{name}' is {own:.3g} times"
     return words
 
@@ -119,7 +135,7 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
     mend = f"Mend it, or narrow the bounds to where it runs. {evaluator.last_failure}"
     if state.interrupted:
         return "interrupted", "The search was interrupted.", ""
-    if row in state.residuals.spiked:
+    if row in state.test.spiked:
         advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
         return "data", "The noise cannot explain every point.", advice
     if not ran and not failing:
@@ -135,35 +151,35 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
         return "requirement", finding, "Relax a requirement, or change the bounds."
     if failures and not state.converged:
         return "simulator", "The error still falls, towards states where calls fail.", mend
+    gain, edges = state.test.gain[row], state.edges
     held = search.objective.constrained or not search.objective.chi_square
-    if held and state.converged and not state.edges and (state.gain or 0) > _excess(state) / 2:
+    if held and state.converged and not edges and gain > _excess(state) / 2:
         finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
         return "requirement", finding, "Relax it, or compare with the default error."
-    if not state.converged or (not state.edges and (state.gain or 0) > NEARLY_ALL):
+    if not state.converged or (not edges and gain > NEARLY_ALL):
         advice = "Give it bounds or a start of the right size, or try another solver."
         return "budget", "The solver stopped before it reached a minimum.", advice
-    if state.edges and (state.gain is None or state.gain > _excess(state) / 2):
-        finding = f"The optimum lies outside the bounds: {', '.join(state.edges)}."
+    if edges and (math.isnan(gain) or gain > _excess(state) / 2):
+        finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
         return "bounds", finding, "Widen the bounds."
     if not search.objective.fits:
         return "model", "No state was found with so low an error.", "Raise the threshold."
-    nuisance, excess = state.nuisance, state.residuals.statistic[row] - state.residuals.limit[row]
-    if nuisance and nuisance.effects and nuisance.decrease >= excess > 0:
-        names = ", ".join(f"`{effect.name}`" for effect in nuisance.effects)
+    if suspects := state.test.suspects.get(row):
+        names = ", ".join(f"`{name}`" for name in suspects)
         return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
     level = "noise" if search.criterion.threshold is None else "threshold"
     advice = (
         "Check the model's settings, the fixed parameters and the units, and that the "
         f"{level} allows for model error."
     )
-    also = "".join(f" Also, {edge}." for edge in state.edges[:3])
+    also = "".join(f" Also, {edge}." for edge in edges[:3])
     return "model", "The model cannot explain the data.", advice + also
 
 
 def _excess(state: VerdictInputs) -> float:
     """The share of the misfit that would have to go for the state to pass."""
-    search, residuals, row = state.driver.search, state.residuals, state.row
+    search, test, row = state.driver.search, state.test, state.row
     if search.criterion.limit:
-        return 1 - residuals.limit[row] / residuals.statistic[row]
+        return 1 - test.limit[row] / test.statistic[row]
     target = search.criterion.target
     return 1 - target / search.errors[row] if target and search.objective.chi_square else 1

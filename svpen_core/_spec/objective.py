@@ -25,9 +25,6 @@ ARRIVED = 0.03
 SCORING_STEPS = 8
 # Of the differences that give the derivative of a deviance, in units of the noise.
 SCORE_STEP = 1e-4
-# Under a robust error they are fitted by Huber's loss, in this many steps. Its
-# corner is at 1.345 deviations, which is twice the median size of the residuals.
-HUBER_STEPS, HUBER_CORNER = 16, 2.0
 # An error is robust if doubling a residual of this many deviations does not triple it.
 FAR = 20.0
 
@@ -145,7 +142,7 @@ class Objective:
         """The residuals in units of the noise; if that is not Gaussian, the deviance residuals."""
         if self.gaussian:
             left = self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
-            return self._without_pull_of_outliers(left, rows) if self._robust_terms else left
+            return self.whitening.refit_robustly(left, rows) if self._robust_terms else left
         return self._deviance_residuals(
             self.observations.values[rows] + self.misfit(outputs, rows), rows
         )
@@ -175,7 +172,7 @@ class Objective:
             sd = np.fmin(np.fmin(noise, at_fit), secant)
             if self._robust_terms:
                 left = self._deviance_residuals(values + misfit, rows)
-                share = np.fmin(self._huber_corner(left, rows) / np.abs(left), 1)
+                share = np.fmin(self.whitening.huber_corner(left, rows) / np.abs(left), 1)
                 gradient, sd = gradient * share, sd / np.sqrt(share)
             misfit -= LinearFit(terms, sd).fitted(gradient)
         return np.where(noise < np.inf, misfit, 0)
@@ -209,21 +206,6 @@ class Objective:
         plain._robust_terms = False
         output = np.ones((1, self.layout.size))
         return plain.is_robust(self.space.start[None], output, 0)
-
-    def _without_pull_of_outliers(self, left: Array, rows: Rows) -> Array:
-        """Least-squares residuals, refitted to Huber's loss by winsorising them."""
-        corner = np.abs(left).max(axis=1, keepdims=True)
-        for _ in range(HUBER_STEPS):
-            # No step is longer than the corner, so that comes down only by halves.
-            corner = np.maximum(corner / 2, self._huber_corner(left, rows))
-            pull = np.clip(left, -corner, corner)
-            left = left - pull + self.weigh(self.whitening.undo(pull, rows), rows)
-        return left
-
-    def _huber_corner(self, residuals: Array, rows: Rows) -> Array:
-        valid = np.broadcast_to(self.whitening.sd(rows) > 0, residuals.shape)
-        sizes = np.sort(np.where(valid, np.abs(residuals), np.inf), axis=1)
-        return HUBER_CORNER * np.take_along_axis(sizes, valid.sum(axis=1, keepdims=True) // 2, 1)
 
     def predicted(self, outputs: Array, rows: Rows = 0) -> Array:
         """The same fit, as it would be measured."""

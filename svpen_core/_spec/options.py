@@ -18,5 +18,7 @@ class Options(Settings):
     """Spend calls on error bars."""
     alternatives: int | None = Field(default=None, ge=0)
     """Search from this many other starts for distinct states that also pass."""
+    analyses: tuple[str, ...] = ()
+    """Those of plugins, by name, to run after the standard ones."""
     estimator: InputFile | None = None
     """A file from `svpen train`, whose guess is tried first."""

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from .._base.arrays import Array, latin_hypercube, lock_arrays
+from .._base.arrays import Array, Mask, latin_hypercube, lock_arrays
 from .._base.exceptions import InputError, unknown_name
 from .._base.settings import Settings, validate
 from .._base.units import convert, parse_quantity, split_quantity
@@ -19,6 +19,8 @@ from .model import Input
 MAX_UNKNOWNS = 1000
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
+# A scaled coordinate this close to a bound lies on it.
+ON_BOUND = 1e-9
 
 Number = int | float | str
 
@@ -168,6 +170,16 @@ class Space:
 
     def clip(self, points: Array) -> Array:
         return np.minimum(np.maximum(points, self.lower), self.upper) if self.has_limits else points
+
+    def on_bound(self, points: Array) -> Mask:
+        """Which coordinates lie on a bound."""
+        return (points <= self.lower + ON_BOUND) | (points >= self.upper - ON_BOUND)
+
+    def which_bound(self, point: Array, index: int) -> str:
+        """For a coordinate that lies on a bound: which, in words."""
+        return (
+            f"on its {'lower' if point[index] <= self.lower[index] + ON_BOUND else 'upper'} bound"
+        )
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """A Latin hypercube over the bounds, or within a factor of about 3 of the start."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
+from .._base.formatting import wrapped
 from .._base.registry import registry
 from .._base.settings import build, validate
 from .._components.neural import storage
@@ -19,7 +20,6 @@ from .._execution.evaluator import Evaluator
 from .._io.problem_file.document import file_of
 from .._spec.network import Network
 from .._spec.problem import Problem
-from .._spec.result_text import wrapped
 from . import dataset
 from .settings import TrainingSettings
 

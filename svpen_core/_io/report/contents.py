@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..._base.exceptions import counted
+from ..._base.formatting import with_deviation
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
-from ..._spec.result_text import with_deviation
 from ..problem_file.document import file_of
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure, titled

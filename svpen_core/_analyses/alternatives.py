@@ -1,16 +1,16 @@
 """Other states that pass too: searching for them, and telling which are really distinct."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Array, Indices
-from .._spec.options import Options
-from .._spec.problem import Problem
+from .._inference.analysis import Context, Finding, default_restarts
+from .._inference.driver import Requests
 from .._spec.solver import Ask, Search, Steps
-from .analysis import Context, Findings
-from .driver import Requests
-from .uncertainty import LaplaceFit
+from .goodness_of_fit import Residuals
+from .laplace import LaplaceFit
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
 # of its standard deviations where it has one.
@@ -24,7 +24,6 @@ RULED_OUT = 25.0
 RIVAL = 4.0
 # For an error that is no chi-square, another state is as good within this share of the best.
 AS_GOOD = 0.01
-DEFAULT_RESTARTS = 3
 CANDIDATE_STARTS = 16
 MAX_LISTED = 8
 
@@ -41,24 +40,48 @@ class Answers:
     """If the ends of the ranges were sought: whether all were found."""
 
 
-def default_restarts(problem: Problem, options: Options, n_observed: int) -> int:
-    """How many other starts to search from: as asked, or some if the data are too few."""
-    if options.alternatives is not None:
-        return options.alternatives
-    only_fits = all(c.fits or c.required or c.inert() for c in problem.components)
-    too_few = 0 < n_observed < problem.space.size
-    return DEFAULT_RESTARTS if too_few and options.uncertainty and problem.fits and only_fits else 0
+class OtherAnswers(dict[int, Answers], Finding):
+    """By observation, for those that have any."""
+
+    def __init__(self, search: Search) -> None:
+        self.search = search
+
+    def fields(self, row: int) -> dict[str, Any]:
+        if row not in self or not (points := self[row].alternatives):
+            return {}
+        space = self.search.space
+        states = space.states(np.array(points)).tolist()
+        return {
+            "alternatives": [dict(zip(space.names, s, strict=True), **space.given) for s in states]
+        }
+
+    def notes(self, row: int) -> list[str]:
+        if row not in self or not (answers := self[row]).alternatives:
+            return []
+        note = (
+            f"The answer is not unique: {len(answers.alternatives)} other distinct state(s) also "
+            "pass. They are listed as alternatives."
+        )
+        if answers.ends_reached:
+            note += " The ends of the ranges were sought, each with all other parameters free."
+        elif answers.ends_reached is not None:
+            note += " The ranges may be too narrow: not every end was reached."
+            note += " A larger budget may help."
+        elif self.search.objective.fits and self.search.objective.dof < 0:
+            note += " They are only a sample: set alternatives = 3 to seek the full ranges."
+        return [note]
 
 
-def other_answers(context: Context, findings: Findings) -> Requests[dict[int, Answers]]:
-    """For each observation that has any, whether they were met by chance or on purpose."""
-    search, objective, fit = context.search, context.search.objective, findings.fit
+def other_answers(context: Context) -> Requests[OtherAnswers | None]:
+    """Other states that pass, whether they were met by chance or sought on purpose."""
+    search, objective, fit = context.search, context.search.objective, context.finding(LaplaceFit)
     restarts = default_restarts(search.problem, context.options, objective.n_observed)
     if not (objective.fits or restarts):
-        return {}
-    assert findings.residuals
-    passed, level = findings.residuals.passed, _good_enough(search, findings.residuals.limit)
-    others, ends, answers = [], np.empty((0, search.space.size)), {}
+        return None
+    residuals = context.finding(Residuals)
+    assert residuals
+    passed, level = residuals.passed, _good_enough(search, residuals.limit)
+    others, ends, answers = [], np.empty((0, search.space.size)), OtherAnswers(search)
     weighs_rivals = search.criterion.limit and objective.chi_square and objective.noise_stated
     if restarts and passed[0]:
         # A descent that stopped as soon as it passed would be a rival only by luck.
@@ -71,9 +94,9 @@ def other_answers(context: Context, findings: Findings) -> Requests[dict[int, An
             found = [
                 s for s in (search, *others) if s.errors[0] <= level[0] and not s.violations[0]
             ]
-            profile = ProfileSearch(search, found, float(level[0]), findings.report.step)
+            profile = ProfileSearch(search, found, float(level[0]), context.step)
             reached = yield from context.run(profile.push_all())
-            ends, answers = profile.points(), {0: Answers(ends_reached=bool(reached))}
+            ends, answers[0] = profile.points(), Answers(ends_reached=bool(reached))
 
     logs = [each.scored() for each in (search, *others)]
     rows, _, points, errors, violations = map(np.concatenate, zip(*logs, strict=True))

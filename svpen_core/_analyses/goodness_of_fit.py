@@ -1,18 +1,22 @@
 """What the residuals say: whether they pass as noise, which stand out, and how likely they are."""
 
-from dataclasses import dataclass, field
+import math
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices
+from .._inference.analysis import Context
+from .._inference.convergence import EXACT
+from .._inference.reweighting import fit_noise, predictions
+from .._inference.verdict import GoodnessOfFit
 from .._numerics.covariance import leverage
 from .._spec.criterion import FALSE_ALARMS, ChiSquareTest
 from .._spec.likelihood import MIN_POINTS
 from .._spec.solver import Search
-from .analysis import Context, Findings
-from .convergence import EXACT
-from .reweighting import fit_noise, predictions
+from .laplace import LaplaceFit
+from .nuisance import NuisanceEffects
 
 # However the residuals are correlated, a misfit of this many times the stated noise is rejected.
 MAX_RATIO = 1.5
@@ -28,36 +32,72 @@ SHRINKAGE, SHRINKAGE_IF_ESTIMATED = 0.8, 0.7
 MEDIAN_SIZE = 0.6745
 
 
-@dataclass
-class Residuals:
+TOO_SHORT = "'{}' has too few values to estimate its noise, so it counts little. State its noise."
+STRUCTURED = (
+    "Neighbouring residuals are alike: {:.0%} of their variance is structured. The error bars "
+    "allow for that as noise, but a model that misses something looks the same, and can bias the "
+    "fit by more."
+)
+
+
+class Residuals(GoodnessOfFit):
     """Every array has a row for each observation."""
 
-    passed: Mask
-    misfit: Array
-    """The simulator's output less the observation."""
-    standardised: Array
-    """The same in units of the noise."""
-    statistic: Array
-    """Chi-square, if the noise is the criterion; and its degrees of freedom and its limit."""
-    dof: Array
-    limit: Array
-    log_likelihood: Array
-    parameters: dict[str, Array] = field(default_factory=dict)
-    """Those of the noise that were fitted."""
-    outliers: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
-    """By observation: the place and the deviations of each point that stands out, worst first."""
-    spiked: set[int] = field(default_factory=set)
-    """The observations that only such a point keeps from passing."""
-    unfit: dict[int, dict[str, float]] = field(default_factory=dict)
-    """By observation: the outputs that fail their own test, and their misfit over the noise."""
+    def __init__(self, context: Context) -> None:
+        self.objective, self.fit = context.search.objective, context.finding(LaplaceFit)
+        shape, self.possible = self.objective.observations.values.shape, context.possible
+        super().__init__(context.search.passed(), *np.full((4, shape[0]), np.nan))
+        self.misfit: Array = np.full(shape, np.nan)
+        """The simulator's output less the observation."""
+        self.standardised: Array = np.full(shape, np.nan)
+        """The same in units of the noise."""
+        self.log_likelihood: Array = np.full(shape[0], np.nan)
+        self.parameters: dict[str, Array] = {}
+        """Those of the noise that were fitted."""
+
+    def fields(self, row: int) -> dict[str, Any]:
+        if not (self.possible[row] and self.objective.n_observed):
+            return {}
+        observed, residual = self.objective.observations.values[row], -self.misfit[row]
+        measured, log_likelihood = residual, float(self.log_likelihood[row])
+        if gaps := self._gaps(row):
+            observed = np.where(np.isnan(residual), np.nan, observed)
+            measured = residual[~np.isnan(residual)]
+        return {
+            "observed": observed,
+            "residual": residual,
+            "standardised": -self.standardised[row],
+            "rms": math.sqrt(measured @ measured / max(len(measured), 1)),
+            "gaps": gaps,
+            "noise_parameters": {k: float(values[row]) for k, values in self.parameters.items()},
+            "log_likelihood": log_likelihood if math.isfinite(log_likelihood) else None,
+            "structured": self.fit.structured(row) if self.fit else None,
+        }
+
+    def notes(self, row: int) -> list[str]:
+        objective, notes = self.objective, []
+        if objective.fits and objective.dof < 0:
+            notes.append(
+                f"There are fewer observed values ({objective.observations.counts.max()}) than "
+                f"unknowns ({objective.space.size + objective.linear}), "
+                "so other states fit as well."
+            )
+        if likelihood := objective.observations.likelihood:
+            notes += [TOO_SHORT.format(s.name) for s in likelihood.segments if s.too_short]
+            if self.possible[row] and (gaps := self._gaps(row)):
+                notes.append(f"Gaps in the data are left out: {gaps} of the values.")
+        if self.fit and (share := self.fit.structured(row)) is not None:
+            notes.append(STRUCTURED.format(share))
+        return notes
+
+    def _gaps(self, row: int) -> int:
+        return int(self.objective.n_observed - self.objective.observations.counts[row])
 
 
-def examine_residuals(context: Context, findings: Findings) -> Residuals:
-    search, objective = context.search, context.search.objective
-    shape, likelihood = objective.observations.values.shape, objective.observations.likelihood
-    found = Residuals(
-        search.passed(), *np.full((2, *shape), np.nan), *np.full((4, shape[0]), np.nan)
-    )
+def examine_residuals(context: Context) -> Residuals:
+    """The chi-square test, outliers, the fitted noise and the log-likelihood."""
+    search, objective, found = context.search, context.search.objective, Residuals(context)
+    likelihood = objective.observations.likelihood
     if likelihood is None or not len(rows := (search.errors < np.inf).nonzero()[0]):
         return found
     outputs = search.outputs[rows]
@@ -70,13 +110,13 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
     if not objective.fits:
         return found
     predicted = predictions(objective, rows, misfit)
-    likelihood = fit_noise(objective, rows, predicted, findings.jacobians)
+    likelihood = fit_noise(objective, rows, predicted, context.jacobians)
     densities = likelihood.pointwise("log_density", predicted, slice(None))
     found.log_likelihood[rows] = densities.sum(axis=1)[rows]
     for segment in [segment for segment in likelihood.segments if segment.estimated]:
         for name in segment.model.fitted:
             key = f"{segment.name}.{name}" if len(likelihood.segments) > 1 else name
-            found.parameters[key] = np.broadcast_to(segment.parameters[name][:, 0], shape[0])
+            found.parameters[key] = np.broadcast_to(segment.parameters[name][:, 0], len(predicted))
         if segment.model.gaussian:
             own = found.standardised[:, segment.place]
             count = np.count_nonzero(own, axis=1)[:, None]
@@ -86,18 +126,19 @@ def examine_residuals(context: Context, findings: Findings) -> Residuals:
     if search.criterion.limit is not None:
         test = search.criterion.test(search.points[rows], outputs, rows, weighted)
         found.statistic[rows], found.dof[rows], found.limit[rows] = *test, test.limit
-        _allow_for_the_fit(search, findings, rows, found)
+        _allow_for_the_fit(search, rows, found)
         _test_each_output(search, rows, weighted, found)
     if objective.dof > 0:
-        _find_outliers(search, findings, rows, found)
+        _find_outliers(context, rows, found)
+    _find_causes(context, found)
     if likelihood.valid is not None:
         found.misfit[~likelihood.valid] = found.standardised[~likelihood.valid] = np.nan
     return found
 
 
-def _allow_for_the_fit(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
+def _allow_for_the_fit(search: Search, rows: Indices, found: Residuals) -> None:
     """Two reasons to raise the limit that the criterion cannot see, as they need the Jacobian."""
-    if (fit := findings.fit) is None:
+    if (fit := found.fit) is None:
         return
     for row in rows[~found.passed[rows] & (search.violations[rows] == 0)].tolist():
         if (place := fit.places.get(row)) is None:
@@ -112,6 +153,18 @@ def _allow_for_the_fit(search: Search, findings: Findings, rows: Indices, found:
         limit = min(limit + max(excess, 0), MAX_RATIO**2 * found.dof[row])
         found.limit[row] = max(found.limit[row], limit)
         found.passed[row] = found.statistic[row] <= found.limit[row]
+
+
+def _find_causes(context: Context, found: Residuals) -> None:
+    """For those that fail: what it would gain to drop the bounds, or to free a fixed parameter."""
+    search, fit, freed = context.search, found.fit, context.finding(NuisanceEffects)
+    for row in np.flatnonzero(~found.passed).tolist():
+        if fit and row in fit.places:
+            weighted = search.objective.working_residuals(search.outputs[[row]], row)[0]
+            found.gain[row] = fit.decrease[fit.places[row]] / max(weighted @ weighted, 1e-300)
+        excess = found.statistic[row] - found.limit[row]
+        if freed and row in freed and freed[row].decrease >= excess > 0:
+            found.suspects[row] = [effect.name for effect in freed[row].effects]
 
 
 def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Residuals) -> None:
@@ -132,14 +185,15 @@ def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Res
             found.unfit.setdefault(int(rows[index]), {})[name] = ratio
 
 
-def _find_outliers(search: Search, findings: Findings, rows: Indices, found: Residuals) -> None:
-    objective, jacobians, criterion = search.objective, findings.jacobians, search.criterion
+def _find_outliers(context: Context, rows: Indices, found: Residuals) -> None:
+    search, jacobians = context.search, context.jacobians
+    objective, criterion = search.objective, search.criterion
     assert objective.observations.likelihood
     least = -ndtri(0.5 / NAMED_ONE_IN / objective.n_observed)
     peaks = np.maximum(found.standardised.max(axis=1), -found.standardised.min(axis=1))[rows]
     shrinkage = SHRINKAGE if objective.noise_stated else SHRINKAGE_IF_ESTIMATED
     for row in rows[peaks > least * shrinkage].tolist():
-        if criterion.threshold is not None and not (findings.converged or {}).get(row):
+        if criterion.threshold is not None and not context.converged.get(row):
             continue  # what stands out is the way that is left to go
         sizes = np.abs(found.standardised[row])
         robust = objective.is_robust(search.points[[row]], search.outputs[[row]], row)

@@ -6,15 +6,16 @@ its error bars are widened to reach that fit.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
+from .._inference.analysis import Context, Finding
+from .._inference.driver import Requests
 from .._numerics.covariance import invert_information
 from .._spec.solver import Ask, Search, Steps
-from .analysis import Context, Findings
-from .driver import Requests
-from .uncertainty import prior_terms, widened
+from .laplace import LaplaceFit, prior_terms, widened
 
 # They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
 WIDER = 1.1
@@ -55,10 +56,22 @@ class Nuisance:
     """False if the simulator failed, or the budget ended, before their effect was known."""
 
 
-def nuisance_effects(context: Context, findings: Findings) -> Requests[dict[int, Nuisance]]:
-    search, fit, found = context.search, findings.fit, {}
-    if not search.space.nuisance or fit is None or not findings.jacobians:
-        return {}
+class NuisanceEffects(dict[int, Nuisance], Finding):
+    """By observation, for those that have any."""
+
+    def fields(self, row: int) -> dict[str, Any]:
+        effects = self[row].effects if row in self else []
+        return {"nuisance": {effect.name: float(effect.value) for effect in effects}}
+
+    def notes(self, row: int) -> list[str]:
+        return [str(effect) for effect in self[row].effects] if row in self else []
+
+
+def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
+    """What it would do to the answer if the fixed parameters that have an `sd` were freed."""
+    search, fit, found = context.search, context.finding(LaplaceFit), NuisanceEffects()
+    if not search.space.nuisance or fit is None or not context.jacobians:
+        return None
     rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
     changes = yield from context.run(_probes(search, rows))
     for index, row in enumerate(rows.tolist()):
@@ -66,7 +79,7 @@ def nuisance_effects(context: Context, findings: Findings) -> Requests[dict[int,
             found[row] = Nuisance([], np.full((search.space.size,) * 2, np.nan), tested=False)
             continue
         usable = ~(fit.unresolved[fit.places[row]])
-        if nuisance := _Freed(search, row, findings.jacobians[row], changes[index], usable).all():
+        if nuisance := _Freed(search, row, context.jacobians[row], changes[index], usable).all():
             found[row] = nuisance
     return found
 

@@ -1,4 +1,4 @@
-"""Error bars from the Jacobian at the best state, for many observations at once.
+"""The Laplace approximation: a covariance from the Jacobian at the best state.
 
 With J the Jacobian in units of the noise, the covariance is the sandwich A^-1 (J C J') A^-1, where
 A = J J' with the priors. C is the covariance of the residuals: 1 for a stated noise, unless they
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._base.arrays import Array, Mask
+from .._inference.analysis import Context, Finding
+from .._inference.jacobian import Jacobians
 from .._numerics.covariance import invert_information
 from .._spec.solver import Search
-from .analysis import Context, Findings
 from .custom_errors import covariance_of, is_least_squares
-from .jacobian import Jacobians
 from .residual_noise import Correlation, ResidualNoise, scaled_like
 
 # A step to the best fit that the solver has left untaken counts from this many deviations.
@@ -22,7 +22,7 @@ NEGLIGIBLE_STEP = 0.5
 
 
 @dataclass
-class LaplaceFit:
+class LaplaceFit(Finding):
     """The fit, linearised at the best states, in scaled coordinates; a row for each."""
 
     places: dict[int, int]
@@ -44,6 +44,12 @@ class LaplaceFit:
     varying: Mask
     """The noise grows with the signal or along the points, and the covariance allows for it."""
 
+    def structured(self, row: int) -> float | None:
+        """If the residual is correlated: the share of its variance that is not white."""
+        if (place := self.places.get(row)) is None or not self.correlation.found[place]:
+            return None
+        return float(self.correlation.share[place])
+
 
 def widened(covariance: Array, offset: Array) -> Array:
     """The one way to widen error bars: add the square of a distance that they must reach."""
@@ -62,9 +68,10 @@ def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
     return information, gradient
 
 
-def error_bars(context: Context, findings: Findings) -> LaplaceFit | None:
+def laplace_fit(context: Context) -> LaplaceFit | None:
+    """The covariance of the parameters, under the noise that the residuals show."""
     search, objective, space = context.search, context.search.objective, context.search.space
-    jacobians = findings.jacobians
+    jacobians = context.jacobians
     if jacobians and not context.possible[jacobians.rows].all():
         possible = {row: matrix for row, matrix in jacobians.items() if context.possible[row]}
         jacobians = Jacobians(objective, possible)
@@ -81,7 +88,7 @@ def error_bars(context: Context, findings: Findings) -> LaplaceFit | None:
     decrease = -np.vecdot(step, gradient)
 
     # A search that stopped early is a step away from the best fit, and its bars must reach it.
-    converged = np.array([(findings.converged or {})[row] for row in jacobians])
+    converged = np.array([context.converged[row] for row in jacobians])
     if stopped := search.criterion.threshold is not None:
         converged &= ~search.passed()[rows]
     step = np.where(converged[:, None], 0, space.clip(points + step) - points)

@@ -13,7 +13,7 @@ from .._numerics.covariance import at_least, leverage
 from .._spec.likelihood import Segment
 from .._spec.solver import Search
 
-# A fit to exact data leaves up to this share of them.
+# A residual of less than this share of the data is rounding error, and shows no structure.
 ROUNDING = 1e-7
 # An image keeps its form with up to this share of gaps. Otherwise its points are tested in a line.
 FEW_GAPS = 0.1

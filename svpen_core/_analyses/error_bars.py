@@ -1,0 +1,120 @@
+"""Each parameter's error bar in its own unit, from all earlier findings; or why it has none."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._inference.analysis import Context, Finding
+from .._spec.result import NOT_ASKED, NOT_FITTED
+from .alternatives import OtherAnswers
+from .goodness_of_fit import Residuals
+from .laplace import LaplaceFit, widened
+from .nuisance import NuisanceEffects
+
+# A rival widens the error bars if it is more than this many deviations away.
+RIVAL_DEVIATIONS = 2.5
+# A parameter is named as part of a combination if its tie is this share of the strongest.
+STRONG_TIE = 0.3
+
+WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
+VARYING = "The noise is not the same at all points. The error bars allow for that."
+BARS_OF_A_REJECTION = "The error bars assume a model that fits, so do not rely on them."
+
+
+class ErrorBars(Finding):
+    """Standard deviations, from the Laplace fit with nuisance parameters and distant rivals."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.search, self.fit = context, context.search, context.finding(LaplaceFit)
+        self.nuisance = context.finding(NuisanceEffects) or NuisanceEffects()
+        self.on_bound = self.search.space.on_bound(self.search.points)
+        self.covariances: dict[int, Array] = {}
+        """By observation, in the parameters' own units; NaN where there is no error bar."""
+        self.reach_rivals: set[int] = set()
+        if self.fit and self.search.wants_jacobian:
+            self.covariances = dict(zip(self.fit.places, self._scaled(self.fit), strict=True))
+            others = context.finding(OtherAnswers)
+            for row, answers in others.items() if others else ():
+                self._reach(row, answers.rivals)
+
+    def fields(self, row: int) -> dict[str, Any]:
+        space = self.search.space
+        uncertainty: dict[str, float | None] = dict.fromkeys([*space.names, *space.given])
+        if row not in self.covariances:
+            return {
+                "uncertainty": uncertainty,
+                "doubts": dict.fromkeys(space.names, self._why(row)),
+            }
+        doubts = {}
+        for index, deviation in enumerate(self._deviations(row)):
+            if 0 < deviation < np.inf:
+                uncertainty[space.names[index]] = deviation
+            else:
+                doubts[space.names[index]] = self._doubt(row, index)
+        fields: dict[str, Any] = {"uncertainty": uncertainty, "doubts": doubts}
+        if len(doubts) < space.size:
+            fields["covariance"] = self.covariances[row]
+            fields["noise"] = "stated" if self.search.objective.noise_stated else "estimated"
+        return fields
+
+    def notes(self, row: int) -> list[str]:
+        residuals, fit = self.context.finding(Residuals), self.fit
+        if row not in self.covariances or not (residuals and fit):
+            return []
+        notes = [VARYING] if fit.varying[fit.places[row]] else []
+        if not residuals.passed[row]:
+            notes.append(BARS_OF_A_REJECTION)
+        if row in self.reach_rivals:
+            notes.append(WIDENED)
+        return notes if notes and any(0 < sd < np.inf for sd in self._deviations(row)) else []
+
+    def _deviations(self, row: int) -> list[float]:
+        return np.sqrt(np.abs(self.covariances[row].diagonal())).tolist()
+
+    def _scaled(self, fit: LaplaceFit) -> Array:
+        rows = np.array(list(fit.places))
+        scale = self.search.space.dvalue_dx(self.search.points[rows])
+        scale[fit.unresolved | self.on_bound[rows] | ~fit.known[:, None]] = np.nan
+        covariance = fit.covariance.copy()
+        for row, nuisance in self.nuisance.items():
+            covariance[fit.places[row]] += nuisance.covariance
+        return covariance * scale[:, :, None] * scale[:, None, :]
+
+    def _reach(self, row: int, rivals: list[Array]) -> None:
+        space = self.search.space
+        for rival in rivals:
+            offset = space.states(rival) - space.states(self.search.points[row])
+            if (offset**2 > RIVAL_DEVIATIONS**2 * self.covariances[row].diagonal()).any():
+                self.covariances[row] = widened(self.covariances[row], offset / 2)
+                self.reach_rivals.add(row)
+
+    def _doubt(self, row: int, index: int) -> str:
+        fit, space = self.fit, self.search.space
+        assert fit
+        place = fit.places[row]
+        if row in self.nuisance and not self.nuisance[row].tested:
+            return "the nuisance parameters could not be tried; raise the budget, or set sd = 0"
+        if fit.idle[place, index]:
+            return "has no effect that the data can show"
+        if self.on_bound[row, index]:
+            return space.which_bound(self.search.points[row], index)
+        if fit.unresolved[place, index]:
+            coupling = fit.coupling[place]
+            ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal())
+            ties[fit.idle[place]] = ties[index] = 0
+            partners = [space.names[i] for i in np.flatnonzero(ties > STRONG_TIE * ties.max())]
+            return f"fixed only in combination with {', '.join(partners) or 'the linear terms'}"
+        return "the fit leaves no residual to estimate the noise from; state the noise"
+
+    def _why(self, row: int) -> str:
+        """Why no parameter of this observation has an error bar."""
+        if not self.search.objective.fits:
+            return NOT_FITTED
+        if not self.search.wants_jacobian:
+            return NOT_ASKED
+        if not self.context.possible[row]:
+            return "no usable state was found"
+        if self.search.calls[row] >= self.search.budget:
+            return "no calls were left for error bars"
+        return "the derivatives could not be measured here"

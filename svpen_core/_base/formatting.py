@@ -1,0 +1,37 @@
+"""Text for a terminal: columns, wrapped lines, and numbers to the digits that matter."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+WIDTH = 100
+
+
+def aligned(rows: Sequence[Sequence[object]], indent: str = "  ") -> str:
+    """Rows as columns of text."""
+    cells = [
+        [f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in cells)
+    return "\n".join(indent + line.rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """Text from users' files, without the control characters that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text), WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent),
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+
+
+def with_deviation(value: float, deviation: float | None) -> str:
+    """A value to the second digit of its standard deviation."""
+    if not deviation or not value:
+        return f"{value:.6g}"
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(deviation)) + 2
+    return f"{value:#.{min(max(digits, 4), 15)}g}".rstrip(".")
