@@ -45,7 +45,17 @@ class Outcome:
 
 
 class Context:
-    """What an analysis may read, and its two ways to have the simulator run."""
+    """What an analysis may read, and its two ways to have the simulator run. The loop makes it.
+
+    Parameters
+    ----------
+    driver, outcome
+        The search, and how it ended.
+    findings
+        Of the analyses so far, by name.
+    options, solver
+        Those of the `Inverter`.
+    """
 
     def __init__(
         self,
