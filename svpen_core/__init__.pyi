@@ -9,6 +9,7 @@ from ._base.hooks import Entry as Entry
 from ._base.hooks import hookimpl as hookimpl
 from ._base.layout import Layout as Layout
 from ._base.layout import flatten as flatten
+from ._base.parameters import Input as Input
 from ._base.settings import InputFile as InputFile
 from ._base.settings import Settings as Settings
 from ._base.settings import build as build
@@ -64,7 +65,6 @@ from ._spec.error import Form as Form
 from ._spec.likelihood import Likelihood as Likelihood
 from ._spec.model import Details as Details
 from ._spec.model import ForwardModel as ForwardModel
-from ._spec.model import Input as Input
 from ._spec.model import Setup as Setup
 from ._spec.model import inputs_of as inputs_of
 from ._spec.network import Buffer as Buffer

@@ -60,11 +60,11 @@ def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
     """What the priors add to the information matrix and to the gradient."""
     space = search.space
     information, gradient = np.zeros((*points.shape, space.size)), np.zeros(points.shape)
-    for name, (mean, sd) in space.priors.items():
+    for name, prior in space.priors.items():
         i = space.names.index(name)
-        derivative = space.dvalue_dx(points)[:, i] / sd
-        information[:, i, i] = derivative**2
-        gradient[:, i] = derivative * (space.values(points)[:, i] - mean) / sd
+        slope, curvature = prior.derivatives(space.values(points)[:, i])
+        scale = space.dvalue_dx(points)[:, i]
+        information[:, i, i], gradient[:, i] = curvature * scale**2, slope * scale
     return information, gradient
 
 

@@ -34,9 +34,9 @@ def describe_entry(kind: str, name: str) -> str:
 
 
 def describe_problem_file() -> str:
+    from .._base.parameters import Parameter
     from .._io.problem_file.data_section import Data
     from .._io.problem_file.document import Document
-    from .._spec.space import Parameter
     from .._training.settings import TrainingSettings
 
     tables: dict[str, type[BaseModel]] = {

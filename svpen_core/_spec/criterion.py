@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import chdtrc, chdtri
 
 from .._base.arrays import Array, Mask
-from .error import Priors
 from .likelihood import Rows
 from .objective import Objective
 
@@ -61,9 +60,8 @@ class Criterion:
         """If the noise is the criterion: the highest chi-square that it explains, with no gaps."""
         has_constraints = any(component.required for component in objective.problem.errors)
         self.given = has_constraints or threshold is not None or self.limit is not None
-        self.tests_the_error = (
-            objective.gaussian and objective.noise_stated and objective.chi_square
-        )
+        normal = objective.gaussian and all(p.normal for p in objective.space.priors.values())
+        self.tests_the_error = normal and objective.noise_stated and objective.chi_square
         """The statistic of `test` is the error itself."""
         one_limit = self.limit and self.tests_the_error and objective.dof == objective.dofs.min()
         self.target = self.limit if one_limit else threshold
@@ -93,9 +91,9 @@ class Criterion:
         objective, likelihood = self.objective, self.objective.observations.likelihood
         assert likelihood
         weighted = objective.weighted(outputs, rows) if weighted is None else weighted
-        priors = np.zeros(len(points))
-        if objective.space.priors:
-            priors = np.sum(objective.terms(points, outputs, rows, [Priors()])[0] ** 2, axis=1)
+        space, priors = objective.space, np.zeros(len(points))
+        for name, prior in space.priors.items():
+            priors += prior.chi_square(space.values(points)[:, space.names.index(name)])
         dofs = np.broadcast_to(objective.dofs[rows], len(points))
         if self.tests_the_error:
             return ChiSquareTest(np.vecdot(weighted, weighted) + priors, np.maximum(dofs, 1.0))

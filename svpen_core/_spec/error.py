@@ -192,14 +192,14 @@ class ChiSquare(ErrorComponent):
 
 
 class Priors(ErrorComponent):
-    """The Gaussian priors that the parameters carry. A problem adds this by itself."""
+    """The deviance of the priors that the parameters carry. A problem adds this by itself."""
 
     def form(self) -> Form:
         return "squares"
 
     def terms(self, candidates: Candidates) -> Array:
         priors = candidates.space.priors.items()
-        return np.stack([(candidates.state[name] - mean) / sd for name, (mean, sd) in priors], 1)
+        return np.stack([prior.residuals(candidates.state[name]) for name, prior in priors], 1)
 
 
 def violations(components: Sequence[ErrorComponent], values: Array) -> str:

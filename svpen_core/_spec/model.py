@@ -1,8 +1,7 @@
 """The forward model F: what a simulator's author writes."""
 
 import inspect
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from numpy.typing import ArrayLike
 
 from .._base.arrays import Array
+from .._base.parameters import Input
 from .._base.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,30 +18,6 @@ if TYPE_CHECKING:
 
     from .error import ErrorComponent
     from .result import Result
-
-
-@dataclass(frozen=True)
-class Input:
-    """A parameter as its model declares it. Users' values are converted to `unit`.
-
-    A unit of "" is a pure number; None leaves the unit to the user. Without a `default` the
-    user must give the parameter, unless it is `optional`.
-    """
-
-    unit: str | None = ""
-    """The unit in which the model takes it."""
-    default: float | None = None
-    """Its value if the user gives none."""
-    limits: tuple[float, float] = (-math.inf, math.inf)
-    """The lowest and the highest value that the model can take."""
-    summary: str = ""
-    """What it is, for `svpen describe`."""
-    optional: bool = False
-    """The model also runs without it."""
-    sd: float | None = None
-    """Makes it a nuisance parameter: while it is fixed, it may be off by about this much."""
-    convert: Callable[..., float] | None = None
-    """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
 
 
 @dataclass(frozen=True)

@@ -1,79 +1,26 @@
-"""Parameters as users write them, and the scaled coordinates in which solvers work."""
+"""The scaled coordinates in which solvers work."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from numbers import Real
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator
 
 from .._base.arrays import Array, Mask, latin_hypercube, lock_arrays
-from .._base.exceptions import InputError, unknown_name
-from .._base.settings import Settings, validate
-from .._base.units import convert, parse_quantity, split_quantity
-from .model import Input
+from .._base.parameters import Input, Parameters, Unknown
 
-MAX_UNKNOWNS = 1000
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
 # A scaled coordinate this close to a bound lies on it.
 ON_BOUND = 1e-9
 
-Number = int | float | str
 
-
-class Prior(Settings):
-    mean: Number
-    """The value that you expect."""
-    sd: Number
-    """Its standard deviation."""
-
-
-def _as_prior(written: Any) -> Any:
-    pair = isinstance(written, list | tuple) and len(written) == 2
-    return {"mean": written[0], "sd": written[1]} if pair else written
-
-
-class Parameter(Settings):
-    """The table form of a parameter. Any number may be a text with a unit, such as "25 degC"."""
-
-    model_config = Settings.model_config | {"allow_inf_nan": True}
-
-    bounds: tuple[Number | None, Number | None] | None = None
-    """The lowest and highest value to try. With a `start`, either may be inf."""
-    start: Number | None = None
-    """Where the search begins. Without bounds, its size also sets the size of the steps."""
-    value: Number | None = None
-    """Fixes the parameter."""
-    sd: Number | None = None
-    """With `value`: it may be off by about this much, which the error bars then allow for. 0 says
-    that a nuisance parameter of the model is exact."""
-    log: bool = False
-    """Search on a logarithmic scale, for positive values that span decades."""
-    unit: str = ""
-    """The unit of the plain numbers in this table."""
-    prior: Annotated[Prior | None, BeforeValidator(_as_prior)] = None
-    """A Gaussian prior, `{mean, sd}` or that pair. It needs a `noise` to be weighed against."""
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """A free parameter, in its model's unit."""
-
-    low: float
-    high: float
-    start: float
-    log: bool
-    bounded: bool
-    started: bool
-    prior: tuple[float, float] | None
-
-
-class Space:
+class Space(Parameters):
     """The free parameters. A bounded one runs from 0 to 1; any other is divided by its start.
+
+    It also holds what was read, in the model's units: the `names` and the `size` of the free
+    parameters, their `priors`, the `fixed` values, everyone's `ranges` and `units`, and for each
+    `nuisance` parameter a value to try it at, with its deviation.
 
     Parameters
     ----------
@@ -84,38 +31,7 @@ class Space:
     """
 
     def __init__(self, parameters: Mapping[str, Any], inputs: dict[str, Input] | None) -> None:
-        self.unknowns: dict[str, Unknown] = {}
-        self.given: dict[str, float] = {}
-        self.units = {name: declared.unit or "" for name, declared in (inputs or {}).items()}
-        doubts = {name: declared.sd for name, declared in (inputs or {}).items()}
-        for name, written in parameters.items():
-            if inputs is not None and name not in inputs:
-                raise unknown_name("parameter", name, inputs)
-            table = validate(Parameter, _as_table(name, written), f"Parameter '{name}'")
-            declared = inputs[name] if inputs else Input(None)
-            self.units[name] = table.unit if declared.unit is None else declared.unit
-            try:
-                read = _read(table, self.units[name], declared)
-                if table.sd is not None:
-                    doubts[name] = _doubt(table, self.units[name], declared)
-            except InputError as error:
-                raise InputError(f"Parameter '{name}': {error}") from None
-            if isinstance(read, Unknown):
-                self.unknowns[name] = read
-            else:
-                self.given[name] = read
-        self.fixed = _defaults(inputs or {}, parameters) | self.given
-        self.nuisance: dict[str, tuple[float, float]] = {}
-        """For each fixed parameter that may be off: a value to try it at, and its deviation."""
-        for name, value in self.fixed.items():
-            if sd := doubts.get(name):
-                highest = inputs[name].limits[1] if inputs else math.inf
-                self.nuisance[name] = value + sd if value + sd <= highest else value - sd, sd
-        self.names = tuple(self.unknowns)
-        self.size = len(self.names)
-        if self.size > MAX_UNKNOWNS:
-            raise InputError(f"{self.size} unknowns are more than the limit of {MAX_UNKNOWNS}.")
-
+        super().__init__(parameters, inputs)
         unknowns = list(self.unknowns.values())
         self.log = np.array([unknown.log for unknown in unknowns], dtype=bool)
         self.bounded = np.array([unknown.bounded for unknown in unknowns], dtype=bool)
@@ -128,15 +44,9 @@ class Space:
         self.lower, self.upper, self.start = self.points(table_.T[:3])
         self.has_limits = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
         """Some parameter has a limit."""
-        self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
+        self.proper = self.bounded | np.array([u.prior is not None for u in unknowns], dtype=bool)
+        """Which have a prior that can be normalised: a stated one, or else their bounds."""
         lock_arrays(self)
-
-    @property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        free = {name: (unknown.low, unknown.high) for name, unknown in self.unknowns.items()}
-        tried = self.fixed | {name: probe for name, (probe, _) in self.nuisance.items()}
-        ends = {name: (value, tried[name]) for name, value in self.fixed.items()}
-        return free | {name: (min(pair), max(pair)) for name, pair in ends.items()}
 
     def values(self, points: Array) -> Array:
         """Scaled points (..., unknowns) in the model's units."""
@@ -189,108 +99,32 @@ class Space:
         near = np.where(additive, self.start + spread, self.start * np.exp(spread))
         return self.clip(np.where(self.bounded, unit, near))
 
+    def log_prior(self, points: Array) -> Array:
+        """The log density of the prior over scaled points (..., unknowns); -inf outside the bounds.
 
-def _as_text(written: Any) -> Any:
-    """The same, with each quantity that carries a unit written as a text such as "2.0 mV"."""
-    if isinstance(written, Mapping):
-        return {key: _as_text(part) for key, part in written.items()}
-    if isinstance(written, list | tuple):
-        return [_as_text(part) for part in written]
-    plain, unit = split_quantity(written)
-    if unit is None:
-        return written
-    texts = [f"{n!r} {unit}" if math.isfinite(n) else n for n in np.ravel(plain).tolist()]
-    return texts if np.ndim(plain) else texts[0]
+        Without a stated prior, a coordinate is uniform. Those that are not `proper` count as 0.
+        """
+        values, slopes = self.states(points), self.dvalue_dx(points)
+        terms = np.zeros(np.shape(points))
+        for i, unknown in enumerate(self.unknowns.values()):
+            if unknown.prior:
+                density = unknown.prior.log_density(values[..., i], unknown.low, unknown.high)
+                terms[..., i] = density + np.log(np.maximum(slopes[..., i], np.finfo(float).tiny))
+            elif unknown.bounded:
+                terms[..., i] = -math.log(self.upper[i] - self.lower[i])
+        inside = (points >= self.lower) & (points <= self.upper)
+        return np.where(inside, terms, -np.inf).sum(axis=-1)
 
-
-def _as_table(name: str, written: Any) -> Any:
-    written = _as_text(written)
-    if isinstance(written, np.ndarray | np.generic):
-        written = written.tolist()
-    if isinstance(written, Mapping | Parameter):
-        return written
-    if isinstance(written, Real | str):
-        return {"value": written}
-    if isinstance(written, Sequence) and len(written) == 2:
-        return {"bounds": written}
-    raise InputError(
-        f"Parameter '{name}' is {written!r}. Write a number to fix it, [low, high] to search "
-        "between bounds, or a table with bounds or start."
-    )
-
-
-def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, float]:
-    absent = {name: declared for name, declared in inputs.items() if name not in given}
-    if missing := [name for name, d in absent.items() if d.default is None and not d.optional]:
-        raise InputError(
-            f"The model needs the parameter {', '.join(map(repr, missing))}. "
-            "Give a value to fix it, or bounds to find it."
-        )
-    return {name: d.default for name, d in absent.items() if d.default is not None}
-
-
-def _number(
-    table: Parameter, unit: str, declared: Input, written: Number, difference: bool = False
-) -> float:
-    amount, own = parse_quantity(written) if isinstance(written, str) else (written, table.unit)
-    if math.isnan(amount):
-        raise InputError("NaN is not a value.")
-    to_unit = declared.convert or convert
-    return to_unit(amount, own, unit, difference=difference) if own and own != unit else amount
-
-
-def _doubt(table: Parameter, unit: str, declared: Input) -> float:
-    sd = _number(table, unit, declared, table.sd or 0, difference=True)
-    if table.value is None or not 0 <= sd < math.inf:
-        raise InputError(
-            "sd goes with a fixed value, and cannot be negative. A free one takes a prior."
-        )
-    return sd
-
-
-def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
-    limits, number = declared.limits, partial(_number, table, unit, declared)
-
-    def possible(value: float) -> float:
-        if not limits[0] <= value <= limits[1] or math.isinf(value):
-            amount = f"{value:g} {unit}".strip()
-            raise InputError(
-                f"{amount} is outside the model's range, {limits[0]:g} to {limits[1]:g}."
-            )
-        return value
-
-    if table.value is not None:
-        return possible(number(table.value))
-    if table.bounds is None and table.start is None and table.prior is None:
-        raise InputError("give bounds, a start or a value.")
-    edges = zip(table.bounds or (None, None), (-math.inf, math.inf), strict=True)
-    low, high = (far if edge is None else number(edge) for edge, far in edges)
-    if low > high:
-        raise InputError(f"the bounds {low:g} and {high:g} are reversed. Write the lower first.")
-    if low == high:
-        return possible(low)
-    bounded = math.isfinite(high - low)
-    if table.log and -math.inf < low <= 0 and bounded:
-        raise InputError("log = true needs positive bounds.")
-    low = possible(low) if math.isfinite(low) else limits[0]
-    high = possible(high) if math.isfinite(high) else limits[1]
-
-    prior = table.prior and (number(table.prior.mean), number(table.prior.sd, difference=True))
-    if prior and not (math.isfinite(prior[0]) and 0 < prior[1] < math.inf):
-        raise InputError("a prior needs a finite mean and a positive sd.")
-    if table.start is not None:
-        start = possible(number(table.start))
-    elif prior:
-        start = min(max(prior[0], low), high)
-    elif bounded:
-        start = math.sqrt(low) * math.sqrt(high) if table.log else (low + high) / 2
-    else:
-        raise InputError("an infinite bound needs a start.")
-    if not low <= start <= high:
-        raise InputError(f"the start {start:g} is outside the bounds {low:g} and {high:g}.")
-    if table.log and start <= 0:
-        raise InputError("log = true needs a positive start.")
-    return Unknown(low, high, start, table.log, bounded, table.start is not None, prior or None)
+    def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
+        """Scaled points, drawn independently from the prior; as by `sample` where not `proper`."""
+        values, shares = self.values(self.sample(count, rng)), rng.uniform(size=(count, self.size))
+        for i, unknown in enumerate(self.unknowns.values()):
+            if unknown.prior:
+                values[:, i] = unknown.prior.quantiles(shares[:, i], unknown.low, unknown.high)
+            elif unknown.bounded:
+                shares[:, i] = self.lower[i] + shares[:, i] * (self.upper[i] - self.lower[i])
+        uniform = self.bounded & [name not in self.priors for name in self.names]
+        return self.clip(np.where(uniform, shares, self.points(values)))
 
 
 def _axis(unknown: Unknown) -> tuple[float, float]:
@@ -300,4 +134,4 @@ def _axis(unknown: Unknown) -> tuple[float, float]:
         return warp(unknown.low), warp(unknown.high) - warp(unknown.low)
     if unknown.log:
         return math.log(unknown.start), 1.0
-    return 0.0, abs(unknown.start) or (unknown.prior[1] if unknown.prior else 1.0)
+    return 0.0, abs(unknown.start) or (unknown.prior.spread if unknown.prior else 1.0)

@@ -20,6 +20,7 @@ from svpen_core import (
     Likelihood,
     Observations,
     Problem,
+    fingerprint,
     unknown_name,
 )
 
@@ -251,9 +252,15 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
         )
     model = JointModel(parts=dict(parts), shared=list(shared))
     parameters: dict[str, Any] = {}
+    meanings: dict[str, tuple[str, str]] = {}
     for label, part in parts.items():
         for name, written in part.parameters.items():
-            if repr(parameters.setdefault(model.key(label, name), written)) != repr(written):
+            space, key = part.space, model.key(label, name)
+            meaning = fingerprint(
+                space.unknowns.get(name), space.fixed.get(name), space.nuisance.get(name)
+            )
+            parameters.setdefault(key, written)
+            if meanings.setdefault(key, (meaning, part.units[name])) != (meaning, part.units[name]):
                 raise InputError(
                     f"The shared parameter '{name}' must be written alike in every part."
                 )

@@ -1,0 +1,234 @@
+"""Parameters as models declare them and as users write them: tables, units and checks."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from .exceptions import InputError, unknown_name
+from .priors import Number, Prior, PriorTable, as_prior_table, read_prior
+from .settings import Settings, validate
+from .units import convert, parse_quantity, split_quantity
+
+MAX_UNKNOWNS = 1000
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter as its model declares it. Users' values are converted to `unit`.
+
+    A unit of "" is a pure number; None leaves the unit to the user. Without a `default` the
+    user must give the parameter, unless it is `optional`.
+    """
+
+    unit: str | None = ""
+    """The unit in which the model takes it."""
+    default: float | None = None
+    """Its value if the user gives none."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """The lowest and the highest value that the model can take."""
+    summary: str = ""
+    """What it is, for `svpen describe`."""
+    optional: bool = False
+    """The model also runs without it."""
+    sd: float | None = None
+    """Makes it a nuisance parameter: while it is fixed, it may be off by about this much."""
+    convert: Callable[..., float] | None = None
+    """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
+
+
+class Parameter(Settings):
+    """The table form of a parameter. Any number may be a text with a unit, such as "25 degC"."""
+
+    model_config = Settings.model_config | {"allow_inf_nan": True}
+
+    bounds: tuple[Number | None, Number | None] | None = None
+    """The lowest and highest value to try. With a `start`, either may be inf."""
+    start: Number | None = None
+    """Where the search begins. Without bounds, its size also sets the size of the steps."""
+    value: Number | None = None
+    """Fixes the parameter."""
+    sd: Number | None = None
+    """With `value`: it may be off by about this much, which the error bars then allow for. 0 says
+    that a nuisance parameter of the model is exact."""
+    log: bool = False
+    """Search on a logarithmic scale, for positive values that span decades."""
+    unit: str = ""
+    """The unit of the plain numbers in this table."""
+    prior: Annotated[PriorTable | None, BeforeValidator(as_prior_table)] = None
+    """What is known beforehand: a table, the pair `[mean, sd]` or, in Python, a distribution of
+    `scipy.stats`. It needs a `noise` to be weighed against."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A free parameter, in its model's unit."""
+
+    low: float
+    high: float
+    start: float
+    log: bool
+    bounded: bool
+    started: bool
+    prior: Prior | None
+
+
+class Parameters:
+    """A problem's parameters in the model's units: those to be found, and those that are fixed."""
+
+    def __init__(self, parameters: Mapping[str, Any], inputs: dict[str, Input] | None) -> None:
+        self.unknowns: dict[str, Unknown] = {}
+        self.given: dict[str, float] = {}
+        self.units = {name: declared.unit or "" for name, declared in (inputs or {}).items()}
+        doubts = {name: declared.sd for name, declared in (inputs or {}).items()}
+        for name, written in parameters.items():
+            if inputs is not None and name not in inputs:
+                raise unknown_name("parameter", name, inputs)
+            table = validate(Parameter, _as_table(name, written), f"Parameter '{name}'")
+            declared = inputs[name] if inputs else Input(None)
+            self.units[name] = table.unit if declared.unit is None else declared.unit
+            try:
+                read = _read(table, self.units[name], declared)
+                if table.sd is not None:
+                    doubts[name] = _doubt(table, self.units[name], declared)
+            except InputError as error:
+                raise InputError(f"Parameter '{name}': {error}") from None
+            if isinstance(read, Unknown):
+                self.unknowns[name] = read
+            else:
+                self.given[name] = read
+        self.fixed = _defaults(inputs or {}, parameters) | self.given
+        self.nuisance: dict[str, tuple[float, float]] = {}
+        """For each fixed parameter that may be off: a value to try it at, and its deviation."""
+        for name, value in self.fixed.items():
+            if sd := doubts.get(name):
+                highest = inputs[name].limits[1] if inputs else math.inf
+                self.nuisance[name] = value + sd if value + sd <= highest else value - sd, sd
+        self.names = tuple(self.unknowns)
+        self.size = len(self.names)
+        if self.size > MAX_UNKNOWNS:
+            raise InputError(f"{self.size} unknowns are more than the limit of {MAX_UNKNOWNS}.")
+
+        self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        free = {name: (unknown.low, unknown.high) for name, unknown in self.unknowns.items()}
+        tried = self.fixed | {name: probe for name, (probe, _) in self.nuisance.items()}
+        ends = {name: (value, tried[name]) for name, value in self.fixed.items()}
+        return free | {name: (min(pair), max(pair)) for name, pair in ends.items()}
+
+
+def _as_text(written: Any) -> Any:
+    """The same, with each quantity that carries a unit written as a text such as "2.0 mV"."""
+    if isinstance(written, Mapping):
+        return {key: _as_text(part) for key, part in written.items()}
+    if isinstance(written, list | tuple):
+        return [_as_text(part) for part in written]
+    plain, unit = split_quantity(written)
+    if unit is None:
+        return written
+    texts = [f"{n!r} {unit}" if math.isfinite(n) else n for n in np.ravel(plain).tolist()]
+    return texts if np.ndim(plain) else texts[0]
+
+
+def _as_table(name: str, written: Any) -> Any:
+    written = _as_text(written)
+    if isinstance(written, np.ndarray | np.generic):
+        written = written.tolist()
+    if isinstance(written, Mapping | Parameter):
+        return written
+    if isinstance(written, Real | str):
+        return {"value": written}
+    if isinstance(written, Sequence) and len(written) == 2:
+        return {"bounds": written}
+    raise InputError(
+        f"Parameter '{name}' is {written!r}. Write a number to fix it, [low, high] to search "
+        "between bounds, or a table with bounds or start."
+    )
+
+
+def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, float]:
+    absent = {name: declared for name, declared in inputs.items() if name not in given}
+    if missing := [name for name, d in absent.items() if d.default is None and not d.optional]:
+        raise InputError(
+            f"The model needs the parameter {', '.join(map(repr, missing))}. "
+            "Give a value to fix it, or bounds to find it."
+        )
+    return {name: d.default for name, d in absent.items() if d.default is not None}
+
+
+def _number(
+    table: Parameter, unit: str, declared: Input, written: Number, difference: bool = False
+) -> float:
+    amount, own = parse_quantity(written) if isinstance(written, str) else (written, table.unit)
+    if math.isnan(amount):
+        raise InputError("NaN is not a value.")
+    to_unit = declared.convert or convert
+    return to_unit(amount, own, unit, difference=difference) if own and own != unit else amount
+
+
+def _doubt(table: Parameter, unit: str, declared: Input) -> float:
+    sd = _number(table, unit, declared, table.sd or 0, difference=True)
+    if table.value is None or not 0 <= sd < math.inf:
+        raise InputError(
+            "sd goes with a fixed value, and cannot be negative. A free one takes a prior."
+        )
+    return sd
+
+
+def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
+    limits, number = declared.limits, partial(_number, table, unit, declared)
+
+    def possible(value: float) -> float:
+        if not limits[0] <= value <= limits[1] or math.isinf(value):
+            amount = f"{value:g} {unit}".strip()
+            raise InputError(
+                f"{amount} is outside the model's range, {limits[0]:g} to {limits[1]:g}."
+            )
+        return value
+
+    if table.value is not None:
+        return possible(number(table.value))
+    if table.bounds is None and table.start is None and table.prior is None:
+        raise InputError("give bounds, a start or a value.")
+    edges = zip(table.bounds or (None, None), (-math.inf, math.inf), strict=True)
+    low, high = (far if edge is None else number(edge) for edge, far in edges)
+    if low > high:
+        raise InputError(f"the bounds {low:g} and {high:g} are reversed. Write the lower first.")
+    if low == high:
+        return possible(low)
+    bounded = math.isfinite(high - low)
+    if table.log and -math.inf < low <= 0 and bounded:
+        raise InputError("log = true needs positive bounds.")
+    low = possible(low) if math.isfinite(low) else limits[0]
+    high = possible(high) if math.isfinite(high) else limits[1]
+
+    prior, log = read_prior(table.prior, number) if table.prior else None, table.log
+    if prior:
+        low, high = max(low, prior.support[0]), min(high, prior.support[1])
+        if low >= high:
+            ends = "{:g} to {:g}".format(*prior.support)
+            raise InputError(f"the prior allows only {ends}, which is outside the bounds.")
+        if "log" not in table.model_fields_set:
+            log = prior.of != "value" and (low > 0 or not bounded)
+        bounded |= all(map(math.isfinite, prior.support)) and (low > 0 or not log)
+    if table.start is not None:
+        start = possible(number(table.start))
+    elif prior:
+        start = min(max(prior.median, low), high)
+    elif bounded:
+        start = math.sqrt(low) * math.sqrt(high) if log else (low + high) / 2
+    else:
+        raise InputError("an infinite bound needs a start.")
+    if not low <= start <= high:
+        limit = "bounds or the prior's range," if prior else "bounds"
+        raise InputError(f"the start {start:g} is outside the {limit} {low:g} and {high:g}.")
+    if log and start <= 0:
+        raise InputError("log = true needs a positive start.")
+    return Unknown(low, high, start, log, bounded, table.start is not None, prior)
