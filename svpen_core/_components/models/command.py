@@ -1,14 +1,13 @@
 """The model that runs an external program, in a fresh folder for each call."""
 
 import math
-import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -21,17 +20,18 @@ from svpen_core import (
     InputError,
     InputFile,
     Setup,
-    Table,
     call_folder,
     locate,
     program_session,
-    read_table,
     read_text,
     run_program,
     unknown_name,
 )
 
+from .executable import find_program, runnable, split_words
+from .reading import Found, Output, Reading
 from .redaction import redact_file, redacted
+from .resampling import resample
 from .template import Template
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
@@ -49,7 +49,7 @@ _TEXTUAL = (str, Path, int, float)
 
 def _words(given: Any) -> Any:
     if isinstance(given, str | Path):
-        return [str(given)] if _is_file(str(given)) else shlex.split(str(given))
+        return [str(given)] if _is_file(str(given)) else split_words(str(given))
     return [*map(str, given)] if isinstance(given, list | tuple) else given
 
 
@@ -60,11 +60,15 @@ def _variables(given: Any) -> dict[str, str]:
     return {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in given.items()}
 
 
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given] if given else []
+
+
 Words = Annotated[list[str], BeforeValidator(_words)]
 
 
-class CommandModel(ForwardModel):
-    """An external program. Each call runs it in a fresh folder, with no shell, and reads a table.
+class CommandModel(Reading, ForwardModel):
+    """An external program. Each call runs it in a fresh folder with no shell, and reads its output.
 
     `{{rate}}` in the template or the arguments becomes that parameter with every digit, and
     `{{rate:12.5e}}` sets the format. `{{axis}}` is the data's axis, a value a line, and
@@ -74,26 +78,16 @@ class CommandModel(ForwardModel):
     arguments: Words = Field(min_length=1)
     """The program and its arguments, such as ["./sim", "input.txt"]. A program, script or file
     named here is looked for beside the problem file."""
-    template: InputFile | None = None
-    """The text of the input file. Filled in, it is also the program's standard input."""
-    input: str = ""
-    """The name of the filled-in copy; by default the template's, less a suffix such as .tpl."""
+    template: InputFile | list[InputFile] | None = None
+    """The text of the input file, or a list of them. Filled in, the first is also the program's
+    standard input."""
+    input: str | list[str] = ""
+    """The name of each filled-in copy; by default the template's, less a suffix such as .tpl."""
     files: list[InputFile] = []
     """Further files or folders that are copied into each call's folder."""
-    output: str = ""
-    """The table that the program writes; by default, what it prints."""
-    column: str | int | None = None
-    """The column to read, by name or position from 0. By default the last, or a single row."""
-    outputs: list[str] = []
-    """Read these names as named outputs: columns, or rows such as `thrust 12.5`."""
-    axis: str | int | None = None
-    """A column of the output that holds the axis. The output is interpolated to the data's."""
-    skip: int | None = Field(default=None, ge=0)
-    """Lines of the output above its table, if they cannot be told from it."""
-    separator: str | None = None
-    """Between the output's columns, if it cannot be told."""
-    decimal: Literal[".", ","] | None = None
-    """The output's decimal mark, if it cannot be told."""
+    outputs: list[str] | dict[str, str | int | Reading] = []
+    """Named outputs: columns, or labelled values such as `thrust = 12.5`. Give their names, or for
+    each name a column, a label, or a table of the keys in which it differs."""
     timeout: PositiveFloat | None = None
     """Seconds after which the program and all that it has started are ended, as a failed call."""
     environment: Annotated[dict[str, str], BeforeValidator(_variables)] = {}
@@ -108,7 +102,9 @@ class CommandModel(ForwardModel):
     isolated = True
 
     _words: list[Template] = []
-    _text: Template | None = None
+    _texts: dict[str, Template] = {}
+    _readings: dict[str, Reading] = {}
+    """By the name of the output. A plain array has none."""
     _copies: dict[str, Path] = {}
     _outside: list[Path] = []
     """Files that the program reaches in their own place, be it to read or to write."""
@@ -120,29 +116,59 @@ class CommandModel(ForwardModel):
     def _find_files(self) -> "CommandModel":
         if not all(self.delimiters):
             raise InputError("the delimiters cannot be empty.")
-        if self.template and self.template.is_dir():
-            raise InputError(f"the template {self.template} is a folder. List folders in files.")
-        if self.template:
-            short = self.template.suffix.lower() in TEMPLATE_SUFFIXES
-            self.input = self.input or (self.template.stem if short else self.template.name)
-            self._text = Template(read_text(self.template), self.delimiters)
-        if outside := [name for name in (self.input, self.output) if not _stays_inside(name)]:
+        self._texts, self._readings = self._load_templates(), self._list_readings()
+        if outside := [name for name in self._made if not _stays_inside(name)]:
             raise InputError(f"'{outside[0]}' must be a name inside the folder of the call.")
         if len({file.name for file in self.files}) < len(set(self.files)):
             raise InputError("two of files have the same name. List their folders instead.")
         self._copies, self._outside = {file.name: file for file in self.files}, []
-        program = _find_program(self.arguments[0])
+        program = find_program(self.arguments[0])
         words = [str(program), *map(self._place, self.arguments[1:])]
         self._words = [Template(word, self.delimiters) for word in words]
         return self
 
+    def _load_templates(self) -> dict[str, Template]:
+        files = _listed(self.template)
+        if folders := [file for file in files if file.is_dir()]:
+            raise InputError(f"the template {folders[0]} is a folder. List folders in files.")
+        names = _listed(self.input) or [
+            file.stem if file.suffix.lower() in TEMPLATE_SUFFIXES else file.name for file in files
+        ]
+        if not files:
+            return {}
+        if len(set(names)) != len(files) or len(names) != len(files):
+            raise InputError("input needs a different name for each template.")
+        self.input = names if isinstance(self.template, list) else names[0]
+        texts = [Template(read_text(file), self.delimiters) for file in files]
+        return dict(zip(names, texts, strict=True))
+
+    def _list_readings(self) -> dict[str, Reading]:
+        shared = Reading(**{key: getattr(self, key) for key in Reading.model_fields})
+        given = self.outputs if isinstance(self.outputs, dict) else {n: n for n in self.outputs}
+        readings = {}
+        for name, own in given.items():
+            keys = (
+                own.model_dump(exclude_unset=True) if isinstance(own, Reading) else {"column": own}
+            )
+            readings[name] = shared.model_copy(update=keys)
+        return readings or {"": shared}
+
+    @property
+    def _written(self) -> list[str]:
+        """The files that the program is to write."""
+        return [reading.output for reading in self._readings.values() if reading.output]
+
+    @property
+    def _made(self) -> list[str]:
+        return [*self._texts, *self._written]
+
     def _place(self, word: str) -> str:
         """Code runs from its own place; any other file is copied, out of harm's way."""
-        made = (Path(self.input), Path(self.output), *map(Path, self._copies))
+        made = [*map(Path, [*self._made, *self._copies])]
         if Path(word) in made or not _is_file(word):
             return word
         file = locate(word)
-        program = file.suffix.lower() in PROGRAM_SUFFIXES and shutil.which(file)
+        program = file.suffix.lower() in PROGRAM_SUFFIXES and runnable(file) == file
         if program or file.suffix.lower() in SCRIPT_SUFFIXES:
             return str(file)
         if _stays_inside(word):
@@ -164,12 +190,12 @@ class CommandModel(ForwardModel):
         return self.timeout
 
     def prepare(self, setup: Setup) -> None:
-        if self.axis is not None and setup.axis is None:
+        if setup.axis is None and any(r.axis is not None for r in self._readings.values()):
             raise InputError("[model] axis needs data with an axis to interpolate to.")
         self._axis, self._constants = setup.axis, {}
         if setup.axis is not None:
             self._constants = {"axis": setup.axis.ravel().tolist(), "points": setup.axis.size}
-        templates = [*self._words, *([self._text] if self._text else [])]
+        templates = [*self._words, *self._texts.values()]
         places = [place for template in templates for place in template.placeholders]
         for place in places:
             if place.name not in (known := [*setup.ranges, *self._constants]):
@@ -197,65 +223,60 @@ class CommandModel(ForwardModel):
         with call_folder() as folder:
             try:
                 self._run(folder, self._constants | state)
-                return self._read(folder / (self.output or STDOUT))
+                return self._read(folder)
             except CallFailed as failure:
-                raise _kept(failure, folder, self.output, self.environment) from None
+                raise _kept(failure, folder, self._written, self.environment) from None
 
     def session(self) -> AbstractContextManager[None]:
         return program_session()
 
     def _run(self, folder: Path, values: dict[str, Any]) -> None:
-        for name in filter(None, [self.input, self.output, *self._copies]):
+        for name in [*self._made, *self._copies]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name, source in self._copies.items():
-            if Path(name) != Path(self.output):
+            if Path(name) not in map(Path, self._written):
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
-        if self._text:
-            (folder / self.input).write_text(self._text.fill(values), encoding="utf-8")
+        for name, text in self._texts.items():
+            (folder / name).write_text(text.fill(values), encoding="utf-8")
         words = [word.fill(values) for word in self._words]
         python = [sys.executable] if words[0].lower().endswith(".py") else []
-        stdin = folder / self.input if self._text else None
+        stdin = next((folder / name for name in self._texts), None)
         run_program(python + words, folder, stdin, self.environment, self.timeout)
 
-    def _read(self, path: Path) -> Array | dict[str, Array]:
-        if not path.exists():
-            raise CallFailed(f"it wrote no {path.name}.")
-        try:
-            table = read_table(path, skip=self.skip, separator=self.separator, decimal=self.decimal)
-            parts = {name: _named(table, name) for name in self.outputs} or {"": self._plain(table)}
-            rounding = max(map(_rounding, parts.values()))
-            if self.axis is not None:
-                parts = {name: self._at_axis(table, part) for name, part in parts.items()}
-        except InputError as error:
-            # The reader quotes cells in part, and part of a secret could not be recognised.
-            secret = redact_file(path, self.environment)
-            reason = "it holds a value of the environment." if secret else error
-            raise CallFailed(f"its output cannot be used: {reason}") from None
+    def _read(self, folder: Path) -> Array | dict[str, Array]:
+        files: dict[Path, Output] = {}
+        parts, rounding = {}, 0.0
+        for name, reading in self._readings.items():
+            if not (path := folder / (reading.output or STDOUT)).exists():
+                raise CallFailed(f"it wrote no {path.name}.")
+            try:
+                found = files.setdefault(path, Output(path)).read(reading)
+                parts[name] = self._at_axis(found, reading)
+            except InputError as error:
+                # The reader quotes cells in part, and part of a secret could not be recognised.
+                secret = redact_file(path, self.environment)
+                reason = "it holds a value of the environment." if secret else error
+                raise CallFailed(f"its output cannot be used: {reason}") from None
+            rounding = max(rounding, _rounding(found.values.real))
         output = parts if self.outputs else parts[""]
         call = Call()
         call.check(self, output)
         call.rounded_to(rounding)
         return output
 
-    def _plain(self, table: Table) -> Array:
-        if self.column is not None:
-            return table.array(self.column)
-        if not (numeric := table.numeric()):
-            raise InputError("it holds no numbers.")
-        last = table.array(numeric[-1])
-        return last if last.size > 1 else np.concatenate([*map(table.array, numeric)])
-
-    def _at_axis(self, table: Table, values: Array) -> Array:
-        assert self._axis is not None and self.axis is not None
-        axis = table.column(self.axis)
+    def _at_axis(self, found: Found, reading: Reading) -> Array:
+        values, axis = found
+        if axis is None or self._axis is None:
+            return values
         slack = 1e-5 * np.abs(axis).max()
         if self._axis.min() < axis.min() - slack or self._axis.max() > axis.max() + slack:
             raise InputError(
                 f"its axis runs from {axis.min():g} to {axis.max():g}, and that of the data from "
                 f"{self._axis.min():g} to {self._axis.max():g}."
             )
-        order = np.argsort(axis, kind="stable")
-        return np.interp(self._axis, axis[order], values[order]) if values.size > 1 else values
+        if values.size == 1:
+            return values
+        return resample(axis, values, self._axis, cubic=reading.interpolation == "cubic")
 
     def input_files(self) -> list[Path]:
         """The program and the files that each call is given."""
@@ -278,30 +299,6 @@ def _stays_inside(name: str) -> bool:
     return not Path(name).anchor and ".." not in Path(name).parts and not name.startswith("~")
 
 
-def _find_program(name: str) -> Path:
-    """Beside the problem file, or else on the PATH. Links stay: a program may go by its name."""
-    here = locate(".") / Path(name).expanduser()
-    if name.lower().endswith(".py") and here.is_file():
-        return here
-    if found := shutil.which(here) or (Path(name).name == name and shutil.which(name)):
-        return Path(found).absolute()
-    if here.is_file():
-        raise InputError(
-            f"{here} cannot be run. Make it executable, or name its interpreter first."
-        )
-    raise InputError(f"There is no program '{name}' in {locate('.')} or on the PATH.")
-
-
-def _named(table: Table, name: str) -> Array:
-    """A column of this name, or else the number in the row that starts with it."""
-    if name not in table and (numeric := table.numeric()) and numeric[0] > 0:
-        labels = [label.rstrip(" =:").casefold() for label in table.text(0)]
-        if name.casefold() not in labels:
-            raise unknown_name("output", name, labels)
-        return table.array(numeric[0])[np.array(labels) == name.casefold()][-1:]
-    return table.array(name)
-
-
 def _rounding(values: Array) -> float:
     """The last printed digit of the largest values, relative to the largest."""
     largest = np.sort(np.abs(values[np.isfinite(values)]).ravel())[-SAMPLE:].tolist()
@@ -312,9 +309,11 @@ def _rounding(values: Array) -> float:
     return 10.0**last / largest[-1]
 
 
-def _kept(failure: CallFailed, folder: Path, output: str, variables: dict[str, str]) -> CallFailed:
+def _kept(
+    failure: CallFailed, folder: Path, written: list[str], variables: dict[str, str]
+) -> CallFailed:
     """The failure, with the program's own words and the place of its files."""
-    for name in (STDOUT, STDERR, output):
+    for name in (STDOUT, STDERR, *written):
         redact_file(folder / name, variables)
     words = _last_words(folder / STDERR) or _last_words(folder / STDOUT)
     kind = "transient" if shutil.disk_usage(folder).free < FULL_DISK_BYTES else failure.kind
@@ -323,7 +322,11 @@ def _kept(failure: CallFailed, folder: Path, output: str, variables: dict[str, s
     if kept and kept.parent.is_dir():
         kept.mkdir(exist_ok=True)
         target = kept / folder.name
-    shutil.move(folder, target)
+    try:
+        folder.rename(target)
+    except OSError:  # it is on another disk, or on Windows some process still has a file open
+        with suppress(OSError):
+            shutil.copytree(folder, target, symlinks=True)
     said = f" It said: {words}" if words and kind != "misshapen" else ""
     return CallFailed(f"{redacted(str(failure), variables)}{said} Its files are in {target}", kind)
 
