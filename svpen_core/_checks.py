@@ -150,6 +150,7 @@ def _inputs_untouched(trial: Trial) -> str:
     if problem.model.batched:
         given = dict(zip(problem.space.names, states.T, strict=True))
         given |= {name: np.full(len(states), float(v)) for name, v in problem.space.fixed.items()}
+        given = problem.space.arguments(given)
         passed = {name: values.copy() for name, values in given.items()}
         with np.errstate(all="ignore"):
             problem.model.simulate(**passed)

@@ -51,9 +51,7 @@ class OtherAnswers(dict[int, Answers], Finding):
             return {}
         space = self.search.space
         states = space.states(np.array(points)).tolist()
-        return {
-            "alternatives": [dict(zip(space.names, s, strict=True), **space.given) for s in states]
-        }
+        return {"alternatives": [space.named(state) for state in states]}
 
     def notes(self, row: int) -> list[str]:
         if row not in self or not (answers := self[row]).alternatives:

@@ -40,7 +40,9 @@ class ErrorBars(Finding):
 
     def fields(self, row: int) -> dict[str, Any]:
         space = self.search.space
-        uncertainty: dict[str, float | None] = dict.fromkeys([*space.names, *space.given])
+        uncertainty: dict[str, float | None] = dict.fromkeys(
+            [*space.names, *space.given, *space.tied]
+        )
         if row not in self.covariances:
             return {
                 "uncertainty": uncertainty,
@@ -56,7 +58,27 @@ class ErrorBars(Finding):
         if len(doubts) < space.size:
             fields["covariance"] = self.covariances[row]
             fields["noise"] = "stated" if self.search.objective.noise_stated else "estimated"
+        for name, deviation in self._propagated(row).items():
+            if 0 < deviation < np.inf:
+                uncertainty[name] = deviation
+            elif lacking := [k for k in space.names if k in space.tied.roots(name) and k in doubts]:
+                doubts[name] = f"follows from {lacking[0]}, which has no error bar"
         return fields
+
+    def _propagated(self, row: int) -> dict[str, float]:
+        """The deviations of the tied parameters, to first order."""
+        space = self.search.space
+        if not space.tied:
+            return {}
+        state = space.fixed | space.named(space.states(self.search.points[row]).tolist())
+        covariance = np.diag([0.0] * space.size + [sd**2 for _, sd in space.nuisance.values()])
+        covariance[: space.size, : space.size] = self.covariances[row]
+        along, found = [*space.names, *space.nuisance], {}
+        for name, slopes in space.tied.slopes(state, along).items():
+            used = np.flatnonzero([key in space.tied.roots(name) for key in along])
+            variance = slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]
+            found[name] = float(np.sqrt(variance))
+        return found
 
     def notes(self, row: int) -> list[str]:
         residuals, fit = self.context.finding(Residuals), self.fit

@@ -1,7 +1,7 @@
 """Parameters as models declare them and as users write them: tables, units and checks."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -10,12 +10,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from .exceptions import InputError, unknown_name
+from .exceptions import InputError
 from .priors import Number, Prior, PriorTable, as_prior_table, read_prior
 from .settings import Settings, validate
+from .ties import Tie
 from .units import convert, parse_quantity, split_quantity
-
-MAX_UNKNOWNS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,13 @@ class Parameter(Settings):
     """Where the search begins. Without bounds, its size also sets the size of the steps."""
     value: Number | None = None
     """Fixes the parameter."""
+    column: str | int | None = None
+    """Fixes the parameter at what this column of the data file holds, in the header's unit."""
+    expr: str | None = None
+    """Ties the parameter to others, such as "2 * a". All are in their model's units."""
     sd: Number | None = None
-    """With `value`: it may be off by about this much, which the error bars then allow for. 0 says
-    that a nuisance parameter of the model is exact."""
+    """With `value` or `column`: it may be off by about this much, which the error bars then allow
+    for. 0 says that a nuisance parameter of the model is exact."""
     log: bool = False
     """Search on a logarithmic scale, for positive values that span decades."""
     unit: str = ""
@@ -78,50 +81,23 @@ class Unknown:
     prior: Prior | None
 
 
-class Parameters:
-    """A problem's parameters in the model's units: those to be found, and those that are fixed."""
-
-    def __init__(self, parameters: Mapping[str, Any], inputs: dict[str, Input] | None) -> None:
-        self.unknowns: dict[str, Unknown] = {}
-        self.given: dict[str, float] = {}
-        self.units = {name: declared.unit or "" for name, declared in (inputs or {}).items()}
-        doubts = {name: declared.sd for name, declared in (inputs or {}).items()}
-        for name, written in parameters.items():
-            if inputs is not None and name not in inputs:
-                raise unknown_name("parameter", name, inputs)
-            table = validate(Parameter, _as_table(name, written), f"Parameter '{name}'")
-            declared = inputs[name] if inputs else Input(None)
-            self.units[name] = table.unit if declared.unit is None else declared.unit
-            try:
-                read = _read(table, self.units[name], declared)
-                if table.sd is not None:
-                    doubts[name] = _doubt(table, self.units[name], declared)
-            except InputError as error:
-                raise InputError(f"Parameter '{name}': {error}") from None
-            if isinstance(read, Unknown):
-                self.unknowns[name] = read
-            else:
-                self.given[name] = read
-        self.fixed = _defaults(inputs or {}, parameters) | self.given
-        self.nuisance: dict[str, tuple[float, float]] = {}
-        """For each fixed parameter that may be off: a value to try it at, and its deviation."""
-        for name, value in self.fixed.items():
-            if sd := doubts.get(name):
-                highest = inputs[name].limits[1] if inputs else math.inf
-                self.nuisance[name] = value + sd if value + sd <= highest else value - sd, sd
-        self.names = tuple(self.unknowns)
-        self.size = len(self.names)
-        if self.size > MAX_UNKNOWNS:
-            raise InputError(f"{self.size} unknowns are more than the limit of {MAX_UNKNOWNS}.")
-
-        self.priors = {name: u.prior for name, u in self.unknowns.items() if u.prior}
-
-    @property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        free = {name: (unknown.low, unknown.high) for name, unknown in self.unknowns.items()}
-        tried = self.fixed | {name: probe for name, (probe, _) in self.nuisance.items()}
-        ends = {name: (value, tried[name]) for name, value in self.fixed.items()}
-        return free | {name: (min(pair), max(pair)) for name, pair in ends.items()}
+def read_parameter(
+    name: str, written: Any, declared: Input, known: Collection[str]
+) -> tuple[Unknown | Tie | float, str, float | None]:
+    """What it is, its unit, and how far off it may be. An expression may use the `known` names."""
+    if isinstance(written, Mapping) and isinstance(written.get("expr"), Tie):  # read before
+        return written["expr"], written["unit"], None
+    table = validate(Parameter, _as_table(name, written), f"Parameter '{name}'")
+    unit = table.unit if declared.unit is None else declared.unit
+    try:
+        if table.column is not None:
+            raise InputError("a column needs a problem file and a data file. Give a value instead.")
+        if table.expr is not None:
+            return _tie(table, unit, declared, known), unit, None
+        read = _read(table, unit, declared)
+        return read, unit, declared.sd if table.sd is None else _doubt(table, unit, declared)
+    except InputError as error:
+        raise InputError(f"Parameter '{name}': {error}") from None
 
 
 def _as_text(written: Any) -> Any:
@@ -153,16 +129,6 @@ def _as_table(name: str, written: Any) -> Any:
     )
 
 
-def _defaults(inputs: dict[str, Input], given: Mapping[str, Any]) -> dict[str, float]:
-    absent = {name: declared for name, declared in inputs.items() if name not in given}
-    if missing := [name for name, d in absent.items() if d.default is None and not d.optional]:
-        raise InputError(
-            f"The model needs the parameter {', '.join(map(repr, missing))}. "
-            "Give a value to fix it, or bounds to find it."
-        )
-    return {name: d.default for name, d in absent.items() if d.default is not None}
-
-
 def _number(
     table: Parameter, unit: str, declared: Input, written: Number, difference: bool = False
 ) -> float:
@@ -182,6 +148,23 @@ def _doubt(table: Parameter, unit: str, declared: Input) -> float:
     return sd
 
 
+def _edges(table: Parameter, unit: str, declared: Input) -> tuple[float, float]:
+    edges = zip(table.bounds or (None, None), (-math.inf, math.inf), strict=True)
+    low, high = (far if at is None else _number(table, unit, declared, at) for at, far in edges)
+    if low > high:
+        raise InputError(f"the bounds {low:g} and {high:g} are reversed. Write the lower first.")
+    return low, high
+
+
+def _tie(table: Parameter, unit: str, declared: Input, known: Collection[str]) -> Tie:
+    if others := [key for key in ("start", "value", "sd", "prior") if vars(table)[key] is not None]:
+        raise InputError(f"its expression decides it, so leave out {' and '.join(others)}.")
+    if _number(table, unit, declared, 1.0) != 1:
+        raise InputError(f"an expression is in the model's unit, {unit or 1}. Leave `unit` out.")
+    (low, high), limits = _edges(table, unit, declared), declared.limits
+    return Tie.read(table.expr or "", known, max(low, limits[0]), min(high, limits[1]))
+
+
 def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
     limits, number = declared.limits, partial(_number, table, unit, declared)
 
@@ -197,10 +180,7 @@ def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
         return possible(number(table.value))
     if table.bounds is None and table.start is None and table.prior is None:
         raise InputError("give bounds, a start or a value.")
-    edges = zip(table.bounds or (None, None), (-math.inf, math.inf), strict=True)
-    low, high = (far if edge is None else number(edge) for edge, far in edges)
-    if low > high:
-        raise InputError(f"the bounds {low:g} and {high:g} are reversed. Write the lower first.")
+    low, high = _edges(table, unit, declared)
     if low == high:
         return possible(low)
     bounded = math.isfinite(high - low)

@@ -224,20 +224,24 @@ def run_batch(problem: "Problem", batch: Batch) -> Batch:
     return batch
 
 
+def _call(problem: "Problem", state: dict[str, Any], with_jacobian: bool) -> tuple[Any, Any]:
+    """The model's output and, if it is wanted, its Jacobian along the parameters that vary."""
+    try:
+        arguments = problem.space.arguments(state)
+    except ValueError as error:
+        raise CallFailed(str(error)) from None
+    if with_jacobian:
+        return problem.model.derivatives(problem.space.varying, **arguments)
+    return problem.model.simulate(**arguments), None
+
+
 def _in_turn(problem: "Problem", batch: Batch) -> None:
-    model, names, fixed = (
-        problem.model,
-        problem.space.names,
-        {**problem.space.fixed, **(batch.fixed or {})},
-    )
+    space = problem.space
+    fixed = {**space.fixed, **(batch.fixed or {})}
     for row, values in enumerate(batch.states.tolist()):
-        state = dict(zip(names, values, strict=True), **fixed)
+        state = dict(zip(space.names, values, strict=True), **fixed)
         try:
-            output: Any
-            if batch.with_jacobian:
-                output, jacobian = model.derivatives(names, **state)
-            else:
-                output = model.simulate(**state)
+            output, jacobian = _call(problem, state, batch.with_jacobian)
             layout = batch.layout
             if (
                 layout
@@ -256,7 +260,8 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             fail(problem, batch, row, error)
         else:
             if batch.jacobian is not None:
-                batch.jacobian[row] = _shaped(jacobian, 1, batch.jacobian.shape[1:])[0]
+                shaped = _shaped(jacobian, 1, (len(space.varying), batch.jacobian.shape[2]))
+                batch.jacobian[row] = space.along_unknowns(state, shaped[0])
 
 
 def _in_units(output: Any, units: Mapping[str, str], name: str = "") -> Any:
@@ -281,18 +286,14 @@ def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
 
 
 def _together(problem: "Problem", batch: Batch) -> None:
-    model, space, count = problem.model, problem.space, len(batch.states)
+    space, count = problem.space, len(batch.states)
     state = {
         name: np.full(count, float(value))
         for name, value in {**space.fixed, **(batch.fixed or {})}.items()
     }
     state.update(zip(space.names, batch.states.T.copy(), strict=True))
     try:
-        output: Any
-        if batch.with_jacobian:
-            output, jacobian = model.derivatives(space.names, **state)
-        else:
-            output = model.simulate(**state)
+        output, jacobian = _call(problem, state, batch.with_jacobian)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -320,7 +321,8 @@ def _together(problem: "Problem", batch: Batch) -> None:
     real = (side_by_side(parts[name], 1).reshape(count, -1) for name in layout.slices or parts)
     batch.outputs = np.hstack([*real])
     if batch.with_jacobian:
-        batch.jacobian = _shaped(jacobian, count, (space.size, layout.size))
+        batch.jacobian = _shaped(jacobian, count, (len(space.varying), layout.size))
+        batch.jacobian = space.along_unknowns(state, batch.jacobian)
 
 
 def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:

@@ -33,7 +33,7 @@ def model_identity(problem: Problem) -> str:
     space = problem.space
     fixed = sorted((name, float(value)) for name, value in space.fixed.items())
     data = problem.axis, problem.axis_unit, problem.unit, problem.windows
-    return fingerprint(problem.model, sorted(space.names), fixed, data)
+    return fingerprint(problem.model, sorted(space.names), fixed, data, *sorted(space.tied.items()))
 
 
 def fingerprint(*things: Any) -> str:

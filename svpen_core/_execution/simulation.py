@@ -15,9 +15,10 @@ from .evaluator import Evaluator
 
 
 def simulate(problem: Problem, state: Mapping[str, Any]) -> Array | dict[str, Any]:
-    values, ranges = problem.state_at(state), problem.space.ranges
+    values, space = problem.state_at(state), problem.space
     # A model is prepared for its ranges, and outside them must be prepared anew.
-    ranges |= {name: (value, value) for name, value in problem.space.fixed.items()}
+    ranges = {name: (unknown.low, unknown.high) for name, unknown in space.unknowns.items()}
+    ranges |= {name: (value, value) for name, value in space.fixed.items()}
     if not all(k in ranges and ranges[k][0] <= v <= ranges[k][1] for k, v in values.items()):
         problem = problem.fixed_at(values)
     point = problem.space.points(np.array([[values[name] for name in problem.space.names]]))

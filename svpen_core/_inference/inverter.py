@@ -239,8 +239,8 @@ class Inverter:
             yield Ask(guesses, rows, jacobian=search.wants_jacobian and model.differentiable)
         elif guess := model.first_guess(observations.values, observations.noise):
             values = np.tile(space.values(space.start), (len(rows), 1))
-            for name, column in guess.items():
-                values[:, space.names.index(name)] = column[rows]
+            for name in guess.keys() - space.tied.keys():
+                values[:, space.names.index(name)] = guess[name][rows]
             yield Ask(space.clip(space.points(values)), rows)
 
     def _results(

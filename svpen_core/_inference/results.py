@@ -64,7 +64,7 @@ class ResultBuilder:
         shown = not best.impossible[row]
         parts = zip(self.titles, self.parts[row].tolist(), objective.physical.tolist(), strict=True)
         return {
-            "state": dict(zip(space.names, self.states[row], strict=True), **space.given),
+            "state": space.named(self.states[row]),
             "error": float(best.errors[row]),
             "threshold": self.thresholds[row],
             "calls": int(best.calls[row]),

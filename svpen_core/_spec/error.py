@@ -57,7 +57,9 @@ class Candidates:
     def state(self) -> dict[str, Array]:
         """Every parameter in its own unit."""
         fixed = {name: np.full(len(self.points), v) for name, v in self.space.fixed.items()}
-        return dict(zip(self.space.names, self.space.values(self.points).T, strict=True)) | fixed
+        free = dict(zip(self.space.names, self.space.values(self.points).T, strict=True))
+        state = self.space.tied.completed(free | fixed)
+        return state | {name: np.full(len(self.points), state[name]) for name in self.space.tied}
 
     def scaled(self, names: list[str] | None = None) -> Array:
         """Free parameters (all, or these), each running from 0 to 1 between its bounds."""

@@ -28,7 +28,7 @@ class Setup:
     """The lowest and highest value of every parameter: perhaps infinite. They are equal if it is
     fixed, unless it is a nuisance parameter."""
     free: tuple[str, ...] = ()
-    """The names of the parameters that are searched for."""
+    """The names of the parameters that are searched for, or are tied to one that is."""
     axis: Array | None = None
     """Where the data were sampled, in the data's own order: any order, uneven or repeated."""
     axis_unit: str = ""
@@ -39,6 +39,8 @@ class Setup:
     """Where torch should run, such as "cuda"."""
     windows: tuple[tuple[float, float], ...] = ()
     """The ranges of the axis that the user chose. The axis is already cut to them."""
+    in_ties: tuple[str, ...] = ()
+    """The names that take part in an expression. A model that takes any name need not use them."""
 
 
 @dataclass(frozen=True)

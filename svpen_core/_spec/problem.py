@@ -14,7 +14,7 @@ from .._base.exceptions import InputError, match_case
 from .._base.layout import numbers
 from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, is_component, validate
-from .._base.units import in_unit, split_quantity
+from .._base.units import in_unit, quantity, split_quantity
 from .conversion import converted
 from .error import ChiSquare, ErrorComponent, Priors
 from .likelihood import Likelihood
@@ -34,7 +34,8 @@ class Problem:
     model
         A function of named values, a `ForwardModel`, or a name or a table with `use`.
     parameters
-        For each name: a number that fixes it, `(low, high)`, or a table with `bounds` or `start`.
+        For each name: a number that fixes it, `(low, high)`, or a table with `bounds`, `start` or
+        `expr`.
     noise
         A standard deviation, such as 0.01, "2 %" or one for each point; a `NoiseModel`, or a
         table with `use`; or any of these for each named output. By default it is estimated.
@@ -110,7 +111,8 @@ class Problem:
         inputs = model.inputs()
         parameters = match_case(parameters, inputs or ())
         space = Space(parameters, inputs)
-        model.prepare(Setup(space.ranges, space.names, axis, axis_unit, unit, device, windows))
+        data = axis, axis_unit, unit, device, windows
+        model.prepare(Setup(space.ranges, space.varying, *data, space.tied.involved))
         vars(self).update(
             model=model,
             parameters=parameters,
@@ -289,7 +291,17 @@ class Problem:
 
     def state_at(self, state: Mapping[str, Any]) -> dict[str, float]:
         """`state` in the model's units, completed from the starts and the fixed values."""
-        return Space(self._fixing(state), self.model.inputs()).given
+        space = Space(self._fixing(state), self.model.inputs())
+        for name, given in match_case(state, space.units).items():
+            if name in space.tied:
+                tied, unit = space.named([])[name], space.units[name]
+                stated = quantity(in_unit(given, unit), unit)
+                if not np.isclose(stated, tied, rtol=1e-5, atol=0, equal_nan=True):
+                    raise InputError(
+                        f"'{name}' is tied to {space.tied[name].text}, which is {tied:.6g} here. "
+                        "Leave it out, and set the parameters that it follows from."
+                    )
+        return space.given
 
     def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
         """This problem with nothing free, and perhaps another model."""
@@ -306,7 +318,9 @@ class Problem:
     def _fixing(self, state: Mapping[str, Any]) -> dict[str, Any]:
         starts = {name: unknown.start for name, unknown in self.space.unknowns.items()}
         values = {**starts, **self.space.given, **match_case(state, self.space.units)}
-        return {k: {"value": v, "unit": self.space.units.get(k, "")} for k, v in values.items()}
+        tables = {name: {"value": value} for name, value in values.items()}
+        tables |= {name: {"expr": tie} for name, tie in self.space.tied.items()}
+        return {k: table | {"unit": self.space.units.get(k, "")} for k, table in tables.items()}
 
 
 def error_components(errors: Any) -> list[ErrorComponent]:

@@ -143,6 +143,14 @@ class Result:
     def units(self) -> dict[str, str]:
         return {name: self.problem.units.get(name, "") for name in self.state}
 
+    def role(self, name: str) -> str:
+        """How a parameter got its value: "free", "fixed", or such as "tied: 2 * a"."""
+        space = self.problem.space
+        if name in space.tied:
+            doubt = f"; {self.doubts[name]}" if name in self.doubts else ""
+            return f"tied: {space.tied[name].text}{doubt}"
+        return "free" if name in space.unknowns else "fixed"
+
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON can hold it: None stands for a number that is not finite."""
         named = self.output if isinstance(self.output, dict) else {}
@@ -161,6 +169,7 @@ class Result:
             "timeouts": self.timeouts,
             "units": self.units,
             "doubts": self.doubts,
+            "tied": {name: tie.text for name, tie in self.problem.space.tied.items()},
             "noise": self.noise,
             "noise_parameters": self.noise_parameters,
             "log_likelihood": self.log_likelihood,

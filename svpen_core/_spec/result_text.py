@@ -12,7 +12,7 @@ def describe_result(result: Result) -> str:
     rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "unit", ""]]
     for name, value in result.state.items():
         deviation = result.uncertainty[name]
-        remark = result.doubts.get(name, "") if name in free else "fixed"
+        remark = result.doubts.get(name, "") if name in free else result.role(name)
         bar = f"{deviation:.2g}" if deviation else "-"
         rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
     fitted = result.problem.fits
@@ -71,7 +71,7 @@ def batch_line(result: Result, number: int) -> str:
         + (f" +/- {deviation:.2g}" if deviation else "")
         + f" {result.problem.units.get(name, '')}".rstrip()
         + (f" ({result.doubts[name]})" if name in own_doubts else "")
-        for name in result.problem.space.names
+        for name in (*result.problem.space.names, *result.problem.space.tied)
         for deviation in [result.uncertainty[name]]
         if result.error < math.inf
     ]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Array, Mask, latin_hypercube, lock_arrays
-from .._base.parameters import Input, Parameters, Unknown
+from .._base.parameter_set import ParameterSet
+from .._base.parameters import Input, Unknown
 
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
@@ -15,12 +16,13 @@ UNBOUNDED_SPREAD = 2.2
 ON_BOUND = 1e-9
 
 
-class Space(Parameters):
+class Space(ParameterSet):
     """The free parameters. A bounded one runs from 0 to 1; any other is divided by its start.
 
     It also holds what was read, in the model's units: the `names` and the `size` of the free
     parameters, their `priors`, the `fixed` values, everyone's `ranges` and `units`, and for each
-    `nuisance` parameter a value to try it at, with its deviation.
+    `nuisance` parameter a value to try it at, with its deviation. `tied` holds those that follow
+    from others, and `named(values)` gives all by name from the values of the free ones.
 
     Parameters
     ----------

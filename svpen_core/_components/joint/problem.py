@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class JointModel(ForwardModel):
 
     @property
     def differentiable(self) -> bool:  # type: ignore[override]
-        return all(part.model.differentiable and part.space.size for part in self.parts.values())
+        return all(part.model.differentiable and part.space.varying for part in self.parts.values())
 
     @property
     def precision(self) -> float:
@@ -80,19 +80,19 @@ class JointModel(ForwardModel):
         for label, part in self.parts.items():
             declared = part.model.inputs() or {}
             for name in part.parameters:
-                found[self.key(label, name)] = replace(
-                    declared.get(name, Input(None)), default=None
-                )
-            for name in part.space.nuisance:
-                found.setdefault(self.key(label, name), declared.get(name, Input(None)))
+                if name not in part.space.helpers:
+                    own = declared.get(name, Input(None))
+                    found[self.key(label, name)] = replace(own, default=None)
+            for name in [*part.space.nuisance, *part.space.tied.involved]:
+                if name not in part.parameters:
+                    found[self.key(label, name)] = declared[name]
         return found
 
     def _own(self, label: str, state: dict[str, Any]) -> dict[str, Any]:
         """The state as that part's model takes it."""
         part = self.parts[label]
-        own = part.space.fixed | {
-            name: state[self.key(label, name)] for name in [*part.parameters, *part.space.nuisance]
-        }
+        names = [k for k in part.space.fixed | part.parameters if k not in part.space.helpers]
+        own = {k: state.get(self.key(label, k), part.space.fixed.get(k)) for k in names}
         return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
 
     def simulate(self, **state: Any) -> dict[str, Array]:
@@ -105,7 +105,7 @@ class JointModel(ForwardModel):
         outputs: dict[str, Array] = {}
         blocks = []
         for label, part in self.parts.items():
-            free = part.space.names
+            free = part.space.varying
             output, jacobian = part.model.derivatives(free, **self._own(label, state))
             outputs |= _labelled(label, output)
             blocks.append(block := np.zeros((len(names), np.shape(jacobian)[-1])))
@@ -250,17 +250,25 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
             f"The part '{limited[0]}' has a threshold, but a joint fit has one error for all. "
             "Give the joint problem a threshold, or take it from the part."
         )
-    model = JointModel(parts=dict(parts), shared=list(shared))
+    # What follows from a parameter of one data set is that set's own too.
+    own = {
+        name
+        for part in parts.values()
+        for name in part.space.tied
+        if part.space.tied.roots(name) & part.parameters.keys() - {*shared}
+    }
+    model = JointModel(parts=dict(parts), shared=[name for name in shared if name not in own])
     parameters: dict[str, Any] = {}
-    meanings: dict[str, tuple[str, str]] = {}
+    meanings: dict[str, str] = {}
     for label, part in parts.items():
         for name, written in part.parameters.items():
             space, key = part.space, model.key(label, name)
-            meaning = fingerprint(
-                space.unknowns.get(name), space.fixed.get(name), space.nuisance.get(name)
-            )
+            tie = space.tied.get(name)
+            meaning = space.unknowns.get(name), space.fixed.get(name), space.nuisance.get(name), tie
+            if tie:
+                written = {"expr": tie.renamed(partial(model.key, label)), "unit": part.units[name]}
             parameters.setdefault(key, written)
-            if meanings.setdefault(key, (meaning, part.units[name])) != (meaning, part.units[name]):
+            if meanings.setdefault(key, mark := fingerprint(meaning, part.units[name])) != mark:
                 raise InputError(
                     f"The shared parameter '{name}' must be written alike in every part."
                 )

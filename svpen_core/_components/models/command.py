@@ -212,7 +212,7 @@ class CommandModel(Reading, ForwardModel):
                 raise InputError(f"The format of '{place.name}' cannot be used: {error}.") from None
             if place.name in setup.free:
                 self._coarsest = max(self._coarsest, lost / (high - low if len(probes) == 2 else 1))
-        for name in setup.free:
+        for name in [name for name in setup.free if name not in setup.in_ties]:
             if name not in {place.name for place in places}:
                 raise InputError(
                     f"The program is never given '{name}'. Write {name.join(self.delimiters)} "

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,8 @@ from svpen_core import (
 
 from .script import Script
 
+USUAL_AXIS = re.compile(r"(?i)(x|t|time)_?(s|data|values)?")
+
 
 class FunctionModel(ForwardModel):
     """Your own Python function: it takes named values and returns an array or named outputs."""
@@ -29,7 +32,8 @@ class FunctionModel(ForwardModel):
     target: str | Callable[..., Any]
     """`"sim.py:simulate"`, relative to the problem file, or `"package.module:function"`."""
     axis: str = "axis"
-    """The argument that gets the data's axis, if the function has one of this name."""
+    """The argument that gets the data's axis, if the function has one of this name. Otherwise
+    its first argument does, unless that is a parameter."""
     arguments: dict[str, Any] = {}
     """Further keyword arguments, passed as they are."""
     vectorized: bool = False
@@ -42,6 +46,8 @@ class FunctionModel(ForwardModel):
     """Seconds after which a call is ended and counts as failed. Calls then run in a worker."""
     files: list[InputFile] = []
     """Files that the function reads. If one changes, no earlier call is used."""
+
+    _implied_axis: str | None = None
 
     @field_validator("target")
     @classmethod
@@ -82,15 +88,35 @@ class FunctionModel(ForwardModel):
     def constants(self) -> dict[str, Any]:
         return dict(self.arguments)
 
+    @property
+    def _first(self) -> str | None:
+        """The argument that takes the axis as in f(x, a, b), unless it is given as a parameter."""
+        arguments = inspect.signature(self.function).parameters
+        if not arguments or self.axis in arguments or "axis" in self.model_fields_set:
+            return None
+        first = next(iter(arguments.values()))
+        plain = first.kind is first.POSITIONAL_OR_KEYWORD
+        needed = first.default is first.empty and first.name not in self.arguments
+        return first.name if plain and needed else None
+
     def inputs(self) -> dict[str, Input] | None:
         found = inputs_of(self.function)
+        if found and (first := self._first):
+            found[first] = Input(None, optional=True)
         taken = {self.axis, *self.arguments}
         return found and {name: value for name, value in found.items() if name not in taken}
 
     def prepare(self, setup: Setup) -> None:
-        signature = inspect.signature(self.function)
-        if self.axis in signature.parameters and setup.axis is not None:
-            self.constants[self.axis] = setup.axis
+        signature, axis = inspect.signature(self.function), self.axis
+        if (first := self._first) and first not in setup.ranges:
+            if setup.axis is None:
+                raise InputError(
+                    f"The model needs the parameter '{first}'. Give a value to fix it, or bounds "
+                    "to find it. If it is where the data were sampled, give them an axis."
+                )
+            axis = self._implied_axis = first
+        if axis in signature.parameters and setup.axis is not None:
+            self.constants[axis] = setup.axis
         try:
             signature.bind(**setup.ranges, **self.constants)
         except TypeError as error:
@@ -101,6 +127,12 @@ class FunctionModel(ForwardModel):
 
     def simulate(self, **state: Any) -> Any:
         return self.function(**state, **self.constants)
+
+    def notes(self) -> list[str]:
+        # It may be a parameter that was forgotten.
+        if self._implied_axis is None or USUAL_AXIS.fullmatch(self._implied_axis):
+            return []
+        return [f"The function's first argument, `{self._implied_axis}`, was given the axis."]
 
     def input_files(self) -> list[Path]:
         return self.files

@@ -1,5 +1,6 @@
 """From a TOML problem file to problems."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from ..._base.exceptions import InputError, match_case
 from ..._base.layout import Layout
 from ..._base.registry import registry
-from ..._base.settings import Settings, base_folder, validate
+from ..._base.settings import Settings, base_folder, build, validate
 from ..._spec.observations import Observations, gather
 from ..._spec.options import Options
 from ..._spec.problem import Problem
@@ -127,7 +128,7 @@ class ProblemFile:
             with self.here():
                 problem = Problem(
                     model,
-                    self.document.parameters | part.parameters,
+                    self._parameters(part, model),
                     noise,
                     axis=axis,
                     axis_unit=measured.axis_unit,
@@ -139,6 +140,23 @@ class ProblemFile:
                     **options,
                 )
             yield problem
+
+    def _parameters(self, part: Dataset, model: dict[str, Any]) -> dict[str, Any]:
+        """Those of one data set, without the shared ones that only other sets' ties need."""
+        parameters, sets = self.document.parameters | part.parameters, self.document.datasets
+        spare = _in_expressions(*(other.parameters for other in sets.values()))
+        spare -= _in_expressions(parameters) | {name.lower() for name in part.parameters}
+        if spare and (inputs := build("models", model, "model").inputs()) is not None:
+            spare -= {name.lower() for name in inputs}
+            return {k: written for k, written in parameters.items() if k.lower() not in spare}
+        return parameters
+
+
+def _in_expressions(*groups: dict[str, Any]) -> set[str]:
+    """The names that the expressions of these parameters hold, in lower case."""
+    tables = (table for group in groups for table in group.values() if isinstance(table, Mapping))
+    texts = (str(match_case(table, ["expr"]).get("expr", "")) for table in tables)
+    return {name for text in texts for name in re.findall(r"\w+", text.lower())}
 
 
 def _is_noise_model(noise: Any) -> bool:

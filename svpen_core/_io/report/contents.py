@@ -130,7 +130,7 @@ def _parameters(result: Result) -> Details:
     for name, value in result.state.items():
         unknown = space.unknowns.get(name)
         searched = f"{unknown.low:.6g} to {unknown.high:.6g}" if unknown and unknown.bounded else ""
-        remark = "" if unknown else "fixed"
+        remark = "" if unknown else result.role(name)
         if unknown and result.doubts.get(name) and not shared_doubt:
             remark = f"no error bar: {result.doubts[name]}"
         shown = _estimate(value, result.uncertainty.get(name))

@@ -1,0 +1,151 @@
+"""Parameters tied by an expression, and functions whose first argument is the axis."""
+
+import numpy as np
+import pytest
+
+from svpen_core import ForwardModel, Input, InputError, Inverter, Problem, Space, fingerprint, solve
+
+X = np.linspace(0, 2, 20)
+NOISE = 0.05 * np.random.default_rng(0).standard_normal(X.size)
+TIED = {"k": (0.1, 3), "a": {"expr": "k^2"}, "b": {"expr": "a / 2 + 1"}}
+
+
+def line(x, a, b):
+    return a * x + b
+
+
+class Line(ForwardModel):
+    differentiable = True
+
+    def inputs(self):
+        return {"a": Input("V", limits=(0, np.inf)), "b": Input("V", default=1.0)}
+
+    def simulate(self, a, b):
+        return np.multiply.outer(a, X) + np.expand_dims(b, -1)
+
+    def derivatives(self, names, a, b):
+        slopes = np.array([{"a": X, "b": X**0}[name] for name in names])
+        return self.simulate(a, b), np.broadcast_to(slopes, (*np.shape(a), *slopes.shape))
+
+
+class Lines(Line):
+    batched = True
+
+
+def test_the_first_argument_is_the_axis_unless_it_is_a_parameter():
+    result = solve(Problem(line, {"a": (0, 5), "b": (0, 5)}, axis=X), 3 * X + 2)
+    assert result.state == pytest.approx({"a": 3, "b": 2})
+    assert not any("first argument" in note for note in result.notes)
+    assert Problem(line, {"x": 2, "a": 3, "b": 1}, axis=X).simulate() == 7
+    with pytest.raises(InputError, match=r"needs the parameter 'x'.*axis"):
+        Problem(line, {"a": 3, "b": 1})
+    forgotten = Problem(lambda rate, size: size * np.exp(-rate * X), {"size": (0, 5)}, axis=X)
+    assert "`rate`, was given the axis" in solve(forgotten, np.exp(-X), budget=5).notes[0]
+
+
+@pytest.mark.parametrize("model", [line, Line, Lines])
+def test_a_chain_of_ties_to_a_helper_gives_the_fit_and_the_bars_of_the_reduced_model(model):
+    y, design = line(X, 2, 2) + NOISE, X + 0.5
+    a, sd = design @ (y - 1) / (design @ design), 0.05 / np.linalg.norm(design)
+    result = solve(Problem(model, TIED, 0.05, axis=X, correlated=False), y)
+    assert result.verdict == "accepted"
+    assert result.state == pytest.approx({"k": a**0.5, "a": a, "b": a / 2 + 1}, abs=0.05 * sd)
+    expected = {"k": sd / 2 / a**0.5, "a": sd, "b": sd / 2}
+    assert result.uncertainty == pytest.approx(expected, rel=0.01)
+    assert "tied: k^2" in str(result)
+    assert result.to_dict()["tied"] == {"a": "k^2", "b": "a / 2 + 1"}
+    assert result.problem.simulate(**result.state) == pytest.approx(result.output)
+
+
+def test_simulate_follows_the_ties_outside_the_bounds_too():
+    problem = Problem(line, TIED, axis=X)
+    assert problem.simulate(k=4) == pytest.approx(line(X, 16, 9))
+    with pytest.raises(InputError, match="'a' is tied"):
+        problem.simulate(k=4, a=1)
+
+
+def test_no_call_is_made_where_a_tied_parameter_is_outside_its_bounds():
+    def guarded(x, a, b):
+        seen.append(b)
+        return line(x, a, b)
+
+    seen, parameters = [], {"a": (-3, 3), "b": {"expr": "1 - a", "bounds": (0, 3)}}
+    result = solve(Problem(guarded, parameters, 0.05, axis=X), line(X, 0.8, 0.2))
+    assert result.state["b"] == pytest.approx(0.2, abs=0.005)
+    assert 0 <= min(seen) <= max(seen) <= 3
+
+
+def test_a_derived_parameter_has_the_doubts_of_those_that_it_follows_from():
+    parameters = {"a": (0, 5), "b": (0, 1), "gain": {"value": 2, "sd": 0.2}}
+    parameters |= {"scaled": {"expr": "gain * a"}, "sum": {"expr": "a + b"}}
+    result = solve(Problem(line, parameters, 0.05, axis=X), line(X, 3, 1.01))
+    assert result.uncertainty["scaled"] == pytest.approx(0.6, rel=0.02)
+    assert result.uncertainty["sum"] is None
+    assert "follows from b" in result.doubts["sum"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["abs(-a) * min(a, 2) + max(b, e)", "a if a < b else -b ** 2", "log10(a) / erf(b) + (-a) ** 3"],
+)
+def test_the_slopes_of_an_expression_are_exact(text):
+    tied = Space({"a": (0, 9), "b": (0, 9), "c": {"expr": text}}, None).tied
+    a, b = np.array([1.0, 3.0]), np.array([2.0, 0.5])
+    ends = [tied.completed({"a": a + step, "b": b})["c"] for step in (1e-6, -1e-6)]
+    slopes = tied.slopes({"a": a, "b": b}, ["a", "b"])["c"]
+    assert slopes[:, 0] == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6)
+
+
+def test_another_expression_has_another_journal(tmp_path):
+    def problem(factor):
+        return Problem(line, {"a": (0, 5), "b": {"expr": f"{factor} * a"}}, 0.05, axis=X)
+
+    assert fingerprint(problem(2)) == fingerprint(problem(2)) != fingerprint(problem(3))
+    result = Inverter(problem(2), out=tmp_path, workers=1).solve(line(X, 1, 2))
+    assert result.state == pytest.approx({"a": 1, "b": 2}, abs=0.002)
+
+
+@pytest.mark.parametrize("model", [line, Lines])
+def test_ties_in_a_joint_fit(model):
+    part = Problem(model, {"a": (0, 5), "ratio": (0, 5), "b": {"expr": "ratio * a"}}, 0.05, axis=X)
+    joint = Problem.joint({"p": part, "q": part}, ["ratio", "b"])
+    result = solve(joint, {"p": line(X, 1, 2), "q": line(X, 3, 6)})
+    expected = {"ratio": 2, "p.a": 1, "p.b": 2, "q.a": 3, "q.b": 6}
+    assert result.state == pytest.approx(expected, abs=0.005)
+    assert all(result.uncertainty.values())
+    assert joint.simulate(**{"ratio": 3, "q.a": 2})["q"].ravel() == pytest.approx(line(X, 2, 6))
+
+
+def test_data_sets_of_a_file_are_tied_through_shared_helpers(tmp_path):
+    (tmp_path / "sim.py").write_text("def line(x, a, b):\n    return a * x + b\n")
+    (tmp_path / "fit.toml").write_text("""
+        model = { use = "function", target = "sim.py:line" }
+        parameters = { b = 1, base = [0, 5], step = [0, 5] }
+        data = { axis = [0, 1, 2], noise = 0.01 }
+        datasets.p = { parameters.a.expr = "base", data.values = [1, 2, 3] }
+        datasets.q = { parameters.a.expr = "base + step", data.values = [1, 4, 7] }
+    """)
+    result = solve(Problem.from_file(tmp_path / "fit.toml"))
+    assert [result.state[k] for k in ("step", "q.a")] == pytest.approx([2, 3], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"a": {"expr": "b"}, "b": {"expr": "2 * a"}}, "circle: a needs b needs a"),
+        ({"a": (0, 1), "b": {"expr": "2 * aa"}}, "Unknown name 'aa'. Did you mean 'a'"),
+        ({"a": (0, 1), "b": {"expr": "sqr(a)"}}, "Did you mean 'sqrt'"),
+        ({"a": (0, 1), "b": {"expr": "exp(a, 2)"}}, "one value"),
+        ({"a": (0, 1), "b": {"expr": "a + 2 mV"}}, "no units"),
+        ({"a": (0, 1), "b": {"expr": "a.real"}}, "has a dot"),
+        ({"a": (0, 1), "b": {"expr": "[a][0]"}}, "may hold only"),
+        ({"a": (0, 1), "b": {"expr": "a", "start": 1}}, "leave out start"),
+        ({"a": (0, 1), "b": {"expr": "a", "unit": "mV"}}, "model's unit"),
+        ({"a": {"expr": "b - 2"}}, "is -1, outside 0 to inf"),
+        ({"a": {"expr": "9 ** 9 ** 9"}}, "is inf"),
+        ({"a": (0, 1), "unused": (0, 1)}, "Unknown parameter 'unused'"),
+    ],
+)
+def test_a_faulty_tie_is_explained(parameters, message):
+    with pytest.raises(InputError, match=message):
+        Problem(Line, parameters)
