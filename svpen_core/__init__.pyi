@@ -24,6 +24,7 @@ from ._base.units import parse_quantity as parse_quantity
 from ._base.units import quantity as quantity
 from ._base.units import split_quantity as split_quantity
 from ._checks import model_checks as model_checks
+from ._cli.model_command import solve_command as solve_command
 from ._components.errors.penalties import Band as Band
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device

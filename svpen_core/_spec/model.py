@@ -99,6 +99,13 @@ class ForwardModel(Settings):
         """The parameters, or None if any names will do. By default, those of `simulate`."""
         return inputs_of(self.simulate)
 
+    def problem_tables(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """For a model whose files hold more of the problem: tables such as `parameters` and `data`.
+
+        The problem file, whose tables are `written`, is laid over them.
+        """
+        return {}
+
     def prepare(self, setup: Setup) -> None:
         """Do the work that all calls share, and raise `InputError` for a set-up that cannot run."""
 

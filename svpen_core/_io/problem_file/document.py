@@ -13,6 +13,7 @@ from ..._base.exceptions import InputError, match_case
 from ..._base.layout import Layout
 from ..._base.registry import registry
 from ..._base.settings import Settings, base_folder, build, validate
+from ..._spec.model import ForwardModel
 from ..._spec.observations import Observations, gather
 from ..._spec.options import Options
 from ..._spec.problem import Problem
@@ -63,7 +64,10 @@ class ProblemFile:
         self.table = read_toml(self.path) if self.path else {}
         override(self.table, overrides)
         with self.here():
-            self.document = validate(Document, self.table, str(path or "The problem"))
+            where = str(path or "The problem")
+            self.document = validate(Document, self.table, where)
+            if own := _tables_of(self.document.model, self.table):
+                self.document = validate(Document, _overlaid(own, self.table), where)
 
     @contextmanager
     def here(self) -> Iterator[None]:
@@ -157,6 +161,21 @@ def _in_expressions(*groups: dict[str, Any]) -> set[str]:
     tables = (table for group in groups for table in group.values() if isinstance(table, Mapping))
     texts = (str(match_case(table, ["expr"]).get("expr", "")) for table in tables)
     return {name for text in texts for name in re.findall(r"\w+", text.lower())}
+
+
+def _tables_of(model: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the model brings. No other model is built here, since that may run users' code."""
+    name = match_case(model, ["use"]).get("use")
+    kind = registry().load("models", name) if isinstance(name, str) else ForwardModel
+    if getattr(kind, "problem_tables", None) in (None, ForwardModel.problem_tables):
+        return {}
+    return build("models", model, "model").problem_tables(written)
+
+
+def _overlaid(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, Mapping)):
+        return over
+    return under | {k: _overlaid(under.get(k), part) for k, part in match_case(over, under).items()}
 
 
 def _is_noise_model(noise: Any) -> bool:
