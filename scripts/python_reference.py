@@ -11,7 +11,7 @@ from pathlib import Path
 
 from svpen_core._base.formatting import wrapped
 
-PACKAGES = ["svpen_core", "svpen_pde", "svpen_spectroscopy", "svpen_turbofan"]
+PACKAGES = ["svpen_core", "svpen_pde", "svpen_petab", "svpen_spectroscopy", "svpen_turbofan"]
 SOLVING = "Solving a problem"
 COMPONENTS = "Writing a model or another component"
 SOLVERS = "Writing a solver, with the shared numerics"
