@@ -76,14 +76,14 @@ def solve(
         uncertainty=uncertainty, alternatives=alternatives, device=device,
         estimator=estimator and estimator.resolve(),
     )  # fmt: skip
-    interrupted = False
+    interrupted, read = False, ""
     with ExitStack() as stack:
         printer = _Printer(stack.enter_context(long_run()), as_json, several=len(data) > 1)
         for problem in source.problems(data):
             inverter = Inverter(problem, solver, out=out, workers=workers, scheduler=scheduler)
             observations = problem.observe()
-            if problem.source.description:
-                print(f"Read {problem.source.description}", file=sys.stderr)
+            if problem.source.description not in ("", read):
+                print(f"Read {(read := problem.source.description)}", file=sys.stderr)
             if out and not printer.store:
                 from .._io.report.folder import OutputFolder
 
@@ -129,7 +129,7 @@ class _Printer:
 
     def begin(self, inverter: "Inverter", count: int) -> None:
         self._total += count
-        self._several |= count > 1
+        self._several |= count > 1 or inverter.problem.source.one_of_several
 
         def report(search: Any) -> None:
             # Results leave in blocks, but none waits while the simulator runs.

@@ -1,6 +1,6 @@
 """A problem: parameters, the forward model F, the error E and what counts as solved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -152,6 +152,17 @@ class Problem:
         from .._io.problem_file.document import ProblemFile
 
         return ProblemFile(path, overrides or {}).problem([Path(file) for file in data])
+
+    @staticmethod
+    def each_from_file(
+        path: str | Path | None,
+        overrides: Mapping[str, Any] | None = None,
+        data: Sequence[str | Path] = (),
+    ) -> Iterator["Problem"]:
+        """As `from_file`, with a new problem wherever the axis or a parameter's column changes."""
+        from .._io.problem_file.document import ProblemFile
+
+        return ProblemFile(path, overrides or {}).problems([Path(file) for file in data])
 
     @staticmethod
     def joint(parts: Mapping[str, "Problem"], shared: Sequence[str], **options: Any) -> "Problem":

@@ -15,6 +15,8 @@ class Source:
     """What was read."""
     titles = "", ""
     """What the data call the axis and the values."""
+    one_of_several = False
+    """The same files hold further observations, which make other problems."""
 
     @property
     def has_data(self) -> bool:

@@ -16,8 +16,9 @@ from ..._base.units import convert, parse_quantity
 from ..._spec.likelihood import Likelihood
 from ..._spec.observations import Observations, gather
 from ..._spec.problem import Problem
+from ..tables.conditions import unit_in
 from ..tables.header_units import unit_of
-from ..tables.measurements import Measurements
+from ..tables.measurements import Measurements, Reading
 from ..tables.section import DataFiles
 from ..tables.table import MAX_NUMBERS
 
@@ -106,6 +107,17 @@ class Data(DataFiles):
             labels += [f"{file.name} row {row + 1}" for row in range(len(blocks[-1]))]
         slices = {name: slice(i, i + 1) for i, name in enumerate(self.columns)}
         return Observations(np.vstack(blocks), Layout((len(slices),), slices), labels=labels)
+
+    def named_conditions(
+        self, files: Sequence[Path], keys: Sequence[str | int]
+    ) -> list[dict[str | int, Reading]]:
+        """For each of those observations, what these further columns hold."""
+        found = []
+        for table in map(self.table, files):
+            units = [unit_in(table, key) for key in keys]
+            for row in zip(*(table.column(key, gaps=True).tolist() for key in keys), strict=True):
+                found.append(dict(zip(keys, map(Reading, row, units), strict=True)))
+        return found
 
     def simulated(self, problem: Problem, model: dict[str, Any]) -> Observations:
         assert self.simulate

@@ -1,6 +1,5 @@
 """From a TOML problem file to problems."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..._base.exceptions import InputError, match_case
 from ..._base.layout import Layout
+from ..._base.parameters import Input
 from ..._base.registry import registry
 from ..._base.settings import Settings, base_folder, build, validate
 from ..._spec.model import ForwardModel
@@ -20,6 +20,7 @@ from ..._spec.problem import Problem
 from ..._spec.source import Source
 from ..tables.measurements import Measurements
 from .data_section import Data
+from .parameters import ColumnParameters, in_expressions
 from .toml import override, read_toml
 
 # The settings of noise models that are in the unit of the values, as a noise column is.
@@ -80,13 +81,10 @@ class ProblemFile:
 
     def problem(self, files: Sequence[Path] = ()) -> Problem:
         """The problem with its data, or with `files` in their place."""
-        problem, *others = self.problems(files)
-        if others:
-            raise InputError("The data files have different axes. Make a problem for each.")
-        return problem
+        return _only(self.problems(files), "Use `svpen solve`, or Problem.each_from_file.")
 
     def problems(self, files: Sequence[Path] = ()) -> Iterator[Problem]:
-        """One problem for each run of data files that share an axis."""
+        """One problem for each run of observations that share an axis and their fixed values."""
         document = self.document
         files = [file.resolve() for file in files]
         options = {
@@ -99,8 +97,12 @@ class ProblemFile:
             raise InputError(
                 "A problem with [datasets] names its own files. Change them with --set."
             )
-        parts = {name: next(self._made(part, [], {})) for name, part in document.datasets.items()}
+        parts = {
+            name: _only(self._made(part, [], {}), f"Split the data set '{name}'.")
+            for name, part in document.datasets.items()
+        }
         own = {name for part in document.datasets.values() for name in part.parameters}
+        own |= ColumnParameters(document.parameters).columns.keys()
         shared = [name for name in document.parameters if name not in own]
         read = "; ".join(filter(None, (part.source.description for part in parts.values())))
         yield Problem.joint(parts, shared, source=FileSource(self, read), **options)
@@ -117,8 +119,9 @@ class ProblemFile:
         with self.here():
             data = validate(Data, table, "[data]")
         files, model = files or data.file, self.document.model | part.model
-        for measured in data.load([] if named else files):
-            source = DataSource(self, data, measured, files, model)
+        parameters = self._parameters(part, model)
+        for source, fixed in self._sources(data, files, model, ColumnParameters(parameters)):
+            measured = source.measured
             axis = measured.axis
             noise: Any = measured.noise if stated is None or setting else stated
             if source.kept is not None and axis is not None:
@@ -132,7 +135,7 @@ class ProblemFile:
             with self.here():
                 problem = Problem(
                     model,
-                    self._parameters(part, model),
+                    parameters | fixed,
                     noise,
                     axis=axis,
                     axis_unit=measured.axis_unit,
@@ -145,22 +148,49 @@ class ProblemFile:
                 )
             yield problem
 
+    def _sources(
+        self, data: Data, files: list[Path], model: dict[str, Any], wanted: ColumnParameters
+    ) -> Iterator[tuple["DataSource", dict[str, Any]]]:
+        """Each run of like observations, with the parameters that their columns fix."""
+        named, keys = bool(data.columns), list(dict.fromkeys(wanted.columns.values()))
+        inputs = (self._inputs(model) or {}) if keys else {}
+        for measured in data.load([] if named else files, keys):
+            whole = DataSource(self, data, measured, files, model)
+            if not (keys and files):
+                yield whole, {}
+                continue
+            conditions = data.named_conditions(files, keys) if named else measured.conditions
+            faults = {
+                row: why for row, each in enumerate(conditions) if (why := wanted.lacks(each))
+            }
+            for start, stop, own in wanted.runs(conditions):
+                source = PartSource(whole, range(start, stop), faults)
+                source.one_of_several = stop - start < len(conditions)
+                yield source, wanted.fixed(own, inputs)
+
+    def _inputs(self, model: dict[str, Any]) -> dict[str, Input] | None:
+        with self.here():
+            return build("models", model, "model").inputs()
+
     def _parameters(self, part: Dataset, model: dict[str, Any]) -> dict[str, Any]:
         """Those of one data set, without the shared ones that only other sets' ties need."""
         parameters, sets = self.document.parameters | part.parameters, self.document.datasets
-        spare = _in_expressions(*(other.parameters for other in sets.values()))
-        spare -= _in_expressions(parameters) | {name.lower() for name in part.parameters}
-        if spare and (inputs := build("models", model, "model").inputs()) is not None:
+        spare = in_expressions(*(other.parameters for other in sets.values()))
+        spare -= in_expressions(parameters) | {name.lower() for name in part.parameters}
+        if spare and (inputs := self._inputs(model)) is not None:
             spare -= {name.lower() for name in inputs}
             return {k: written for k, written in parameters.items() if k.lower() not in spare}
         return parameters
 
 
-def _in_expressions(*groups: dict[str, Any]) -> set[str]:
-    """The names that the expressions of these parameters hold, in lower case."""
-    tables = (table for group in groups for table in group.values() if isinstance(table, Mapping))
-    texts = (str(match_case(table, ["expr"]).get("expr", "")) for table in tables)
-    return {name for text in texts for name in re.findall(r"\w+", text.lower())}
+def _only(problems: Iterator[Problem], advice: str) -> Problem:
+    problem = next(problems)
+    if next(problems, None) is not None:
+        raise InputError(
+            "The data have different axes, or different values of a parameter's column, and so "
+            f"make several problems. {advice}"
+        )
+    return problem
 
 
 def _tables_of(model: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
@@ -227,7 +257,7 @@ class DataSource(FileSource):
         self.titles = measured.titles
         self.kept = data.kept(measured)
         """The points of the file's axis that its windows keep."""
-        self._data, self._measured, self._files, self._model = data, measured, files, model
+        self._data, self.measured, self._files, self._model = data, measured, files, model
         self._made: Observations | None = None
 
     @property
@@ -240,7 +270,7 @@ class DataSource(FileSource):
         return self._made
 
     def _make(self, problem: Problem) -> Observations:
-        data, measured = self._data, self._measured
+        data, measured = self._data, self.measured
         if self._files and data.columns:
             return data.named_rows(self._files, problem.units)
         if self._files:
@@ -259,3 +289,18 @@ class DataSource(FileSource):
         values = observations.values[:, np.tile(self.kept, parts)]
         layout = Layout((*parts, int(self.kept.sum())), complex=layout.complex if parts else ())
         return replace(observations, values=values, layout=layout)
+
+
+class PartSource(DataSource):
+    """Some consecutive observations of a `[data]` table. `faults` count the rows of them all."""
+
+    def __init__(self, whole: DataSource, rows: range, faults: dict[int, str]) -> None:
+        measured = whole.measured.part(rows.start, rows.stop)
+        super().__init__(whole.file, whole._data, measured, whole._files, whole._model)
+        self._whole, self._rows, self._faults = whole, rows, faults
+
+    def _make(self, problem: Problem) -> Observations:
+        rows = self._rows
+        part = self._whole.observations(problem).part(rows.start, rows.stop)
+        faults = {row - rows.start: self._faults[row] for row in rows if row in self._faults}
+        return replace(part, faults=faults | part.faults)

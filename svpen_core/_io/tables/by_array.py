@@ -52,6 +52,8 @@ def from_arrays(table: Table, axis: Axis, value: Value, free: list[int]) -> Meas
         unit=table.units[arrays[0]],
         source=f"'{labels[rows[0]] if len(rows) == 1 else listing(table, arrays)}'",
         titles=("", "" if len(arrays) > 1 else title_of(table, arrays[0])),
+        rows=rows if len(labels) > 1 else None,
+        height=len(labels),
     ).along(table, along)
 
 

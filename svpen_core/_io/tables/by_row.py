@@ -76,6 +76,8 @@ def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measur
         axis_name=axis_name,
         faults=faults_in(values, lambda row, point: sheet.damage(rows[row], columns[point])),
         source="one observation a row",
+        rows=rows,
+        height=len(block),
     )
 
 

@@ -1,8 +1,8 @@
 """Observations as they come out of users' files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from ..._base.arrays import Array
 from ..._base.exceptions import abridged
 from .header_units import unit_suffix
 from .table import Table
+
+
+class Reading(NamedTuple):
+    """One of the conditions of an observation, such as its pressure."""
+
+    value: float
+    unit: str
 
 
 @dataclass
@@ -33,6 +40,20 @@ class Measurements:
     """What was read, in a line for the user: the file, the columns, the number of rows."""
     titles: tuple[str, str] = ("", "")
     """What the file calls the axis and the values, if anything."""
+    rows: list[int] | None = None
+    """If the file has one observation a row: which rows these are, of `height`."""
+    height: int = 0
+    conditions: list[dict[str | int, Reading]] = field(default_factory=list)
+    """For each observation: the further columns that were asked for."""
+
+    def part(self, start: int, stop: int) -> Self:
+        """Some of the observations."""
+        noise = self.noise
+        if isinstance(noise, np.ndarray) and noise.ndim == 2 and len(noise) > 1:
+            noise = noise[start:stop]
+        faults = {row - start: self.faults[row] for row in range(start, stop) if row in self.faults}
+        values, labels = self.values[start:stop], self.labels[start:stop]
+        return replace(self, values=values, labels=labels, noise=noise, faults=faults)
 
     def along(self, table: Table, at: int | None) -> Self:
         """Take the axis from this column, if there is one."""

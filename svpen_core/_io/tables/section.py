@@ -66,10 +66,13 @@ class DataFiles(Settings):
         keys = ("decimal", "separator", "skip", "header", "dates", "encoding", "sheet")
         return read_table(path, **{key: getattr(self, key) for key in keys})
 
-    def load(self, paths: Sequence[Path]) -> Iterator[Measurements]:
+    def load(
+        self, paths: Sequence[Path], conditions: Sequence[str | int] = ()
+    ) -> Iterator[Measurements]:
         """The observations, for each run of consecutive files that share an axis and a unit.
 
-        A file that cannot be used becomes a faulty row, unless no file can be used.
+        A file that cannot be used becomes a faulty row, unless no file can be used. `conditions`
+        are further columns, which hold a value for each observation.
         """
         axis, value, noise = self.axis or Axis(), self.value or Value(), self.noise or Noise()
         if not paths:
@@ -84,9 +87,9 @@ class DataFiles(Settings):
         for path in paths:
             name = path.name if distinct else str(path)
             try:
-                part = select(self.table(path), axis, value, noise)
+                part = select(self.table(path), axis, value, noise, conditions)
             except InputError as error:
-                part = Measurements(np.empty((1, 0)), [""], faults={0: str(error)})
+                part = Measurements(np.empty((1, 0)), [""], faults={0: str(error)}, conditions=[{}])
             if _usable(part):
                 if first and not _same_axis(first, part):
                     yield _join(run)
@@ -144,5 +147,6 @@ def _join(parts: list[Measurements]) -> Measurements:
         axis_unit=max(part.axis_unit for part in usable),
         unit=max(part.unit for part in usable),
         faults=faults,
+        conditions=[row for part in parts for row in part.conditions],
         source=f"{len(parts)} files, such as {first.source}",
     )

@@ -1,5 +1,7 @@
 """From one table to its axis, its observations and their noise."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..._base.arrays import Array
@@ -9,6 +11,7 @@ from .by_array import from_arrays, orient
 from .by_column import from_columns
 from .by_row import from_rows, lies_in_rows
 from .choices import MAX_POINTS, Axis, Noise, Value, positions
+from .conditions import readings
 from .header_units import refuse_unlike, split_unit, understood, unit_of, unit_suffix
 from .measurements import Measurements, name_of
 from .sheet import Sheet
@@ -16,12 +19,19 @@ from .table import Table
 from .trends import is_counter
 
 
-def select(table: Table, axis: Axis, value: Value, noise: Noise) -> Measurements:
+def select(
+    table: Table, axis: Axis, value: Value, noise: Noise, conditions: Sequence[str | int] = ()
+) -> Measurements:
     """What the file holds, as one of the three layouts finds it, with what the user has stated."""
-    if not isinstance(table, Sheet):
+    if not isinstance(table, Sheet) and not any(isinstance(key, str) for key in conditions):
         table, value = _lone_matrix(table, axis, value)
     noisy = positions(table, noise.chosen)
-    found = _arrange(table, axis, value, sorted(set(table.numeric()) - set(noisy)))
+    claimed = {*noisy, *map(table.position, conditions)}
+    found = _arrange(table, axis, value, sorted(set(table.numeric()) - claimed))
+    columns = {key: readings(table, key, found) for key in conditions}
+    found.conditions = [
+        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
     count, length = found.values.shape
     if length > MAX_POINTS:
         raise InputError(f"{table.source} has {length:,} points; the limit is {MAX_POINTS:,}.")

@@ -1,0 +1,78 @@
+"""What only a problem file can say of parameters: values from data files, and ties among sets."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ..._base.exceptions import InputError, match_case
+from ..._base.parameters import Input, Parameter
+from ..._base.settings import validate
+from ..._base.units import is_unit
+from ..tables.measurements import Reading
+
+Conditions = Mapping[str | int, Reading]
+
+
+class ColumnParameters:
+    """The parameters that are written as `{ column = "P" }`."""
+
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
+        self.tables: dict[str, Parameter] = {}
+        self.columns: dict[str, str | int] = {}
+        for name, written in parameters.items():
+            if (column := _key(written, "column")) is None:
+                continue
+            self.tables[name] = validate(Parameter, written, f"Parameter '{name}'")
+            self.columns[name] = column
+            if others := sorted(self.tables[name].model_fields_set - {"column", "unit", "sd"}):
+                raise InputError(
+                    f"Parameter '{name}': its column fixes it, so leave out {' and '.join(others)}."
+                )
+
+    def lacks(self, conditions: Conditions) -> str:
+        """Why an observation with these conditions cannot be solved, or "" if it can."""
+        for name, column in self.columns.items():
+            if column not in conditions or math.isnan(conditions[column].value):
+                return f"The column '{column}' has no value of the parameter '{name}' for it."
+        return ""
+
+    def runs(self, conditions: Sequence[Conditions]) -> Iterator[tuple[int, int, Conditions]]:
+        """Start, stop and conditions of each run of like observations. Faulty ones join any."""
+        usable = [row for row, each in enumerate(conditions) if not self.lacks(each)]
+        if not usable:
+            raise InputError(self.lacks(conditions[0]).replace(" for it", ""))
+        changes = [b for a, b in pairwise(usable) if conditions[a] != conditions[b]]
+        edges = pairwise([0, *changes, len(conditions)])
+        for (start, stop), row in zip(edges, [usable[0], *changes], strict=True):
+            yield start, stop, conditions[row]
+
+    def fixed(self, conditions: Conditions, inputs: Mapping[str, Input]) -> dict[str, Any]:
+        """Their tables, with the values of one observation in place of the columns."""
+        found = {}
+        for name, table in self.tables.items():
+            (value, unit), (spelt,) = conditions[self.columns[name]], match_case({name: 0}, inputs)
+            wanted = inputs[spelt].unit if spelt in inputs else None
+            if unit and not is_unit(unit) and (table.unit or wanted is None):
+                unit = ""  # a remark
+            if wanted and not (unit or table.unit):
+                raise InputError(
+                    f"Parameter '{name}': the column '{table.column}' states no unit. Add it, as "
+                    f'in {{ column = "{table.column}", unit = "{wanted}" }}.'
+                )
+            if wanted is None and not table.unit:  # the first file's, to which the others convert
+                table.unit = unit
+            written = f"{value!r} {unit}" if unit else value
+            found[name] = {"value": written, "unit": table.unit or unit, "sd": table.sd}
+        return found
+
+
+def in_expressions(*groups: Mapping[str, Any]) -> set[str]:
+    """The names that the expressions of these parameters hold, in lower case."""
+    texts = (str(_key(written, "expr") or "") for group in groups for written in group.values())
+    return {name for text in texts for name in re.findall(r"\w+", text.lower())}
+
+
+def _key(written: Any, key: str) -> Any:
+    return match_case(written, [key]).get(key) if isinstance(written, Mapping) else None
