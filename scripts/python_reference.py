@@ -38,6 +38,7 @@ SECTIONS = {
         "_spec.objective",
         "_spec.solver",
         "_spec.space",
+        "_spec.sparsity",
     ),
 }
 INTRODUCTION = """\

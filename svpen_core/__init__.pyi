@@ -43,6 +43,7 @@ from ._inference.inverter import Inverter as Inverter
 from ._inference.inverter import solve as solve
 from ._inference.jacobian import FiniteDifferences as FiniteDifferences
 from ._inference.jacobian import residual_jacobian as residual_jacobian
+from ._inference.nested import NestedSearch as NestedSearch
 from ._io.problem_file.toml import override as override
 from ._io.problem_file.toml import parse_setting as parse_setting
 from ._io.report.page import write_report as write_report
@@ -87,5 +88,6 @@ from ._spec.solver import Solver as Solver
 from ._spec.solver import Steps as Steps
 from ._spec.solver import Tell as Tell
 from ._spec.space import Space as Space
+from ._spec.sparsity import Sparsity as Sparsity
 from ._training.training import Training as Training
 from ._training.training import train as train

@@ -50,6 +50,7 @@ def svpen_solvers() -> list[Entry]:
         "_components",
         ("surrogate", "Fewest calls on any black box", "solvers.surrogate:Surrogate"),
         ("gauss-newton", "Quickest on cheap or batched models", "solvers.gauss_newton:GaussNewton"),
+        ("blockwise", "For joint fits of many data sets", "joint.solver:Blockwise"),
         ("svpen", "Algorithm 1 of the SVPEN paper", "neural.solver:Svpen"),
     )
 

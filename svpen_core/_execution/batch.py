@@ -67,6 +67,8 @@ class Batch:
     """If it is given, the files that the calls open are added."""
     fixed: Mapping[str, float] | None = None
     """Other values for some of the fixed parameters."""
+    known: Array | None = None
+    """In a joint fit: the outputs of the data sets that need not run, and NaN for the others."""
 
     outputs: Array | None = None
     """None if no call succeeded. The row of a failed call is all NaN."""
@@ -121,9 +123,9 @@ class Batch:
         """Some of these states, not yet run."""
         opened: Opened | None = None if self.opened is None else {}
         form = self.layout, self.observed
-        return Batch(
-            self.states[rows], self.with_jacobian, *form, self.failed_folder, opened, self.fixed
-        )
+        known = None if self.known is None else self.known[rows]
+        shared = self.with_jacobian, *form, self.failed_folder, opened, self.fixed
+        return Batch(self.states[rows], *shared, known)
 
 
 running: ContextVar[Batch] = ContextVar("running")
@@ -224,7 +226,9 @@ def run_batch(problem: "Problem", batch: Batch) -> Batch:
     return batch
 
 
-def _call(problem: "Problem", state: dict[str, Any], with_jacobian: bool) -> tuple[Any, Any]:
+def _call(
+    problem: "Problem", state: dict[str, Any], with_jacobian: bool, *known: Any
+) -> tuple[Any, Any]:
     """The model's output and, if it is wanted, its Jacobian along the parameters that vary."""
     try:
         arguments = problem.space.arguments(state)
@@ -232,7 +236,7 @@ def _call(problem: "Problem", state: dict[str, Any], with_jacobian: bool) -> tup
         raise CallFailed(str(error)) from None
     if with_jacobian:
         return problem.model.derivatives(problem.space.varying, **arguments)
-    return problem.model.simulate(**arguments), None
+    return problem.model.simulate(*known, **arguments), None
 
 
 def _in_turn(problem: "Problem", batch: Batch) -> None:
@@ -241,7 +245,8 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
     for row, values in enumerate(batch.states.tolist()):
         state = dict(zip(space.names, values, strict=True), **fixed)
         try:
-            output, jacobian = _call(problem, state, batch.with_jacobian)
+            known = () if batch.known is None else (_by_data_set(problem, batch, batch.known[row]),)
+            output, jacobian = _call(problem, state, batch.with_jacobian, *known)
             layout = batch.layout
             if (
                 layout
@@ -262,6 +267,17 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             if batch.jacobian is not None:
                 shaped = _shaped(jacobian, 1, (len(space.varying), batch.jacobian.shape[2]))
                 batch.jacobian[row] = space.along_unknowns(state, shaped[0])
+
+
+def _by_data_set(problem: "Problem", batch: Batch, known: Array) -> dict[str, dict[str, Any]]:
+    """The named outputs that are not NaN, as a joint model takes them."""
+    assert batch.layout
+    assert problem.sparsity
+    found: dict[str, dict[str, Any]] = {}
+    for name, output in dict(batch.layout.unflatten(known)).items():
+        if not np.isnan(output).any():
+            found.setdefault(problem.sparsity.owner(name), {})[name] = output
+    return found
 
 
 def _in_units(output: Any, units: Mapping[str, str], name: str = "") -> Any:

@@ -14,6 +14,7 @@ from .._spec.archive import Archive
 from .._spec.problem import Problem
 from .._spec.progress import Age
 from .batch import Batch, mismatch
+from .data_sets import DataSetMemory
 from .dispatcher import Dispatcher
 from .identity import fingerprint
 from .inputs import InputFiles
@@ -48,6 +49,7 @@ class Evaluator:
         self.problem, self.failed_folder = problem, folder and folder / "failed"
         self.dispatcher = Dispatcher(problem, workers, scheduler, executor)
         self.memory = Memory(problem, folder, self.try_out)
+        self.data_sets = DataSetMemory(problem, problem.sparsity) if problem.sparsity else None
         self.calls = self.failures_in_a_row = 0
         self.max_failures = MAX_FAILURES + 2 * problem.space.size
         self.last_failure = ""
@@ -157,6 +159,8 @@ class Evaluator:
     def repeat(self, points: Array, fixed: Mapping[str, float] | None = None) -> Runs:
         """Run these points now, whatever is remembered. The caller counts the calls."""
         (batch := self._batch(points, jacobian=False)).fixed = fixed
+        if fixed and self.data_sets:
+            batch.known = self.data_sets.recall(self.memory, points, fixed)[0]
         self.try_out(batch)
         self._inputs.require_unchanged()
         runs = self._runs(points, batch)
@@ -189,7 +193,18 @@ class Evaluator:
 
     def _obtain(self, points: Array, keys: list[bytes], jacobian: bool) -> Runs:
         """Distinct points that the archive does not answer: from the journal, or by calls."""
+        sets = None if jacobian else self.data_sets
+        if not sets or (first := sets.first_wave(self.memory, points)).all():
+            return self._wave(points, keys, jacobian)
+        waves = [np.flatnonzero(first), np.flatnonzero(~first)]
+        parts = [self._wave(points[rows], [keys[row] for row in rows], False) for rows in waves]
+        return Runs.joined(parts)[np.argsort(np.concatenate(waves))]
+
+    def _wave(self, points: Array, keys: list[bytes], jacobian: bool) -> Runs:
         batch, ages = self._batch(points, jacobian), np.zeros(len(points), np.int8)
+        if self.data_sets and not jacobian:
+            batch.known, replayed = self.data_sets.recall(self.memory, points)
+            ages[replayed] = Age.REPLAYED
         try:
             if self.memory.out or self._inputs.files or self.dispatcher.remote:
                 self._gather(batch, ages)
@@ -207,6 +222,8 @@ class Evaluator:
         self._count(batch, runs.paid)
         self.archive.add(points, runs.outputs)
         self.memory.ages.update(zip(keys, ages.tolist(), strict=True))
+        if self.data_sets:
+            self.data_sets.add(self.memory, points, runs.outputs, ages)
         return runs
 
     def _runs(self, points: Array, batch: Batch) -> Runs:

@@ -91,6 +91,7 @@ class Driver:
         """A further search, for the minimum nearest to `origin`, at the expense of this one."""
         own, progress = self.progress, Progress(*self.progress.points.shape)
         progress.width, left = own.width, self.search.budget - int(own.calls[0])
+        progress.spared = own.spared
         search = replace(
             self.search,
             budget=left,
@@ -247,6 +248,9 @@ class Driver:
         count, failed = len(progress.calls), np.isnan(runs.outputs[:, 0])
         progress.calls += np.bincount(rows[runs.paid], minlength=count)
         progress.fresh_calls += runs.fresh_calls
+        if sets := self.evaluator.data_sets:
+            for row, spared in zip(rows.tolist(), sets.take_spared(points), strict=True):
+                progress.spared[row] = progress.spared.get(row, 0) + spared
         progress.precision = self.evaluator.precision
         errors, violations = np.full((2, len(points)), np.inf)
         good: Indices | slice = slice(None)

@@ -11,6 +11,7 @@ from .._spec.likelihood import Rows
 from .._spec.objective import Objective
 from .._spec.solver import Ask, Jacobian, Report, Search, Steps
 from .driver import Driver, Requests
+from .probes import run_probes
 
 # Steps of an unbounded parameter near zero are measured by this share of its start.
 LEAST_SCALE = 1e-3
@@ -70,7 +71,7 @@ class FiniteDifferences:
         if checking := not self.step and step < WIDEST_STEP:
             probes = np.concatenate([probes, points[:1] + self.CHECK * moves[:1]])
             owners = np.concatenate([owners, rows[:1]])
-        tell = yield Ask(probes, owners, scored=False)
+        tell = yield from run_probes(search, probes, owners, points, outputs)
         changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
         if checking and self._widens(step, outputs[0], changes[0], tell.outputs[-1]):
             return (yield from self.jacobian(rows, points, outputs))

@@ -63,11 +63,15 @@ class ResultBuilder:
         # Past a model's own requirements its outputs only guide solvers, and are not shown.
         shown = not best.impossible[row]
         parts = zip(self.titles, self.parts[row].tolist(), objective.physical.tolist(), strict=True)
+        runs = np.full(len(self.search.problem.data_sets), best.calls[row]) - best.spared.get(
+            row, 0
+        )
         return {
             "state": space.named(self.states[row]),
             "error": float(best.errors[row]),
             "threshold": self.thresholds[row],
             "calls": int(best.calls[row]),
+            "runs": dict(zip(self.search.problem.data_sets, runs.tolist(), strict=True)),
             "mode": "inverse" if inverse_mode is not None and inverse_mode[row] else "optimization",
             "problem": self.search.problem,
             "label": observations.labels[row] if observations.labels else "",

@@ -23,6 +23,7 @@ from .observations import NOTHING, Observations, gather, screen
 from .options import Options
 from .source import Source
 from .space import Space
+from .sparsity import Sparsity
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -198,6 +199,11 @@ class Problem:
         """The parts of a joint problem, by name."""
         return {}
 
+    @property
+    def sparsity(self) -> Sparsity | None:
+        """Which of those depends on which parameter."""
+        return None
+
     @cached_property
     def requirements(self) -> list[ErrorComponent]:
         """The model's own: a state that violates one is physically impossible."""
@@ -251,13 +257,17 @@ class Problem:
             return self.options
         return validate(Options, vars(self.options) | given, "The options")
 
+    @property
+    def default_solver(self) -> str:
+        """The name of the solver that suits the model and the error."""
+        return "gauss-newton" if self.model.differentiable and self.least_squares else "surrogate"
+
     def solver_table(self, choice: Any) -> Any:
         """What picks the solver: `choice`, else the problem's own, else the model's default."""
         own = {"use": self.solver} if isinstance(self.solver, str) else self.solver or {}
         if not isinstance(choice, str | None) or not isinstance(own, Mapping):
             return choice or own
-        quick = self.model.differentiable and self.least_squares
-        name = choice or own.get("use", "gauss-newton" if quick else "surrogate")
+        name = choice or own.get("use", self.default_solver)
         return {**own, "use": name} if own.get("use", name) == name else name
 
     def observe(self, rows: Any = None) -> Observations:

@@ -41,6 +41,8 @@ class Progress:
         self.calls: Indices = np.zeros(count, dtype=np.intp)
         self.failures: Indices = np.zeros(count, dtype=np.intp)
         self.timeouts: Indices = np.zeros(count, dtype=np.intp)
+        self.spared: dict[int, Indices] = {}
+        """In a joint fit, by observation: in how many of its calls each data set did not run."""
         self.fresh_calls = 0
         """Of all observations: those that have really run, as opposed to being replayed."""
 
@@ -87,5 +89,5 @@ class Progress:
         """The same counts, and no run."""
         new = Progress(*self.points.shape)
         new.calls, new.failures, new.timeouts = self.calls, self.failures, self.timeouts
-        new.width = self.width
+        new.width, new.spared = self.width, self.spared
         return new

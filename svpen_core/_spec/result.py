@@ -58,6 +58,8 @@ class Result:
     """The kind of rejection."""
     label: str = ""
     """The name of the observation: its file or its column."""
+    runs: dict[str, int] = field(default_factory=dict)
+    """In a joint fit: in how many of the calls the simulator of each data set had to run."""
     failures: int = 0
     """How many of the calls failed."""
     timeouts: int = 0
@@ -162,6 +164,7 @@ class Result:
             "error": _finite(self.error),
             "threshold": self.threshold,
             "calls": self.calls,
+            "runs": self.runs,
             "mode": self.mode,
             "label": self.label,
             "cause": self.cause,

@@ -12,6 +12,7 @@ import numpy as np
 
 from svpen_core import (
     Array,
+    Details,
     ErrorComponent,
     ForwardModel,
     Input,
@@ -20,11 +21,16 @@ from svpen_core import (
     Likelihood,
     Observations,
     Problem,
+    Result,
+    Sparsity,
     fingerprint,
     unknown_name,
 )
 
 from .part import OfPart, part_errors
+
+# The data sets are searched side by side if one call can probe this many unknowns on average.
+SPARSE = 2
 
 
 class JointModel(ForwardModel):
@@ -95,10 +101,14 @@ class JointModel(ForwardModel):
         own = {k: state.get(self.key(label, k), part.space.fixed.get(k)) for k in names}
         return {k: np.array([v], float) for k, v in own.items()} if part.model.batched else own
 
-    def simulate(self, **state: Any) -> dict[str, Array]:
+    def simulate(self, known: Mapping[str, Any] | None = None, /, **state: Any) -> dict[str, Array]:
+        """`known` has the outputs of the parts that need not run, by part and then by name."""
         outputs: dict[str, Array] = {}
         for label, part in self.parts.items():
-            outputs |= _labelled(label, part.model.simulate(**self._own(label, state)))
+            if known and label in known:
+                outputs |= known[label]
+            else:
+                outputs |= _labelled(label, part.model.simulate(**self._own(label, state)))
         return outputs
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Any, Array]:
@@ -182,6 +192,9 @@ class JointModel(ForwardModel):
             for name, unit in part.model.output_units().items()
         }
 
+    def details(self, result: Result) -> list[Details]:
+        return [Details("Data sets", ["name", "simulator runs"], list(result.runs.items()))]
+
     def notes(self) -> list[str]:
         return list(dict.fromkeys(n for part in self.parts.values() for n in part.model.notes()))
 
@@ -200,6 +213,20 @@ class JointProblem(Problem):
     @property
     def data_sets(self) -> dict[str, Problem]:
         return self.model.parts
+
+    @cached_property
+    def sparsity(self) -> Sparsity:
+        needs = {}
+        for label, part in self.model.parts.items():
+            keys = (self.model.key(label, name) for name in part.space.fixed | part.parameters)
+            needs[label] = set().union(*map(self.space.tied.roots, keys))
+        return Sparsity(needs, self.space.names)
+
+    @property
+    def default_solver(self) -> str:
+        sparse = self.space.size >= SPARSE * len(set(self.sparsity.groups))
+        plain = self.least_squares and self.chi_square and not self.model.differentiable
+        return "blockwise" if sparse and plain else super().default_solver
 
     def observe(self, rows: Any = None) -> Observations:
         parts = self.model.parts
