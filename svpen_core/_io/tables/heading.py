@@ -11,6 +11,8 @@ from ..._base.numbers import NUMBER
 from .cells import UNIT
 
 _OWN_UNIT = re.compile(r"[nuμ]m|cm\^?-1|1/cm|[kMGT]?Hz|%T")  # a name that is all unit
+# In a row of units, as potentiostats write it: "#" for a count, and "V vs. Ref." for volts.
+_COUNT, _VERSUS = re.compile(r"#|bits"), re.compile(r" vs\.? .*")
 _BRACKETED = re.compile(r"\[[^][]*\]|\(.*\)")
 
 
@@ -40,6 +42,7 @@ def find_heading(
         titled = width == 1 and len(above[0].split()) > 2
         if fits(above) and _are_units(cells) and not titled:
             bare = [cell[1:-1] if _BRACKETED.fullmatch(cell) else cell for cell in cells]
+            bare = ["" if _COUNT.fullmatch(unit) else _VERSUS.sub("", unit) for unit in bare]
             return padded(above), padded([unit.strip("-") and unit for unit in bare])
         if fits(cells) and cells[0]:
             break
@@ -60,7 +63,7 @@ def trimmed(cells: list[str]) -> list[str]:
 
 
 def _are_units(cells: list[str]) -> bool:
-    stated = [cell for cell in cells if cell]
+    stated = [_VERSUS.sub("", cell) for cell in cells if cell and not _COUNT.fullmatch(cell)]
     known = [bool(_BRACKETED.fullmatch(cell) or UNIT.fullmatch(cell)) for cell in stated]
     named = any(re.fullmatch(r"(?i)[xyt]|time|.+ [(\[].*", cell) for cell in stated)
     return 2 * sum(known) >= len(known) and (all(known) or not named)

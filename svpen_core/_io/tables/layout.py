@@ -81,12 +81,25 @@ def find_table(rows: Rows, source: str, header: bool | None = None) -> Sheet:
         used = np.union1d(used, [at for at, name in enumerate(names[:width]) if name])
     span = slice(int(used[0]), int(used[-1]) + 1)
     kept = _cut(cells, body, span)
+    kept.later_heading = _later_heading(cells.lines, valued, worded, int(body[0]))
     kept.broken = _misfits(rows, body, numeric, bool(names))
     kept.numbers[list(kept.broken)] = np.nan
     for texts in kept.texts.values():
         for row in kept.broken.keys() & texts.keys():
             del texts[row]
     return Sheet(kept, names[span], units[span], source, np.flatnonzero(numeric[span]).tolist())
+
+
+def _later_heading(lines: Indices, valued: Mask, worded: Mask, first: int) -> int:
+    """The line of the names over the longest stretch of numbers below the row `first`, or 0."""
+    numbers = _count(valued) > 0
+    text = np.flatnonzero(~numbers & worded.any(axis=1))
+    stretches = np.diff(text, append=len(lines)) - 1
+    stretches[text < first] = 0
+    if not stretches.any():
+        return 0
+    row = text[stretches.argmax()]
+    return int(lines[row if numbers[row - 1] else row - 1])  # the nearest may hold the units
 
 
 def _count(mask: Mask) -> Any:

@@ -34,6 +34,8 @@ class Cells:
     line_word: str = "line"
     empty: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     """The lines of the file that hold nothing, not even a comment."""
+    later_heading: int = 0
+    """The line of a heading further down, if there is one: what was read may be its preamble."""
 
 
 class Sheet(Table):
@@ -144,6 +146,14 @@ class Sheet(Table):
         )
 
     def fault(self, row: int, at: int) -> str:
+        return self._fault(row, at) + self._skip_advice()
+
+    def _skip_advice(self) -> str:
+        if not (line := self._cells.later_heading):
+            return ""
+        return f" If the table starts at {self._cells.line_word} {line}, set skip = {line - 1}."
+
+    def _fault(self, row: int, at: int) -> str:
         where = f"{self.source}, {self.place(row)}"
         if row in self._cells.broken:
             return f"{where} {self._cells.broken[row]}"
@@ -160,16 +170,16 @@ class Sheet(Table):
         advice = "Correct it or remove that row"
         if at not in self._numeric:
             advice = "Choose a column of numbers"
-        elif row == 0:
+        elif row == 0 and not self._cells.later_heading:
             advice += f", or set skip = {self._cells.lines[0]} if it stands above the table"
         return f"{where} holds '{text[:60]}', which is not a number. {advice}."
 
     def _unknown(self, name: str) -> str:
         if self.named:
-            return super()._unknown(name)
+            return super()._unknown(name) + self._skip_advice()
         return (
             f"There is no column '{name}': no row of names matches the {len(self.names)} columns. "
-            "Give the column's position, from 0."
+            "Give the column's position, from 0, or set skip to the count of lines above its name."
         )
 
     def _short_name(self, name: str) -> str:

@@ -155,6 +155,8 @@ class Table:
     def _matches(self, name: str) -> list[int]:
         if name in self._exact:
             return self._exact[name]
+        if name in self._exact_short:  # so that T finds "T (K)", and not a time called t
+            return self._exact_short[name]
         whole, short = self._loose
         if found := whole.get(_fold(name)) or short.get(_fold(name)):
             return found
@@ -165,6 +167,10 @@ class Table:
     @cached_property
     def _exact(self) -> dict[str, list[int]]:
         return _index(self.names)
+
+    @cached_property
+    def _exact_short(self) -> dict[str, list[int]]:
+        return _index([split_unit(name)[0] for name in self.names])
 
     @cached_property
     def _loose(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
