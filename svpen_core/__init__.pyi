@@ -16,6 +16,7 @@ from ._base.settings import build as build
 from ._base.settings import locate as locate
 from ._base.settings import picks as picks
 from ._base.settings import validate as validate
+from ._base.shell import command_line as command_line
 from ._base.text import open_text as open_text
 from ._base.text import read_text as read_text
 from ._base.units import convert as convert
@@ -34,8 +35,10 @@ from ._execution.batch import CallFailed as CallFailed
 from ._execution.identity import fingerprint as fingerprint
 from ._execution.opened import watch_files as watch_files
 from ._execution.processes.program import call_folder as call_folder
+from ._execution.processes.program import last_words as last_words
 from ._execution.processes.program import program_session as program_session
 from ._execution.processes.program import run_program as run_program
+from ._execution.processes.resident import Resident as Resident
 from ._inference.analysis import Context as Context
 from ._inference.analysis import Finding as Finding
 from ._inference.convergence import trust_regions as trust_regions

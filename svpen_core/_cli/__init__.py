@@ -1,5 +1,6 @@
 """The `svpen` command. Each sub-command, the core's too, is imported only when it is run."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -19,6 +20,9 @@ BAD_INPUT = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # On Windows a pipe or a file has a code page that lacks most of Unicode.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(no_args_is_help=True, **PLAIN)
     app.callback()(_root)
     for name, claimants in registry().claims["commands"].items():

@@ -1,7 +1,6 @@
 """`svpen list`, `describe` and `init`: what is on offer."""
 
 import os
-import shlex
 import shutil
 import stat
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import typer
 
 from .._base.exceptions import InputError, unknown_name
 from .._base.registry import KINDS, registry
+from .._base.shell import command_line
 
 
 def list_entries(
@@ -77,7 +77,7 @@ def init(
     folder.mkdir(parents=True, exist_ok=True)
     for place in places:
         _copy_as_new(source / place, folder / place)
-    print(f"Wrote {folder}. Next: svpen solve {shlex.quote(str(folder / 'problem.toml'))}")
+    print(f"Wrote {folder}. Next: {command_line(['svpen', 'solve', folder / 'problem.toml'])}")
 
 
 def _copy_as_new(source: Path, target: Path) -> None:

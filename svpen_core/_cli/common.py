@@ -53,8 +53,8 @@ def long_run() -> Iterator[TextIO]:
         undo.callback(log.setLevel, log.level)
         log.setLevel(logging.INFO)
         if current_thread() is main_thread():
-            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            undo.callback(signal.signal, signal.SIGTERM, earlier)
+            ending = getattr(signal, "SIGBREAK", signal.SIGTERM)  # Windows sends no SIGTERM
+            undo.callback(signal.signal, ending, signal.signal(ending, signal.default_int_handler))
         if sys.stdout is sys.__stdout__:  # the process is ours alone
             results.flush()
             copy = os.fdopen(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")

@@ -1,7 +1,6 @@
 """`svpen new-plugin` and `svpen check`."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from .._base.exceptions import InputError
 from .._base.registry import registry
+from .._base.shell import command_line
 from .._components.models.template import Template
 from .common import Overrides, long_run
 
@@ -51,7 +51,7 @@ def new_plugin(
         text = Template(source.read_text(encoding="utf-8"), ("{{", "}}")).fill(values)
         target.write_text(text, encoding="utf-8")
     # Without a separator, pip would take the folder for a name to look up.
-    local = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")
+    local = command_line([folder if folder.is_absolute() else f"./{folder}"])
     print(
         f"Wrote {folder}. The model is in {folder / values['package'] / 'model.py'}. Next:\n"
         f"  pip install -e {local}\n  svpen solve --example {model}\n  svpen check {model}"

@@ -12,7 +12,8 @@ class ProgressBar:
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._due = time.monotonic() + (1 if self._terminal else 3)
-        self._shown = False
+        self._shown = 0
+        """The length of the line on the screen. Not every console of Windows can erase one."""
 
     def show(self, done: int, total: int, text: str) -> None:
         if time.monotonic() < self._due:
@@ -20,11 +21,11 @@ class ProgressBar:
         self._due = time.monotonic() + (0.1 if self._terminal else 5)
         filled = WIDTH * done // max(total, 1)
         line = f"[{'#' * filled:-<{WIDTH}}] {done}/{total}  {text}" if total > 1 else text
-        text = f"\r\x1b[K{line}" if self._terminal else f"{line}\n"
+        text = f"\r{line:<{self._shown}}" if self._terminal else f"{line}\n"
         print(text, end="", file=sys.stderr, flush=True)
-        self._shown = self._terminal
+        self._shown = len(line) if self._terminal else 0
 
     def clear(self) -> None:
         if self._shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-            self._shown = False
+            print(f"\r{'':<{self._shown}}\r", end="", file=sys.stderr, flush=True)
+            self._shown = 0

@@ -61,12 +61,19 @@ def simulate(
 
 
 def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
-    """A row for each observation of named numbers; otherwise a column for each."""
+    """A row for each observation of named numbers; otherwise a column for each series."""
     from .._io.report.records import as_text, with_unit
 
     def head(name: str, unit: str) -> str:
         return as_text(with_unit(name, unit))
 
+    axis, value = problem.model.titles()
+    points = 0 if problem.axis is None else problem.axis.size
+    sizes = {place.stop - place.start for place in made.slices.values()}
+    if problem.axis is not None and points > 1 and sizes == {points} and len(made) == 1:
+        heads = [head(name, problem.units.get(name, "")) for name in made.slices]
+        series = zip(problem.axis.tolist(), *made.values.reshape(-1, points).tolist(), strict=True)
+        return [[head(axis or "axis", problem.axis_unit), *heads], *map(list, series)]
     if made.slices:
         names = []
         for name, place in made.slices.items():
@@ -74,12 +81,11 @@ def _rows(problem: "Problem", made: "Observations") -> list[list[Any]]:
             parts = [name] if size == 1 else [f"{name}[{i}]" for i in range(size)]
             names += [head(part, problem.units.get(name, "")) for part in parts]
         return [names, *made.values.tolist()]
-    axis, value = problem.model.titles()
     numbers = [""] if len(made) == 1 else range(1, len(made) + 1)
     parts = [" real", " imag"] if made.layout.complex else [""]
     names = [head(f"{value or 'value'}{n}{part}", problem.unit) for n in numbers for part in parts]
     rows = made.values.reshape(len(names), -1).T.tolist()
     if problem.axis is None or problem.axis.shape != (len(rows),):
         return [names, *rows]
-    points = zip(problem.axis.tolist(), rows, strict=True)
-    return [[head(axis or "axis", problem.axis_unit), *names], *([x, *row] for x, row in points)]
+    pairs = zip(problem.axis.tolist(), rows, strict=True)
+    return [[head(axis or "axis", problem.axis_unit), *names], *([x, *row] for x, row in pairs)]

@@ -149,8 +149,6 @@ class _Printer:
             remarks = result.problem.model.remarks(result) if result.output is not None else ()
             self._notes.update(note for note in result.notes if note not in remarks)
         record = result.to_dict() if self.store or self._as_json else None
-        if self.store:
-            self.store.add(result, record)
         if self._as_json:
             text = json.dumps(record)
         else:
@@ -158,6 +156,8 @@ class _Printer:
         if self._stream.isatty():
             self._progress.clear()
         print(text, file=self._stream)
+        if self.store:  # only now, so that a fault of the disk does not cost the answer
+            self.store.add(result, record)
 
     def end(self) -> None:
         from .._base.formatting import wrapped

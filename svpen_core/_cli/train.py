@@ -1,12 +1,12 @@
 """`svpen train`."""
 
 import json
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .._base.shell import command_line
 from .common import (
     Device,
     Example,
@@ -69,5 +69,5 @@ def train(
             )  # fmt: skip
         finally:
             progress.clear()
-        hint = f"Use it with: svpen solve ... --estimator {shlex.quote(str(out))}"
+        hint = f"Use it with: svpen solve ... --estimator {command_line([out])}"
         print(json.dumps(trained.to_dict()) if as_json else f"{trained}\n\n{hint}", file=results)

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import shlex
 import sys
 import tomllib
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from svpen_core import InputError, unknown_name
+from svpen_core import InputError, command_line, unknown_name
 
 if TYPE_CHECKING:
     from ._data.samples import Samples
@@ -105,7 +104,7 @@ def _prepare(out: Path | None, *names: str) -> None:
 
 
 def _rerun() -> str:
-    return f"To rerun: {shlex.join(['svpen', *sys.argv[1:]])}"
+    return f"To rerun: {command_line(['svpen', *sys.argv[1:]])}"
 
 
 @app.command()

@@ -21,6 +21,7 @@ from svpen_core import (
     InputFile,
     Setup,
     call_folder,
+    last_words,
     locate,
     program_session,
     read_text,
@@ -42,8 +43,6 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua",
 SAMPLE = 16
 # With less free disk than this, a failure is put down to the machine.
 FULL_DISK_BYTES = 2**20
-# How much of what a failed program printed last is quoted.
-QUOTED_BYTES, QUOTED_LINES = 400, 4
 _TEXTUAL = (str, Path, int, float)
 
 
@@ -315,7 +314,7 @@ def _kept(
     """The failure, with the program's own words and the place of its files."""
     for name in (STDOUT, STDERR, *written):
         redact_file(folder / name, variables)
-    words = _last_words(folder / STDERR) or _last_words(folder / STDOUT)
+    words = last_words(folder / STDERR) or last_words(folder / STDOUT)
     kind = "transient" if shutil.disk_usage(folder).free < FULL_DISK_BYTES else failure.kind
     kept = Call().failed_folder
     target = Path(gettempdir(), f"svpen-{folder.name}")
@@ -329,14 +328,3 @@ def _kept(
             shutil.copytree(folder, target, symlinks=True)
     said = f" It said: {words}" if words and kind != "misshapen" else ""
     return CallFailed(f"{redacted(str(failure), variables)}{said} Its files are in {target}", kind)
-
-
-def _last_words(path: Path) -> str:
-    """The end of what a program printed, on one line."""
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - QUOTED_BYTES, 0))
-        lines = file.read(QUOTED_BYTES).decode(errors="replace").splitlines()
-    words = " ".join(" ".join(lines[-QUOTED_LINES:]).split())
-    return words and f'"{words}".'

@@ -15,6 +15,7 @@ import psutil
 
 VARIABLE = "SVPEN_PROCESS_MARK"
 SPARED = "watcher"
+MESSAGE = "SVPEN_WATCHER_MESSAGE"
 # Killing is repeated until no marked process is left, since one may have just started another.
 MAX_SECONDS, PAUSE_SECONDS = 5, 0.002
 
@@ -61,6 +62,8 @@ def _mark_of(process: psutil.Process) -> str:
 
 if __name__ == "__main__":
     sys.stdin.read()
+    with suppress(OSError):  # no one may be left to read it
+        os.write(2, os.environ.get(MESSAGE, "").encode())
     end_marked(sys.argv[1])
     for folder in sys.argv[2:]:
         shutil.rmtree(folder, ignore_errors=True)

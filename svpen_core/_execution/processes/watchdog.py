@@ -15,19 +15,28 @@ from pathlib import Path
 from secrets import token_hex
 from tempfile import gettempdir
 from threading import Lock, local
+from typing import Any
 
 import psutil
 
 from . import reaper
 
 # A shell waits at a fiftieth of the cost of starting Python, which is needed only after a crash.
-# It prints its first argument, and then runs the others.
-_WAIT = ["/bin/sh", "-c", 'read line; trap "" PIPE; printf %s "$0" >&2; exec "$@"']
+_WAIT = ["/bin/sh", "-c", 'read line; exec "$@"', "sh"]
 _CRASH_ADVICE = (
     "Error: The run was killed, or compiled code in the simulator crashed Python or called exit "
     "(as a Fortran STOP does). With --workers 1 that costs only its own call. With --out DIR, the "
     "same command resumes and gets past it.\n"
 )
+
+APART: dict[str, Any] = {"start_new_session": True}
+"""Options of `Popen` for a child that Ctrl-C does not reach. It is for us to end."""
+if sys.platform == "win32":
+    APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    # Children inherit this: a crash ends them, and opens no dialog that waits for a click.
+    _NO_CRASH_DIALOGS = 0x0001 | 0x0002  # SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX
+    _kernel = ctypes.windll.kernel32
+    _kernel.SetErrorMode(_kernel.GetErrorMode() | _NO_CRASH_DIALOGS)
 
 thread = local()
 """Its attributes are further marks for all that this thread starts, to cancel it by."""
@@ -66,12 +75,12 @@ class Watchdog(ProcessTree):
         if self.scratch:
             script.append(str(self.scratch))
         self._watcher = subprocess.Popen(
-            [*_WAIT, message, *script] if os.name == "posix" else script,
+            [*_WAIT, *script] if os.name == "posix" else script,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=None if message else subprocess.DEVNULL,
-            env=os.environ | {reaper.VARIABLE: reaper.SPARED},
-            start_new_session=True,
+            env=os.environ | {reaper.VARIABLE: reaper.SPARED, reaper.MESSAGE: message},
+            **APART,
         )
         if self.scratch:
             self.scratch.mkdir(mode=0o700)  # only now is it sure to be removed

@@ -1,6 +1,6 @@
 """The `[data]` table of a problem file: where observations come from, and which points count."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,13 +48,22 @@ class Column(Settings):
     """Its unit. The default is the one that the file states."""
 
 
+def columns_of(named: Sequence[str] | Mapping[str, str | int | Column]) -> dict[str, Column]:
+    given = named if isinstance(named, Mapping) else {name: name for name in named}
+    return {k: v if isinstance(v, Column) else Column(column=v) for k, v in given.items()}
+
+
 class Data(DataFiles):
     values: dict[str, float | str | list[float]] | list[float] | None = None
     """The observation itself: a list, or values by output name. Named ones may have a `noise`
     by name, or one such as "0.1 %" of each value."""
     outputs: list[str] | dict[str, str | int | Column] | None = None
     """Named outputs to read from `file`, one observation a row: their names, name = column,
-    or name = { column, unit }."""
+    or name = { column, unit }. If `axis` is a column, each is a series along it, and a file is one
+    observation."""
+    inputs: list[str] | dict[str, str | int | Column] | None = None
+    """Columns of `file` that drive the model, in the same forms. The model gets them, with the
+    axis, as its setting `signals`."""
     simulate: Simulated | None = None
     """Make the observation with the model, in place of a file."""
     windows: Ranges | None = None
@@ -67,9 +76,12 @@ class Data(DataFiles):
     @property
     def columns(self) -> dict[str, Column]:
         """The column of each named output; empty if the observation is a plain array."""
-        names = self.outputs or (self.values if isinstance(self.values, dict) else [])
-        given = self.outputs if isinstance(self.outputs, dict) else {name: name for name in names}
-        return {k: v if isinstance(v, Column) else Column(column=v) for k, v in given.items()}
+        return columns_of(self.outputs or ([*self.values] if isinstance(self.values, dict) else []))
+
+    @property
+    def in_series(self) -> bool:
+        """Whether the named outputs run along an axis in the file."""
+        return bool(self.outputs and self.axis and self.axis.column is not None)
 
     def spans(self, unit: str) -> list[tuple[float, float]]:
         """The windows in the unit of the axis."""

@@ -21,6 +21,7 @@ from ..._spec.source import Source
 from ..tables.measurements import Measurements
 from .data_section import Data
 from .parameters import ColumnParameters, in_expressions
+from .series import named_series, parts_of
 from .toml import override, read_toml
 
 # The settings of noise models that are in the unit of the values, as a noise column is.
@@ -134,7 +135,7 @@ class ProblemFile:
                 noise = {**stated, setting: noise}
             with self.here():
                 problem = Problem(
-                    model,
+                    source.model,
                     parameters | fixed,
                     noise,
                     axis=axis,
@@ -152,14 +153,15 @@ class ProblemFile:
         self, data: Data, files: list[Path], model: dict[str, Any], wanted: ColumnParameters
     ) -> Iterator[tuple["DataSource", dict[str, Any]]]:
         """Each run of like observations, with the parameters that their columns fix."""
-        named, keys = bool(data.columns), list(dict.fromkeys(wanted.columns.values()))
+        in_rows = data.columns and not data.in_series
+        keys = list(dict.fromkeys(wanted.columns.values()))
         inputs = (self._inputs(model) or {}) if keys else {}
-        for measured in data.load([] if named else files, keys):
-            whole = DataSource(self, data, measured, files, model)
+        for measured, own_files, signals in parts_of(data, files, keys):
+            whole = DataSource(self, data, measured, own_files, model | signals)
             if not (keys and files):
                 yield whole, {}
                 continue
-            conditions = data.named_conditions(files, keys) if named else measured.conditions
+            conditions = data.named_conditions(files, keys) if in_rows else measured.conditions
             faults = {
                 row: why for row, each in enumerate(conditions) if (why := wanted.lacks(each))
             }
@@ -187,7 +189,7 @@ def _only(problems: Iterator[Problem], advice: str) -> Problem:
     problem = next(problems)
     if next(problems, None) is not None:
         raise InputError(
-            "The data have different axes, or different values of a parameter's column, and so "
+            "The data have different axes, inputs or values of a parameter's column, and so "
             f"make several problems. {advice}"
         )
     return problem
@@ -257,7 +259,7 @@ class DataSource(FileSource):
         self.titles = measured.titles
         self.kept = data.kept(measured)
         """The points of the file's axis that its windows keep."""
-        self._data, self.measured, self._files, self._model = data, measured, files, model
+        self._data, self.measured, self._files, self.model = data, measured, files, model
         self._made: Observations | None = None
 
     @property
@@ -271,6 +273,8 @@ class DataSource(FileSource):
 
     def _make(self, problem: Problem) -> Observations:
         data, measured = self._data, self.measured
+        if self._files and data.in_series:
+            return named_series(data, self._files[0], self.kept, problem.units)
         if self._files and data.columns:
             return data.named_rows(self._files, problem.units)
         if self._files:
@@ -279,12 +283,12 @@ class DataSource(FileSource):
         if data.values is not None:
             return gather([data.values], problem.units)
         with self.file.here():
-            return data.simulated(problem, self._model)
+            return data.simulated(problem, self.model)
 
     def select(self, observations: Observations) -> Observations:
         layout = observations.layout
         parts = (2,) if "" in layout.complex else ()
-        if self.kept is None or layout.shape != (*parts, len(self.kept)):
+        if self.kept is None or layout.slices or layout.shape != (*parts, len(self.kept)):
             return observations
         values = observations.values[:, np.tile(self.kept, parts)]
         layout = Layout((*parts, int(self.kept.sum())), complex=layout.complex if parts else ())
@@ -296,7 +300,7 @@ class PartSource(DataSource):
 
     def __init__(self, whole: DataSource, rows: range, faults: dict[int, str]) -> None:
         measured = whole.measured.part(rows.start, rows.stop)
-        super().__init__(whole.file, whole._data, measured, whole._files, whole._model)
+        super().__init__(whole.file, whole._data, measured, whole._files, whole.model)
         self._whole, self._rows, self._faults = whole, rows, faults
 
     def _make(self, problem: Problem) -> Observations:

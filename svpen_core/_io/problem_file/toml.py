@@ -10,6 +10,8 @@ from ..._base.exceptions import InputError
 from ..._base.text import read_text
 
 MAX_BYTES = 16 * 2**20
+# As in TOML, quotes keep a name with dots in one piece: parameters."mass.m".
+_STEP = re.compile(r'"[^"]*"|[^.]+')
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def override(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
         New values by dotted key, such as `{"data.noise": 0.01}`.
     """
     for dotted, value in changes.items():
-        *path, last = dotted.split(".")
+        *path, last = [step.strip('"') for step in _STEP.findall(dotted)] or [""]
         place: Any = table
         for step, following in zip(path, [*path, last][1:], strict=True):
             slot = _slot(place, step, dotted)

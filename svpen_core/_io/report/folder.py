@@ -1,11 +1,12 @@
 """The output folder of `svpen solve --out DIR`."""
 
 import csv
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -15,13 +16,16 @@ from ..._spec.result import Result
 from .records import Columns, is_results_file, set_aside, to_line
 from .series import Series
 
+log = logging.getLogger("svpen")
+
 
 class OutputFolder:
     """Writes each result as it comes, and the report on leaving the `with` block.
 
     The files of an earlier run move to `earlier/N`. While another run is writing to the folder,
     this one takes the names `results-2.csv` and so on. A file system without locks cannot tell
-    the two apart: there the other run's files move too, and it goes on writing to them.
+    the two apart: there the other run's files move too, and it goes on writing to them. A file
+    that cannot be moved, as it is open in a spreadsheet, gets a stand-in: `results.new.csv`.
     """
 
     def __init__(self, folder: str | Path, problem: Problem, command: Sequence[str] = ()) -> None:
@@ -76,7 +80,7 @@ class OutputFolder:
     def _claim(self, tag: str) -> bool:
         """Open the files with this tag, unless a running process or the user has their names."""
         names = (f"results{tag}.jsonl", f"results{tag}.csv", f"report{tag}.html")
-        lines, table, _ = paths = [self.folder / name for name in names]
+        paths = [self.folder / name for name in names]
         with ExitStack() as attempt, ExitStack() as claimed:
             lock = attempt.enter_context((self.folder / f".results{tag}.lock").open("a"))
             if not _try_lock(lock):
@@ -88,10 +92,15 @@ class OutputFolder:
             except FileExistsError:
                 return False
             claimed.callback(claim.rmdir)
-            if lines.exists() and is_results_file(lines):
-                self.earlier = set_aside(paths)
+            if paths[0].exists() and is_results_file(paths[0]):
+                stand_ins = [
+                    file for path in paths for file in takewhile(Path.exists, _stand_ins(path))
+                ]
+                self.earlier = set_aside([*paths, *stand_ins])
+                paths = [*map(_free_name, paths)]
             elif any(map(os.path.lexists, paths)):
                 return False
+            lines, table, _ = paths
             self._lines = attempt.enter_context(lines.open("x", encoding="utf-8"))
             # With a byte-order mark, Excel reads accents and units such as µm rightly.
             self._csv = attempt.enter_context(
@@ -121,6 +130,23 @@ class OutputFolder:
     def _unwritable(self, error: OSError) -> InputError:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
         return InputError(f"Results cannot be written to {self.folder}: {cause}.")
+
+
+def _stand_ins(path: Path) -> Iterator[Path]:
+    return (path.with_suffix(f".new{n if n > 1 else ''}{path.suffix}") for n in count(1))
+
+
+def _free_name(path: Path) -> Path:
+    """This name or, if the earlier run's file could not be moved away from it, a stand-in."""
+    if not os.path.lexists(path):
+        return path
+    free = next(name for name in _stand_ins(path) if not os.path.lexists(name))
+    log.warning(
+        "%s is open in another program, and still holds the earlier results. This run writes %s.",
+        path,
+        free.name,
+    )
+    return free
 
 
 def _try_lock(file: IO[str]) -> bool:

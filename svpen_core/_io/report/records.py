@@ -5,6 +5,7 @@ No result is overwritten: it moves to a numbered folder first.
 
 import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
@@ -102,7 +103,10 @@ class Columns:
 
 
 def set_aside(paths: Iterable[Path]) -> Path | None:
-    """Move those of these files that exist to `earlier/N` beside them, and return that folder."""
+    """Move those of these files that exist to `earlier/N` beside them, and return that folder.
+
+    Windows moves no file that a program has open. Such a file stays, and the folder gets a copy.
+    """
     present = [path for path in paths if path.is_file()]
     if not present:
         return None
@@ -112,5 +116,9 @@ def set_aside(paths: Iterable[Path]) -> Path | None:
             folder.mkdir(parents=True)
             break
     for path in present:
-        path.rename(folder / path.name)
+        try:
+            path.rename(folder / path.name)
+        except PermissionError:
+            with suppress(OSError):
+                shutil.copy2(path, folder)
     return folder

@@ -2,7 +2,7 @@
 
 import platform
 import re
-import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
@@ -13,6 +13,7 @@ import numpy as np
 import tomlkit
 
 from ..._base.registry import registry
+from ..._base.shell import command_line
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..problem_file.document import file_of
@@ -27,8 +28,9 @@ _PLAIN_ADDRESS = re.compile(r"(\w+://)?[\w.:\[\]-]+/?")
 def rerun_blocks(problem: Problem, command: Sequence[str]) -> Iterator[Block]:
     yield Styled("heading", "To run it again")
     if command:
-        typed = shlex.join(map(_public_word, ["", *command], command))
-        yield Styled("code", f"cd {shlex.quote(str(Path.cwd()))}\n{typed}")
+        typed = command_line(map(_public_word, ["", *command], command))
+        change = "pushd" if sys.platform == "win32" else "cd"  # there cd stays on its drive
+        yield Styled("code", f"{command_line([change, Path.cwd()])}\n{typed}")
     plugins = dict.fromkeys(name.partition(".")[0] for name in registry().plugins)
     releases = [*map(_release, [*plugins, "numpy", "scipy"]), f"Python {platform.python_version()}"]
     file = file_of(problem)
