@@ -15,6 +15,7 @@ EXAMPLES = {
     "svpen-spectroscopy": "co2",
     "svpen-turbofan": "turbofan-benchmark",
     "svpen-pde": "heat",
+    "svpen-fmu": "heater",
     "svpen-petab": "petab",
 }
 OWN_FUNCTION = """

@@ -10,7 +10,14 @@ from svpen_core._base.registry import KINDS, registry
 from svpen_core._cli.reference import describe_entry, describe_problem_file
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
-BUNDLED = {"svpen-core", "svpen-spectroscopy", "svpen-turbofan", "svpen-pde", "svpen-petab"}
+BUNDLED = {
+    "svpen-core",
+    "svpen-spectroscopy",
+    "svpen-turbofan",
+    "svpen-pde",
+    "svpen-fmu",
+    "svpen-petab",
+}
 MARK = "<!-- Written by `make reference`. Edit the docstrings, not this page. -->"
 TITLES = {"problem-file": "problem file", "python": "Python"}
 

@@ -1,0 +1,266 @@
+"""An FMU as a forward model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from svpen_core import (
+    Array,
+    ForwardModel,
+    Input,
+    InputError,
+    InputFile,
+    Setup,
+    Table,
+    convert,
+    read_table,
+    unknown_name,
+)
+
+from ._description import Description, Interface, Variable, describe
+from ._instance import Experiment
+from ._process import find_compiler, process_of
+from ._schedule import SAME_TIME, Schedule, evenly_spaced, landmarks, subdivided
+from ._signals import Signal, in_seconds, read_signal
+
+# Finite differences need outputs that are smoother than the 1e-4 that exporters like to suggest.
+LOOSEST_TOLERANCE = 1e-6
+# By default a co-simulation takes about this many steps, or one for each row of a longer record.
+STEPS = 500
+# A run that starts after this many seconds, three years, is timed by dates.
+DATED = 1e8
+
+
+class FmuModel(ForwardModel):
+    """A Functional Mock-up Unit of FMI 2 or 3, simulated over the times of the data.
+
+    Its parameters are the FMU's own parameters, initial states and constant inputs, in the FMU's
+    units and limits. Those that you leave out keep the FMU's values. An FMU holds code, which runs
+    with your rights.
+    """
+
+    file: InputFile
+    """The FMU, or a folder that it was unpacked into."""
+    outputs: list[str] = []
+    """The variables to read. By default the `outputs` under [data], or else all of the FMU's."""
+    signals: Table | dict[str, Any] | InputFile | None = None
+    """The inputs over time: a file, a table or arrays by name, with the time first. `inputs` under
+    [data] sets this from the data file."""
+    interpolation: dict[str, Literal["linear", "hold"]] = {}
+    """How each input runs between its samples. By default it is held if it looks switched."""
+    interface: Interface | None = None
+    """By default co-simulation, if the FMU offers it."""
+    start: float | None = None
+    """The time on the data's axis at which the FMU starts. By default that of the first input, or
+    with no inputs the FMU's own start time."""
+    step: PositiveFloat | None = None
+    """The longest step of a co-simulation, in seconds. By default 1/500 of the run, or the FMU's
+    own step size if that is longer."""
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
+    """The solver's relative tolerance. By default the FMU's, but no more than 1e-6."""
+    strings: dict[str, str] = {}
+    """Values for parameters that are texts."""
+    compile: bool = False
+    """Build the FMU's C sources if it has no binary for this platform."""
+    timeout: PositiveFloat = 600
+    """Seconds after which a call is ended, as a failed one."""
+
+    isolated = True
+
+    _experiment: Experiment
+    _times: Array
+    """Those of the data, by the FMU's clock."""
+    _units: dict[str, str] = {}
+    _plain_unit: str = ""
+    """The unit of data that are one unnamed series."""
+    _note: str = ""
+
+    @property
+    def precision(self) -> float:
+        return self._experiment.tolerance
+
+    @property
+    def time_limit(self) -> float:
+        return self.timeout
+
+    def inputs(self) -> dict[str, Input]:
+        variables = describe(self.file).variables.values()
+        return {variable.name: _as_input(variable) for variable in variables if variable.settable}
+
+    def problem_tables(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        sets = [written, *written.get("datasets", {}).values()]
+        observed = [part.get("data", {}).get("outputs") for part in sets]
+        names = [*dict.fromkeys(name for each in observed for name in each or ())]
+        return {"model": {"outputs": names}} if names else {}
+
+    def output_units(self) -> dict[str, str]:
+        return self._units
+
+    def titles(self) -> tuple[str, str]:
+        return "time", self._experiment.outputs[0] if self._plain_unit else ""
+
+    def notes(self) -> list[str]:
+        return [self._note]
+
+    def input_files(self) -> list[Path]:
+        return [self.file]
+
+    def identity(self) -> dict[str, Any]:
+        schedule = self._experiment.schedule
+        driven = {
+            "signals": (self._experiment.inputs, schedule.times, schedule.at, schedule.midway)
+        }
+        return super().identity() | driven | {"timeout": None}
+
+    def prepare(self, setup: Setup) -> None:
+        fmu = describe(self.file)
+        interface = fmu.choose(self.interface)
+        if not (self.compile and fmu.has_sources):
+            fmu.require_library(interface)
+        elif fmu.library(interface) not in fmu.members:
+            find_compiler()
+        if setup.axis is None or setup.axis.ndim != 1:
+            raise InputError('An FMU needs the times of the data. Set axis = "time" under [data].')
+        outputs = self.outputs or [variable.name for variable in fmu.having("output")]
+        self._check_names(fmu, outputs, setup)
+        signals = self._read_signals(fmu, setup)
+        times = in_seconds(setup.axis, setup.axis_unit)
+        start = self._start(fmu, times, signals, setup)
+        # An FMU's clock would lose its small steps in the seconds since 1970.
+        shift = start - (fmu.default("startTime") or 0) if start > DATED else 0.0
+        shifted = [replace(signal, times=signal.times - shift) for signal in signals.values()]
+        self._times = times - shift
+        stops = landmarks(start - shift, self._times, shifted)
+        if interface == "co-simulation":
+            stops = self._communication_points(fmu, stops)
+        tolerance = self.tolerance or min(fmu.default("tolerance") or 1, LOOSEST_TOLERANCE)
+        schedule = Schedule.of(stops, self._times, shifted)
+        self._experiment = Experiment(
+            interface, schedule, [*signals], outputs, self.strings, tolerance
+        )
+        self._units = {name: unit for name in outputs if (unit := fmu.variables[name].unit)}
+        self._plain_unit = setup.unit if len(outputs) == 1 else ""
+        self._note = _summary(fmu, self._experiment, signals)
+        self._as_measured({name: np.zeros(1) for name in outputs})  # a wrong unit shows at once
+
+    def simulate(self, /, **state: Any) -> Array | dict[str, Array]:
+        experiment = self._experiment
+        process = process_of(self.file, experiment.interface)
+        rows = process.call(experiment, state, timeout=self.timeout)
+        read = experiment.schedule.times[experiment.schedule.read]
+        series = [np.interp(self._times, read, column) for column in rows.T]
+        return self._as_measured(dict(zip(experiment.outputs, series, strict=True)))
+
+    def _as_measured(self, outputs: dict[str, Array]) -> Array | dict[str, Array]:
+        if not self._plain_unit:
+            return outputs
+        ((name, values),) = outputs.items()
+        return convert(values, self._units.get(name, self._plain_unit), self._plain_unit)
+
+    def _check_names(self, fmu: Description, outputs: list[str], setup: Setup) -> None:
+        if not outputs:
+            raise InputError(f"{self.file.name} has no outputs. Name variables in [model] outputs.")
+        inputs = [variable.name for variable in fmu.having("input")]
+        for what, given, known in (
+            ("variable", outputs, fmu.variables),
+            ("text parameter", self.strings, fmu.strings),
+            ("input", self.interpolation, inputs),
+        ):
+            if unknown := [name for name in given if name not in known]:
+                raise unknown_name(what, unknown[0], known)
+        for name in setup.free:
+            if not fmu.variables[name].real:
+                raise InputError(
+                    f"'{name}' takes only whole values, so it cannot be fitted. Fix it."
+                )
+
+    def _read_signals(self, fmu: Description, setup: Setup) -> dict[str, Signal]:
+        inputs = {variable.name: variable for variable in fmu.having("input")}
+        if isinstance(self.signals, Path):  # a file may hold other columns too
+            table = read_table(self.signals)
+            driven = [name for name in inputs if name in table and name not in setup.ranges]
+        else:
+            table = self.signals if isinstance(self.signals, Table) else Table(self.signals or {})
+            driven = table.names[1:]
+        for name in driven:
+            if name not in inputs:
+                raise unknown_name("input", name, inputs)
+            if name in setup.ranges:
+                raise InputError(
+                    f"The input '{name}' is both a parameter and a signal. Remove one."
+                )
+        if idle := [name for name in inputs if name not in driven and name not in setup.ranges]:
+            raise InputError(
+                f"Nothing drives the input '{idle[0]}' of {self.file.name}. Name its column under "
+                f'[data], as in inputs = {{ "{idle[0]}" = "COLUMN" }}, or give it a constant value '
+                "under [parameters]."
+            )
+        return {name: read_signal(table, inputs[name], self.interpolation) for name in driven}
+
+    def _start(
+        self, fmu: Description, times: Array, signals: dict[str, Signal], setup: Setup
+    ) -> float:
+        """When the run starts, in seconds on the data's axis."""
+        own = fmu.default("startTime") or 0.0
+        record = np.unique(np.concatenate([times, *(s.times for s in signals.values())]))
+        spacing = np.median(np.diff(record)) if len(record) > 1 else 0.0
+        if self.start is not None:
+            start = float(in_seconds(np.array([self.start]), setup.axis_unit)[0])
+        elif signals or not own <= record[0] < DATED:
+            if setup.windows and not signals:
+                raise InputError("With windows, set [model] start to the time of the first row.")
+            # A logger may write its first row one interval after the start.
+            start = own if 0 <= record[0] - own <= 1.01 * spacing else float(record[0])
+        else:
+            start = own
+        slack = SAME_TIME * np.ptp(record)
+        if times.min() < start - slack or times.max() <= start:
+            raise InputError(
+                f"The FMU starts at {start:g} s, and the data run from {times.min():g} to "
+                f"{times.max():g} s. They must follow its start: change `start`, or set windows."
+            )
+        for name, signal in signals.items():
+            if times.max() > signal.times[-1] + 0.1 * np.ptp(record) and not signal.held:
+                raise InputError(
+                    f"The signal '{name}' ends at {signal.times[-1]:g} s, long before the data at "
+                    f"{times.max():g} s. Check the unit of its time, or add its last value."
+                )
+        return start
+
+    def _communication_points(self, fmu: Description, stops: Array) -> Array:
+        able = fmu.xml.coSimulation
+        own = float(able.fixedInternalStepSize or 0) or fmu.default("stepSize")
+        longest = self.step or max(own or 0, float(np.ptp(stops)) / STEPS)
+        if able.canHandleVariableCommunicationStepSize and not able.fixedInternalStepSize:
+            return subdivided(stops, longest)
+        usual = float(np.median(np.diff(stops)))
+        step = float(able.fixedInternalStepSize or 0) or self.step or own
+        return evenly_spaced(stops, step or usual / np.ceil(usual / longest), longest)
+
+
+def _as_input(variable: Variable) -> Input:
+    relative = _convert_difference if variable.attribute("relativeQuantity") else None
+    summary = variable.whole.description or ""
+    return Input(variable.unit or None, None, variable.limits, summary, True, convert=relative)
+
+
+def _convert_difference(value: float, source: str, target: str, difference: bool = False) -> float:
+    return convert(value, source, target, difference=True)
+
+
+def _summary(fmu: Description, experiment: Experiment, signals: dict[str, Signal]) -> str:
+    """What was run, with the choices that were made for the user."""
+    times = experiment.schedule.times
+    text = f"{fmu.file.name} ran by {experiment.interface} from t = {times[0]:g} s"
+    if experiment.interface == "co-simulation":
+        text += f", in steps of up to {np.diff(times).max():.3g} s"
+    for held, how in ((True, "held"), (False, "interpolated linearly")):
+        if names := [name for name, signal in signals.items() if signal.held == held]:
+            text += (
+                f"; {', '.join(names)} {'was' if len(names) == 1 else 'were'} {how} between samples"
+            )
+    return f"{text}."
