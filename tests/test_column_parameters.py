@@ -57,6 +57,8 @@ def test_a_model_with_units_needs_that_of_the_column(folder, monkeypatch):
     stated = settings(pressure={"column": "P", "unit": "Torr", "sd": BAR / 10})
     space = Problem.from_file(None, stated, [file]).space
     assert (space.fixed["pressure"], space.nuisance["pressure"][1]) == pytest.approx((1, 0.1))
+    with pytest.raises(InputError, match="says 'mbar' where the problem says 'Torr'"):
+        Problem.from_file(None, stated, [scan(folder, "b.csv", "P (mbar)", [1000] * 3, 1)])
 
 
 def test_each_row_has_its_own_value_and_one_without_is_rejected(folder):

@@ -10,6 +10,7 @@ from ..._base.exceptions import InputError, match_case
 from ..._base.parameters import Input, Parameter
 from ..._base.settings import validate
 from ..._base.units import is_unit
+from ..tables.header_units import unit_of
 from ..tables.measurements import Reading
 
 Conditions = Mapping[str | int, Reading]
@@ -54,12 +55,15 @@ class ColumnParameters:
         for name, table in self.tables.items():
             (value, unit), (spelt,) = conditions[self.columns[name]], match_case({name: 0}, inputs)
             wanted = inputs[spelt].unit if spelt in inputs else None
-            if unit and not is_unit(unit) and (table.unit or wanted is None):
-                unit = ""  # a remark
-            if wanted and not (unit or table.unit):
+            remark = not is_unit(unit) and (table.unit or wanted is None)
+            if remark or (unit.isupper() and unit.lower() == table.unit.lower()):
+                unit = ""
+            if wanted is not None:  # for a function, `unit` is what it gets and may differ
+                unit = unit_of(table.unit or None, unit)
+            if wanted and not unit:
                 raise InputError(
-                    f"Parameter '{name}': the column '{table.column}' states no unit. Add it, as "
-                    f'in {{ column = "{table.column}", unit = "{wanted}" }}.'
+                    f"Parameter '{name}': the column '{table.column}' states no unit. Say which "
+                    f'its numbers are in: {{ column = "{table.column}", unit = "..." }}.'
                 )
             if wanted is None and not table.unit:  # the first file's, to which the others convert
                 table.unit = unit
