@@ -48,6 +48,16 @@ def test_a_joint_fit_takes_about_the_runs_of_separate_ones(shared):
         assert result.uncertainty["s3.rate"] == pytest.approx(alone[3].uncertainty["rate"], 0.02)
 
 
+def test_each_data_set_is_weighed_by_its_own_estimated_noise():
+    parts, data = subjects(4, noise=None)
+    data["s0"] += np.random.default_rng(1).normal(0, 0.2, T.size)
+    result = solve(Problem.joint(parts, ["rate"]), data)
+    stated = {k: Problem(partial(decay, k), BOX, result.noise_parameters[f"{k}.sd"]) for k in parts}
+    expected = solve(Problem.joint(stated, ["rate"]), data)
+    assert result.noise_parameters["s0.sd"] > 5 * result.noise_parameters["s1.sd"]
+    assert abs(result.state["rate"] - expected.state["rate"]) < 0.1 * expected.uncertainty["rate"]
+
+
 @pytest.mark.parametrize("solver", ["surrogate", "gauss-newton", "blockwise"])
 @pytest.mark.parametrize("workers", [None, 3])
 def test_no_data_set_runs_twice_at_one_state(solver, workers):

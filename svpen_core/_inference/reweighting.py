@@ -12,9 +12,11 @@ from .._spec.likelihood import Likelihood
 from .._spec.objective import ARRIVED, Objective
 from .._spec.solver import Report, Search, Solver
 from .driver import Driver, Requests
-from .jacobian import Jacobians, jacobians_at_best
+from .jacobian import Jacobians, jacobians_at_best, residual_jacobian
 
 MAX_ROUNDS = 12
+# The noises of many data sets settle slowly, so these first rounds of a joint fit look ahead.
+LOOKS_AHEAD = 3
 # Weights that change by less than this share are not worth a Jacobian to find that out.
 SLIGHT = 0.05
 # An output keeps its noise if the fit leaves it fewer degrees of freedom than this.
@@ -38,7 +40,7 @@ def settle_noise(
     old, threshold = driver.search.objective, driver.search.criterion.threshold
     if not is_reweighted(old.observations.likelihood, old.chi_square, threshold):
         return jacobians
-    for _ in range(MAX_ROUNDS):
+    for turn in range(MAX_ROUNDS):
         if driver.outdated or not len(rows := (driver.search.errors < np.inf).nonzero()[0]):
             break
         old = driver.search.objective
@@ -52,11 +54,31 @@ def settle_noise(
         jacobians = yield from jacobians_at_best(driver, report, jacobians, wanted)
         if not (moved := _moved(old, search, jacobians)).any():
             break
+        single = len(search.calls) == 1 and likelihood.gaussian
+        if search.problem.sparsity and single and turn < LOOKS_AHEAD:
+            _look_ahead(driver, jacobians)
         before = search.points.copy()
         report = (yield from driver.resume(solver, moved)) or Report()
         kept = {row: j for row, j in jacobians.items() if (before[row] == search.points[row]).all()}
         jacobians = yield from jacobians_at_best(driver, report, kept)
     return jacobians
+
+
+def _look_ahead(driver: Driver, jacobians: Jacobians) -> None:
+    """Take the next rounds on the linearised simulator, where they cost no call."""
+    for _ in range(MAX_ROUNDS):
+        search, objective, rows = driver.search, driver.search.objective, jacobians.rows
+        jacobians, points = Jacobians(objective, jacobians), search.points[rows]
+        outputs = search.outputs[rows]
+        slopes = residual_jacobian(objective, points, outputs, jacobians.stacked, rows)
+        gradient = np.matvec(slopes, objective.residuals(points, outputs, rows))
+        step = -np.matvec(invert_information(slopes @ slopes.mT).covariance, gradient)
+        if (search.space.clip(points + step) != points + step).any():
+            return
+        outputs = outputs + np.vecmat(step, jacobians.stacked)
+        predicted = predictions(objective, rows, objective.misfit(outputs, rows))
+        likelihood = fit_noise(objective, rows, predicted, jacobians)
+        driver.reweight(search.problem.weighted_by(objective.observations, likelihood, predicted))
 
 
 def predictions(objective: Objective, rows: Indices, misfit: Array) -> Array:
