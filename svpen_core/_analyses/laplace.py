@@ -12,8 +12,8 @@ import numpy as np
 from .._base.arrays import Array, Mask
 from .._inference.analysis import Context, Finding
 from .._inference.jacobian import Jacobians
+from .._inference.reweighting import prior_terms
 from .._numerics.covariance import invert_information
-from .._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
 from .residual_noise import Correlation, ResidualNoise, scaled_like
 
@@ -54,18 +54,6 @@ class LaplaceFit(Finding):
 def widened(covariance: Array, offset: Array) -> Array:
     """The one way to widen error bars: add the square of a distance that they must reach."""
     return covariance + offset[..., :, None] * offset[..., None, :]
-
-
-def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
-    """What the priors add to the information matrix and to the gradient."""
-    space = search.space
-    information, gradient = np.zeros((*points.shape, space.size)), np.zeros(points.shape)
-    for name, prior in space.priors.items():
-        i = space.names.index(name)
-        slope, curvature = prior.derivatives(space.values(points)[:, i])
-        scale = space.dvalue_dx(points)[:, i]
-        information[:, i, i], gradient[:, i] = curvature * scale**2, slope * scale
-    return information, gradient
 
 
 def laplace_fit(context: Context) -> LaplaceFit | None:

@@ -104,11 +104,26 @@ def fit_noise(
     return likelihood.refitted(predicted, np.array(able))
 
 
+def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
+    """What the priors add to the information matrix and to the gradient."""
+    space = search.space
+    information, gradient = np.zeros((*points.shape, space.size)), np.zeros(points.shape)
+    for name, prior in space.priors.items():
+        i = space.names.index(name)
+        slope, curvature = prior.derivatives(space.values(points)[:, i])
+        scale = space.dvalue_dx(points)[:, i]
+        information[:, i, i], gradient[:, i] = curvature * scale**2, slope * scale
+    return information, gradient
+
+
 def _weights_differ(old: Objective, new: Objective) -> Mask:
     rows = np.arange(len(old.observations))
     ratios = np.log(new.whitening.sd(rows) / old.whitening.sd(rows))
     ratios = np.broadcast_to(ratios, old.observations.values.shape)
-    return np.std(ratios, axis=1, where=np.isfinite(ratios)) > SLIGHT
+    known = np.isfinite(ratios)
+    # A factor common to all weights matters only against a prior.
+    common = np.mean(ratios, axis=1, where=known) if new.space.priors else 0
+    return np.hypot(np.std(ratios, axis=1, where=known), common) > SLIGHT
 
 
 def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
@@ -117,10 +132,12 @@ def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
     if not jacobians:
         return moved
     rows, matrices = jacobians.rows, jacobians.stacked
+    priors, pull = prior_terms(search, search.points[rows])
     for objective in (old, search.objective):
         jacobian = objective.weighted_jacobian(matrices, rows)
         gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))
-        steps.append(np.matvec(invert_information(jacobian @ jacobian.mT).covariance, gradient))
+        covariance = invert_information(jacobian @ jacobian.mT + priors).covariance
+        steps.append(np.matvec(covariance, gradient + pull))
     change = np.vecmat(steps[1] - steps[0], jacobian)
     moved[rows] = np.vecdot(change, change) > ARRIVED**2
     return moved
