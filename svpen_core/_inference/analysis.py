@@ -82,6 +82,11 @@ class Context:
         """What an earlier analysis has returned, by its class."""
         return next((f for f in self._findings.values() if isinstance(f, kind)), None)
 
+    def fields(self, row: int) -> dict[str, Any]:
+        """Those that the earlier analyses give to an observation's `Result`, to add to."""
+        found = [f.fields(row) for f in self._findings.values() if f is not None]
+        return {name: value for fields in found for name, value in fields.items()}
+
     def run(self, steps: Steps[T]) -> Requests[T | None]:
         """With `yield from`: answer these asks and give their value; None if the budget ends."""
         return self._driver.analyse(steps)

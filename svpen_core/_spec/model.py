@@ -113,6 +113,10 @@ class ForwardModel(Settings):
         """Shapes (terms, points) whose best multiples join the output, such as a baseline."""
         return None
 
+    def profiled(self) -> Sequence[str]:
+        """Parameters that each call fits to the data by itself. Each takes a degree of freedom."""
+        return ()
+
     def from_measured(self, values: Array, noise: Array | None) -> tuple[Array, Array | None]:
         """Measured rows (observations, points) and their noise, as the quantity that F returns.
 
@@ -154,6 +158,10 @@ class ForwardModel(Settings):
 
     def figures(self, result: "Result") -> Mapping[str, "Figure"]:
         """Figures to show with a result, by title."""
+        return {}
+
+    def exports(self, result: "Result") -> Mapping[str, str]:
+        """A result in the model's own formats, for the output folder: a text for each file name."""
         return {}
 
     def session(self) -> AbstractContextManager[Any]:

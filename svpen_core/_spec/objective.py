@@ -82,7 +82,8 @@ class Objective:
                 f"{type(problem.model).__name__}.linear_terms() needs the shape (terms, values)."
             )
         self.linear = 0 if basis is None else len(basis)
-        self.dofs = observations.counts + (len(self.space.priors) - self.linear - self.space.size)
+        fitted = self.space.size + self.linear + len(problem.model.profiled())
+        self.dofs = observations.counts + (len(self.space.priors) - fitted)
         """The degrees of freedom of each observation."""
         self.dof = int(self.dofs.max())
 

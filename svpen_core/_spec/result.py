@@ -151,6 +151,8 @@ class Result:
         if name in space.tied:
             doubt = f"; {self.doubts[name]}" if name in self.doubts else ""
             return f"tied: {space.tied[name].text}{doubt}"
+        if name in self.problem.model.profiled():
+            return self.doubts.get(name, "fitted to each call")
         return "free" if name in space.unknowns else "fixed"
 
     def to_dict(self) -> dict[str, Any]:

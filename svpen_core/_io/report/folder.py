@@ -4,7 +4,7 @@ import csv
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import count, takewhile
 from pathlib import Path
@@ -31,7 +31,7 @@ class OutputFolder:
     def __init__(self, folder: str | Path, problem: Problem, command: Sequence[str] = ()) -> None:
         self.folder, self.problem, self.command = Path(folder), problem, command
         self.paths: list[Path] = []
-        """The JSON lines, the CSV and the report. Empty until there is a result."""
+        """The JSON lines, the CSV, the report and any exports. Empty until there is a result."""
         self.earlier: Path | None = None
         """Where the files of the run before went."""
         self.cut_short = False
@@ -51,7 +51,8 @@ class OutputFolder:
         record = record or result.to_dict()
         try:
             if not self.paths:
-                self._begin(record)
+                own = {} if result.output is None else self.problem.model.exports(result)
+                self._begin(record, own)
             self._lines.write(to_line(record))
             self._lines.flush()
             self._table.writerow(self._columns.row(record))
@@ -77,10 +78,10 @@ class OutputFolder:
             with suppress(OSError):  # every line was flushed, or `add` has said why not
                 self._open.close()
 
-    def _claim(self, tag: str) -> bool:
+    def _claim(self, tag: str, exports: Iterable[str]) -> bool:
         """Open the files with this tag, unless a running process or the user has their names."""
         names = (f"results{tag}.jsonl", f"results{tag}.csv", f"report{tag}.html")
-        paths = [self.folder / name for name in names]
+        paths = [self.folder / name for name in (*names, *(f"results{tag}.{e}" for e in exports))]
         with ExitStack() as attempt, ExitStack() as claimed:
             lock = attempt.enter_context((self.folder / f".results{tag}.lock").open("a"))
             if not _try_lock(lock):
@@ -100,7 +101,7 @@ class OutputFolder:
                 paths = [*map(_free_name, paths)]
             elif any(map(os.path.lexists, paths)):
                 return False
-            lines, table, _ = paths
+            lines, table, *_ = paths
             self._lines = attempt.enter_context(lines.open("x", encoding="utf-8"))
             # With a byte-order mark, Excel reads accents and units such as µm rightly.
             self._csv = attempt.enter_context(
@@ -117,11 +118,13 @@ class OutputFolder:
             if os.path.samestat(moved.stat(), ours):
                 self.paths = [moved.with_name(path.name) for path in self.paths]
 
-    def _begin(self, record: dict[str, Any]) -> None:
+    def _begin(self, record: dict[str, Any], exports: Mapping[str, str]) -> None:
         # Only now, so that a run that ends on bad input leaves the folder as it was.
         for number in count(1):
-            if self._claim(f"-{number}" if number > 1 else ""):
+            if self._claim(f"-{number}" if number > 1 else "", exports):
                 break
+        for path, text in zip(self.paths[3:], exports.values(), strict=True):
+            path.write_text(text, encoding="utf-8")
         outputs = record["outputs"] or self.problem.model.output_units()
         self._columns = Columns(record["state"], outputs, self.problem.units)
         self._table = csv.writer(self._csv)
