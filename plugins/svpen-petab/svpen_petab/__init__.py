@@ -11,7 +11,9 @@ _likelihood  the measurements with their transformations and distributions
 _study       all tables joined: what to simulate, and what each formula reads
 _scoring     the most likely observable and noise parameters, for a given simulation
 _noise       the noise formulas as a noise model
+_figures     measurements and fit, by time and condition
 _model       the forward model, and the problem that it brings. Start reading here.
+_profiled    error bars for the parameters that the model fits by itself
 _api, _cli   the two functions and the two commands
 
 `plugin` announces the components to the core.

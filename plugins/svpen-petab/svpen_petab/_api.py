@@ -64,7 +64,7 @@ def simulate(
         raise InputError(f"The parameter table has no nominalValue for {', '.join(missing)}.")
     with np.errstate(all="ignore"):
         try:
-            values = study.simulate(given, model.tolerances)
+            values = study.values(given, study.run(given, model.tolerances))
         except CallFailed as error:
             raise InputError(f"At these values {error}") from None
         predicted, sigma = values[study.predicted], study.noise(values)

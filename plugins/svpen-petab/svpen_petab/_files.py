@@ -1,6 +1,7 @@
 """Reads a PEtab problem. The library gets only text, since it would download any URL."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -107,13 +108,24 @@ def read_tables(files: Files) -> Tables:
     problem = petab.Problem(
         model=SbmlModel(sbml_document=document),
         condition_df=tables.conditions,
-        observable_df=tables.observables,
+        observable_df=_without_own_names(tables.observables),
         measurement_df=tables.measurements,
         parameter_df=tables.parameters,
     )
     with _refusing("This is not a valid PEtab problem"):
         petab.lint_problem(problem)
     return tables
+
+
+def _without_own_names(observables: pd.DataFrame) -> pd.DataFrame:
+    """A noise formula may name its observable, which the library takes for a missing parameter."""
+    if "noiseFormula" not in observables:
+        return observables
+    formulas = [
+        re.sub(rf"\b{re.escape(str(name))}\b", "time", text) if isinstance(text, str) else text
+        for name, text in observables["noiseFormula"].items()
+    ]
+    return observables.assign(noiseFormula=formulas)
 
 
 def _document(file: File) -> libsbml.SBMLDocument:

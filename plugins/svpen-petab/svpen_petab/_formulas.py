@@ -3,7 +3,7 @@
 A formula's text is never run. PEtab's grammar parses it, and NumPy code is generated from the tree.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -27,6 +27,27 @@ def parse(written: Any, where: str) -> sympy.Expr:
 
 def symbols_of(expression: sympy.Expr) -> tuple[sympy.Symbol, ...]:
     return tuple(sorted(expression.free_symbols, key=str))
+
+
+def in_terms_of(
+    noise: sympy.Expr, observable: sympy.Expr, name: str, simulated: Container[str]
+) -> sympy.Expr:
+    """A noise formula with the observable's name where it repeats that formula, if it can be."""
+
+    def states(expression: sympy.Expr) -> list[sympy.Symbol]:
+        return [symbol for symbol in symbols_of(expression) if symbol.name in simulated]
+
+    if not states(noise):
+        return noise
+    own = sympy.Symbol(name, real=True)
+    if not states(short := noise.subs(observable, own)):
+        return short
+    # SymPy has multiplied 0.1 * (A + B) out, so solve the observable for A and see B cancel.
+    observable, state = sympy.nsimplify(observable, rational=True), states(noise)[0]
+    if (slope := observable.diff(state)) != 0 and not slope.has(state):
+        solved = (own - observable.subs(state, 0)) / slope
+        short = sympy.nsimplify(noise, rational=True).subs(state, solved).expand()
+    return noise if states(short) else short
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,21 @@ enter only the noise belong to the noise model. So one call is one simulation of
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from svpen_core import Array, ForwardModel, Input, InputError, InputFile, Setup
+from svpen_core import Array, CallFailed, ForwardModel, Input, InputError, InputFile, Result, Setup
 
 from ._files import Files, read_files
 from ._noise import FormulaNoise
 from ._scoring import Scoring
 from ._simulator import Tolerances
 from ._study import Study, study_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The error of a whole integration, in units of the tolerance of one step.
 ACCUMULATED_ERROR = 10
@@ -34,7 +37,7 @@ class Petab(ForwardModel):
     random_start: NonNegativeInt | None = None
     """Draw the start from the initialization priors with this seed. By default the search starts
     at the nominal values."""
-    relative_tolerance: PositiveFloat = 1e-8
+    relative_tolerance: PositiveFloat = 1e-9
     """Of the integrator, CVODE."""
     absolute_tolerance: PositiveFloat = 1e-16
     """Likewise."""
@@ -64,72 +67,81 @@ class Petab(ForwardModel):
         drawn = self.random_start is not None
         return {name: unknown.start(rng.random() if drawn else None) for name, unknown in unknowns}
 
-    @cached_property
-    def noise_parameters(self) -> list[str]:
-        """The estimated parameters that enter nothing but the noise."""
-        study = self.study
-        own = study.names(study.noise.places - study.observables.places) - study.dynamic
-        return [name for name in study.unknowns if name in own]
-
     def problem_tables(self, written: Mapping[str, Any]) -> dict[str, Any]:
         study = self.study
-        shared = study.names(study.noise.places).intersection(study.unknowns)
-        if (
-            shared - set(self.noise_parameters)
-            or max(study.noise.places, default=0) >= study.predicted.stop
-        ):
-            raise InputError("A noise that depends on the simulation is not supported.")
-        free = {n: u for n, u in study.unknowns.items() if n not in self.noise_parameters}
+        noise = FormulaNoise.of(study, nominal=self.random_start is None)
+        if named := study.names(study.noise.places).intersection(written.get("parameters", ())):
+            raise InputError(f"{min(named)} enters the noise. Change it in the parameter table.")
+        free = {name: u for name, u in study.unknowns.items() if name not in noise.fitted}
+        if not (free or written.get("parameters")):
+            raise InputError(
+                "The parameter table estimates nothing that the observables depend on."
+            )
+        # The error holds the prior of a searched parameter only, and a posterior only its draws.
         read_out = study.names(study.observables.places) - study.dynamic
-        searched = {n: u for n, u in free.items() if n not in read_out or u.prior}
-        if not searched or written.get("posterior"):
+        searched = {name: u for name, u in free.items() if name not in read_out or u.prior}
+        if written.get("posterior") or not self._moves(searched, written.get("parameters", {})):
             searched = free
         return {
             "parameters": {name: u.table(self.starts[name]) for name, u in searched.items()},
             "data": {
                 "values": {name: study.measured[at].tolist() for name, at in study.rows.items()},
-                "noise": FormulaNoise.of(study, self._noise_starts()),
+                "noise": noise,
                 "correlated": False,
             },
+            "analyses": ["petab"],
         }
 
-    def _noise_starts(self) -> dict[str, float]:
-        """Without nominal values, the noise starts as wide as the data of its observables."""
-        study, names = self.study, self.noise_parameters
-        given = self.random_start is None and all(study.unknowns[n].nominal > 0 for n in names)
-        values = np.concatenate([study.with_parameters(self.starts), study.measured])
-        if names and not given:
-            for rows in study.rows.values():
-                values[study.predicted][rows] = study.measured[rows].mean()
-            values = Scoring(study, names, simulated=False).fit(values, study.measured)
-        return {name: float(values[study.places[name]]) for name in names}
+    @staticmethod
+    def _moves(searched: Mapping[str, Any], written: Mapping[str, Any]) -> bool:
+        """Whether any of these is left to search for, beside what the problem file fixes."""
+        return any(isinstance(written.get(name, ()), Mapping | list | tuple) for name in searched)
 
     def inputs(self) -> dict[str, Input]:
         study = self.study
         noise = study.names(study.noise.places)
+        nominal = dict(zip(study.places, study.numbers.tolist(), strict=False))
         return {
-            name: Input(None, optional=True)
-            if name in study.unknowns
-            else Input(None, float(study.numbers[place]))
-            for name, place in study.places.items()
+            name: Input(None, None if name in study.unknowns else value, optional=True)
+            for name, value in nominal.items()
             if name not in noise
         }
 
     def prepare(self, setup: Setup) -> None:
         study = self.study
-        left = [n for n in study.unknowns if n not in setup.ranges]
+        left = [name for name in study.unknowns if name not in setup.ranges]
         if missing := [name for name in left if name in study.dynamic]:
             raise InputError(f"The model needs the parameter {missing[0]}. Give bounds or a value.")
-        self._profiled = [name for name in left if name not in self.noise_parameters]
-        self._scoring = Scoring(study, left) if self._profiled else None
+        self._profiled = [name for name in left if name in study.names(study.observables.places)]
+        self._scoring = Scoring(study, left)
+        self._simulated = None
+        ranges = {name: setup.ranges[name] for name in study.dynamic if name in setup.ranges}
+        if setup.free and all(low == high for low, high in ranges.values()):
+            try:
+                fixed = {name: low for name, (low, _) in ranges.items()}
+                self._simulated = study.run(fixed, self.tolerances)
+            except CallFailed as error:
+                raise InputError(f"At the fixed values {error}") from None
 
-    def simulate(self, /, **state: float) -> dict[str, Array | float]:
-        study = self.study
-        values = study.simulate(self.starts | state, self.tolerances)
-        if self._scoring:
+    @property
+    def simulates_once(self) -> bool:
+        """Whether nothing that is free changes the simulation."""
+        return self._simulated is not None
+
+    def profiled(self) -> list[str]:
+        return self._profiled
+
+    def simulate(self, /, **state: float) -> dict[str, Array]:
+        """The observables, and the value and conditional deviation of each profiled parameter."""
+        study, simulated, fitted = self.study, self._simulated, {}
+        if simulated is None:
+            simulated = study.run(state, self.tolerances)
+        values = study.values(self.starts | state, simulated)
+        if self._profiled:
             values = self._scoring.fit(values, study.measured)
-        observables = {name: values[study.predicted][at] for name, at in study.rows.items()}
-        return observables | {name: values[study.places[name]] for name in self._profiled}
+            deviations = self._scoring.deviations(values, study.measured)
+            fitted = {n: np.array([values[study.places[n]], deviations[n]]) for n in self._profiled}
+        return {name: values[study.predicted][at] for name, at in study.rows.items()} | fitted
 
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
         if self._profiled and not all(np.array_equal(row, self.study.measured) for row in values):
@@ -139,5 +151,33 @@ class Petab(ForwardModel):
             )
         return {}
 
+    def remarks(self, result: Result) -> list[str]:
+        found = result.log_likelihood
+        return [] if found is None else [f"The log-likelihood is {found:.4f}."]
+
+    def figures(self, result: Result) -> dict[str, "Figure"]:
+        from ._figures import courses
+
+        if result.observed is None or result.observed_names != tuple(self.study.rows):
+            return {}
+        figure = courses(self.study, result.observed, self._predicted(result))
+        return {"Measurements (dots) and fit (lines), by condition": figure}
+
+    def exports(self, result: Result) -> dict[str, str]:
+        tables = {
+            "parameters.tsv": self.study.fitted_table(result.state | result.noise_parameters),
+            "simulations.tsv": self.study.simulation_table(self._predicted(result)),
+        }
+        return {
+            name: table.to_csv(sep="\t", index=False, lineterminator="\n")
+            for name, table in tables.items()
+        }
+
+    def _predicted(self, result: Result) -> Array:
+        assert isinstance(result.output, dict)
+        return np.hstack([result.output[name] for name in self.study.rows])
+
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"files": self.files}
+        # The start changes no output, unless the model itself fits some parameters from there.
+        starts = {name: self.starts[name] for name in self._profiled}
+        return {"files": self.files, "tolerances": self.tolerances, "starts": starts}

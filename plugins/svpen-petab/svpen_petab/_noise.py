@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
 
-from svpen_core import Array, Mask, NoiseModel
+from svpen_core import Array, InputError, Mask, NoiseModel
 
 from ._scoring import Scoring
 from ._study import Study
@@ -27,7 +28,17 @@ class FormulaNoise(NoiseModel):
     needs: ClassVar[str] = "positive values, since the observable is on a logarithmic scale"
 
     @staticmethod
-    def of(study: Study, starts: dict[str, float]) -> "FormulaNoise":
+    def of(study: Study, nominal: bool) -> "FormulaNoise":
+        """It starts at the `nominal` values if there are any, and else as wide as the data."""
+        _refuse_other_dependence(study)
+        names = [name for name in study.unknowns if name in study.names(study.noise.places)]
+        first = {name: study.unknowns[name].start(None) for name in names}
+        values = np.concatenate([study.with_parameters(first), study.measured])
+        if names and not (nominal and all(study.unknowns[name].nominal > 0 for name in names)):
+            for rows in study.rows.values():
+                values[study.predicted][rows] = study.measured[rows].mean()
+            values = Scoring(study, names, simulated=False).fit(values, study.measured)
+        starts = {name: float(values[study.places[name]]) for name in names}
         plain = study.distributions.gaussian and not _reads_observable(study)
         return (GaussianNoise if plain else FormulaNoise)(study=study, starts=starts)
 
@@ -137,6 +148,19 @@ class GaussianNoise(FormulaNoise):
         alike = all(part.expression.is_Symbol for part in [first, *others])
         priors = any(unknown.prior for unknown in self.study.unknowns.values())
         return not self.fitted or (alike and len(self.study.noise.places) == 1 and not priors)
+
+
+def _refuse_other_dependence(study: Study) -> None:
+    """A noise model sees the prediction and its own parameters, and nothing else."""
+    shared = (study.dynamic | study.names(study.observables.places)) & study.unknowns.keys()
+    for observable, formula in zip(study.rows, study.noise, strict=True):
+        simulated = (formula.places >= study.predicted.stop).any(axis=1)
+        others = [str(symbol) for symbol in compress(formula.symbols, simulated)]
+        if others := others or sorted(study.names(set(formula.places.ravel().tolist())) & shared):
+            raise InputError(
+                f"The noiseFormula of {observable} depends on {others[0]}, which is not supported "
+                "in a fit. It may hold numbers, parameters of its own, and the observable."
+            )
 
 
 def _reads_observable(study: Study) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from svpen_core import Array
+from svpen_core import Array, invert_information
 
 from ._study import Study
 
@@ -26,6 +26,8 @@ LEAST_RESIDUAL = 1e-6
 RIDGE = 1e-12
 # Of the differences that give the derivatives of a prior, as a share of the value.
 PRIOR_STEP = 1e-4
+# It stands for infinity, which an output may not hold.
+HUGE = 1e100
 
 
 class _Trial(NamedTuple):
@@ -39,7 +41,7 @@ class Scoring:
     """Fits these parameters. Unless `simulated`, the vector ends with given observables."""
 
     def __init__(self, study: Study, names: Sequence[str], simulated: bool = True) -> None:
-        self.study, self.simulated = study, simulated
+        self.study, self.names, self.simulated = study, names, simulated
         self.places = np.array([study.places[name] for name in names], dtype=np.intp)
         self.unknowns = [study.unknowns[name] for name in names]
         self.low, self.high = np.array([(u.low, u.high) for u in self.unknowns]).reshape(-1, 2).T
@@ -66,10 +68,14 @@ class Scoring:
                     break
         return best.values
 
-    def information(self, values: Array, measured: Array) -> Array:
-        """Fisher's, of these parameters, with all others held."""
+    def deviations(self, values: Array, measured: Array) -> dict[str, float]:
+        """Of these parameters, while all others are held. Those that nothing fixes get `HUGE`."""
         trial = self._trial(values, values[self.places], measured)
-        return self._derivatives(trial._replace(z=np.ones(len(measured))), measured)[1]
+        # Each residual takes its expected size, which makes the information Fisher's.
+        information = self._derivatives(trial._replace(z=np.ones(len(measured))), measured)[1]
+        inverse = invert_information(np.nan_to_num(information))
+        found = np.where(inverse.unresolved, HUGE, np.sqrt(inverse.covariance.diagonal()))
+        return dict(zip(self.names, found.tolist(), strict=True))
 
     def _trial(self, values: Array, parameters: Array, measured: Array) -> _Trial:
         study, values = self.study, values.copy()

@@ -93,6 +93,9 @@ class _Run:
             elif isinstance(value, str):
                 value = self.model.getValue(value)
             self.model.setValue(selection, value)
+        # Before the time 0, triggers have their `initialValue`, so the events of that time fire.
+        self.model.setTime(-np.inf)
+        self.runner.integrator.restart(0.0)
 
     def state(self) -> Array:
         return np.array([self.model.getValue(self.sbml.selections[s]) for s in self.sbml.states])
@@ -113,7 +116,7 @@ class _Run:
         """Integrate to a steady state. Newton's method might find one that is never reached."""
         before, now, tolerances = None, start, self.tolerances
         for duration in SETTLING_TIMES:
-            self.runner.simulate(times=[now, now := start + duration])
+            now = self.runner.oneStep(now, start + duration - now, False)
             state = self.state()
             allowed = SETTLED * (tolerances.relative * np.abs(state) + tolerances.absolute)
             if before is not None and (np.abs(state - before) <= allowed).all():

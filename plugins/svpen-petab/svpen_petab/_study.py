@@ -21,7 +21,7 @@ import sympy
 from svpen_core import Array, Indices, InputError
 
 from ._files import Files, Tables, read_tables
-from ._formulas import Formula, Formulas, parse, symbols_of
+from ._formulas import Formula, Formulas, in_terms_of, parse, symbols_of
 from ._likelihood import Distributions
 from ._parameters import LOG_BASES, Unknown, read_unknown
 from ._sbml import rewrite
@@ -76,13 +76,21 @@ class Study:
         numbers[[self.places[name] for name in parameters]] = list(parameters.values())
         return numbers
 
-    def simulate(self, parameters: Mapping[str, float], tolerances: Tolerances) -> Array:
-        """The whole vector of values. A parameter that is not given has its nominal value."""
-        numbers = self.with_parameters(parameters)
-        simulated = self.simulator.run(numbers, tolerances)
-        values = np.concatenate([numbers, self.measured, simulated.ravel()])
+    def run(self, parameters: Mapping[str, float], tolerances: Tolerances) -> Array:
+        """The simulated quantities. A parameter that is not given has its nominal value."""
+        return self.simulator.run(self.with_parameters(parameters), tolerances).ravel()
+
+    def values(self, parameters: Mapping[str, float], simulated: Array) -> Array:
+        """The whole vector."""
+        values = np.concatenate([self.with_parameters(parameters), self.measured, simulated])
         values[self.predicted] = self.observables(values)
         return values
+
+    def fitted_table(self, parameters: Mapping[str, float]) -> pd.DataFrame:
+        """The parameter table, with these as its nominal values."""
+        known = {name: value for name, value in parameters.items() if name in self.places}
+        nominal = self.with_parameters(known)[: len(self.places)]
+        return self.parameter_table.assign(nominalValue=nominal).reset_index()
 
     def simulation_table(self, predicted: Array) -> pd.DataFrame:
         """The measurement table with simulated values, in the order of the files."""
@@ -125,6 +133,8 @@ class _Joiner:
         by_row = observables.loc[self.measurements["observableId"]]
         by_row = by_row.reindex(columns=["observableTransformation", "noiseDistribution"])
         nominal = parameters.reindex(columns=["nominalValue"])["nominalValue"].to_numpy(float)
+        if len(blank := parameters.index[(parameters["estimate"] != 1) & np.isnan(nominal)]):
+            raise InputError(f"The parameter {blank[0]} is fixed, and so needs a nominalValue.")
         estimated = parameters[parameters["estimate"] == 1].iterrows()
         return Study(
             parameters,
@@ -183,8 +193,8 @@ class _Joiner:
         written = self.tables.observables.loc[name]
         observable = parse(written["observableFormula"], f"observableFormula of {name}")
         noise = parse(written["noiseFormula"], f"noiseFormula of {name}")
-        if observable.free_symbols:
-            noise = noise.subs(observable, sympy.Symbol(name, real=True))
+        changing = self.sbml.selections.keys() - self.sbml.constants.keys()
+        noise = in_terms_of(noise, observable, name, changing)
         drafts = []
         for expression, own in ((observable, ""), (noise, name)):
             sources = [
@@ -200,10 +210,10 @@ class _Joiner:
             overrides = str(record.get(f"{match[1]}s")).split(";")
             if int(match[2]) <= len(overrides) and not pd.isna(record.get(f"{match[1]}s")):
                 return self._place(overrides[int(match[2]) - 1])
-        if symbol == "time" or (
-            symbol in self.sbml.selections and symbol not in self.sbml.constants
-        ):
-            selection = self.sbml.selections.get(symbol, symbol)
+        if symbol == "time":
+            return self._place(record["time"])
+        if symbol in self.sbml.selections and symbol not in self.sbml.constants:
+            selection = self.sbml.selections[symbol]
             self.selections.setdefault(selection, len(self.selections))
             return selection
         if symbol in self.tables.observables.index:

@@ -10,6 +10,12 @@ def svpen_models() -> list[Entry]:
 
 
 @hookimpl
+def svpen_analyses() -> list[Entry]:
+    summary = "Adds the observable parameters of a PEtab problem to its result"
+    return [Entry("petab", summary, "svpen_petab._profiled:Profiled")]
+
+
+@hookimpl
 def svpen_examples() -> list[Entry]:
     summary = "Rate constants of a phosphorylation cycle, from blots in PEtab"
     return [Entry("petab", summary, "svpen_petab:example")]
