@@ -78,6 +78,7 @@ from ._spec.network import Region as Region
 from ._spec.noise import NoiseModel as NoiseModel
 from ._spec.objective import Objective as Objective
 from ._spec.observations import Observations as Observations
+from ._spec.prediction import Prediction as Prediction
 from ._spec.problem import Problem as Problem
 from ._spec.problem import error_components as error_components
 from ._spec.result import Result as Result

@@ -51,4 +51,4 @@ def test_ranges_that_were_not_sought_or_not_finished_say_so():
     budget = solve(problem, {"product": 6}, alternatives=1).calls - 5
     short = solve(problem, {"product": 6}, alternatives=1, budget=budget)
     assert short.calls <= budget
-    assert "too narrow" in short.notes[-1]
+    assert "too narrow" in " ".join(short.notes)

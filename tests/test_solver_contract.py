@@ -20,6 +20,8 @@ from svpen_core import (
 
 TIMES, NOISE = np.linspace(0, 4, 40), 0.02
 BOUNDS = {"a": (0, 10), "k": (0.1, 5)}
+# The calls that check whether the intervals are linear.
+CHECKS = 2
 NEAR = np.array([[0.2, 0.245]])
 
 
@@ -132,7 +134,7 @@ def test_a_wrong_jacobian_is_measured_anew(matrix, probes):
 
 def test_a_right_jacobian_saves_its_calls():
     result = reporting(exact)
-    assert result.calls == 3
+    assert result.calls == 3 + CHECKS
     assert result.uncertainty == pytest.approx(reporting(None).uncertainty, rel=1e-4)
 
 
@@ -242,4 +244,4 @@ def test_the_noise_of_a_simulator_does_not_refute_a_right_jacobian():
         return Report({0: Jacobian(search.points[0], exact(search, search.points[0]))})
 
     rng = np.random.default_rng(1)
-    assert solve(Problem(noisy, BOUNDS, NOISE), DATA, solver=solver_of(search)).calls == 5
+    assert solve(Problem(noisy, BOUNDS, NOISE), DATA, solver=solver_of(search)).calls == 5 + CHECKS

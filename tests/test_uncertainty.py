@@ -165,7 +165,7 @@ def test_a_joint_fit_uses_the_derivatives_of_its_parts():
     problem = Problem.joint({"a": part, "b": part}, shared=["slope"])
     result = solve(problem, {"a": line(0.5, 0.2), "b": line(0.5, -0.3)})
     assert result.state == pytest.approx({"a.level": 0.2, "slope": 0.5, "b.level": -0.3})
-    assert result.calls <= 3
+    assert result.calls <= 3 + 3  # the last three check the intervals
 
 
 class OnBaseline(ForwardModel):

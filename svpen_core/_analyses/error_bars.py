@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Array
+from .._base.exceptions import abridged
 from .._inference.analysis import Context, Finding
 from .._spec.result import NOT_ASKED, NOT_FITTED
 from .alternatives import OtherAnswers
@@ -16,6 +17,7 @@ from .nuisance import NuisanceEffects
 RIVAL_DEVIATIONS = 2.5
 # A parameter is named as part of a combination if its tie is this share of the strongest.
 STRONG_TIE = 0.3
+MAX_PARTNERS = 3
 
 WIDENED = "A distant state fits nearly as well, and the error bars are widened to reach it."
 VARYING = "The noise is not the same at all points. The error bars allow for that."
@@ -125,8 +127,10 @@ class ErrorBars(Finding):
             coupling = fit.coupling[place]
             ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal())
             ties[fit.idle[place]] = ties[index] = 0
-            partners = [space.names[i] for i in np.flatnonzero(ties > STRONG_TIE * ties.max())]
-            return f"fixed only in combination with {', '.join(partners) or 'the linear terms'}"
+            strongest = np.argsort(-ties.round(3), kind="stable")
+            partners = [space.names[i] for i in strongest if ties[i] > STRONG_TIE * ties.max()]
+            named = abridged(partners, MAX_PARTNERS) or "the linear terms"
+            return f"fixed only in combination with {named}"
         return "the fit leaves no residual to estimate the noise from; state the noise"
 
     def _why(self, row: int) -> str:

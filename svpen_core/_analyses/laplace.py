@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array, Mask
+from .._base.arrays import Array, Indices, Mask
 from .._inference.analysis import Context, Finding
 from .._inference.jacobian import Jacobians
 from .._inference.reweighting import prior_terms
-from .._numerics.covariance import invert_information
+from .._numerics.covariance import invert_information, leverage
+from .._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
 from .residual_noise import Correlation, ResidualNoise, scaled_like
 
@@ -43,6 +44,16 @@ class LaplaceFit(Finding):
     correlation: Correlation
     varying: Mask
     """The noise grows with the signal or along the points, and the covariance allows for it."""
+    information: Array
+    """A, with its pseudo-inverse and the gradient of half the squares."""
+    inverse: Array
+    gradient: Array
+    scatter: Array
+    """The covariance before it is widened by a step that the solver has left untaken."""
+    firm: Array
+    """The same without a correlation that the residuals only hint at."""
+    dof: Array
+    """With which each parameter's variance is known: infinite under a stated noise."""
 
     def structured(self, row: int) -> float | None:
         """If the residual is correlated: the share of its variance that is not white."""
@@ -85,6 +96,7 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     dof = objective.dofs[rows] + nullity
     noise = ResidualNoise(search, rows, residuals, jacobian, dof)
     covariance = inverse @ (noise.middle + priors) @ inverse
+    firm = inverse @ (noise.middle - noise.doubtful + priors) @ inverse
     inefficiency = np.zeros(len(rows))
     for place in np.flatnonzero(~is_least_squares(search, rows) & noise.known).tolist():
         row, white = int(rows[place]), inverse[place] @ noise.white_middle[place] @ inverse[place]
@@ -92,13 +104,35 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
         if noise.correlation.found[place]:
             own = scaled_like(own, covariance[place], white)
         inefficiency[place] = np.vdot(information[place], own - covariance[place])
-        covariance[place] = own
+        covariance[place] = firm[place] = own
     far = np.any(step**2 > NEGLIGIBLE_STEP**2 * covariance.diagonal(0, 1, 2), 1, keepdims=True)
-    covariance = widened(covariance, np.where(far | stopped, step, 0))
+    scatter, covariance = covariance, widened(covariance, np.where(far | stopped, step, 0))
 
     strength, checked = information.diagonal(0, 1, 2), space.bounded & noise.known[:, None]
     idle = (strength == 0) | (checked & (strength**2 < noise.white_middle.diagonal(0, 1, 2)))
     unresolved = loose | idle | (checked & (covariance.diagonal(0, 1, 2) > 1))
     places = {row: place for place, row in enumerate(jacobians)}
     found = decrease, inefficiency, noise.known, noise.correlation, noise.varying
-    return LaplaceFit(places, covariance, unresolved, idle, coupling, *found)
+    variance_dof = _variance_dof(search, rows, jacobian, inverse, dof)
+    linear = information, inverse, gradient, scatter, firm, variance_dof
+    return LaplaceFit(places, covariance, unresolved, idle, coupling, *found, *linear)
+
+
+def _variance_dof(
+    search: Search, rows: Indices, jacobian: Array, inverse: Array, dof: Indices
+) -> Array:
+    """By Welch and Satterthwaite, from the share that each estimated noise has in a variance."""
+    likelihood, shape = search.objective.observations.likelihood, inverse.shape[:2]
+    assert likelihood
+    if not (estimated := [segment for segment in likelihood.segments if segment.estimated]):
+        return np.full(shape, np.inf)
+    if likelihood.one_unknown_level:
+        return np.broadcast_to(np.maximum(dof, 1.0)[:, None], shape)
+    spare = likelihood.present[rows] - leverage(jacobian)
+    shares = (inverse @ jacobian) ** 2 / (np.abs(inverse.diagonal(0, 1, 2)) + 1e-300)[..., None]
+    doubt = sum(
+        np.minimum(shares[..., s.place].sum(axis=2), 1) ** 2
+        / np.maximum(spare[:, s.place].sum(axis=1, keepdims=True), 1)
+        for s in estimated
+    )
+    return 1 / np.maximum(doubt, 1e-9)

@@ -50,6 +50,10 @@ class Nuisance:
     """Of those that matter."""
     covariance: Array
     """What they add, in scaled coordinates."""
+    changes: Array
+    """Of the output, for one deviation of each."""
+    shift: Array
+    """If any matters: of the unknowns and of themselves, in deviations, when all are freed."""
     decrease: float = 0.0
     """By how much chi-square would fall if all were freed."""
     tested: bool = True
@@ -58,6 +62,10 @@ class Nuisance:
 
 class NuisanceEffects(dict[int, Nuisance], Finding):
     """By observation, for those that have any."""
+
+    def __init__(self) -> None:
+        self.information: dict[int, Array] = {}
+        """Of the unknowns and the nuisance parameters together, where those were tested."""
 
     def fields(self, row: int) -> dict[str, Any]:
         effects = self[row].effects if row in self else []
@@ -76,11 +84,12 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     changes = yield from context.run(_probes(search, rows))
     for index, row in enumerate(rows.tolist()):
         if changes is None or np.isnan(changes[index]).any():
-            found[row] = Nuisance([], np.full((search.space.size,) * 2, np.nan), tested=False)
+            unknown = np.full((search.space.size,) * 2, np.nan)
+            found[row] = Nuisance([], unknown, unknown[:0], unknown[0, :1], tested=False)
             continue
         usable = ~(fit.unresolved[fit.places[row]])
-        if nuisance := _Freed(search, row, context.jacobians[row], changes[index], usable).all():
-            found[row] = nuisance
+        freed = _Freed(search, row, context.jacobians[row], changes[index], usable)
+        found[row], found.information[row] = freed.all(), freed.information
     return found
 
 
@@ -104,6 +113,7 @@ class _Freed:
         self, search: Search, row: int, jacobian: Array, changes: Array, usable: Mask
     ) -> None:
         objective, self.space, self.usable = search.objective, search.space, usable
+        self.changes = changes
         design = objective.weighted_jacobian(np.vstack([jacobian, changes])[None], row)[0]
         residual = objective.working_residuals(search.outputs[[row]], row)[0]
         variance = 1.0
@@ -133,11 +143,12 @@ class _Freed:
         value = self.space.fixed[name] + step[-1] * self.space.nuisance[name][1]
         return Effect(name, value, self.space.names[worst], deviations[worst], factors[worst])
 
-    def all(self) -> Nuisance | None:
+    def all(self) -> Nuisance:
         names, size = list(self.space.nuisance), self.space.size
         if not (effects := list(filter(None, map(self._effect, range(len(names)), names)))):
-            return None
+            return Nuisance([], np.zeros((size, size)), self.changes, np.zeros(size + len(names)))
         step, covariance = self._solved(list(range(len(names))))
         extra = covariance[:size, :size] - self.covariance
         decrease = self.step @ self.gradient[:size] - step @ self.gradient
-        return Nuisance(effects, widened(extra, step[:size] - self.step), float(decrease))
+        shift = step - np.pad(self.step, (0, len(names)))
+        return Nuisance(effects, widened(extra, shift[:size]), self.changes, shift, float(decrease))

@@ -17,6 +17,8 @@ from .._spec.solver import Search
 ROUNDING = 1e-7
 # An image keeps its form with up to this share of gaps. Otherwise its points are tested in a line.
 FEW_GAPS = 0.1
+# From this Bayes factor the evidence for a correlation is strong (Kass and Raftery, 1995).
+STRONG = 20.0
 
 
 @dataclass
@@ -51,6 +53,8 @@ class ResidualNoise:
         likelihood, count = search.objective.observations.likelihood, len(rows)
         assert likelihood
         self.middle, self.white_middle = np.zeros((2, count, search.space.size, search.space.size))
+        self.doubtful = np.zeros_like(self.middle)
+        """The part of `middle` that is owed to a correlation whose evidence is not strong."""
         self.known = np.zeros(count, dtype=bool)
         self.correlation = Correlation(np.zeros(count, dtype=bool), *np.zeros((3, count)))
         self.varying = np.zeros(count, dtype=bool)
@@ -77,7 +81,7 @@ class ResidualNoise:
         self, segment: Segment, valid: Mask, residuals: Array, jacobian: Array, white: Array
     ) -> Array:
         """One output's part of the middle, which is `white` unless a test finds more."""
-        objective, varied, middle = self.objective, white.copy(), white.copy()
+        objective, (varied, firm, middle) = self.objective, np.array([white] * 3)
         # A residual that is one deviation in all, or rounding error, cannot matter.
         floor, signal = np.ones(len(middle)), None
         if segment.model.fitted and segment.model.gaussian:
@@ -95,7 +99,7 @@ class ResidualNoise:
                     own, design, signal[fits][:, places]
                 )
                 at = indices[varying := varying & matters[fits]]
-                middle[at] = varied[at] = found[varying]
+                middle[at] = firm[at] = varied[at] = found[varying]
                 self.varying[at] = True
             terms = None if basis is None else basis[:, segment.place][:, places]
             if terms is not None and own.shape[1] < residuals.shape[1] and terms.any():
@@ -105,8 +109,11 @@ class ResidualNoise:
                 at = indices[chosen]
                 coloured = scaled_like(structure.middle[chosen], varied[at], white[at])
                 middle[at] = at_least(coloured, middle[at])
+                strong = at[structure.evidence[chosen] > np.log(STRONG)]
+                firm[strong] = middle[strong]
                 share = 1 - structure.white[chosen] / np.mean(own[chosen] ** 2, axis=1)
                 self._note(at, share, structure.white[chosen], structure.dof[chosen])
+        self.doubtful += middle - firm
         return middle
 
     def _arrangements(self, segment: Segment, valid: Mask) -> Iterator[Arrangement]:

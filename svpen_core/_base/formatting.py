@@ -29,6 +29,14 @@ def wrapped(text: str, indent: str = "") -> str:
     )  # fmt: skip
 
 
+def span(low: float, high: float) -> str:
+    """An interval, each end to the second digit of a quarter of its width."""
+    width = (high - low) / 4
+    if not math.isfinite(width):
+        return f"{low:.4g} to {high:.4g}"
+    return " to ".join(f"{float(with_deviation(end, width)):.15g}" for end in (low, high))
+
+
 def with_deviation(value: float, deviation: float | None) -> str:
     """A value to the second digit of its standard deviation."""
     if not deviation or not value:

@@ -12,8 +12,12 @@ from .driver import Driver, Requests
 from .jacobian import Jacobians
 
 # They run on every solve, in this order, before those that the user names.
-STANDARD_ANALYSES = ("laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars")
+STANDARD_ANALYSES = (
+    "laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars", "intervals",
+)  # fmt: skip
 DEFAULT_RESTARTS = 3
+# Of a short budget, analyses get this many calls for each unknown and two more, up to this share.
+RESERVE_EACH, RESERVE_SHARE = 5, 1 / 3
 
 
 class Finding:
@@ -55,6 +59,8 @@ class Context:
         Of the analyses so far, by name.
     options, solver
         Those of the `Inverter`.
+    shared
+        What analyses keep from one observation to the next, for as long as the calls are.
     """
 
     def __init__(
@@ -64,10 +70,11 @@ class Context:
         findings: Mapping[str, Finding | None],
         options: Options,
         solver: Solver,
+        shared: dict[str, Any],
     ) -> None:
         self.search: Search = driver.search
         """The finished search."""
-        self.options = options
+        self.options, self.shared = options, shared
         self.jacobians: Jacobians | None = outcome.jacobians
         """Of the output at the best state, by observation; None after an interruption."""
         self.converged: Mapping[int, bool] = outcome.converged
@@ -99,6 +106,13 @@ class Context:
 
 Analysis = Callable[[Context], Any]
 """It returns a `Finding` or None or, if it needs calls, is a generator that does."""
+
+
+def reserve(search: Search) -> int:
+    """The calls that are kept from the solver for the analyses, once its state passes."""
+    wanted = RESERVE_EACH * search.space.size + 2 if search.wants_jacobian else 0
+    kept = min(wanted, int(RESERVE_SHARE * search.budget))
+    return kept if kept > search.space.size else 0  # fewer would not even give a Jacobian
 
 
 def default_restarts(problem: Problem, options: Options, n_observed: int) -> int:

@@ -136,6 +136,11 @@ class Driver:
             runs = np.array([outputs[index] for index in known])
             log.errors[known] = objective.errors(log.points[known], runs, log.rows[known])
 
+    def keep(self, calls: int) -> None:
+        """Finish the observations that pass and have no more than this many calls left."""
+        if np.count_nonzero(short := self.progress.calls >= self.search.budget - calls):
+            self.progress.active &= ~(short & self.search.passed())
+
     def charge(self, rows: Indices) -> None:
         """Count a repeated call for each of these observations."""
         np.add.at(self.progress.calls, rows, 1)

@@ -21,7 +21,15 @@ from .._spec.problem import Problem
 from .._spec.progress import Progress
 from .._spec.result import Result
 from .._spec.solver import Ask, Estimator, Report, Search, Solver, Steps
-from .analysis import STANDARD_ANALYSES, Analysis, Context, Finding, Outcome, default_restarts
+from .analysis import (
+    STANDARD_ANALYSES,
+    Analysis,
+    Context,
+    Finding,
+    Outcome,
+    default_restarts,
+    reserve,
+)
 from .confirmation import Confirmation
 from .convergence import convergence
 from .driver import Driver, Requests, steps_of
@@ -99,7 +107,7 @@ class Inverter:
         self.estimator = _load_estimator(self.options.estimator, problem)
         self.progress: Callable[[Search], None] | None = None
         """Called before every round of simulator calls."""
-        self._solver = self.evaluator.archive, self.blank_solver.model_copy()
+        self._learnt: tuple[Any, Solver, dict[str, Any]] = None, self.blank_solver, {}
         self._scheduler = Scheduler(self.evaluator, self._before_round)
         self._searches = 0
 
@@ -118,9 +126,13 @@ class Inverter:
     @property
     def solver(self) -> Solver:
         """The solver, with what it has learnt from the calls that are remembered."""
-        if self._solver[0] is not self.evaluator.archive:
-            self._solver = self.evaluator.archive, self.blank_solver.model_copy()
-        return self._solver[1]
+        return self._knowledge()[0]
+
+    def _knowledge(self) -> tuple[Solver, dict[str, Any]]:
+        """The solver and what the analyses share, which last for as long as the archive."""
+        if self._learnt[0] is not self.evaluator.archive:
+            self._learnt = self.evaluator.archive, self.blank_solver.model_copy(), {}
+        return self._learnt[1:]
 
     def solve(self, measured: Any = None, threshold: float | None = None) -> Result:
         """Solve one observation.
@@ -198,14 +210,19 @@ class Inverter:
             task.findings[name] = (yield from value) if isinstance(value, Generator) else value
 
     def _context(self, task: SearchTask) -> Context:
-        return Context(task.driver, task.outcome, task.findings, self.options, self.solver)
+        return Context(task.driver, task.outcome, task.findings, self.options, *self._knowledge())
 
     def _search_and_confirm(self, task: SearchTask) -> Requests[bool]:
         driver, search, task.outcome = task.driver, task.driver.search, Outcome()
         taught = self.estimator is not None or len(search.archive) > 0
         confirmation, threshold = Confirmation(driver), search.criterion.threshold
-        proposals = self._proposals(search)
-        report = yield from driver.solve(proposals, threshold, confirmation.while_searching)
+
+        def between() -> Requests[None]:
+            yield from confirmation.while_searching()
+            if kept := reserve(search):
+                driver.keep(kept)
+
+        report = yield from driver.solve(self._proposals(search), threshold, between)
         report, inverse_mode = report or Report(), taught & (search.calls <= 1)
         if taught:
             inverse_mode &= search.passed()

@@ -49,6 +49,8 @@ class Structure(NamedTuple):
     """The variance that the residual has at the highest frequencies."""
     dof: Array
     """The number of independent points that the noise above that level is worth."""
+    evidence: Array
+    """The logarithm of the Bayes factor against white noise."""
 
 
 def correlation(
@@ -84,7 +86,7 @@ def correlation(
         white[rows] = np.mean(spectra[rows][:, order[len(order) // 2 :]] ** 2, axis=1)
         coloured = variances - variances[:, -1:]
         dof[rows] = (coloured @ counts) ** 2 / np.maximum(coloured**2 @ counts, 1e-300)
-    return Structure(best > 0, middle, white, dof)
+    return Structure(best > 0, middle, white, dof, best)
 
 
 def varying_variance(residuals: Array, jacobian: Array, signal: Array) -> tuple[Mask, Array]:

@@ -1,11 +1,13 @@
 """The answer for one observation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._base.arrays import Array, Indices
+from .prediction import Prediction, Spread, predict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,6 +66,9 @@ class Result:
     """How many of the calls failed."""
     timeouts: int = 0
     """How many of those were ended at the model's `timeout`."""
+    intervals: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The 95 % interval `(low, high)` of each free or tied parameter, inside its bounds, and of
+    each named output that was not observed. The ends of an array are arrays."""
     doubts: dict[str, str] = field(default_factory=dict)
     """By parameter, why it has no error bar."""
     noise: Literal["stated", "estimated"] | None = None
@@ -100,6 +105,7 @@ class Result:
     """The names of the parts of `observed`, if they have names."""
     trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
     """The solver's own series, with an entry for each iteration."""
+    _spread: Spread | None = field(default=None, repr=False)
 
     @property
     def calls_in_words(self) -> str:
@@ -129,7 +135,7 @@ class Result:
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """The lowest and highest value of each free parameter over `state` and `alternatives`."""
+        """Of each free parameter over `state` and `alternatives`. They are no `intervals`."""
         states = [self.state, *self.alternatives]
         return {
             name: (min(s[name] for s in states), max(s[name] for s in states))
@@ -155,6 +161,16 @@ class Result:
             return self.doubts.get(name, "fitted to each call")
         return "free" if name in space.unknowns else "fixed"
 
+    def predict(self, function: Callable[..., Any]) -> Prediction:
+        """The value and the 95 % interval of a function, as `value, (low, high)`.
+
+        Parameters
+        ----------
+        function
+            Takes any of the parameters by name, as numbers, and returns a number or an array.
+        """
+        return predict(self, function)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON can hold it: None stands for a number that is not finite."""
         named = self.output if isinstance(self.output, dict) else {}
@@ -163,6 +179,11 @@ class Result:
             "reason": self.reason,
             "state": {name: _finite(value) for name, value in self.state.items()},
             "uncertainty": self.uncertainty,
+            "intervals": {
+                name: [_finite(low), _finite(high)]
+                for name, (low, high) in self.intervals.items()
+                if isinstance(low, float)
+            },
             "error": _finite(self.error),
             "threshold": self.threshold,
             "calls": self.calls,

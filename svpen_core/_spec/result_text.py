@@ -2,25 +2,53 @@
 
 import math
 
-from .._base.formatting import aligned, printable, with_deviation, wrapped
+from .._base.formatting import aligned, printable, span, with_deviation, wrapped
 from .result import NOT_WANTED, Result
+
+# An interval is shown if an end is further than this share of two deviations from those.
+DIFFERENT = 0.15
+MAX_OUTPUTS = 12
+
+
+def shown_interval(result: Result, name: str) -> str:
+    """A parameter's interval, unless its value and two standard deviations say the same."""
+    if name not in result.intervals:
+        return ""
+    (low, high), value = result.intervals[name], result.state[name]
+    reach = 2 * (result.uncertainty[name] or 0)
+    alike = max(abs(value - reach - low), abs(value + reach - high)) <= DIFFERENT * reach
+    return "" if alike else span(low, high)
+
+
+def predicted_outputs(result: Result) -> list[list[str]]:
+    """The name, value, interval and unit of each single number that was not observed."""
+    outputs = result.output if isinstance(result.output, dict) else {}
+    return [
+        [name, with_deviation(outputs[name], width), span(low, high), unit]
+        for name, (low, high) in result.intervals.items()
+        if name not in result.state and isinstance(low, float)
+        for width, unit in [((high - low) / 4, result.problem.units.get(name, ""))]
+    ]
 
 
 def describe_result(result: Result) -> str:
     """Everything that a person needs to know of one result."""
     free, units = result.problem.space.names, result.units
-    rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "unit", ""]]
+    rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "95 % interval", "unit", ""]]
     for name, value in result.state.items():
         deviation = result.uncertainty[name]
         remark = result.doubts.get(name, "") if name in free else result.role(name)
         bar = f"{deviation:.2g}" if deviation else "-"
-        rows.append([name, with_deviation(value, deviation), bar, units[name], remark])
+        interval = shown_interval(result, name)
+        rows.append([name, with_deviation(value, deviation), bar, interval, units[name], remark])
     fitted = result.problem.fits
     if not fitted:
         rows = [
             [name, value, unit, "" if name in free else remark]
-            for name, value, _, unit, remark in rows
+            for name, value, _, _, unit, remark in rows
         ]
+    elif not (has_intervals := any(row[3] for row in rows[1:])):
+        rows = [row[:3] + row[4:] for row in rows]
     blocks = [wrapped(result.reason, f"{result.verdict.upper()}  "), aligned(rows)]
 
     names, observed, fit = result.observed_names, result.observed, result.fit
@@ -28,13 +56,19 @@ def describe_result(result: Result) -> str:
         values = zip(names, observed.tolist(), fit.tolist(), strict=True)
         compared = [[*row, result.problem.units.get(row[0], "")] for row in values]
         blocks.append(aligned([["output", "observed", "simulated", "unit"], *compared]))
+    if outputs := predicted_outputs(result):
+        listed = [["not observed", "value", "95 % interval", "unit"], *outputs[:MAX_OUTPUTS]]
+        more = len(outputs) - MAX_OUTPUTS
+        blocks.append(aligned(listed) + (f"\n  and {more} more in the JSON" if more > 0 else ""))
     if len(result.parts) > 1:
         blocks.append(aligned([["error component", "before its weight"], *result.parts.items()]))
     if result.alternatives:
         states = [result.state, *result.alternatives[:4]]
-        heads = ["", "best", *(f"other {i}" for i in range(1, len(states))), "lowest", "highest"]
-        ranges = result.ranges
-        blocks.append(aligned([heads, *([n, *(s[n] for s in states), *ranges[n]] for n in free)]))
+        heads = ["", "best", *(f"other {i}" for i in range(1, len(states)))]
+        table: list[list[object]] = [[*heads, "lowest found", "highest found"]]
+        table += [[n, *(s[n] for s in states), *ends] for n, ends in result.ranges.items()]
+        # Beside intervals, the extremes of a few states would be taken for one.
+        blocks.append(aligned([row[:-2] for row in table] if result.intervals else table))
     if result.output is not None:
         for details in result.problem.model.details(result):
             blocks.append(f"  {details.title}\n{aligned([details.columns, *details.rows])}")
@@ -52,6 +86,8 @@ def describe_result(result: Result) -> str:
             "the stated noise" if result.noise == "stated" else "noise estimated from the residual"
         )
         lines.append(f"Error bars are statistical, and assume {level}.")
+    if fitted and has_intervals and not all(row[3] for row in rows[1 : len(free) + 1]):
+        lines.append("Where no interval is shown, it is the value +/- 2 sd.")
     if result.noise_parameters:
         fitted_noise = ", ".join(f"{k} = {v:.3g}" for k, v in result.noise_parameters.items())
         lines.append(f"Fitted noise: {fitted_noise}.")
@@ -68,11 +104,12 @@ def batch_line(result: Result, number: int) -> str:
     own_doubts = [name for name, doubt in result.doubts.items() if doubt not in NOT_WANTED]
     values = [
         f"{name} = {with_deviation(result.state[name], deviation)}"
-        + (f" +/- {deviation:.2g}" if deviation else "")
+        + (f" +/- {deviation:.2g}" if deviation and not interval else "")
         + f" {result.problem.units.get(name, '')}".rstrip()
+        + (f" (95 %: {interval})" if interval else "")
         + (f" ({result.doubts[name]})" if name in own_doubts else "")
         for name in (*result.problem.space.names, *result.problem.space.tied)
-        for deviation in [result.uncertainty[name]]
+        for deviation, interval in [(result.uncertainty[name], shown_interval(result, name))]
         if result.error < math.inf
     ]
     label = printable(result.label) or number

@@ -10,6 +10,7 @@ from ..._base.formatting import with_deviation
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
+from ..._spec.result_text import predicted_outputs, shown_interval
 from ..problem_file.document import file_of
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure, titled
@@ -71,10 +72,10 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
     listed: list[list[Any]] = [
         [
             at + 1, label, verdict,
-            *map(_estimate, numbers["states"][:, at], numbers["sds"][:, at]),
+            *map(_brief, numbers["states"][:, at], numbers["sds"][:, at], intervals),
             numbers["error"][at], int(numbers["calls"][at]), failures or "",
         ]
-        for at, (label, verdict, failures) in enumerate(series.listed)
+        for at, (label, verdict, failures, intervals) in enumerate(series.listed)
     ]  # fmt: skip
     columns = ["observation", "label", "verdict", *titles, "error", "calls", "failed calls"]
     yield Details(_first("Results", len(listed), series.count), columns, listed)
@@ -99,6 +100,10 @@ def _estimate(value: float, sd: float | None) -> str:
     if not sd or not np.isfinite(sd):
         return with_deviation(value, None)
     return f"{with_deviation(value, sd)} ± {_two_digits(sd):g}"
+
+
+def _brief(value: float, sd: float, interval: str) -> str:
+    return f"{with_deviation(value, None)} (95 %: {interval})" if interval else _estimate(value, sd)
 
 
 def _one(result: Result) -> Iterator[Block]:
@@ -134,8 +139,11 @@ def _parameters(result: Result) -> Details:
         if unknown and result.doubts.get(name) and not shared_doubt:
             remark = f"no error bar: {result.doubts[name]}"
         shown = _estimate(value, result.uncertainty.get(name))
-        rows.append([name, shown, result.units[name], searched, remark])
-    return Details("Parameters", ["parameter", "value", "unit", "bounds", ""], rows)
+        rows.append(
+            [name, shown, shown_interval(result, name), result.units[name], searched, remark]
+        )
+    columns = ["parameter", "value", "95 % interval", "unit", "bounds", ""]
+    return Details("Parameters", columns, rows)
 
 
 def _assumptions_and_cost(result: Result) -> str:
@@ -143,6 +151,8 @@ def _assumptions_and_cost(result: Result) -> str:
     if result.noise:
         level = "stated noise" if result.noise == "stated" else "noise that the residuals show"
         said.append(f"Error bars are one standard deviation, for the {level}.")
+    if result.noise and result.intervals:
+        said.append("Where no interval is shown, it is the value ± 2 standard deviations.")
     if fitted := ", ".join(f"{k} = {v:.3g}" for k, v in result.noise_parameters.items()):
         said.append(f"Fitted noise: {fitted}.")
     if doubt := _shared_doubt(result):
@@ -155,6 +165,9 @@ def _assumptions_and_cost(result: Result) -> str:
 
 def _tables(result: Result) -> Iterator[Details]:
     units, names = result.problem.units, result.problem.space.names
+    if outputs := predicted_outputs(result):
+        columns = ["output", "value", "95 % interval", "unit"]
+        yield Details("Outputs that were not observed", columns, outputs[:MAX_ROWS])
     if pairs := list(result.correlations.items())[:MAX_CORRELATIONS]:
         rows = [[first, second, f"{value:+.3f}"] for (first, second), value in pairs]
         yield Details("Correlations, strongest first", ["parameter", "with", "correlation"], rows)

@@ -52,7 +52,7 @@ class OutputFolder:
         try:
             if not self.paths:
                 own = {} if result.output is None else self.problem.model.exports(result)
-                self._begin(record, own)
+                self._begin(result, record, own)
             self._lines.write(to_line(record))
             self._lines.flush()
             self._table.writerow(self._columns.row(record))
@@ -118,7 +118,7 @@ class OutputFolder:
             if os.path.samestat(moved.stat(), ours):
                 self.paths = [moved.with_name(path.name) for path in self.paths]
 
-    def _begin(self, record: dict[str, Any], exports: Mapping[str, str]) -> None:
+    def _begin(self, result: Result, record: dict[str, Any], exports: Mapping[str, str]) -> None:
         # Only now, so that a run that ends on bad input leaves the folder as it was.
         for number in count(1):
             if self._claim(f"-{number}" if number > 1 else "", exports):
@@ -126,7 +126,9 @@ class OutputFolder:
         for path, text in zip(self.paths[3:], exports.values(), strict=True):
             path.write_text(text, encoding="utf-8")
         outputs = record["outputs"] or self.problem.model.output_units()
-        self._columns = Columns(record["state"], outputs, self.problem.units)
+        exact = {*self.problem.space.given, *result.observed_names}
+        exact |= set() if self.problem.fits else {*record["state"], *outputs}
+        self._columns = Columns(record["state"], outputs, self.problem.units, exact)
         self._table = csv.writer(self._csv)
         self._table.writerow(self._columns.header)
 

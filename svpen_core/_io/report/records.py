@@ -6,7 +6,7 @@ No result is overwritten: it moves to a numbered folder first.
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -80,25 +80,37 @@ def with_unit(name: str, unit: str) -> str:
 class Columns:
     """The columns of results.csv, which stay the same for a whole run."""
 
-    def __init__(self, state: Iterable[str], outputs: Iterable[str], units: dict[str, str]) -> None:
+    def __init__(
+        self,
+        state: Iterable[str],
+        outputs: Iterable[str],
+        units: dict[str, str],
+        exact: Container[str] = (),
+    ) -> None:
+        """Names in `exact` get no columns for an interval."""
         self.state, self.outputs = list(state), list(dict.fromkeys(outputs))
-        taken = {"label", "verdict", *_SUMMARY}
+        self._exact, taken = exact, {"label", "verdict", *_SUMMARY}
         self.header = ["label", "verdict"]
-        for kind, names, endings in (
+        for kind, names, usual in (
             ("state", self.state, ("", "_sd")),
             ("output", self.outputs, ("",)),
         ):
             for name in names:
-                own = f"{kind}.{name}" if name in taken else name
+                endings = usual if name in exact else (*usual, "_low", "_high")
+                own = f"{kind}.{name}" if taken & {name + end for end in endings} else name
                 taken |= {own + ending for ending in endings}
                 self.header += [with_unit(own + end, units.get(name, "")) for end in endings]
         self.header = [*map(as_text, self.header), *_SUMMARY]
 
     def row(self, record: dict[str, Any]) -> list[Any]:
+        def interval(name: str) -> Iterable[float | None]:
+            return () if name in self._exact else record["intervals"].get(name, (None, None))
+
         cells = [as_text(record["label"]), record["verdict"]]
         for name in self.state:
-            cells += record["state"].get(name), record["uncertainty"].get(name)
-        cells += map(record["outputs"].get, self.outputs)
+            cells += record["state"].get(name), record["uncertainty"].get(name), *interval(name)
+        for name in self.outputs:
+            cells += record["outputs"].get(name), *interval(name)
         return [*cells, *map(record.get, _SUMMARY[:-1]), as_text(record["reason"])]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._spec.result import Result
+from ..._spec.result_text import shown_interval
 
 SHOWN_IN_FULL = 4
 LISTED = 100
@@ -21,8 +22,8 @@ class Series:
         self.verdicts: Counter[str] = Counter()
         self.first: list[Result] = []
         self.first_rejected: tuple[int, Result] | None = None
-        self.listed: list[tuple[str, str, int]] = []
-        """The label, the verdict and the failed calls of the first results."""
+        self.listed: list[tuple[str, str, int, list[str]]] = []
+        """The label, the verdict, the failed calls and the intervals of the first results."""
         self.rejections: list[tuple[int, str, str]] = []
         """The number from 1, the label and the reason of the first rejections."""
         self._numbers = array("d")
@@ -36,7 +37,8 @@ class Series:
         if self.count < SHOWN_IN_FULL:
             self.first.append(result)
         if self.count < LISTED:
-            self.listed.append((result.label, result.verdict, result.failures))
+            intervals = [shown_interval(result, name) for name in self.names]
+            self.listed.append((result.label, result.verdict, result.failures, intervals))
         if rejected and len(self.rejections) < LISTED:
             self.rejections.append((self.count + 1, result.label, result.reason))
         if rejected and not self.first_rejected and result.output is not None:

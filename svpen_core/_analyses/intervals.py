@@ -1,0 +1,272 @@
+"""An interval for each parameter and each named output that was not observed.
+
+It is that of the linearised fit where a check shows that to hold, and else that of the profile
+likelihood. docs/methods/intervals.md has the formulas.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.arrays import Array, Indices
+from .._base.exceptions import abridged
+from .._inference.analysis import Context, Finding
+from .._inference.driver import Requests
+from .._spec.objective import Objective
+from .._spec.prediction import states_at
+from .._spec.space import Space
+from .alternatives import OtherAnswers
+from .exchanges import Exchanges
+from .goodness_of_fit import Residuals
+from .laplace import LaplaceFit
+from .linearity import Linearity
+from .local_fits import LocalFits, extent
+from .misfit import Misfit
+from .nuisance import NuisanceEffects
+
+if TYPE_CHECKING:
+    from .profile_ends import Ends
+
+# The most calls that one solve spends on finding out whether parameters can trade places.
+EXCHANGE_CALLS = 3
+# Beyond this many unknowns no profile is followed.
+MAX_PROFILED = 60
+# An end within this share of the interval from a bound is that bound.
+AT_BOUND = 2e-3
+# The most other states from which a profile is followed, and names in a note.
+MAX_SEEDS, MAX_NAMED = 12, 6
+
+UNCHECKED = "The intervals are linear and not confirmed: {}."
+NO_CALLS = "no calls were left to check them"
+TOO_MANY = f"the model bends within them, but has more than {MAX_PROFILED} unknowns"
+UNCONFIRMED = "The simulator has not confirmed both ends of the interval of {}."
+EXCHANGED = (
+    "{} can trade places or signs, and the intervals span every such answer. Narrow the bounds "
+    "to pick one."
+)
+
+
+class Intervals(Finding):
+    """It starts with the linear ones, which the ends of profiles replace."""
+
+    def __init__(self, context: Context, fits: LocalFits, places: Indices) -> None:
+        self.context, self.search, self.fits, self.places = context, context.search, fits, places
+        self.remarks: dict[int, list[str]] = {}
+        self.outputs = unobserved(context.search.objective)
+        self._ends: dict[int, Ends] = {}
+        self._lower, self._upper = fits.lower.copy(), fits.upper.copy()
+        self._found: dict[int, tuple[int, dict[str, Any]]] = {}
+
+    def remark(self, places: Any, text: str) -> None:
+        for row in self.fits.rows[places].tolist():
+            self.remarks.setdefault(row, []).append(text)
+
+    def take(self, place: int, ends: "Ends") -> None:
+        """The ends of a profile become the box in which everything else is linearised."""
+        fits, space = self.fits, self.search.space
+        places, point = np.array([place]), fits.points[place]
+        found = np.vstack([ends.points, point])
+        if not ends.confirmed.all():  # such an end is no nearer than the linear one
+            steps = fits.steps(places, fits.axes(places))[0].diagonal(0, 1, 2)
+            found = np.vstack([found, point + np.where(ends.confirmed.reshape(2, -1), 0, steps)])
+        fits.lower[place], fits.upper[place] = found.min(axis=0), found.max(axis=0)
+        fits.free[place], fits.ends[place], self._ends[place] = False, ends.points, ends
+        if not (confirmed := ends.confirmed.reshape(2, -1).all(axis=0)).all():
+            names = [space.names[index] for index in np.flatnonzero(~confirmed)]
+            self.remark([place], UNCONFIRMED.format(abridged(names, MAX_NAMED)))
+
+    def finish(self) -> "Intervals":
+        space, places, both = self.search.space, self.places, self._of_parameters()
+        names = [*space.names, *(tied := varying_ties(space))]
+        if tied:
+            both = np.concatenate([both, self._of_ties(tied)], axis=2)
+        ends = [zip(*pair, strict=True) for pair in both.tolist()]
+        found = [dict(zip(names, pairs, strict=True)) for pairs in ends]
+        if self.outputs:
+            for own, pair in zip(found, self._of_outputs(), strict=True):
+                own.update(by_name(self.outputs, *pair))
+        rows = self.fits.rows[places].tolist()
+        self._found = dict(zip(rows, zip(places.tolist(), found, strict=True), strict=True))
+        return self
+
+    def _of_parameters(self) -> Array:
+        """In their own units: shape (places, 2, unknowns)."""
+        fits, places, space = self.fits, self.places, self.search.space
+        points, lower, upper = fits.points[places], self._lower[places], self._upper[places]
+        reach = np.stack([points - fits.lower[places], fits.upper[places] - points], axis=1)
+        if len(linear := np.flatnonzero(~np.isin(places, [*self._ends]))):
+            steps = fits.steps(places[linear], fits.axes(places[linear]))
+            reach[linear] = np.abs(steps.diagonal(0, 2, 3))
+        margins = fits.quantiles[places] ** 2 * np.maximum(fits.margins[places], 0)
+        down, up = np.sqrt(reach**2 + margins[:, None]).swapaxes(0, 1)
+        slack = AT_BOUND * (down + up)
+        low = np.where(points - down <= lower + slack, space.lower, points - down)
+        high = np.where(points + up >= upper - slack, space.upper, points + up)
+        return limits(space, np.stack([low, high], axis=1))
+
+    def _of_ties(self, names: list[str]) -> Array:
+        space = self.search.space
+
+        def values(points: Array) -> Array:
+            states = states_at(space, points)
+            return np.column_stack([states[name] for name in names])
+
+        low, high = np.array([(space.tied[name].low, space.tied[name].high) for name in names]).T
+        return np.clip(self.fits.spread(self.places, values), low, high)
+
+    def _of_outputs(self) -> Array:
+        """Shape (places, 2, values)."""
+        fits, places, jacobians = self.fits, self.places, self.context.jacobians
+        assert jacobians
+        columns, rows = np.r_[*self.outputs.values()], fits.rows[places].tolist()
+        values = self.search.outputs[rows][:, columns]
+        slopes = directions = np.array([jacobians[row][:, columns].T for row in rows])
+        if nuisance := self.context.finding(NuisanceEffects):
+            direct = np.array([nuisance[row].changes[:, columns].T for row in rows])
+            slopes = np.concatenate([directions, direct], axis=2)
+        reach = np.abs(np.vecdot(fits.steps(places, directions), directions[:, None]))
+        for index in np.flatnonzero(np.isin(places, [*self._ends])).tolist():
+            runs = self._ends[places[index]].outputs[:, columns]
+            reach[index] = np.maximum(reach[index], extent(runs - values[index]))
+        return values[:, None] + fits.with_extra(places, slopes, reach)
+
+    def fields(self, row: int) -> dict[str, Any]:
+        if row not in self._found:
+            return {}
+        place, intervals = self._found[row]
+        return {"intervals": intervals, "_spread": partial(self.fits.spread_at, place)}
+
+    def notes(self, row: int) -> list[str]:
+        return self.remarks.get(row, [])
+
+
+def varying_ties(space: Space) -> list[str]:
+    """The tied parameters that follow from any that is uncertain."""
+    return [name for name in space.tied if space.tied.roots(name) & {*space.names, *space.nuisance}]
+
+
+def unobserved(objective: Objective) -> dict[str, slice]:
+    """The real named outputs that the data say nothing of directly, and that name no parameter."""
+    layout = objective.layout
+    observed = np.zeros(layout.size, dtype=bool)
+    observed[objective.observed] = True
+    taken = {*layout.complex, *objective.space.units}
+    return {k: at for k, at in layout.slices.items() if k not in taken and not observed[at].any()}
+
+
+def by_name(outputs: dict[str, slice], low: Array, high: Array) -> dict[str, tuple[Any, Any]]:
+    """The intervals of these outputs, whose values lie side by side."""
+    found, end = {}, 0
+    for name, at in outputs.items():
+        own = slice(end, end := end + at.stop - at.start)
+        single = own.stop - own.start == 1
+        found[name] = (low[own].item(), high[own].item()) if single else (low[own], high[own])
+    return found
+
+
+def limits(space: Space, points: Array) -> Array:
+    """Scaled points as states, with exactly the bound that one lies on, even if that is endless."""
+    low, high = np.array([(u.low, u.high) for u in space.unknowns.values()]).T
+    low = np.where(space.log, np.maximum(low, 0), low)
+    states = np.where(points >= space.upper, high, space.states(points))
+    return np.where(points <= space.lower, low, states)
+
+
+def local_fits(context: Context) -> tuple[LocalFits, Indices] | None:
+    """With the places of those whose noise and nuisance parameters are known."""
+    if not (fit := context.finding(LaplaceFit)) or not context.search.wants_jacobian:
+        return None
+    nuisance = context.finding(NuisanceEffects) or NuisanceEffects()
+    fits = LocalFits.of(context.search, fit, nuisance)
+    sound = np.isfinite(fits.margins.sum(axis=1) + fits.hessian.sum(axis=(1, 2)))
+    return (fits, places) if len(places := np.flatnonzero(fit.known & sound)) else None
+
+
+def intervals(context: Context) -> Requests[Intervals | None]:
+    """Each parameter's 95 % interval. A fit that is rejected gets the linear one, at no cost."""
+    if not (local := local_fits(context)):
+        return None
+    (fits, places), residuals = local, context.finding(Residuals)
+    assert residuals
+    found, places = Intervals(context, fits, places), places[residuals.passed[fits.rows[places]]]
+    if not len(places):
+        return found.finish()
+    misfit, exchanges = Misfit(context, fits), Exchanges.of(context)
+    linearity = Linearity(misfit, places)
+    yield from context.run(linearity.check())
+    found.remark(linearity.unchecked, UNCHECKED.format(NO_CALLS))
+    thorough = bool(linearity.curved.any())
+    yield from context.run(exchanges.test(misfit, places, EXCHANGE_CALLS, thorough))
+    places = np.setdiff1d(places, linearity.unchecked)
+    seeds = other_states(context, fits, places)
+    curved = {place: seeds.get(place, []) for place in places[linearity.curved[places]].tolist()}
+    curved |= seeds
+    if context.search.space.size > MAX_PROFILED:
+        found.remark([*curved], UNCHECKED.format(TOO_MANY))
+    elif curved or exchanges.names():
+        yield from _follow(found, misfit, places, curved)
+    return found.finish()
+
+
+def other_states(context: Context, fits: LocalFits, places: Indices) -> dict[int, list[Array]]:
+    """By place, the distant states that are known to fit."""
+    if not (others := context.finding(OtherAnswers)):
+        return {}
+    answers = {place: others.get(int(fits.rows[place])) for place in places.tolist()}
+    known = {place: own.rivals + own.alternatives for place, own in answers.items() if own}
+    return {place: states for place, states in known.items() if states}
+
+
+def _follow(
+    found: Intervals, misfit: Misfit, places: Indices, seeds: dict[int, list[Array]]
+) -> Requests[None]:
+    """The profiles of the places in `seeds`, and of any other that an exchange gives a mode."""
+    from .emulator import Emulator, on_one_thread
+    from .profile_ends import DirectProfiles, EmulatedProfiles
+
+    context, fits, search = misfit.context, misfit.fits, misfit.search
+    fit = context.finding(LaplaceFit)
+    assert fit
+    exchanges, model = Exchanges.of(context), search.problem.model
+    direct = model.differentiable or len(search.calls) > 1
+    tried, exchanged = exchanges.exact + (exchanges.loose if direct else []), set()
+    for place in places.tolist() if exchanges.names() else ():
+        point, deviations = fits.points[place], np.sqrt(np.abs(fits.scatter[place].diagonal()))
+        images = exchanges.images(tried, point, deviations)
+        if not direct:
+            images += yield from exchanges.other_modes(context, point, deviations)
+        if images:
+            seeds[place] = images + seeds.get(place, [])
+            exchanged.add(place)
+    starts = {
+        at: np.reshape(seeds[at][:MAX_SEEDS], (-1, search.space.size)) for at in sorted(seeds)
+    }
+    if not starts:
+        return
+    fits.scatter[[*starts]] = fits.firm[[*starts]]
+    if direct:
+        yield from context.run((profiles := DirectProfiles(misfit, starts)).follow())
+        ends = profiles.ends
+    else:
+        emulated = EmulatedProfiles(Emulator(misfit, 0, exchanges.exact), starts[0])
+        yield from context.run(on_one_thread(emulated.follow()))
+        ends = {0: emulated.ends}
+    found.remark([place for place in starts if place not in ends], UNCHECKED.format(NO_CALLS))
+    for place, own in ends.items():
+        found.take(place, own)
+        # Along a valley that the data leave open, an image is just one state among many.
+        if (
+            place in exchanged
+            and not fit.unresolved[place].any()
+            and _holds_an_image(exchanges, fits, place)
+        ):
+            found.remark([place], EXCHANGED.format(abridged(exchanges.names(), MAX_NAMED)))
+
+
+def _holds_an_image(exchanges: Exchanges, fits: LocalFits, place: int) -> bool:
+    for exchange in exchanges.exact + exchanges.loose:
+        image = exchange.image(exchanges.space, fits.points[place])
+        if ((image >= fits.lower[place]) & (image <= fits.upper[place]))[exchange.moved].all():
+            return True
+    return False

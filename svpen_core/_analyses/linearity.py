@@ -1,0 +1,140 @@
+"""Whether the linearised fit holds as far as its intervals reach.
+
+A call that misses the tangent by m shifts the fit by the part of m that the parameters can absorb,
+and changes chi-square by the rest. Its *harm* is what that does to an interval, as a share of its
+half width. A valley that bends only across itself does none.
+"""
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._spec.solver import Ask, Steps
+from .misfit import Misfit
+
+MAX_HARM = 0.1
+# A remembered call can vouch for a parameter if it has gone this share of the way to the end of
+# its interval, and misses by less than this share of its effect: the miss then grows as a square.
+FAR_ENOUGH, QUADRATIC = 0.7, 0.25
+# Its harm is taken to be at least this share of its miss, in units of the noise.
+MISS_SHARE = 0.15
+# So many of the nearest calls are asked, for each unknown.
+WITNESSES = 8
+# Intervals below this share of a parameter's scale are lost in rounding, and surely linear.
+EXACT = 1e-6
+# Of a batch, this many fits are checked first; then twice as many, while any of them is curved.
+PILOTS = 6
+
+
+class Linearity:
+    """Sorts fits into those that are `curved`, those that are not, and the `unchecked`."""
+
+    def __init__(self, misfit: Misfit, places: Indices) -> None:
+        self.misfit, self.fits, self.search = misfit, misfit.fits, misfit.search
+        deviations = np.sqrt(np.abs(self.fits.scatter[places].diagonal(0, 1, 2)))
+        scale = self.search.space.x_scale(self.fits.points[places], 1e-3)
+        wide = (deviations > EXACT * scale).any(axis=1) | (deviations == 0).all(axis=1)
+        self.curved: Mask = misfit.near_requirement.copy()
+        self.unchecked: Indices = self._widest_first(places[wide], deviations[wide])
+
+    def _widest_first(self, places: Indices, deviations: Array) -> Indices:
+        """By their best rank in any parameter's deviation, as it is or over the value."""
+        if len(places) <= PILOTS:
+            return places
+        space, points = self.search.space, self.fits.points[places]
+        relative = deviations * np.abs(space.dvalue_dx(points) / space.values(points))
+        ranks = (-np.hstack([deviations, relative])).argsort(axis=0).argsort(axis=0)
+        return places[ranks.min(axis=1).argsort(kind="stable")]
+
+    def check(self) -> Steps[None]:
+        count, starved = PILOTS, self.unchecked[:0]
+        while len(places := self.unchecked[:count]):
+            harms = yield from self._harms(places)
+            spent = self.search.calls[self.fits.rows[places]] >= self.search.budget
+            starved = np.append(starved, places[np.isnan(harms) & spent])
+            # A probe that fails has met something that the tangent knows nothing of.
+            self.curved[places] |= (harms > MAX_HARM) | (np.isnan(harms) & ~spent)
+            self.unchecked = self.unchecked[count:] if self.curved[places].any() else places[:0]
+            count *= 2
+        self.unchecked = starved
+
+    def _harms(self, places: Indices) -> Steps[Array]:
+        tangent, search = _Tangent(self.misfit, places), self.search
+        probes = tangent.probes()
+        skew = tangent.skew(probes)
+        if len(search.calls) == 1 and max(skew[0], tangent.remembered_harm()) <= MAX_HARM:
+            return skew
+        rows, flat = self.fits.rows[places].repeat(2), probes.reshape(-1, probes.shape[2])
+        tell = yield Ask(flat, rows, scored=False)
+        misses = tangent.misses(probes, tell.outputs.reshape(len(places), 2, -1))
+        return np.maximum(tangent.harms(misses, np.ones(1)).max(axis=(1, 2)), skew)
+
+
+class _Tangent:
+    """The linearised simulator at some best states."""
+
+    def __init__(self, misfit: Misfit, places: Indices) -> None:
+        self.misfit, self.places, self.search = misfit, places, misfit.search
+        fits, rows = misfit.fits, misfit.fits.rows[places]
+        self.points, self.outputs = fits.points[places], self.search.outputs[rows]
+        self.jacobian, self.covariance = misfit.jacobians(places), fits.covariance(places)
+        self.weighted = misfit.weigh(self.jacobian, places)
+        self.residuals = misfit.of_data(self.outputs, places)
+        self.rise = fits.rises(places, fits.axes(places)).mean(axis=1)[:, None]
+        self.reach = np.sqrt(self.rise * self.covariance.diagonal(0, 1, 2))
+
+    def probes(self) -> Array:
+        """Both ends of the longest axis, each with some of all others: (places, 2, unknowns)."""
+        scale = self.search.space.x_scale(self.points, 1e-3)
+        variances, axes = np.linalg.eigh(self.covariance / scale[:, None] / scale[:, :, None])
+        axes = (axes * np.sqrt(np.abs(self.rise * variances))[:, None]).mT * scale[:, None]
+        signs = np.array([[1.0], [-1.0]]) ** np.arange(axes.shape[1] - 1)
+        others = signs @ axes[:, :-1]
+        others /= np.abs(others / self.reach[:, None]).max(axis=2, keepdims=True, initial=2**0.5)
+        moves = np.array([[1], [-1]]) * axes[:, -1:] + others
+        return self.search.space.clip(self.points[:, None] + moves)
+
+    def misses(self, points: Array, outputs: Array) -> Array:
+        """Of runs (places, any, ...), in units of the noise."""
+        predicted = self.outputs[:, None] + (points - self.points[:, None]) @ self.jacobian
+        return self.misfit.weigh(outputs - predicted, self.places)
+
+    def harms(self, misses: Array, factors: Array) -> Array:
+        """Of misses (places, calls, residuals) times factors (calls, any): (places, calls, any)."""
+        shifts = misses @ self.weighted.mT @ self.covariance
+        left = misses - shifts @ self.weighted
+        shift = np.abs(shifts / self.reach[:, None]).max(axis=2, keepdims=True)
+        across = np.abs(np.matvec(left, self.residuals))[..., None]
+        change = 2 * across * factors + np.vecdot(left, left)[..., None] * factors**2
+        return np.maximum(shift * factors, change / (2 * self.rise[:, None]))
+
+    def skew(self, probes: Array) -> Array:
+        """The harm of a noise or a prior that is not Gaussian, even on a linear simulator."""
+        misfit, objective = self.misfit, self.search.objective
+        if objective.gaussian and not self.search.space.priors:
+            return np.zeros(len(probes))
+        moves = np.concatenate([0 * probes[:, :1], probes - self.points[:, None]], axis=1)
+        outputs = (self.outputs[:, None] + moves @ self.jacobian).reshape(-1, self.outputs.shape[1])
+        points = (self.points[:, None] + moves).reshape(-1, moves.shape[2])
+        squares = np.sum(misfit.residuals(points, outputs, self.places.repeat(3)) ** 2, axis=1)
+        rises = (squares.reshape(-1, 3) - squares[::3, None])[:, 1:]
+        pull = 2 * misfit.fits.gradient[self.places, None]
+        expected = np.vecdot(moves @ misfit.fits.hessian[self.places] + pull, moves)[:, 1:]
+        return (np.abs(rises - expected) / (2 * np.maximum(expected, self.rise))).max(axis=1)
+
+    def remembered_harm(self) -> float:
+        """A bound from the calls so far, for one fit. Each parameter is blamed for a whole miss."""
+        archive, point, reach = self.search.archive, self.points[0], self.reach[0]
+        moves = np.abs(archive.points - point)
+        useful = np.flatnonzero((moves >= FAR_ENOUGH * reach).any(axis=1))
+        near = useful[np.argsort(np.vecdot(moves, moves)[useful])[: WITNESSES * len(point)]]
+        if len(near) < 2:
+            return np.inf
+        moves, misses = moves[near], self.misses(archive.points[near], archive.outputs[near])
+        factors = (reach / np.maximum(moves, FAR_ENOUGH * reach)) ** 2
+        sizes = np.linalg.norm(misses[0], axis=1, keepdims=True)
+        # The curvatures of two parameters can cancel in a call's harm. They hardly do so in its
+        # whole miss, and in another call too.
+        harms = np.maximum(self.harms(misses, factors)[0], MISS_SHARE * sizes * factors)
+        small = sizes < QUADRATIC * moves * np.linalg.norm(self.weighted[0], axis=1)
+        harms = np.where(small & (moves >= FAR_ENOUGH * reach), harms, np.inf)
+        return float(np.partition(harms, 1, axis=0)[1].sum())

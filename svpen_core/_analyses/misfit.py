@@ -1,0 +1,123 @@
+"""The residuals whose sum of squares a profile follows, for real or for predicted outputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._inference.analysis import Context
+from .._numerics.finite_differences import finite_difference_jacobian
+from .._spec.error import Priors
+from .custom_errors import is_least_squares
+from .local_fits import LocalFits
+
+# A requirement that is violated by this share of its own deviation counts as one of the noise.
+STRICTNESS = 0.02
+# Of differences, as a share of each parameter's deviation with all others held; and its limits.
+STEP, SHORTEST_STEP, LONGEST_STEP = 1e-2, 1e-9, 1e-4
+
+
+class Misfit:
+    """Those of the data and of the priors in units of the noise, and steep ones for requirements.
+
+    An error that is no likelihood, such as a robust one, has its minimum elsewhere. Its residuals
+    are measured from those of its best state, and `LocalFits.rises` has the right level for them.
+    """
+
+    def __init__(self, context: Context, fits: LocalFits) -> None:
+        self.context, self.search, self.fits = context, context.search, fits
+        objective = self.objective = context.search.objective
+        self.requirements = [c for c in objective.effective if c.required]
+        soft = [c for c in objective.effective if not (c.required or isinstance(c, Priors))]
+        self.centred = not (
+            all(c.fits for c in soft) and is_least_squares(self.search, fits.rows).all()
+        )
+        self.near_requirement: Mask = np.zeros(len(fits.rows), dtype=bool)
+        """The linear interval of a requirement's term reaches where it is violated."""
+        if self.requirements:
+            self._weigh_requirements()
+
+    def jacobians(self, places: Indices) -> Array:
+        """Of the output at the best states."""
+        known = self.context.jacobians
+        assert known
+        return np.array([known[row] for row in self.fits.rows[places].tolist()])
+
+    def weigh(self, changes: Array, places: Indices) -> Array:
+        """Changes of the whole output, (places, any, outputs), as changes of the residuals."""
+        weighted = self.objective.weighted_jacobian(changes, self.fits.rows[places])
+        return weighted / self.fits.units[places, None, None]
+
+    def steps(self, places: Indices) -> Array:
+        """For finite differences of a function that is exact but for rounding."""
+        fits = self.fits
+        scale = self.search.space.x_scale(fits.points[places], 1e-3)
+        steps = STEP / np.sqrt(fits.hessian[places].diagonal(0, 1, 2) + 1e-300)
+        return np.clip(steps, SHORTEST_STEP * scale, LONGEST_STEP * scale)
+
+    def of_data(self, outputs: Array, places: Indices) -> Array:
+        rows = self.fits.rows[places]
+        residuals = self.objective.weighted(outputs, rows)
+        if self.centred:
+            residuals = residuals - self.objective.weighted(self.search.outputs[rows], rows)
+        return residuals / self.fits.units[places, None]
+
+    def of_priors(self, points: Array, places: Indices) -> Array:
+        if not self.search.space.priors:
+            return points[:, :0]
+        (residuals,) = self.objective.terms(points, points[:, :0], 0, [Priors()])
+        if self.centred:
+            best = self.fits.points[places]
+            residuals = residuals - self.objective.terms(best, best[:, :0], 0, [Priors()])[0]
+        return residuals / self.fits.units[places, None]
+
+    def of_requirements(self, points: Array, outputs: Array, places: Indices) -> Array:
+        if not self.requirements:
+            return points[:, :0]
+        return np.maximum(self._violations(points, outputs, places), 0) * self._weights[places]
+
+    def residuals(self, points: Array, outputs: Array, places: Indices) -> Array:
+        """All of them: shape (points, residuals)."""
+        required = self.of_requirements(points, outputs, places)
+        return np.hstack([self.of_data(outputs, places), self.of_priors(points, places), required])
+
+    def linearised(
+        self, points: Array, outputs: Array, jacobian: Array, places: Indices
+    ) -> tuple[Array, Array]:
+        """The residuals of these runs and their Jacobian, from that of the output."""
+        function = self._on_tangent(self.residuals, points, outputs, jacobian, places)
+        return finite_difference_jacobian(function, points, self.steps(places))
+
+    @staticmethod
+    def _on_tangent(
+        function: Callable[[Array, Array, Indices], Array],
+        points: Array,
+        outputs: Array,
+        jacobian: Array,
+        places: Indices,
+    ) -> Callable[[Array], Array]:
+        """`function` of the probes of a finite difference, on the linearised simulator."""
+
+        def of_probes(probes: Array) -> Array:
+            moves = probes.reshape(len(points), -1, points.shape[1]) - points[:, None]
+            predicted = (outputs[:, None] + moves @ jacobian).reshape(len(probes), -1)
+            return function(probes, predicted, places.repeat(moves.shape[1]))
+
+        return of_probes
+
+    def _violations(self, points: Array, outputs: Array, places: Indices) -> Array:
+        """Smooth terms that are positive where a requirement is violated."""
+        rows, sides = self.fits.rows[places], []
+        terms = self.objective.terms(points, outputs, rows, self.requirements)
+        for component, own in zip(self.requirements, terms, strict=True):
+            sides += [own] if component.form() in ("excess", "sum") else [own, -own]
+        return np.hstack(sides)
+
+    def _weigh_requirements(self) -> None:
+        fits, places = self.fits, np.arange(len(self.fits.rows))
+        outputs, jacobian = self.search.outputs[fits.rows], self.jacobians(places)
+        function = self._on_tangent(self._violations, fits.points, outputs, jacobian, places)
+        terms, slopes = finite_difference_jacobian(function, fits.points, self.steps(places))
+        spread = np.sqrt(np.abs(np.sum(slopes * (fits.covariance(places) @ slopes), axis=1)))
+        self._weights = 1 / (STRICTNESS * np.maximum(spread, 1e-3 * np.abs(terms)) + 1e-12)
+        self.near_requirement = (terms + fits.quantiles[:, :1] * spread > 0).any(axis=1)

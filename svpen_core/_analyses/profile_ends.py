@@ -1,0 +1,227 @@
+"""Where the linearised fit does not hold: the ends of each parameter's profile likelihood.
+
+A slow simulator is stood in for by an emulator, whose ends are run until it confirms them. One
+that has derivatives, or is quick enough to solve many observations together, is followed directly.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
+from .._inference.convergence import trust_regions
+from .._inference.jacobian import FiniteDifferences
+from .._numerics.profiles import Profiles
+from .._spec.solver import Ask, SearchEnded, Steps
+from .emulator import ARRIVED, DESCENT_STEPS, Emulator
+from .misfit import Misfit
+
+# The most steps of a profile, and the first trust radius of a descent, as a share of the range.
+PROFILE_STEPS, RADIUS = 30, 0.1
+# A call confirms an end if it lies within this share of the interval from it, and its squares have
+# risen by a share of the aim that lies between these. At a bound they may be lower.
+NEAR, LOW, HIGH = 0.04, 0.6, 1.25
+# The rounds of calls, and the calls: so many, and so many more for each unknown.
+MAX_ROUNDS, MAX_CALLS, MAX_CALLS_EACH = 16, 30, 14
+# A minimum of the emulator is run if it lies this many variances below every call.
+LOWER = 0.3
+# The Jacobians of the profiles that are followed together may hold this many numbers.
+MAX_NUMBERS = 2**23
+# A call that failed is not asked for again, but one this many deviations beside it.
+JITTER = 1e-3
+
+
+@dataclass
+class Ends:
+    """Of the profiles of one fit: first every lower end, and then every upper one."""
+
+    points: Array
+    confirmed: Mask
+    inside: Array
+    """States that the simulator has found within the rise."""
+    outputs: Array
+    """Its output at those."""
+
+
+def _directions(size: int) -> Array:
+    return np.vstack([-np.eye(size), np.eye(size)])
+
+
+class EmulatedProfiles:
+    """`ends` is kept up to date, so that it holds when the budget ends."""
+
+    def __init__(self, emulator: Emulator, seeds: Array) -> None:
+        self.emulator, self.seeds, fits = emulator, seeds, emulator.misfit.fits
+        places, self.rng = np.array([emulator.place]), emulator.search.rng
+        self.directions = _directions(emulator.space.size)
+        self.rises = np.tile(fits.rises(places, fits.axes(places))[0], 2)
+        self.box = fits.lower[emulator.place], fits.upper[emulator.place]
+        self._limits = np.concatenate([-self.box[0], self.box[1]])
+        self._next = self._plan()
+
+    def follow(self) -> Steps[None]:
+        emulator = self.emulator
+        most = len(emulator.points) + MAX_CALLS + MAX_CALLS_EACH * emulator.space.size
+        for _ in range(MAX_ROUNDS):
+            if not len(points := self._next[: most - len(emulator.points)]):
+                return
+            if emulator.failures:
+                jitter = JITTER * emulator.deviations * self.rng.normal(size=points.shape)
+                points = np.clip(points + jitter, *self.box)
+            yield from emulator.run(points)
+            emulator.refit()
+            self._next = self._plan()
+
+    def _plan(self) -> Array:
+        """Find the emulator's ends, and return what has to be run."""
+        emulator, size = self.emulator, self.emulator.space.size
+        calls, risen = self._calls()
+        reaches, floor = calls @ self.directions.T, emulator.squares.min()
+        seeds = np.vstack([calls[risen.argmin()], self.seeds])
+        minima, squares = emulator.descend(seeds, RADIUS)
+        modes = np.vstack([seeds[0], minima[1:][squares[1:] < floor + self.rises.min()]])
+        known = np.where(risen[:, None] <= self.rises, reaches, -np.inf).argmax(axis=0)
+        points = self._ends(np.vstack([calls[known], modes.repeat(2 * size, axis=0)]), floor)
+
+        reach = np.vecdot(points, self.directions)
+        widths = reach[:size] + reach[size:]
+        tolerance = np.tile(NEAR * widths, 2)
+        shares = risen[:, None] / self.rises
+        walled = self._limits - reach <= tolerance
+        if emulator.failures or emulator.misfit.requirements:
+            walled |= self._held(points, floor)
+        near = (reach - reaches <= tolerance) & (shares <= HIGH) & ((shares >= LOW) | walled)
+        inside = emulator.within(self.rises.max())
+        self.ends = Ends(points, near.any(0), emulator.points[inside], emulator.outputs[inside])
+        emulator.deviations = np.maximum(widths / 4, emulator.deviations / 4)
+
+        wanted, open_ = [*minima[squares < floor - LOWER][:1]], ~self.ends.confirmed
+        for index in np.flatnonzero(open_).tolist():
+            if open_[index]:  # one call may serve the ends of several parameters
+                wanted.append(points[index])
+                images = self._with_images(points[[index]]) @ self.directions.T
+                open_ &= reach - images.max(axis=0) > tolerance / 2
+        return np.reshape(wanted, (-1, size))
+
+    def _held(self, points: Array, floor: float) -> Mask:
+        """The ends at which a requirement or failing calls make up some of the rise."""
+        emulator, misfit = self.emulator, self.emulator.misfit
+        outputs = emulator.outputs_of(emulator.predict(points)[0])
+        places = emulator.places(points)
+        own = np.hstack([misfit.of_data(outputs, places), misfit.of_priors(points, places)])
+        return np.vecdot(own, own) - floor < LOW * self.rises
+
+    def _calls(self) -> tuple[Array, Array]:
+        """Those that fit nearly well enough and their images, with the rise of their squares."""
+        emulator = self.emulator
+        good = emulator.within(HIGH * self.rises.max())
+        points, risen = emulator.points[good], emulator.squares[good] - emulator.squares.min()
+        images = [points, *(each.image(emulator.space, points) for each in emulator.symmetries)]
+        calls = np.vstack(images)
+        # Priors need not be symmetric.
+        priors = np.sum(emulator.misfit.of_priors(calls, emulator.places(calls)) ** 2, axis=1)
+        risen = np.tile(risen - priors[: len(points)], len(images)) + priors
+        kept = (np.clip(calls, *self.box) == calls).all(axis=1)
+        kept[risen.argmin() if not kept.any() else []] = True
+        return np.clip(calls[kept], *self.box), risen[kept]
+
+    def _with_images(self, points: Array) -> Array:
+        space, symmetries = self.emulator.space, self.emulator.symmetries
+        images = np.vstack([points, *(each.image(space, points) for each in symmetries)])
+        return images[(space.clip(images) == images).all(axis=1)]
+
+    def _ends(self, starts: Array, floor: float) -> Array:
+        """From several starts for each direction, the furthest."""
+        count = len(starts) // len(self.directions)
+        directions, rises = np.tile(self.directions, (count, 1)), np.tile(self.rises, count)
+        profiles = Profiles(
+            np.clip(starts, *self.box), directions, np.full(len(starts), floor), rises, self.box,
+            self.emulator.deviations,
+        )  # fmt: skip
+        for _ in range(PROFILE_STEPS):
+            if len(profiles.open):
+                profiles.tell(*self.emulator.linearise(profiles.trials))
+        points = profiles.points.reshape(count, len(self.directions), -1)
+        best = np.vecdot(points, self.directions).argmax(axis=0)
+        return points[best, np.arange(len(best))]
+
+
+class DirectProfiles:
+    """Of many fits together. `ends` has those that are finished, by place."""
+
+    def __init__(self, misfit: Misfit, seeds: dict[int, Array]) -> None:
+        self.misfit, self.fits, self.search, self.seeds = misfit, misfit.fits, misfit.search, seeds
+        self.differences = FiniteDifferences(misfit.search, misfit.context.step)
+        self.ends: dict[int, Ends] = {}
+
+    def follow(self) -> Steps[None]:
+        numbers = 2 * self.search.space.size**2 * self.search.outputs.shape[1]
+        chunk = max(MAX_NUMBERS // (numbers * (1 + max(map(len, self.seeds.values())))), 1)
+        places = list(self.seeds)
+        for first in range(0, len(places), chunk):
+            if self.search.active.any():
+                yield from self._follow(places[first : first + chunk])
+
+    def _follow(self, places: list[int]) -> Steps[None]:
+        fits, size = self.fits, self.search.space.size
+        owners = np.repeat(places, [1 + len(self.seeds[place]) for place in places])
+        seeds = np.vstack([np.vstack([fits.points[place], self.seeds[place]]) for place in places])
+        minima, squares = yield from self._descend(seeds, owners)
+        floors = np.full(len(fits.rows), np.inf)
+        np.minimum.at(floors, owners, squares)
+        rises = fits.rises(owners, fits.axes(owners))
+        good = squares < floors[owners] + rises.min(axis=1)
+        modes, each = owners[good], owners[good].repeat(2 * size)
+        directions = np.tile(_directions(size), (len(modes), 1))
+        profiles = Profiles(
+            minima[good].repeat(2 * size, axis=0), directions, floors[each],
+            np.tile(rises[good], 2).ravel(), (fits.lower[each], fits.upper[each]),
+            np.sqrt(fits.covariance(modes).diagonal(0, 1, 2)).repeat(2 * size, axis=0),
+        )  # fmt: skip
+        outputs = np.full((len(each), self.search.outputs.shape[1]), np.nan)
+        with suppress(SearchEnded):
+            for _ in range(PROFILE_STEPS):
+                if len(at := profiles.open):
+                    trials = profiles.trials.copy()
+                    found, residuals, jacobian = yield from self._linearise(trials, each[at])
+                    profiles.tell(residuals, jacobian)
+                    taken = (profiles.points[at] == trials).all(axis=1)
+                    outputs[at[taken]] = found[taken]
+        reached = self.search.calls[fits.rows[each]] < self.search.budget
+        reached[profiles.open] = False
+        reach = np.vecdot(profiles.points, directions)
+        for place in np.unique(modes).tolist():
+            own = np.arange(*each.searchsorted([place, place + 1])).reshape(-1, 2 * size)
+            best = own[reach[own].argmax(axis=0), np.arange(2 * size)]
+            points = profiles.points[best]
+            self.ends[place] = Ends(points, reached[best], points, outputs[best])
+
+    def _descend(self, starts: Array, places: Indices) -> Steps[tuple[Array, Array]]:
+        regions = trust_regions(self.search.space, starts, RADIUS)
+        which, trials = np.arange(len(starts)), starts
+        for step in range(DESCENT_STEPS):
+            _, residuals, jacobian = yield from self._linearise(trials, places[which])
+            residuals[~np.isfinite(jacobian.sum(axis=(1, 2)))] = np.inf
+            moved = np.isfinite(residuals[:, 0])
+            if step:
+                moved &= regions.judge(which, trials, residuals)
+            regions.linearise(which[moved], residuals[moved], jacobian[moved])
+            which = which[~regions.converged[which] & (regions.squares[which] < np.inf)]
+            if len(which):
+                which, trials = regions.propose(which, np.full(len(which), 10 * ARRIVED))
+            if not len(which):
+                break
+        return regions.points, regions.squares
+
+    def _linearise(self, points: Array, places: Indices) -> Steps[tuple[Array, Array, Array]]:
+        """The outputs, the residuals and their Jacobian; NaN where a call fails."""
+        rows, differentiable = self.fits.rows[places], self.search.problem.model.differentiable
+        tell = yield Ask(points, rows, jacobian=differentiable, scored=False)
+        outputs, jacobian = tell.outputs, tell.jacobian
+        if jacobian is None:
+            jacobian = np.full((*points.shape, outputs.shape[1]), np.nan)
+            if (ran := ~np.isnan(outputs[:, 0])).any():
+                steps = self.differences.jacobian(rows[ran], points[ran], outputs[ran])
+                jacobian[ran] = yield from steps
+        return outputs, *self.misfit.linearised(points, outputs, jacobian, places)
