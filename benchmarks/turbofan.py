@@ -1,15 +1,13 @@
 """Turbofan design against general optimisers, the paper's tables, calibration and diagnosis.
 
-    python benchmarks/turbofan.py [design] [paper] [engines] [diagnosis] [--draws N]
+    python benchmarks/turbofan.py [PART ...] [--draws N]
 
-With no part named, all run. `engines` needs SVPEN_TEST_DATA.
+With no part named, all run. `engines`, `fleet` and `curves` need SVPEN_TEST_DATA.
 """
 
 import argparse
 import contextlib
-import os
 import time
-from pathlib import Path
 
 import cma
 import numpy as np
@@ -26,6 +24,8 @@ from turbofan_cases import (
     paper_problem,
 )
 from turbofan_engines import calibration, diagnoses, real_engines
+from turbofan_faults import blames_a_component, faults, speed, trends
+from turbofan_fleet import curves, data_folder, predictions
 
 from svpen_core import solve
 
@@ -146,14 +146,13 @@ def paper(_):
 
 
 def engines(_):
-    if not (data := os.environ.get("SVPEN_TEST_DATA")):
-        print("\nReal engines are skipped: set SVPEN_TEST_DATA.")
+    if not (data := data_folder()):
         return
     heading(
         "Calibration", "engine", "larger miss (%)", "calls to fit", "calls with ranges",
         "T4 (K)", "fan pressure ratio",
     )  # fmt: skip
-    for name, engine in real_engines(Path(data)).items():
+    for name, engine in real_engines(data).items():
         fit, ranged = solve(calibration(engine, alternatives=0)), solve(calibration(engine))
         miss = max(abs(fit.output[key] / engine[key] - 1) for key in ("thrust", "tsfc"))
         hot, fan = ranged.ranges["burner_temperature"], ranged.ranges["fan_pressure_ratio"]
@@ -179,12 +178,44 @@ def diagnosis(arguments):
     alarms = sum(d.changed or bool(d.unknown) for _, d in diagnoses({}, arguments.draws, 5))
     print(f"\nHealthy engines not found healthy: {alarms} of {arguments.draws}.")
 
+    heading(
+        "A healthy engine at its design point",
+        "what is off",
+        "a component is blamed",
+        "named first",
+    )
+    sensors = [
+        "T13",
+        "P13",
+        "T25",
+        "P25",
+        "T3",
+        "P3",
+        "T45",
+        "P45",
+        "T5",
+        "P5",
+        "fuel_flow",
+        "thrust",
+    ]
+    shifts = [(f"{name}_bias", (-1) ** at * (0.5 + at % 3 / 4)) for at, name in enumerate(sensors)]
+    for seed, (name, size) in enumerate([*shifts, *(("temperature_offset", k) for k in (1, -2))]):
+        found = [d for _, d in diagnoses({}, arguments.draws // 4, seed, **{name: size})]
+        cause = name if name.endswith("bias") else "ambient_temperature_error"
+        first = sum(cause in [change.name for change in d.suspects[:1]] for d in found)
+        row(f"{name} {size:+g}", f"{sum(map(blames_a_component, found))} of {len(found)}", first)
+
 
 PARTS = {
     "design": design,
     "paper": paper,
     "engines": engines,
     "diagnosis": diagnosis,
+    "speed": speed,
+    "curves": curves,
+    "fleet": predictions,
+    "faults": faults,
+    "trends": trends,
 }
 
 if __name__ == "__main__":

@@ -40,18 +40,19 @@ def calibration(engine, **options):
     return Problem.from_file(EXAMPLES / "calibrate/problem.toml", fixed | observed | options)
 
 
-def diagnoses(losses, count, seed=0, solver=None):
-    """Fit noisy readings of the example `turbofan-diagnose`, with efficiencies cut by shares."""
+def diagnoses(losses, count, seed=0, settings=None, **shifts):
+    """Fit noisy readings of the example `turbofan-diagnose`, with efficiencies cut by shares and
+    other parameters shifted."""
     from svpen_turbofan.diagnosis import diagnose
 
-    problem = Problem.from_file(EXAMPLES / "diagnose/problem.toml")
+    problem = Problem.from_file(EXAMPLES / "diagnose/problem.toml", settings)
     healthy, data = problem.model.healthy, problem.source.file.table["data"]
     worn = {name: value * (1 - losses.get(name, 0)) for name, value in healthy.items()}
-    clean = problem.simulate(**data["simulate"]["state"] | worn)
+    clean = problem.simulate(**data["simulate"]["state"] | worn | shifts)
     rng = np.random.default_rng(seed)
     rows = [
         {name: clean[name] * (1 + READINGS_NOISE * rng.normal()) for name in data["outputs"]}
         for _ in range(count)
     ]
-    results = Inverter(problem, solver).solve_many(rows)
+    results = Inverter(problem).solve_many(rows)
     return [(result, diagnose(result, healthy)) for result in results]

@@ -115,5 +115,6 @@ def batch_line(result: Result, number: int) -> str:
     label = printable(result.label) or number
     calls = result.calls_in_words.replace("simulator ", "")
     line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
-    said = result.problem.model.remarks(result) if result.verdict != "rejected" else [result.reason]
+    said = [result.reason] if result.verdict == "rejected" else []
+    said += result.problem.model.remarks(result) if result.output is not None else []
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])

@@ -1,8 +1,9 @@
 """The forward model `huracan`."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
-from matplotlib.figure import Figure
 from pydantic import field_validator
 
 from svpen_core import (
@@ -18,65 +19,24 @@ from svpen_core import (
     unknown_name,
 )
 
-from ._cycle import Cycle, run_cycle
-from ._stations import entropy_diagram, station_tables
-from .diagnosis import diagnose
+from ._cycle import Cycle, design_ambient, run_cycle
+from ._inputs import DESIGN
+from ._outputs import MARGINS, UNITS, outputs_of, true_ambient, why_not
+from ._stations import station_tables
+from .diagnosis import SUSPECTS, Diagnosis, design_readings, diagnose
 
-_EFFICIENCY = (0.5, 1.0)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-INPUTS = {
-    "bypass_ratio": Input("", None, (0, 100), "Bypass air over core air"),
-    "fan_pressure_ratio": Input("", None, (1, 10), "The fan works on all the air"),
-    "lpc_pressure_ratio": Input("", None, (1, 20), "Low-pressure compressor, after the fan"),
-    "hpc_pressure_ratio": Input("", None, (1, 50), "High-pressure compressor"),
-    "burner_temperature": Input("K", None, (500, 2400), "Total temperature at the burner exit, T4"),
-    "fan_efficiency": Input("", None, _EFFICIENCY, "Isentropic"),
-    "lpc_efficiency": Input("", None, _EFFICIENCY, "Isentropic"),
-    "hpc_efficiency": Input("", None, _EFFICIENCY, "Isentropic"),
-    "burner_efficiency": Input("", None, _EFFICIENCY, "The share of the fuel's heat released"),
-    "hpt_efficiency": Input("", None, _EFFICIENCY, "High-pressure turbine, isentropic"),
-    "lpt_efficiency": Input("", None, _EFFICIENCY, "Low-pressure turbine, isentropic"),
-    "air_flow": Input("kg/s", 361.0, (0.01, 10000), "Core and bypass together"),
-    "altitude": Input("m", 0.0, (-2000, 20000), "Pressure altitude in the standard atmosphere"),
-    "mach": Input("", 0.0, (0, 3), "Flight Mach number"),
-    "temperature_offset": Input("K", 0.0, (-80, 80), "Ambient less standard temperature"),
-    "inlet_pressure_ratio": Input("", 0.98, _EFFICIENCY, "Total pressure recovered by the inlet"),
-    "burner_pressure_ratio": Input("", 0.99, _EFFICIENCY, "Total pressure kept by the burner"),
-    "core_nozzle_efficiency": Input("", 0.985, _EFFICIENCY, "Isentropic"),
-    "bypass_nozzle_efficiency": Input("", 0.985, _EFFICIENCY, "Isentropic"),
-    "shaft_efficiency": Input("", 0.995, _EFFICIENCY, "Mechanical, of each spool"),
-    "fuel_heating_value": Input("MJ/kg", 43.0, (10, 150), "Lower heating value"),
-}
-
-STATIONS = ("2", "13", "25", "3", "4", "45", "5")
-
-UNITS = {
-    "thrust": "kN",
-    "tsfc": "g/(kN s)",
-    "fuel_flow": "kg/s",
-    **{f"T{number}": "K" for number in STATIONS},
-    **{f"P{number}": "kPa" for number in STATIONS},
-    "core_jet_speed": "m/s",
-    "bypass_jet_speed": "m/s",
-}
-
-MARGINS = {
-    "burner_margin": "the burner exit must be hotter than the compressor exit",
-    "core_nozzle_margin": "the turbines must leave the core nozzle more than ambient pressure",
-    "bypass_nozzle_margin": "the fan must give the bypass nozzle more than ambient pressure",
-    "thrust_margin": "the jets must outweigh the drag of the intake air",
-}
-
-# Speeds that are divided by, in m/s, are held above this, so that every output stays finite.
-SLOWEST = 0.01
-SOUND_SPEED = 340.3  # at sea level: it scales the thrust margin like the others
+# The notes, the tables and the printed line of a result all ask for its diagnosis.
+_DIAGNOSES: WeakKeyDictionary[Result, Diagnosis] = WeakKeyDictionary()
 
 
 class Turbofan(ForwardModel):
     """A two-spool separate-flow turbofan at its design point, built from Huracan's components.
 
-    There are no component maps: another altitude or air flow gives another engine, not the same
-    one off design. Air and hot gas each have a constant specific heat, and there is no bleed.
+    Another altitude or air flow gives another engine: `huracan-off-design` runs the same one
+    elsewhere. Air and hot gas each have a constant specific heat, and there is no bleed.
 
     Outputs: `thrust` (kN), `tsfc` (g/(kN s)) and `fuel_flow` (kg/s); total temperatures (K) and
     pressures (kPa) at the fan face (`T2`, `P2`) and after the fan (`T13`, `P13`), low-pressure
@@ -91,7 +51,9 @@ class Turbofan(ForwardModel):
 
     healthy: dict[str, float | str] = {}
     """For diagnosis: the values that some free parameters had in the healthy engine. Results
-    then say which of them has changed."""
+    then say whether one of them has changed, or else a sensor or the ambient air. This adds the
+    nuisance parameters `NAME_bias` (%) for each sensor, `ambient_temperature_error` (K),
+    `ambient_pressure_error` (%) and `mach_error` (%)."""
 
     _watched: dict[str, float] = {}
 
@@ -100,10 +62,10 @@ class Turbofan(ForwardModel):
     def _possible(cls, healthy: dict[str, float | str]) -> dict[str, float]:
         values = {}
         for written, amount in healthy.items():
-            if (name := written.lower()) not in INPUTS:
-                raise unknown_name("parameter", written, INPUTS)
-            values[name] = quantity(amount, INPUTS[name].unit or "")
-            low, high = INPUTS[name].limits
+            if (name := written.lower()) not in DESIGN:
+                raise unknown_name("parameter", written, DESIGN)
+            values[name] = quantity(amount, DESIGN[name].unit or "")
+            low, high = DESIGN[name].limits
             if not low <= values[name] <= high or not values[name]:
                 raise InputError(f"{name} must lie between {low:g} and {high:g}, and not be 0.")
         return values
@@ -117,7 +79,7 @@ class Turbofan(ForwardModel):
             )
 
     def inputs(self) -> dict[str, Input]:
-        return dict(INPUTS)
+        return DESIGN | SUSPECTS if self.healthy else dict(DESIGN)
 
     def output_units(self) -> dict[str, str]:
         return dict(UNITS)
@@ -126,33 +88,43 @@ class Turbofan(ForwardModel):
         return [Band(of=name, min=0, label=label) for name, label in MARGINS.items()]
 
     def simulate(self, **state: float) -> dict[str, float]:
-        return _outputs(run_cycle({name: float(value) for name, value in state.items()}))
+        return design_readings({name: float(value) for name, value in state.items()})
 
     def notes(self) -> Sequence[str]:
         return ["This is a design-point model: it has no component maps and no cooling air."]
 
     def remarks(self, result: Result) -> Sequence[str]:
-        if not self._watched or result.verdict == "rejected":
-            return []
-        return [str(diagnose(result, self._watched))]
+        return [str(diagnosis)] if (diagnosis := self._diagnosis(result)) else []
+
+    def _diagnosis(self, result: Result) -> Diagnosis | None:
+        if not self._watched:
+            return None
+        if result not in _DIAGNOSES:
+            _DIAGNOSES[result] = diagnose(result, self._watched)
+        # A faulty sensor can be why the fit is rejected. Otherwise its own reason says enough.
+        found = _DIAGNOSES[result]
+        return found if result.verdict != "rejected" or found.explanations else None
 
     def details(self, result: Result) -> Sequence[Details]:
         if not (cycle := _running(result)):
             return []
-        outputs = _outputs(cycle)
+        outputs = outputs_of(cycle)
         shown = ("thrust", "tsfc", "fuel_flow", "overall_pressure_ratio", "jet_speed_ratio")
         rows: list[list[str | float]] = [[n, outputs[n], UNITS.get(n, "")] for n in shown]
         tables = [Details("Performance", ["output", "value", "unit"], rows), *station_tables(cycle)]
-        if self.remarks(result) and (changes := diagnose(result, self._watched).changes):
+        if (diagnosis := self._diagnosis(result)) and diagnosis.explanations:
             rows = [
                 [c.name, self._watched[c.name], round(c.percent, 2), round(c.deviation, 2)]
-                for c in changes
+                for c in diagnosis.changes
             ]
             heads = ["parameter", "healthy", "change (%)", "+/- 1 sd (%)"]
             tables.append(Details("Change from the healthy engine, all free to move", heads, rows))
+            tables.append(diagnosis.table())
         return tables
 
-    def figures(self, result: Result) -> Mapping[str, Figure]:
+    def figures(self, result: Result) -> Mapping[str, "Figure"]:
+        from ._entropy import entropy_diagram
+
         cycle = _running(result)
         return {"T-s diagram": entropy_diagram(cycle)} if cycle else {}
 
@@ -161,27 +133,6 @@ def _running(result: Result) -> Cycle | None:
     """The result's engine, unless it cannot run."""
     if result.output is None:
         return None
-    cycle = run_cycle(result.problem.space.fixed | result.state)
-    outputs = _outputs(cycle)
-    return cycle if all(outputs[name] >= 0 for name in MARGINS) else None
-
-
-def _outputs(cycle: Cycle) -> dict[str, float]:
-    stations, thrust = cycle.stations, cycle.thrust
-    air_flow = stations["2"].flow
-    core, bypass = cycle.core.effective_speed, cycle.bypass.effective_speed
-    return {
-        "thrust": thrust / 1e3,
-        "tsfc": 1e6 * cycle.fuel_flow / max(thrust, SLOWEST * air_flow),
-        "fuel_flow": cycle.fuel_flow,
-        **{f"T{number}": stations[number].temperature for number in STATIONS},
-        **{f"P{number}": stations[number].pressure / 1e3 for number in STATIONS},
-        "core_jet_speed": core,
-        "bypass_jet_speed": bypass,
-        "jet_speed_ratio": bypass / max(core, SLOWEST),
-        "overall_pressure_ratio": stations["3"].pressure / stations["2"].pressure,
-        "burner_margin": cycle.burner_margin,
-        "core_nozzle_margin": cycle.core.margin,
-        "bypass_nozzle_margin": cycle.bypass.margin,
-        "thrust_margin": (thrust / air_flow - SLOWEST) / SOUND_SPEED,
-    }
+    state = result.problem.space.fixed | result.state
+    cycle = run_cycle(state, true_ambient(design_ambient(state), state))
+    return None if why_not(outputs_of(cycle)) else cycle

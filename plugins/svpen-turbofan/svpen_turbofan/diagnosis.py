@@ -1,86 +1,69 @@
-"""Gas-path diagnosis: which parameter has moved away from its healthy value.
-
-Each parameter is tried as the only one that has changed. That is far sharper than comparing
-each with its own error bar, because a fault leaves its pattern on every station behind it.
-"""
+"""Gas-path diagnosis from a fit of the design-point model, at one operating point."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, ndtri
 
 from svpen_core import Result
 
-# The share of healthy engines that are given a fault, and of single faults that are disowned.
-FALSE_ALARMS = 1e-3
-# A rival explanation is named unless the readings make it at least 20 times less likely.
-RIVAL = 2 * np.log(20)
+from ._cycle import design_ambient, run_cycle
+from ._diagnosis import Change, Diagnosis, causes_of, explain
+from ._gas_path import Cause, GasPath
+from ._inputs import AMBIENT_ERRORS, BIASES, FAULT_SIZE
+from ._outputs import DESIGN_SENSORS, CannotRun, as_read, outputs_of, true_ambient, why_not
+
+__all__ = ["Change", "Diagnosis", "diagnose"]
+
+SUSPECTS = {f"{name}_bias": BIASES[f"{name}_bias"] for name in DESIGN_SENSORS} | AMBIENT_ERRORS
+# This model takes these as given, but in a real engine they move.
+FLOWS = ("air_flow", "bypass_ratio")
 
 
-@dataclass(frozen=True)
-class Change:
-    """One parameter's departure from health, and its standard deviation, in per cent."""
-
-    name: str
-    percent: float
-    deviation: float
-
-    def __str__(self) -> str:
-        way = "dropped" if self.percent < 0 else "risen"
-        return f"{self.name} has {way} by {abs(self.percent):.2f} +/- {self.deviation:.2f} %"
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    changes: list[Change]
-    """Every parameter that the readings fix, with all of them free to move."""
-    suspects: list[Change]
-    """The single changes that explain the readings, the likeliest first."""
-    changed: bool
-    """The readings are not those of the healthy engine."""
-    unknown: list[str]
-    """Parameters that have no error bar, so that nothing can be said of them."""
-
-    def __str__(self) -> str:
-        if self.unknown:
-            return (
-                f"No diagnosis: there is no error bar for {', '.join(self.unknown)}. State the "
-                "noise, widen any bound that was reached, measure more stations or fix parameters."
-            )
-        if not self.changed:
-            return "Diagnosis: no change from the healthy engine shows above the noise."
-        if self.suspects:
-            return f"Diagnosis: {', or else '.join(map(str, self.suspects))}."
-        clear = [change for change in self.changes if abs(change.percent) > 2 * change.deviation]
-        found = "; ".join(map(str, clear or self.changes))
-        return f"Diagnosis: more than one thing has changed: {found}."
+def design_readings(state: Mapping[str, float]) -> dict[str, float]:
+    """What the sensors give at the design point, with any biases and ambient errors."""
+    return as_read(outputs_of(run_cycle(state, true_ambient(design_ambient(state), state))), state)
 
 
 def diagnose(result: Result, healthy: Mapping[str, float]) -> Diagnosis:
-    """Compare a fit with the healthy values of some of its free parameters."""
-    names = list(healthy)
-    unknown = [name for name in names if not result.uncertainty.get(name)]
-    if unknown or result.covariance is None:
-        return Diagnosis([], [], False, unknown or names)
-    places = [result.problem.space.names.index(name) for name in names]
-    percent = np.array([healthy[name] for name in names]) / 100
-    shifts = np.array([result.state[name] - healthy[name] for name in names]) / percent
-    covariance = result.covariance[np.ix_(places, places)] / np.outer(percent, percent)
+    """Compare a fit with the healthy values of some of its free parameters.
 
-    information = np.linalg.inv(covariance)
-    pulls, sharpness = information @ shifts, np.sqrt(np.diag(information))
-    explained = (pulls / sharpness) ** 2
-    total = shifts @ pulls
-    changed = bool(
-        explained.max() > ndtri(FALSE_ALARMS / (4 * len(names))) ** 2
-        or total > chdtri(len(names), FALSE_ALARMS / 2)
-    )
-    single = changed and total - explained.max() < chdtri(max(len(names) - 1, 1), FALSE_ALARMS)
-    suspects = [
-        Change(names[i], float(pulls[i] / sharpness[i] ** 2), float(1 / sharpness[i]))
-        for i in np.argsort(-explained)
-        if single and explained[i] > explained.max() - RIVAL
+    Its rivals are a bias of each sensor, an error in the ambient air, a change of the flows, and
+    every other nuisance parameter of the problem.
+    """
+    unknown = [name for name in healthy if not result.uncertainty.get(name)]
+    if unknown or result.noise != "stated" or result.observed is None:
+        return Diagnosis(unknown=unknown or list(healthy))
+    problem, names = result.problem, result.observed_names
+    space, observed = problem.space, dict(zip(names, result.observed.tolist(), strict=True))
+    start = dict.fromkeys(SUSPECTS, 0.0) | space.fixed | result.state | dict(healthy)
+    # Changes of these are shares of their values.
+    relative = [*healthy, *(n for n in FLOWS if n in space.fixed and n not in space.nuisance)]
+
+    def run(_: int, shifts: Mapping[str, float]) -> dict[str, float]:
+        moved = {
+            n: start[n] + x * (start[n] / 100 if n in relative else 1) for n, x in shifts.items()
+        }
+        outputs = design_readings(start | moved)
+        if reason := why_not(outputs):
+            raise CannotRun(reason)
+        return outputs
+
+    deviations = {n: i.sd for n, i in SUSPECTS.items() if i.sd and n not in space.units}
+    deviations |= {name: sd for name, (_, sd) in space.nuisance.items()}
+    causes = [
+        Cause(n, FAULT_SIZE, component=n if n in healthy else "", wears=n.endswith("efficiency"))
+        for n in relative
     ]
-    deviations = np.sqrt(np.diag(covariance)).tolist()
-    return Diagnosis(list(map(Change, names, shifts.tolist(), deviations)), suspects, changed, [])
+    causes += causes_of({n: sd for n, sd in deviations.items() if n in SUSPECTS}, names)
+    causes += [Cause(n, sd, space.units[n]) for n, sd in deviations.items() if n not in SUSPECTS]
+    unknowns = {
+        name: np.array([np.ptp(space.ranges[name])]) for name in space.names if name not in healthy
+    }
+    sensors = list(dict.fromkeys([*names, *DESIGN_SENSORS]))
+    readings, noise = np.full((2, 1, len(sensors)), np.nan)
+    readings[0, : len(names)] = result.observed
+    noise[0, : len(names)] = np.asarray(problem.observe([observed]).noise).ravel() / result.observed
+    try:
+        return explain(GasPath(run, sensors, readings, noise, causes, unknowns, len(unknowns)))
+    except CannotRun:
+        return Diagnosis()

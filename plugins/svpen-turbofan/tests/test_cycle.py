@@ -142,7 +142,7 @@ def test_mass_and_energy_are_conserved_and_the_burner_is_as_hot_as_asked():
         def energy(flow, cp, temperature, speed):
             return flow * (cp * (temperature - 298.15) + speed**2 / 2)
 
-        entering = energy(d["air_flow"], 1004.5, cycle.ambient_temperature, cycle.flight_speed)
+        entering = energy(d["air_flow"], 1004.5, cycle.ambient.temperature, cycle.ambient.speed)
         heat = cycle.fuel_flow * d["burner_efficiency"] * d["fuel_heating_value"] * 1e6
         core = energy(at["5"].flow, 1148, cycle.core.temperature, cycle.core.speed)
         bypass = energy(at["13"].flow, 1004.5, cycle.bypass.temperature, cycle.bypass.speed)

@@ -3,6 +3,7 @@
 import pytest
 from turbofan_cases import CASES, DESIGNS, EXAMPLES, TARGETS, correct_problem
 from turbofan_engines import calibration, diagnoses, real_engines
+from turbofan_faults import blames_a_component
 
 from svpen_core import InputError, Problem, solve
 
@@ -65,10 +66,12 @@ def test_ten_real_engines_calibrate_within_one_per_cent(data_dir):
         assert result.verdict == "accepted", name
         for output in ("thrust", "tsfc"):
             assert result.output[output] == pytest.approx(engine[output], rel=0.01), name
+        assert 1.15 < result.output["P5"] / 101.325 < 1.8, name
 
 
 def test_calibration_reports_all_that_the_figures_leave_open():
-    result = solve(Problem.from_file(EXAMPLES / "calibrate/problem.toml"))
+    figures_alone = {"errors": ["chi-square"]}
+    result = solve(Problem.from_file(EXAMPLES / "calibrate/problem.toml", figures_alone))
     # The ends that scipy's SLSQP finds, run on the model itself.
     assert result.ranges["burner_temperature"] == pytest.approx((1464.7, 1557.5), abs=4)
     assert result.ranges["hpc_pressure_ratio"] == pytest.approx((6, 16.09), abs=0.2)
@@ -92,6 +95,46 @@ def test_a_two_per_cent_loss_is_found(part):
 def test_a_healthy_engine_is_given_no_fault():
     for _, diagnosis in diagnoses({}, 6):
         assert "no change" in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("shift", "name"),
+    [
+        ({"temperature_offset": 1}, "ambient_temperature_error"),
+        ({"temperature_offset": -2}, "ambient_temperature_error"),
+        ({"altitude": 80}, "ambient_pressure_error"),
+        ({"T25_bias": 0.5}, "T25_bias"),
+        ({"P5_bias": -1}, "P5_bias"),
+        ({"air_flow": 348}, "air_flow"),
+    ],
+)
+def test_a_wrong_sensor_or_day_is_not_blamed_on_a_component(shift, name):
+    for result, diagnosis in diagnoses({}, 4, **shift):
+        assert result.notes[0] == str(diagnosis)
+        assert not blames_a_component(diagnosis)
+        assert not diagnosis.suspects or name in [change.name for change in diagnosis.suspects]
+
+
+def test_a_sensor_can_be_trusted_and_any_fixed_value_doubted():
+    def suspects(settings, **shift):
+        (_, diagnosis), *_ = diagnoses({}, 1, settings=settings, **shift)
+        return [change.name for change in diagnosis.suspects]
+
+    assert suspects({}, fuel_heating_value=42.2) == ["fuel_flow_bias"]
+    settings = {
+        "parameters.fuel_flow_bias": {"value": 0, "sd": 0},
+        "parameters.fuel_heating_value": {"value": 43, "sd": 0.5},
+    }
+    assert suspects(settings, fuel_heating_value=42.2) == ["fuel_heating_value"]
+
+
+def test_a_fit_made_without_healthy_values_can_be_diagnosed():
+    from svpen_turbofan.diagnosis import diagnose
+
+    path = EXAMPLES / "diagnose/problem.toml"
+    result = solve(Problem.from_file(path, {"model.healthy": None}))
+    (suspect,) = diagnose(result, Problem.from_file(path).model.healthy).suspects
+    assert (suspect.name, suspect.percent) == ("hpc_efficiency", pytest.approx(-2, abs=0.3))
 
 
 def test_two_faults_are_not_taken_for_one():
