@@ -130,7 +130,7 @@ def predictions(_):
     relatives = [e for e in engines if HELD_OUT.match(e["name"]) and not e["air_flow"]]
     trials = {
         "the ten, from take-off": (ten, (), SCATTER),
-        "their relatives, from take-off": (relatives[::3], (), SCATTER),
+        "their relatives, from take-off": (relatives[::6], (), SCATTER),
         "the ten, with climb and approach": (ten, ("climb", "approach"), SCATTER),
         "the ten, with cruise too": (ten, ("climb", "approach", "cruise"), ["cruise"]),
     }

@@ -1,7 +1,7 @@
 """One engine: what is known of it, and the jobs that it can do."""
 
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -178,7 +178,7 @@ class Engine:
             found = readings_at(geometry, state, at.condition(geometry, state))
             return np.array([found[name] for name in outputs])
 
-        ends = zip(outputs, *_linear_interval(fit, values), strict=True)
+        ends = zip(outputs, *fit.predict(values).interval, strict=True)
         return {name: (best[name], float(low), float(high)) for name, low, high in ends}
 
     def points(self, readings: Any) -> list[dict[str, float]]:
@@ -281,17 +281,6 @@ class Engine:
             suspects = {name: sd for name, (_, sd) in self._suspects.nuisance.items()}
         exact &= self._exact
         return compare(self._geometry, self.state, readings, self._noise, suspects, error, exact)
-
-
-def _linear_interval(fit: Result, function: Callable[..., Array]) -> tuple[Array, Array]:
-    """At 95 %, of a function of the parameters."""
-    names, covariance = fit.problem.space.names, np.nan_to_num(np.asarray(fit.covariance))
-    steps = 1e-3 * np.sqrt(covariance.diagonal()) + 1e-9
-    value = function()
-    moved = [function(**{n: fit.state[n] + h}) for n, h in zip(names, steps.tolist(), strict=True)]
-    slopes = (np.array(moved) - value) / steps[:, None]
-    reach = 1.96 * np.sqrt(np.vecdot(slopes.T @ covariance, slopes.T))
-    return value - reach, value + reach
 
 
 def _figure(name: str, written: Any) -> float:
