@@ -15,7 +15,7 @@ import numpy as np
 from .._base.exceptions import InputError
 from .batch import Batch, CallFailed, fail, run_batch
 from .interference import Disturbed, Interference, run_beside_others
-from .timeouts import Waiting
+from .timeouts import Waiting, next_from
 
 if TYPE_CHECKING:
     from .._spec.problem import Problem
@@ -159,7 +159,7 @@ class Dispatcher:
                     future.add_done_callback(finished.put)
                     continue
                 with self._waiting:
-                    rows = running.pop(future := finished.get())
+                    rows = running.pop(future := next_from(finished))
                 try:
                     self._time(part := future.result())
                 except CallFailed as error:

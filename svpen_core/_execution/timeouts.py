@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from time import monotonic
+from typing import TypeVar
 
 from .batch import CallFailed
 
@@ -17,6 +19,7 @@ SLOWEST_MULTIPLE = 10
 REMARK_GROWTH = 3
 POLLS_BEFORE_A_REMARK = 20
 
+T = TypeVar("T")
 log = logging.getLogger("svpen")
 
 
@@ -29,6 +32,13 @@ def finishes_within(seconds: float, wait: Callable[[float], object]) -> bool:
             return True
         left -= min(monotonic() - began, 2 * tick)
     return False
+
+
+def next_from(queue: SimpleQueue[T]) -> T:
+    """As `queue.get()`, which on Windows no Ctrl-C can interrupt."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=TICK_SECONDS)
 
 
 def timed_out(seconds: float) -> CallFailed:

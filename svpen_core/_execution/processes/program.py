@@ -15,7 +15,7 @@ from ..._base.exceptions import InputError
 from ..batch import CallFailed
 from ..timeouts import finishes_within, timed_out
 from .reaper import end_group
-from .watchdog import APART, ProcessTree, programs
+from .watchdog import ProcessTree, programs
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
 # What a person or the system sends, as opposed to what a program brings on itself.
@@ -84,7 +84,7 @@ def run_program(
                 stdin=files.enter_context(stdin.open("rb")) if stdin else subprocess.DEVNULL,
                 stdout=files.enter_context((folder / STDOUT).open("wb")),
                 stderr=files.enter_context((folder / STDERR).open("wb")),
-                **APART,
+                start_new_session=True,
             )
         except OSError as error:
             if error.errno not in _UNRUNNABLE:

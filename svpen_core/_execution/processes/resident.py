@@ -16,7 +16,7 @@ from ..batch import CallFailed
 from ..timeouts import timed_out
 from .program import ended_with, last_words, time_limit
 from .reaper import end_group
-from .watchdog import APART, ProcessTree, Watchdog
+from .watchdog import ProcessTree, Watchdog
 
 SERVER = Path(__file__).with_name("server.py")
 LOG = "printed.txt"
@@ -82,7 +82,7 @@ class _Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                **APART,
+                start_new_session=True,
             )
         self._live = process, tree
         paths = [str(Path(path).absolute()) for path in sys.path]

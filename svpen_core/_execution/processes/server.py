@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Callable
 from typing import IO, Any
@@ -13,6 +14,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for C code to return
     sys.path[:], load, folder = pickle.load(requests)
     loaded = []
     _answer(answers, lambda: loaded.append(pickle.loads(load)(folder)), fatal=True)

@@ -29,10 +29,11 @@ _CRASH_ADVICE = (
     "same command resumes and gets past it.\n"
 )
 
-APART: dict[str, Any] = {"start_new_session": True}
-"""Options of `Popen` for a child that Ctrl-C does not reach. It is for us to end."""
+# On Windows Ctrl-C reaches all on the console. It must reach programs, since it ends no wait for
+# one, but it must spare the watcher.
+_APART: dict[str, Any] = {"start_new_session": True}
 if sys.platform == "win32":
-    APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     # Children inherit this: a crash ends them, and opens no dialog that waits for a click.
     _NO_CRASH_DIALOGS = 0x0001 | 0x0002  # SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX
     _kernel = ctypes.windll.kernel32
@@ -80,7 +81,7 @@ class Watchdog(ProcessTree):
             stdout=subprocess.DEVNULL,
             stderr=None if message else subprocess.DEVNULL,
             env=os.environ | {reaper.VARIABLE: reaper.SPARED, reaper.MESSAGE: message},
-            **APART,
+            **_APART,
         )
         if self.scratch:
             self.scratch.mkdir(mode=0o700)  # only now is it sure to be removed
