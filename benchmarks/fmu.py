@@ -8,6 +8,7 @@ from pathlib import Path
 
 import fmpy
 import numpy as np
+import psutil
 from fmu_plant import compile_library, pack, response
 
 from svpen_core import Inverter, Problem
@@ -45,9 +46,17 @@ def coverage(fmu, interface, fits, rng):
 
 
 def seconds(work):
-    began = time.perf_counter()
+    """CPU time, with that of the FMU's own process, so that a busy machine does not count."""
+    children = psutil.Process().children()
+
+    def spent():
+        # Linux keeps a process's time to the nanosecond only here.
+        stats = (Path(f"/proc/{child.pid}/schedstat").read_text() for child in children)
+        return sum(int(stat.split()[0]) for stat in stats) / 1e9
+
+    before, began = spent(), time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.process_time() - began + spent() - before
 
 
 def overhead(fmu, interface, folder):
@@ -55,7 +64,7 @@ def overhead(fmu, interface, folder):
     unpacked, described = fmpy.extract(fmu, folder), fmpy.read_model_description(fmu, False)
     slow_inside = interface == "co-simulation"
     span, substep = 12.0, 1e-4 if slow_inside else 0.01
-    for _ in range(3):  # the FMU's own step, or the length of the run, sets the time of a call
+    for _ in range(8):  # the FMU's own step, or the length of the run, sets the time of a call
         times, force = driven(span)
         signals = np.rec.fromarrays([times, force, 0 * times > 0], names="time,force,brake")
         own = partial(
@@ -64,12 +73,12 @@ def overhead(fmu, interface, folder):
             fmi_type=interface.title().replace("-", ""), model_description=described,
         )  # fmt: skip
         problem = problem_of(fmu, interface, times, force, {"substep": substep})
-        ratio = min(seconds(own) for _ in range(3)) / CALL_SECONDS
+        ratio = np.median([seconds(own) for _ in range(3)]) / CALL_SECONDS
         span, substep = (span, substep * ratio) if slow_inside else (round(span / ratio), substep)
     through_svpen = partial(problem.simulate, **TRUTH)
-    first = seconds(through_svpen)
-    theirs, ours = np.min([(seconds(own), seconds(through_svpen)) for _ in range(30)], axis=0)
-    return f"{1e3 * theirs:.1f}", f"{1e3 * ours:.1f}", f"{ours / theirs - 1:+.0%}", f"{first:.2f}"
+    through_svpen()
+    theirs, ours = np.median([(seconds(own), seconds(through_svpen)) for _ in range(30)], axis=0)
+    return f"{1e3 * theirs:.1f}", f"{1e3 * ours:.1f}", f"{ours / theirs - 1:+.0%}"
 
 
 def main(fits):
@@ -79,7 +88,7 @@ def main(fits):
         fmus = {
             version: pack(folder / f"plant{version}.fmu", library, version) for version in (2, 3)
         }
-        print("| FMI | interface | FMPy, ms | SVPEN, ms | overhead | first call, s |")
+        print("| FMI | interface | FMPy, ms | SVPEN, ms | overhead |")
         for version, interface in CASES:
             cells = overhead(fmus[version], interface, folder / f"unpacked{version}")
             print("|", " | ".join([str(version), interface, *cells]), "|", flush=True)
@@ -92,4 +101,4 @@ def main(fits):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100)
+    main(int(sys.argv[1]) if sys.argv[1:] else 50)

@@ -94,7 +94,8 @@ class FmuModel(ForwardModel):
     def problem_tables(self, written: Mapping[str, Any]) -> dict[str, Any]:
         sets = [written, *written.get("datasets", {}).values()]
         observed = [part.get("data", {}).get("outputs") for part in sets]
-        names = [*dict.fromkeys(name for each in observed for name in each or ())]
+        named = (each for each in observed if isinstance(each, list | dict))
+        names = [*dict.fromkeys(str(name) for each in named for name in each)]
         return {"model": {"outputs": names}} if names else {}
 
     def output_units(self) -> dict[str, str]:

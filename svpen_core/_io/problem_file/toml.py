@@ -53,7 +53,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
         value = written  # 1.10 is not 1.1 to the program that reads it
     # A path on the command line starts from the working folder, not from the problem file.
     # A program's input and output are names inside the folder of its call.
-    inside = key.lower().endswith(("model.input", "model.output"))
+    inside = re.search(r"model\.(input|(outputs\..*\.)?output)$", key.lower())
     if isinstance(value, str) and re.search(r"[./]", value) and len(value) < 255 and not inside:
         file = value.rpartition(":")[0] if ".py:" in value else value
         if Path(file).is_file():
