@@ -30,6 +30,9 @@ from ._components.errors.penalties import Band as Band
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
 from ._components.solvers.descent import descend as descend
+from ._components.solvers.restarts import Restarts as Restarts
+from ._components.solvers.structure import is_exact as is_exact
+from ._components.solvers.structure import unexplained as unexplained
 from ._execution.batch import Call as Call
 from ._execution.batch import CallFailed as CallFailed
 from ._execution.identity import fingerprint as fingerprint

@@ -34,7 +34,6 @@ def shrinking():
     [
         (BOUNDS, 0.01, "accepted", None),
         (BOUNDS, None, "unchecked", None),
-        (BOUNDS, 0.004, "rejected", "model"),
         (BOUNDS | {"rate": (0.1, 1.2)}, 0.01, "rejected", "bounds"),
     ],
 )
@@ -49,6 +48,12 @@ def test_it_gets_the_verdict_and_error_bars_of_gauss_newton(
     assert sample.covariance == pytest.approx(built_in.covariance, rel=1e-3, nan_ok=True)
     assert sample.uncertainty["size"] == pytest.approx(built_in.uncertainty["size"], rel=1e-3)
     assert (sample.doubts, sample.notes) == (built_in.doubts, built_in.notes)
+
+
+def test_without_other_starts_it_cannot_blame_the_model(shrinking):
+    problem = Problem(decay, BOUNDS, noise=0.004)
+    assert solve(problem, MEASURED, solver=shrinking(rounds=60)).cause == "search"
+    assert solve(problem, MEASURED, solver="gauss-newton").cause == "model"
 
 
 def test_it_is_told_when_it_stops_short_of_the_minimum(shrinking):

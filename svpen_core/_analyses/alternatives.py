@@ -56,9 +56,10 @@ class OtherAnswers(dict[int, Answers], Finding):
     def notes(self, row: int) -> list[str]:
         if row not in self or not (answers := self[row]).alternatives:
             return []
+        claim = "also pass" if self.search.criterion.given else "have about as low an error"
         note = (
-            f"The answer is not unique: {len(answers.alternatives)} other distinct state(s) also "
-            "pass. They are listed as alternatives."
+            f"The answer is not unique: {len(answers.alternatives)} other distinct state(s) "
+            f"{claim}. They are listed as alternatives."
         )
         if answers.ends_reached:
             note += " The ends of the ranges were sought, each with all other parameters free."

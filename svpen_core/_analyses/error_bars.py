@@ -15,6 +15,8 @@ from .nuisance import NuisanceEffects
 
 # A rival widens the error bars if it is more than this many deviations away.
 RIVAL_DEVIATIONS = 2.5
+# A step of this many deviations is too long for the linearised simulator to say where the fit lies.
+LONG_STEP = 3.0
 # A parameter is named as part of a combination if its tie is this share of the strongest.
 STRONG_TIE = 0.3
 MAX_PARTNERS = 3
@@ -39,6 +41,10 @@ class ErrorBars(Finding):
             others = context.finding(OtherAnswers)
             for row, answers in others.items() if others else ():
                 self._reach(row, answers.rivals)
+            if not self.search.criterion.given:
+                # No test has failed that would warn of these bars.
+                for row in [row for row in self.covariances if self._is_far_off(self.fit, row)]:
+                    del self.covariances[row]
 
     def fields(self, row: int) -> dict[str, Any]:
         space = self.search.space
@@ -93,6 +99,13 @@ class ErrorBars(Finding):
             notes.append(WIDENED)
         return notes if notes and any(0 < sd < np.inf for sd in self._deviations(row)) else []
 
+    def _is_far_off(self, fit: LaplaceFit, row: int) -> bool:
+        if self.context.converged[row]:
+            return False
+        objective, decrease = self.search.objective, fit.decrease[fit.places[row]]
+        residual = objective.weighted(self.search.outputs[[row]], row)[0]
+        return bool(decrease > LONG_STEP**2 * objective.variance(residual @ residual - decrease))
+
     def _deviations(self, row: int) -> list[float]:
         return np.sqrt(np.abs(self.covariances[row].diagonal())).tolist()
 
@@ -141,6 +154,8 @@ class ErrorBars(Finding):
             return NOT_ASKED
         if not self.context.possible[row]:
             return "no usable state was found"
+        if self.fit and row in self.fit.places:
+            return "the search stopped short of a minimum"
         if self.search.calls[row] >= self.search.budget:
             return "no calls were left for error bars"
         return "the derivatives could not be measured here"

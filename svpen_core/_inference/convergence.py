@@ -84,5 +84,8 @@ def _has_no_descent(search: Search, row: int, jacobian: Array) -> bool:
         return bool(violation - parts @ objective.required <= VARIANCES * violation)
     error = search.errors[row]
     share = max(VARIANCES / max(objective.dof, 1), SHARE) if objective.fits else SHARE
+    slight = share * abs(error)
+    if objective.chi_square:
+        slight = max(slight, VARIANCES * objective.variance(error))
     short = np.abs((trial - point) / extent).max() * RADIUS < EXACT
-    return bool(error - parts @ objective.weights <= share * abs(error) or short)
+    return bool(error - parts @ objective.weights <= slight or short)

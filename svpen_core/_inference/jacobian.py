@@ -1,7 +1,7 @@
 """The Jacobian of the simulator: the model's own, or by finite differences that suit its noise."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,6 +19,10 @@ LEAST_SCALE = 1e-3
 NOISE_SHARE = 1e-3
 # A step is not worth measuring again unless it is this many times wider.
 WIDER = 3
+# A probe has gone too far if it changes the output by this share of its size, and by this many
+# times its step. It is then taken nearer, so many times at most, but to no less than this share of
+# the value. If the two agree to the first share, the output is linear and the first is kept.
+STEEP, STEEP_STEPS, NEARER_PROBES, NEAREST = 1e-3, 1e3, 5, 1e-13
 # For terms of the error, which are exact.
 TERMS_STEP = 1e-7
 # A reported Jacobian may miss a nearby call by these shares of one unknown's effect and of the
@@ -47,11 +51,15 @@ class FiniteDifferences:
 
     def __init__(self, search: Search, step: float | None = None) -> None:
         self.search, self.step = search, step
+        self.x_scale: Callable[[Array], Array] = partial(search.space.x_scale, least=LEAST_SCALE)
+        """Gives what steps are shares of, at some points. A solver may know better."""
+        self.stepped: Mask = np.zeros((1, search.space.size), dtype=bool)
+        """In the latest Jacobian: the unknowns that act in steps, whose derivative is a secant."""
 
     def moves(self, points: Array, step: float) -> Array:
         """The step along each coordinate: forwards, or backwards at an upper bound."""
         space = self.search.space
-        moves = step * space.x_scale(points, LEAST_SCALE)
+        moves = step * self.x_scale(points)
         return np.where(points + moves > space.upper, -moves, moves) if space.has_limits else moves
 
     def jacobian(self, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:
@@ -73,13 +81,29 @@ class FiniteDifferences:
             owners = np.concatenate([owners, rows[:1]])
         tell = yield from run_probes(search, probes, owners, points, outputs)
         changes = tell.outputs[: count * size].reshape(count, size, -1) - outputs[:, None]
-        if checking and self._widens(step, outputs[0], changes[0], tell.outputs[-1]):
-            return (yield from self.jacobian(rows, points, outputs))
         taken = tell.points[: count * size].reshape(count, -1)[:, :: size + 1] - points
         jacobian = changes / taken[..., None]
-        if not np.vecdot(jacobian, jacobian).min() > 0:
+        usual = step * self._sizes(rows, outputs)
+        steep = np.sqrt(np.vecdot(changes, changes)) > max(STEEP / step, STEEP_STEPS) * usual
+        if steep.any():
+            yield from self._probe_nearer(rows, points, outputs, moves, jacobian, steep, usual)
+            if checking and 2 * np.count_nonzero(steep[0] & ~jacobian[0].any(axis=1)) > size:
+                self.step = WIDEST_STEP  # jumps along most axes are noise
+        elif checking and self._widens(step, outputs[0], changes[0], tell.outputs[-1]):
+            return (yield from self.jacobian(rows, points, outputs))
+        strength = np.vecdot(jacobian, jacobian)
+        self.stepped = (strength == 0) & (strength > 0).any(axis=1, keepdims=True)
+        if not strength.min() > 0:
             yield from self._probe_again(rows, points, outputs, moves, jacobian)
+            self.stepped &= jacobian.any(axis=2)
         return jacobian
+
+    def _sizes(self, rows: Indices, outputs: Array) -> Array:
+        """Of the outputs or the data. Without data there is none, as the outputs may pass zero."""
+        values = self.search.objective.observations.values[rows]
+        data = np.vecdot(values, values)
+        squares = np.where(data > 0, np.maximum(data, np.vecdot(outputs, outputs)), np.inf)
+        return np.sqrt(squares)[:, None]
 
     def noise(self, changes: Array, check: Array) -> float:
         """The variance of the simulator's noise, summed over the outputs, by a second difference.
@@ -106,6 +130,32 @@ class FiniteDifferences:
             self.step = step
         return False
 
+    def _probe_nearer(
+        self,
+        rows: Indices,
+        points: Array,
+        outputs: Array,
+        moves: Array,
+        jacobian: Array,
+        steep: Mask,
+        usual: Array,
+    ) -> Steps[None]:
+        """The unknown is far smaller than its scale. If no probe is near enough, it is a jump."""
+        changes = np.linalg.norm(jacobian, axis=2) * np.abs(moves)
+        for _ in range(NEARER_PROBES):
+            lengths = np.maximum(np.abs(moves) * usual / changes, NEAREST * np.abs(points))
+            shorter, moves = lengths < np.abs(moves), np.copysign(lengths, moves)
+            before = jacobian[steep]
+            found = yield from self._secants(rows, points, outputs, moves, steep)
+            misses, sizes = np.linalg.norm([found - before, before], axis=2)
+            linear = shorter[steep] & (misses < STEEP * sizes)
+            jacobian[steep] = np.where(linear[:, None], before, found)
+            changes, steep = np.linalg.norm(jacobian, axis=2) * np.abs(moves), steep.copy()
+            steep[steep] = ~linear
+            if not (steep := steep & (changes > STEEP_STEPS * usual)).any():
+                return
+        jacobian[steep] = 0
+
     def _probe_again(
         self, rows: Indices, points: Array, outputs: Array, moves: Array, jacobian: Array
     ) -> Steps[None]:
@@ -114,14 +164,21 @@ class FiniteDifferences:
         for _ in range(2):
             strength = np.vecdot(jacobian, jacobian)
             flat = (strength == 0) & (np.abs(moves) < np.abs(widest))
-            state, axis = (flat | np.isnan(strength)).nonzero()
-            if not len(state):
+            if not (again := flat | np.isnan(strength)).any():
                 return
             moves = np.where(flat, widest, -moves)
-            probes = points[state] + moves[state] * np.eye(points.shape[1])[axis]
-            tell = yield Ask(probes, rows[state], scored=False)
-            taken = (tell.points - points[state])[np.arange(len(state)), axis]
-            jacobian[state, axis] = (tell.outputs - outputs[state]) / taken[:, None]
+            jacobian[again] = yield from self._secants(rows, points, outputs, moves, again)
+
+    def _secants(
+        self, rows: Indices, points: Array, outputs: Array, moves: Array, chosen: Mask
+    ) -> Steps[Array]:
+        """Over the chosen moves, each along its own axis."""
+        state, axis = chosen.nonzero()
+        probes = points[state]
+        probes[np.arange(len(state)), axis] += moves[chosen]
+        tell = yield Ask(probes, rows[state], scored=False)
+        taken = (tell.points - points[state])[np.arange(len(state)), axis]
+        return (tell.outputs - outputs[state]) / taken[:, None]
 
 
 def residual_jacobian(

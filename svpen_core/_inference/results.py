@@ -38,8 +38,9 @@ class ResultBuilder:
 
     def _result(self, row: int, history: History) -> Result:
         converged, search = self.outcome.converged.get(row), self.search
+        found_again = row in self.outcome.report.found_again
         inputs = VerdictInputs(
-            self.driver, row, self.interrupted, converged, self.parts[row], self.test
+            self.driver, row, self.interrupted, converged, found_again, self.parts[row], self.test
         )
         verdict, cause, reason = judge(inputs)
         fields, notes = self._fields(row), [*self.model_notes]

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from .._base.arrays import Array, Mask
 from .._spec.error import violations
 from .._spec.result import Cause, Verdict
@@ -46,6 +48,8 @@ class VerdictInputs:
     interrupted: bool
     converged: bool | None
     """Whether it is a minimum; None if there was no Jacobian to tell by."""
+    found_again: bool
+    """Descents from independent starts have ended there too."""
     parts: Array
     test: GoodnessOfFit
 
@@ -83,6 +87,9 @@ def judge(state: VerdictInputs) -> tuple[Verdict, Cause | None, str]:
         if search.objective.fits:
             best, criterion = "fit", "noise or a threshold"
         reason = f"This is the best {best} found. State a {criterion} to have it checked.{outliers}"
+        if state.stopped_early and search.objective.fits:
+            advice = "Raise the budget" if state.budget_spent else "Give a closer start"
+            reason = f"The search stopped short of a minimum. {advice}.{outliers}"
         return "unchecked", None, reason
     cause, finding, advice = _cause(state)
     ran = search.errors[state.row] < math.inf
@@ -138,6 +145,9 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
     if row in state.test.spiked:
         advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
         return "data", "The noise cannot explain every point.", advice
+    if not ran and not failing and not np.count_nonzero(search.scored().rows == row):
+        finding = "The solver had no state compared with the observation."
+        return "search", finding, "Raise the budget, or try another solver."
     if not ran and not failing:
         finding = "The error is not a finite number at any state that was tried."
         return "simulator", finding, "Check the simulator's output and the error components."
@@ -158,15 +168,22 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
         return "requirement", finding, "Relax it, or compare with the default error."
     if not state.converged or (not edges and gain > NEARLY_ALL):
         advice = "Give it bounds or a start of the right size, or try another solver."
-        return "budget", "The solver stopped before it reached a minimum.", advice
+        return "search", "The solver stopped before it reached a minimum.", advice
     if edges and (math.isnan(gain) or gain > _excess(state) / 2):
         finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
         return "bounds", finding, "Widen the bounds."
-    if not search.objective.fits:
-        return "model", "No state was found with so low an error.", "Raise the threshold."
     if suspects := state.test.suspects.get(row):
         names = ", ".join(f"`{name}`" for name in suspects)
         return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
+    if not state.found_again:
+        finding = "No passing state was found, but other starts did not confirm this minimum."
+        advice = (
+            "A better one may exist: give a closer start or narrower bounds, or raise the budget. "
+            "If the same state keeps coming back, check the model."
+        )
+        return "search", finding, advice
+    if not search.objective.fits:
+        return "model", "No state was found with so low an error.", "Raise the threshold."
     level = "noise" if search.criterion.threshold is None else "threshold"
     advice = (
         "Check the model's settings, the fixed parameters and the units, and that the "

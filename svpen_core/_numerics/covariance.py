@@ -7,7 +7,7 @@ import numpy as np
 from . import Array, Indices, Mask
 
 # Jacobians are good to about seven digits, so weaker directions cannot be told from no effect.
-UNRESOLVED = 1e-13
+UNRESOLVED = 1e-14
 # A parameter is not fixed if more than this share of it lies along such directions.
 UNRESOLVED_SHARE = 1e-6
 

@@ -19,6 +19,9 @@ Model = Callable[[Array], tuple[Array, Array]]
 
 # How far inside a required band to aim, in scaled coordinates, so that rounding cannot undo it.
 INSIDE = 1e-9
+# A band is narrowed by at most this share of the way to its middle. Two terms are its edges if
+# their gradients cancel to this share.
+ROOM_SHARE, MIRRORED = 0.9, 1e-4
 # A constraint is met if it is exceeded by less than this share of its change across the box.
 FEASIBLE = 1e-4
 # SLSQP may leave `x` this far from a bound that it has reached.
@@ -26,6 +29,8 @@ ON_BOUND = 1e-12
 # Of a component's kinks, the nearest get slack variables: two for each unknown, and these.
 SPARE_KINKS = 24
 MAX_PASSES = 6
+# The most steps back to the constraints, and the longest, as a share of the box.
+RESTORING_STEPS, LONGEST_RESTORING = 2, 1e-3
 
 
 def minimise(
@@ -71,12 +76,12 @@ def minimise(
     if hard:
         terms.narrow(x, hard, margin)
         if any((terms.at(x)[i][0] > 0).any() for i in hard):
-            x = _passes(terms, [(i, 1.0) for i in hard], [], x, ftol)
+            x = _restored(terms, hard, _passes(terms, [(i, 1.0) for i in hard], [], x, ftol))
         # Whatever cannot be met is at least kept from getting worse.
         found = terms.at(x)
         terms.shift({i: terms.margins[i] - np.maximum(found[i][0], 0) for i in hard})
     if soft:
-        x = _passes(terms, soft, hard, x, ftol)
+        x = _restored(terms, hard, _passes(terms, soft, hard, x, ftol))
     point = lower + terms.width * np.where(x > ON_BOUND, x, 0)
     return np.where(x >= terms.top - ON_BOUND, upper, point)
 
@@ -125,7 +130,7 @@ class _Terms:
             output = self.model(point)[0]
             pair = self._raw(np.array([point, point]), np.array([output, output + margin]))
             margins = {i: margins[i] + np.abs(pair[i][1] - pair[i][0]) for i in hard}
-        self.shift(margins)
+        self.shift({i: np.minimum(margins[i], ROOM_SHARE * _room(found[i])) for i in hard})
 
     def shift(self, margins: dict[int, Array]) -> None:
         self.margins, self._key = margins, b""
@@ -136,6 +141,16 @@ class _Terms:
             c.value(terms)[:, None] if c.required and c.form() != "excess" else terms.astype(float)
             for c, terms in zip(self.components, found, strict=True)
         ]
+
+
+def _room(table: Array) -> Array:
+    """Half the width of the band, if the second half of the terms mirrors the first."""
+    half = table.shape[1] // 2
+    below, above = table[:, :half], table[:, half:]
+    if below.shape != above.shape:
+        return np.full(table.shape[1], np.inf)
+    mirrored = np.abs(below + above)[1:].sum(axis=0) <= MIRRORED * np.abs(below[1:]).sum(axis=0)
+    return np.tile(np.where(mirrored, np.maximum(-(below[0] + above[0]) / 2, 0), np.inf), 2)
 
 
 @dataclass
@@ -168,6 +183,29 @@ def _passes(
         gain, x, best = best[1] - merit[1], trial, merit
         if programme.complete or gain < ftol * programme.unit:
             break
+    return x
+
+
+def _restored(terms: _Terms, hard: list[int], x: Array) -> Array:
+    """SLSQP leaves constraints broken by its tolerance, which Newton's steps take out."""
+    if not hard:
+        return x
+    table = np.hstack([terms.at(x)[i] for i in hard])
+    active = table[0] > 0
+    for _ in range(RESTORING_STEPS):
+        if not 0 < (broken := np.maximum(table[0], 0).sum()) < np.inf:
+            break
+        free = (x > ON_BOUND) & (x < terms.top - ON_BOUND)
+        gradients = table[1:, active].T * free
+        sizes = np.linalg.norm(gradients, axis=1) + 1e-300
+        step = np.linalg.lstsq(gradients / sizes[:, None], -table[0, active] / sizes)[0]
+        if not np.abs(step).max() < LONGEST_RESTORING:
+            break
+        trial = np.clip(x + step, 0, terms.top)
+        table = np.hstack([terms.at(trial)[i] for i in hard])
+        if not np.maximum(table[0], 0).sum() < broken:
+            break
+        x, active = trial, active | (table[0] > 0)
     return x
 
 

@@ -6,6 +6,7 @@ the step of the others is solved again. The radius follows the ratio of the actu
 decrease. Every Jacobian has the shape (problems, unknowns, residuals).
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -60,7 +61,7 @@ class TrustRegions:
         self.converged: Mask = np.zeros(count, dtype=bool)
         self._bounds, self._x_scale = bounds, x_scale
         self._hessian, self._gradient = np.zeros((count, size, size)), np.zeros((count, size))
-        self._radii, self._first_radius = np.full(count, radius), radius
+        self.radii, self._first_radius = np.full(count, radius), radius
 
     def linearise(self, which: Indices, residuals: Array, jacobian: Array) -> None:
         """Take the residuals and their Jacobian at the present points of these problems."""
@@ -68,17 +69,28 @@ class TrustRegions:
         self._hessian[which] = jacobian @ jacobian.mT
         self._gradient[which] = np.matvec(jacobian, residuals)
 
-    def propose(self, which: Indices, tolerance: Array) -> tuple[Indices, Array]:
-        """Those whose squares could still fall by more than their `tolerance`, and where to try."""
-        here, radii = self.points[which], self._radii[which]
-        scale = self._x_scale(here)
+    def sensitivities(self, which: Indices) -> Array:
+        """The length of the residuals' derivative along each coordinate."""
+        return np.sqrt(self._hessian[which].diagonal(0, 1, 2))
+
+    def propose(
+        self, which: Indices, tolerance: Array, scale: Array | None = None
+    ) -> tuple[Indices, Array]:
+        """Those whose squares could still fall by more than their `tolerance`, and where to try.
+
+        A `scale` takes the place of `x_scale` for this step.
+        """
+        here, radii = self.points[which], self.radii[which]
+        scale = self._x_scale(here) if scale is None else scale
         if np.count_nonzero(radii < self._first_radius / ANISOTROPY_FROM):
-            sensitivity = np.sqrt(self._hessian[which].diagonal(0, 1, 2)) * scale + 1e-300
+            sensitivity = self.sensitivities(which) * scale + 1e-300
             room = np.clip((self._first_radius / radii) ** ANISOTROPY_POWER, 1, MAX_ANISOTROPY)
             weakness = sensitivity.max(axis=1, keepdims=True) / sensitivity
             scale = scale * np.minimum(weakness, room[:, None])
         hessian = self._hessian[which] * (scale[:, :, None] * scale[:, None])
         gradient = self._gradient[which] * scale
+        if not math.isfinite(hessian.sum()):  # the squares of a huge output have overflowed
+            hessian, gradient = (np.nan_to_num(a, posinf=0, neginf=0) for a in (hessian, gradient))
         if self._bounds:
             down, up = ((bound - here) / scale for bound in self._bounds)
             steps, attainable = _bounded_steps(hessian, gradient, down, up, radii)
@@ -97,15 +109,15 @@ class TrustRegions:
     def judge(self, which: Indices, points: Array, residuals: Array) -> Mask:
         """Move to the proposed points that are better, and say which those are."""
         lengths, predicted, last = self._tried
-        decrease, radii = self.squares[which] - np.vecdot(residuals, residuals), self._radii[which]
+        decrease, radii = self.squares[which] - np.vecdot(residuals, residuals), self.radii[which]
         better = decrease > 0
         grown, good = np.maximum(radii, 2 * lengths), better & (decrease > GOOD_RATIO * predicted)
         if np.count_nonzero(good) == len(which):
-            self._radii[which], self.points[which] = grown, points
+            self.radii[which], self.points[which] = grown, points
             return better
         kept = np.where(good, grown, radii)
         shrunk = np.where(lengths, lengths, radii) / np.where(better, 2, 4)
-        self._radii[which] = np.where(better & (decrease > POOR_RATIO * predicted), kept, shrunk)
+        self.radii[which] = np.where(better & (decrease > POOR_RATIO * predicted), kept, shrunk)
         self.converged[which] = last & ~better
         self.points[which[better]] = points[better]
         return better

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from .problem import Problem
 
 Verdict = Literal["accepted", "rejected", "unchecked"]
-Cause = Literal["budget", "bounds", "model", "simulator", "requirement", "data", "interrupted"]
+Cause = Literal[
+    "budget", "search", "bounds", "model", "simulator", "requirement", "data", "interrupted"
+]
 # The doubts of a result whose error bars were never sought.
 NOT_WANTED = NOT_ASKED, NOT_FITTED = "error bars were not asked for", "no data were fitted"
 

@@ -1,6 +1,6 @@
 """The contract of a solver: a read-only `Search` in, requests for calls, and a `Report` out."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
@@ -89,6 +89,9 @@ class Report:
     """The step of finite differences that the simulator has been found to need."""
     trace: Mapping[str, list[float]] = field(default_factory=dict)
     """Series to plot, with an entry for each iteration."""
+    found_again: Collection[int] = ()
+    """The observations whose best minimum descents from independent starts have reached again.
+    Only for them can the cause of a rejection be the model."""
 
 
 class Estimator(Protocol):

@@ -13,7 +13,12 @@ from .._base.parameters import Input, Unknown
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
 # A scaled coordinate this close to a bound lies on it.
-ON_BOUND = 1e-9
+ON_BOUND = 1e-13
+# Bounds stand for no limit if they are this many times further apart than the size of a given
+# start, or this far apart around a start of zero.
+NO_LIMIT, NO_LIMIT_AROUND_ZERO = 1e6, 1e10
+# Steps between bounds are measured by at most this many times the size of the value.
+SIZES_IN_RANGE = 30
 
 
 class Space(ParameterSet):
@@ -36,7 +41,8 @@ class Space(ParameterSet):
         super().__init__(parameters, inputs)
         unknowns = list(self.unknowns.values())
         self.log = np.array([unknown.log for unknown in unknowns], dtype=bool)
-        self.bounded = np.array([unknown.bounded for unknown in unknowns], dtype=bool)
+        self.bounded = np.array([_has_range(unknown) for unknown in unknowns], dtype=bool)
+        """Which have bounds that say how large they may be."""
         self.started = np.array([unknown.started for unknown in unknowns], dtype=bool)
         self.relative = ~(self.bounded | self.log)
         """Which have no range to measure steps by, and so use their own size."""
@@ -46,7 +52,7 @@ class Space(ParameterSet):
         self.lower, self.upper, self.start = self.points(table_.T[:3])
         self.has_limits = any(math.isfinite(u.low) or math.isfinite(u.high) for u in unknowns)
         """Some parameter has a limit."""
-        self.proper = self.bounded | np.array([u.prior is not None for u in unknowns], dtype=bool)
+        self.proper = np.array([u.bounded or u.prior is not None for u in unknowns], dtype=bool)
         """Which have a prior that can be normalised: a stated one, or else their bounds."""
         lock_arrays(self)
 
@@ -80,18 +86,24 @@ class Space(ParameterSet):
             return np.ones(points.shape)
         return np.where(self.relative, np.maximum(np.abs(points), least), 1.0)
 
+    def natural_scale(self, points: Array, least: Array | float) -> Array:
+        """As `x_scale`, but a value that is tiny beside its range is measured by its size too."""
+        sizes = np.maximum(np.abs(points + self._origin / self._scale), least)
+        in_range = np.where(self.log, 1.0, np.minimum(SIZES_IN_RANGE * sizes, 1.0))
+        return np.where(self.relative, sizes, in_range)
+
     def clip(self, points: Array) -> Array:
         return np.minimum(np.maximum(points, self.lower), self.upper) if self.has_limits else points
 
     def on_bound(self, points: Array) -> Mask:
         """Which coordinates lie on a bound."""
-        return (points <= self.lower + ON_BOUND) | (points >= self.upper - ON_BOUND)
+        near = ON_BOUND * np.maximum(np.abs(points), 1)
+        return (points <= self.lower + near) | (points >= self.upper - near)
 
     def which_bound(self, point: Array, index: int) -> str:
         """For a coordinate that lies on a bound: which, in words."""
-        return (
-            f"on its {'lower' if point[index] <= self.lower[index] + ON_BOUND else 'upper'} bound"
-        )
+        below, above = point[index] - self.lower[index], self.upper[index] - point[index]
+        return f"on its {'lower' if below <= above else 'upper'} bound"
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """A Latin hypercube over the bounds, or within a factor of about 3 of the start."""
@@ -125,13 +137,22 @@ class Space(ParameterSet):
                 values[:, i] = unknown.prior.quantiles(shares[:, i], unknown.low, unknown.high)
             elif unknown.bounded:
                 shares[:, i] = self.lower[i] + shares[:, i] * (self.upper[i] - self.lower[i])
-        uniform = self.bounded & [name not in self.priors for name in self.names]
+        uniform = self.proper & [name not in self.priors for name in self.names]
         return self.clip(np.where(uniform, shares, self.points(values)))
+
+
+def _has_range(unknown: Unknown) -> bool:
+    if unknown.log or not unknown.bounded:
+        return unknown.bounded
+    width = unknown.high - unknown.low
+    if unknown.start:
+        return not unknown.started or width <= NO_LIMIT * abs(unknown.start)
+    return 0 in (unknown.low, unknown.high) or width < NO_LIMIT_AROUND_ZERO
 
 
 def _axis(unknown: Unknown) -> tuple[float, float]:
     """The origin and the unit length of a scaled coordinate."""
-    if unknown.bounded:
+    if _has_range(unknown):
         warp = math.log if unknown.log else float
         return warp(unknown.low), warp(unknown.high) - warp(unknown.low)
     if unknown.log:

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 
 from svpen_core import Array, Candidates, ErrorComponent, Form, InputError, quantity
 
+# No computed value is exact, so a band of no width is given this share of its value either way.
+EQUAL = 1e-6
+
 
 class Domain(ErrorComponent):
     """The scaled distance by which parameters leave a feasible domain: eq. 4 of the paper."""
@@ -71,7 +74,8 @@ class Band(ErrorComponent):
     min: float | str | None = None
     """The lowest value allowed."""
     max: float | str | None = None
-    """The highest value allowed."""
+    """The highest value allowed. If it equals `min`, the value is held to a millionth of that or,
+    if that is 0, of `scale`."""
     relative: bool = False
     """`min` and `max` are multiples of the observed value, and so is the distance."""
     scale: float = Field(default=1.0, gt=0)
@@ -99,6 +103,9 @@ class Band(ErrorComponent):
         )
         if low is not None and high is not None and low > high:
             raise InputError(f"In {self.title()}, min is above max.")
+        if low is not None and low == high:
+            slack = EQUAL * (abs(low) or self.scale)
+            low, high = low - slack, low + slack
         below = [] if low is None else [low - values]
         above = [] if high is None else [values - high]
         return np.hstack(below + above) / self.scale

@@ -1,6 +1,13 @@
-"""Descents on the simulator itself, to the nearest minimum of a least-squares error."""
+"""Descents on the simulator itself, to the nearest minimum of a least-squares error.
+
+Steps are Gauss-Newton steps in a trust region, measured by each unknown's own size. Where that
+stalls, the size may be what misleads, so they are measured by each unknown's effect instead
+(Moré, 1978). Unknowns that act in steps are left to a compass search.
+"""
 
 import math
+from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -10,14 +17,34 @@ from svpen_core import (
     FiniteDifferences,
     Indices,
     Jacobian,
+    Mask,
     Steps,
+    Tell,
     residual_jacobian,
     trust_regions,
 )
 
 MAX_ITERATIONS = 2000
+# A hasty descent stops at this many times the usual tolerance.
+HASTY_TOLERANCE = 300
+# A descent crawls if so many steps gain less than this share of the squares, with no speeding up.
+CRAWL_STEPS, CRAWL_SHARE = 6, 0.02
 # The first trust-region radius: half the range if any unknown has one, and else its whole size.
 BOUNDED_RADIUS, UNBOUNDED_RADIUS = 0.5, 1.0
+# An unknown near zero is measured by the move that changes the residual this many times over, up
+# to this share of its start or range.
+REACHES, LEAST_SCALE = 10, 0.1
+# Steps that are measured by effect are given up below this radius, which takes three failures.
+LEAST_RADIUS = 0.02
+# Below this radius, a secant says nothing of an unknown that acts in steps.
+STEPPED_RADIUS = 1e-3
+# The compass search: its first move as a share of the scale, its most moves, and its most rounds.
+COMPASS_MOVE, COMPASS_MOVES, COMPASS_ROUNDS = 0.1, 40, 4
+# The scale of an unknown that is to stay where it is, and the radius of a step that nothing limits.
+HELD, UNLIMITED = 1e-30, 1e6
+
+Effort = Literal["full", "first", "hasty"]
+"""All but a full descent end when they crawl, and a hasty one also once its minimum is plain."""
 
 
 def descend(
@@ -40,40 +67,159 @@ def descend(
         Where each descent ended, and by observation the Jacobians of those that ended at its best
         state.
     """
-    search = differences.search
-    objective, exact = search.objective, search.problem.model.differentiable
-    tell = yield Ask(starts, rows, jacobian=exact)
-    radius = BOUNDED_RADIUS if search.space.bounded.any() else UNBOUNDED_RADIUS
-    regions = trust_regions(search.space, tell.points, radius)
-    jacobians = np.empty((*starts.shape, tell.outputs.shape[1]))
-    better = tell.errors < np.inf
-    going = moved = better.nonzero()[0]
-    if not len(going):
-        return regions.points, {}
-    residuals = objective.residuals(tell.points, tell.outputs, rows)
+    return Descents(differences, rows, starts, "full").run()
 
-    for _ in range(MAX_ITERATIONS):
-        if len(moved):
-            here, outputs, owners = tell.points[better], tell.outputs[better], rows[moved]
-            if tell.jacobian is None:
-                found = yield from differences.jacobian(owners, here, outputs)
-            else:
-                found = tell.jacobian[better]
-            jacobians[moved] = found
-            jacobian = residual_jacobian(objective, here, outputs, found, owners)
-            # Where the simulator fails on both sides, that parameter sits this step out.
-            if math.isnan(np.vdot(jacobian, jacobian)):
-                jacobian = np.nan_to_num(jacobian)
-            regions.linearise(moved, residuals[better], jacobian)
-        going = going[search.active[rows[going]] & ~regions.converged[going]]
-        going, trials = regions.propose(going, objective.tolerance(regions.squares[going]))
-        if not len(going):
-            break
-        tell = yield Ask(trials, rows[going], jacobian=exact)
-        residuals = objective.residuals(tell.points, tell.outputs, rows[going])
-        better = regions.judge(going, tell.points, residuals)
-        moved = going[better]
 
-    best = (regions.points == search.points[rows]).all(axis=1).nonzero()[0].tolist()
-    found_at_best = {int(rows[i]): Jacobian(regions.points[i], jacobians[i]) for i in best}
-    return regions.points, found_at_best
+class Descents:
+    """Those of `descend`. Every array has a row for each start, and `which` picks some."""
+
+    def __init__(
+        self, differences: FiniteDifferences, rows: Indices, starts: Array, effort: Effort
+    ) -> None:
+        self.differences, self.search, self.rows = differences, differences.search, rows
+        self.space, self.objective, self.effort = self.search.space, self.search.objective, effort
+        self.radius = BOUNDED_RADIUS if self.space.bounded.any() else UNBOUNDED_RADIUS
+        self.slack = HASTY_TOLERANCE if effort == "hasty" else 1
+        self.regions = trust_regions(self.space, self.space.clip(starts), self.radius)
+        self.stepped = np.zeros(starts.shape, dtype=bool)
+        self.unfinished = np.full(len(rows), effort == "hasty")
+
+    def run(self, linear: Mask | None = None) -> Steps[tuple[Array, dict[int, Jacobian]]]:
+        """Unknowns that the output is `linear` in are fitted first, with the others held."""
+        search, rows, points = self.search, self.rows, self.regions.points
+        tell = yield Ask(points.copy(), rows, jacobian=search.problem.model.differentiable)
+        if not len(ran := (tell.errors < np.inf).nonzero()[0]):
+            return points, {}
+        self.jacobians = np.empty((*points.shape, tell.outputs.shape[1]))
+        yield from self.linearise(np.arange(len(rows)), tell, tell.errors < np.inf)
+        if linear is not None and linear.any():
+            yield from self.fit_linear(ran, linear)
+        yield from self.by_size(ran)
+        if self.space.relative.any():
+            yield from self.by_effect(ran)
+        if self.stepped.any():
+            yield from self.around_steps(np.flatnonzero(self.stepped.any(axis=1)))
+        best = (points == search.points[rows]).all(axis=1).nonzero()[0].tolist()
+        return points, {int(rows[i]): Jacobian(points[i], self.jacobians[i]) for i in best}
+
+    def by_size(self, which: Indices) -> Steps[None]:
+        return self._steps(which, self._sizes, self.radius, self.slack)
+
+    def by_effect(self, which: Indices) -> Steps[None]:
+        """For an unknown that is far too small, and so seems to have no effect."""
+
+        def scale(which: Indices) -> Array:
+            return np.where(self.space.relative, self._reaches(which), self._sizes(which))
+
+        before = self.regions.squares[which]
+        yield from self._steps(which, scale, 1.0, HASTY_TOLERANCE, LEAST_RADIUS)
+        yield from self.by_size(which[self.regions.squares[which] < before])
+
+    def fit_linear(self, which: Indices, linear: Mask) -> Steps[None]:
+        """While an amplitude is far off, so are the derivatives of all that it multiplies."""
+
+        def scale(which: Indices) -> Array:
+            return self._reaches(which) * np.where(linear, 1, HELD)
+
+        return self._steps(which, scale, UNLIMITED, self.slack, iterations=1)
+
+    def around_steps(self, which: Indices) -> Steps[None]:
+        """In turn, the unknowns that act in steps by a compass search, and the others as usual."""
+        stepped = self.stepped.copy()
+
+        def scale(which: Indices) -> Array:
+            return self._sizes(which) * np.where(stepped[which], HELD, 1)
+
+        for turn in range(COMPASS_ROUNDS):
+            before = self.regions.squares[which]
+            for axis in np.flatnonzero(stepped[which].any(axis=0)).tolist():
+                yield from self._compass(which[stepped[which, axis]], axis)
+            which = which[self.regions.squares[which] < before] if turn else which
+            yield from self._steps(which, scale, self.radius, self.slack, 0.0)
+
+    def _compass(self, which: Indices, axis: int) -> Steps[None]:
+        """Move either way while that is better, and else halve the move, until nothing changes."""
+        points, squares = self.regions.points.copy(), self.regions.squares.copy()
+        moves = np.zeros(points.shape)
+        moves[which, axis] = COMPASS_MOVE * self._sizes(which)[:, axis]
+        for _ in range(COMPASS_MOVES):
+            before, felt = squares[which], np.zeros(len(which), dtype=bool)
+            for side in points[which] + np.array([moves[which], -moves[which]]):
+                tell = yield Ask(side, self.rows[which])
+                residuals = self.objective.residuals(tell.points, tell.outputs, self.rows[which])
+                found = np.vecdot(residuals, residuals)
+                better = found < squares[which]
+                points[which[better]], squares[which[better]] = tell.points[better], found[better]
+                felt |= found != before
+            moves[which[squares[which] == before]] /= 2
+            if not len(which := which[felt & self.search.active[self.rows[which]]]):
+                break
+        if len(moved := (squares < self.regions.squares).nonzero()[0]):
+            tell = yield Ask(points[moved], self.rows[moved])
+            self.regions.points[moved] = tell.points
+            yield from self.linearise(moved, tell, tell.errors < np.inf)
+
+    def _reaches(self, which: Indices) -> Array:
+        """The move of each unknown that changes the output by as much as the residual."""
+        effects = self.regions.sensitivities(which)
+        reaches = np.sqrt(self.regions.squares[which, None] + 1e-300) / effects
+        return np.where(effects > 0, reaches, LEAST_SCALE)
+
+    def _sizes(self, which: Indices) -> Array:
+        least = np.minimum(REACHES * self._reaches(which), LEAST_SCALE)
+        return self.space.natural_scale(self.regions.points[which], least)
+
+    def _steps(
+        self,
+        which: Indices,
+        scale: Callable[[Indices], Array],
+        radius: float,
+        slack: float,
+        least_radius: float | None = None,
+        iterations: int = MAX_ITERATIONS,
+    ) -> Steps[None]:
+        regions, objective = self.regions, self.objective
+        regions.radii[which], regions.converged[which] = radius, False
+        marks = [regions.squares.copy()] * 2
+        for iteration in range(1, iterations + 1):
+            usual = np.where(self.stepped[which].any(axis=1), STEPPED_RADIUS, 0)
+            least = usual if least_radius is None else least_radius
+            going = ~regions.converged[which] & (regions.radii[which] > least)
+            if not len(which := which[going & self.search.active[self.rows[which]]]):
+                return
+            tolerance = slack * objective.tolerance(regions.squares[which])
+            which, trials = regions.propose(which, tolerance, scale(which))
+            if not len(which):
+                return
+            rows = self.rows[which]
+            tell = yield Ask(trials, rows, jacobian=self.search.problem.model.differentiable)
+            residuals = objective.residuals(tell.points, tell.outputs, rows)
+            better = regions.judge(which, tell.points, residuals)
+            yield from self.linearise(which, tell, better, residuals)
+            if iteration % CRAWL_STEPS == 0 and self.effort != "full":
+                marks = [*marks[-2:], regions.squares.copy()]
+                earlier, latest = -np.diff(marks, axis=0)[:, which]
+                crawling = (latest < CRAWL_SHARE * marks[-1][which]) & (latest < 2 * earlier)
+                self.unfinished[which[crawling]], which = True, which[~crawling]
+
+    def linearise(
+        self, which: Indices, tell: Tell, moved: Mask, residuals: Array | None = None
+    ) -> Steps[None]:
+        """Take in the runs of those that have moved, and find the Jacobians there."""
+        if not len(which := which[moved]):
+            return
+        rows, points, outputs = self.rows[which], tell.points[moved], tell.outputs[moved]
+        if tell.jacobian is None:
+            found = yield from self.differences.jacobian(rows, points, outputs)
+            self.stepped[which] = self.differences.stepped
+        else:
+            found = tell.jacobian[moved]
+        self.jacobians[which] = found
+        jacobian = residual_jacobian(self.objective, points, outputs, found, rows)
+        # Where the simulator fails on both sides, that parameter sits this step out.
+        if math.isnan(np.vdot(jacobian, jacobian)):
+            jacobian = np.nan_to_num(jacobian)
+        if residuals is None:
+            self.regions.linearise(which, self.objective.residuals(points, outputs, rows), jacobian)
+        else:
+            self.regions.linearise(which, residuals[moved], jacobian)

@@ -9,21 +9,19 @@ from pydantic import Field
 from svpen_core import (
     Array,
     Ask,
-    FiniteDifferences,
     Indices,
     Jacobian,
     Problem,
     Report,
+    Restarts,
     Search,
     SearchEnded,
     Solver,
     Steps,
-    descend,
     residual_jacobian,
     trust_regions,
 )
 
-from .nonsmooth import descend_nonsmooth
 from .sparse_grid import Interpolant, nearest, tabulate
 
 # A table needs a batch of this many observations for each unknown. It may take this many calls
@@ -36,28 +34,6 @@ JACOBIAN_ERROR, JACOBIAN_TOLERANCE = 30, 0.02
 # This many observations try the table first. It serves the rest if it settles this share of them.
 PILOTS, PILOT_SUCCESS = 8, 0.3
 REMEMBERED_STARTS = 128
-# Restarts are chosen among this many random points for each unknown.
-RESTART_CANDIDATES = 8
-# Descents that end within this share of the ranges have found one minimum.
-SAME_MINIMUM = 0.01
-
-
-class _Descents:
-    """Those of one search, with the Jacobians that they leave."""
-
-    def __init__(self, search: Search) -> None:
-        self.search, self.differences = search, FiniteDifferences(search)
-        self.jacobians: dict[int, Jacobian] = {}
-
-    def run(self, rows: Indices, starts: Array) -> Steps[Array]:
-        """Take each start to its nearest minimum, and return that."""
-        method = descend if self.search.objective.least_squares else descend_nonsmooth
-        points, jacobians = yield from method(self.differences, rows, starts)
-        self.jacobians |= jacobians
-        return points
-
-    def report(self) -> Report:
-        return Report(self.jacobians, self.differences.step)
 
 
 class GaussNewton(Solver):
@@ -67,8 +43,8 @@ class GaussNewton(Solver):
     on the table, and then needs as little as one call for each observation to confirm it.
     """
 
-    restarts: int = Field(default=6, ge=0)
-    """The most other starts to try while the criterion is not met."""
+    restarts: int = Field(default=12, ge=0)
+    """The most other starts to try while the fit fails, leaves structure or lies on a bound."""
     table: bool = True
     """Tabulate the model when the batch is large enough to pay for it."""
 
@@ -82,10 +58,10 @@ class GaussNewton(Solver):
         return problem.least_squares
 
     def search(self, search: Search) -> Steps[Report]:
-        descents, rows = _Descents(search), search.active.nonzero()[0]
+        descents, rows = Restarts(search), search.active.nonzero()[0]
         with suppress(SearchEnded):
             if search.origin is not None:
-                yield from descents.run(rows, search.origin[rows])
+                yield from descents.descend(rows, search.origin[rows])
                 return descents.report()
             if table := (yield from self._tabulated(search, rows)):
                 starts = table.fit(search, rows)
@@ -94,8 +70,8 @@ class GaussNewton(Solver):
             else:
                 starts = _starts(search, rows)
             if len(rows):
-                yield from descents.run(rows, starts)
-            yield from self._restart(descents)
+                yield from descents.descend(rows, starts, "first")
+            yield from descents.search_on(self.restarts)
         return descents.report()
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
@@ -110,30 +86,6 @@ class GaussNewton(Solver):
             self._table = yield from tabulate(search, rows, calls)
             self._table_calls = calls
         return self._table
-
-    def _restart(self, descents: _Descents) -> Steps[None]:
-        """Try other starts, the likeliest first, until the same minimum has come up twice more."""
-        search = descents.search
-        rows = (search.active & ~search.passed()).nonzero()[0]
-        if not len(rows) or not self.restarts:
-            return
-        space = search.space
-        design = np.vstack([space.start, space.sample(RESTART_CANDIDATES * space.size, search.rng)])
-        tell = yield Ask(design, rows[np.arange(len(design)) % len(rows)])
-        ran = ~np.isnan(tell.outputs[:, 0])
-        design, outputs = design[ran], tell.outputs[ran]
-        if not len(design):
-            return
-        errors = np.array([search.objective.errors(design, outputs, row) for row in rows.tolist()])
-        ranks, repeats = errors.argsort(axis=1), np.zeros(len(rows), dtype=int)
-        for turn in ranks.T[: self.restarts]:
-            open_ = (search.active & ~search.passed())[rows] & (repeats < 2)
-            if not open_.any():
-                return
-            before = search.points[rows[open_]]
-            found = yield from descents.run(rows[open_], design[turn[open_]])
-            same = np.abs(found - before).max(axis=1) < SAME_MINIMUM
-            repeats[open_.nonzero()[0][same]] += 1
 
 
 def _starts(search: Search, rows: Indices) -> Array:
@@ -151,7 +103,7 @@ def _starts(search: Search, rows: Indices) -> Array:
 
 
 def _confirm(
-    descents: _Descents, table: Interpolant, rows: Indices, points: Array
+    descents: Restarts, table: Interpolant, rows: Indices, points: Array
 ) -> Steps[Indices]:
     """Run the simulator where the table's Jacobian may do, and return the places still open."""
     search, objective = descents.search, descents.search.objective

@@ -16,10 +16,15 @@ VARIANCE_IN_TOLERANCES = 1e3
 class LocalSearch:
     """Follows the error downhill from the call `centre`, which it keeps at its best call."""
 
-    def __init__(self, training: TrainingSet, centre: int, target: float | None) -> None:
+    def __init__(
+        self, training: TrainingSet, centre: int, target: float | None, is_hop: bool = False
+    ) -> None:
         self.training, self.search, self.space = training, training.search, training.space
-        self.centre, self.target = centre, target
+        self.centre, self.target, self.is_hop = centre, target, is_hop
         self.radius = TUNING.first_radius[0 if training.least_squares else 1]
+        # Without bounds to stop it, every unknown may have as far to go as a single one.
+        self._breadth = self.space.size**0.5 if self.space.relative.any() else 1.0
+        self.radius *= self._breadth if training.least_squares else 1
         self.last_step = TUNING.stencil[0]
         self.misses = 0
         """The steps in a row that fell far short of their predicted gain."""
@@ -56,7 +61,7 @@ class LocalSearch:
     def variance(self) -> float:
         """About the rise of the error that one standard deviation causes."""
         objective = self.search.objective
-        if self.training.least_squares:
+        if self.training.least_squares or (objective.chi_square and not self.violated):
             return VARIANCE_IN_TOLERANCES * float(objective.tolerance(np.array(self.merit)))
         if objective.fits and not self.violated:
             return abs(self.merit) / (2 * max(objective.dof, 5))
@@ -105,7 +110,7 @@ class LocalSearch:
         probes, merits = 0, []
         while self.radius > self.xtol and (model := (yield from self.update_model())):
             gap, least_gain = self.gap, self._least_gain(ftol, upper_quartile)
-            proposal = self.propose(model)
+            proposal = self.propose(model, least_gain, self.goal)
             stalled = self._is_stalled(proposal, least_gain)
             if stalled and self.boundary.relax():
                 continue
@@ -194,10 +199,12 @@ class LocalSearch:
             noise = shared.noise_length * model.sensitivities(self.point).max()
             training.simulator_noise = float(noise) ** 2
             return self.fit()
-        if self.space.relative.any():
+        if self.space.relative.any() or (self.space.natural_scale(self.point, 0.0) < 1).any():
             rates = model.sensitivities(self.point) / model.process.x_scale
-            natural = TUNING.natural_change * (training.data_norm + 1e-300) / rates
-            training.min_x_scale = np.clip(natural, *TUNING.min_x_scale)
+            size = TUNING.natural_change[0] * training.data_norm + 1e-300
+            if training.least_squares:
+                size += TUNING.natural_change[1] * self.merit**0.5
+            training.min_x_scale = np.clip(np.nan_to_num(size / rates, nan=1), *TUNING.min_x_scale)
         return model
 
     def fit(self) -> LocalModel | None:
@@ -215,8 +222,8 @@ class LocalSearch:
             # It was noise that shrank the radius.
             self.radius, self.misses = max(self.radius, 0.03), 0
 
-    def propose(self, model: LocalModel, tolerance: float = np.inf) -> Proposal:
-        """The best step on the model. With a `tolerance`, to the minimum and not just the goal."""
+    def propose(self, model: LocalModel, tolerance: float, goal: float = 0.0) -> Proposal:
+        """The best step on the model, to well within the fall that matters."""
         extent = self.radius * self.training.x_scale(self.point)
         subproblem = Subproblem(
             self.point,
@@ -225,7 +232,7 @@ class LocalSearch:
             # From a start that the user chose, the nearest minimum is the one that is meant.
             radius=self.radius if self.space.started.any() else np.inf,
             boundary=self.boundary.plane(self.training, self.point),
-            goal=self.goal if tolerance == np.inf else 0,
+            goal=goal,
             tolerance=tolerance,
             violated=self.violated,
         )
@@ -274,15 +281,18 @@ class LocalSearch:
         elif fall > good * proposal.gain:
             linear = proposal.at_radius and abs(fall - proposal.gain) < TUNING.linear * fall
             longest = TUNING.max_radius[1 if linear and self.space.relative.any() else 0]
-            grown = 2 * (self.radius if proposal.at_radius else self.last_step)
-            self.radius = min(max(self.radius, grown), longest)
+            grown = (TUNING.growth[1] if linear else TUNING.growth[0]) * (
+                self.radius if proposal.at_radius else self.last_step
+            )
+            self.radius = min(max(self.radius, grown), longest * self._breadth)
 
     def _probe(self, model: LocalModel, least_gain: float) -> Steps[int]:
         """Probe where the Jacobian is in doubt, if that could hide this gain. Returns how often."""
         doubts, directions, hidden = self.doubts(model, self.point, TUNING.negligible * self.gap)
         if not hidden > least_gain:
             return 0
-        count = min(self.search.width, max(int(np.count_nonzero(doubts > doubts[0] / 10)), 1))
+        most = max(self.search.width, self.space.size // TUNING.unknowns_per_call)
+        count = min(most, max(int(np.count_nonzero(doubts > doubts[0] / 10)), 1))
         self.misses = 0
         probes = self._beside(model, self.point, directions[:count], TUNING.probe_lengths[0])
         yield from self.run(probes)

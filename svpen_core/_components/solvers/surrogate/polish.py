@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from svpen_core import Array, Ask, Jacobian, Steps, descend
+from svpen_core import Array, Ask, Jacobian, Steps
 
 from .local_search import LocalSearch
 from .simulator_noise import noise_probes
@@ -41,12 +41,12 @@ def polish(local: LocalSearch) -> Steps[None]:
             yield from _replace_lucky_run(local, model, proposal.point)
             break
 
-    if _is_smooth(local) and (stuck or idle >= TUNING.max_idle or _has_faint_unknown(local)):
+    stuck |= bool(training.differences.stepped.any())
+    if _is_smooth(local) and (stuck or idle >= TUNING.max_idle or _is_badly_scaled(local)):
         # The model cannot be trusted here, so plain finite differences take over.
         if stuck:
             training.differences.step = None
-        _, found = yield from descend(training.differences, FIRST_ROW, local.search.points)
-        training.jacobians |= found
+        yield from training.restarts.descend(FIRST_ROW, local.search.points)
     elif local.search.wants_jacobian and local.model:
         yield from _leave_jacobian(local, local.model, jacobian)
 
@@ -55,12 +55,13 @@ def _is_smooth(local: LocalSearch) -> bool:
     return local.training.least_squares and not local.training.simulator_noise
 
 
-def _has_faint_unknown(local: LocalSearch) -> bool:
-    """With no bounds to give its scale, an unknown that seems idle may just be far too small."""
-    if local.model is None:
+def _is_badly_scaled(local: LocalSearch) -> bool:
+    """With no bounds to give the scales, a direction that seems idle may just need a long way."""
+    if local.model is None or not local.space.relative.any() or local.search.objective.dof < 0:
         return False
-    faint = local.model.sensitivities(local.point) ** 2 < local.variance
-    return bool((faint & local.space.relative).any())
+    jacobian = local.model.process.linearise(local.point)[0][1:]
+    sizes = np.linalg.svd(np.nan_to_num(jacobian.T * local.model.process.x_scale), compute_uv=False)
+    return bool(sizes[-1] ** 2 < local.variance or sizes[-1] < 1e-5 * sizes[0])
 
 
 def _should_measure(local: LocalSearch, model: LocalModel, step: Proposal, arrived: bool) -> bool:

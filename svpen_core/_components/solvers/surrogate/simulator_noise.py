@@ -9,9 +9,12 @@ from .training_set import TrainingSet
 from .tuning import TUNING
 
 
-def noise_probes(training: TrainingSet, model: LocalModel, point: Array, step: float) -> Array:
-    """The probe of a finite difference along the most sensitive axis, and a point on the way."""
-    move = np.diag(training.differences.moves(point, step))[model.sensitivities(point).argmax()]
+def noise_probes(
+    training: TrainingSet, model: LocalModel, point: Array, step: float, rank: int = 0
+) -> Array:
+    """A probe along the most sensitive axis, or the one of this `rank`; and a point on the way."""
+    axis = np.argsort(-model.sensitivities(point), kind="stable")[rank]
+    move = np.diag(training.differences.moves(point, step))[axis]
     return point + np.array([move, training.differences.CHECK * move])
 
 
@@ -20,9 +23,10 @@ def measure_noise(training: TrainingSet, centre: int, model: LocalModel) -> Step
     shared, point = training.shared, training.points[centre]
     shared.noise_length, step = 0.0, max(shared.step, 10 * training.search.precision)
 
-    def differences(step: float) -> Steps[tuple[float, float, bool]]:
+    def differences(step: float, rank: int = 0) -> Steps[tuple[float, float, bool]]:
         """The noise, the change, and whether most outputs felt even a part of the step."""
-        rows = yield from training.ask(noise_probes(training, model, point, step), scored=False)
+        probes = noise_probes(training, model, point, step, rank)
+        rows = yield from training.ask(probes, scored=False)
         if training.errors[rows].max() == np.inf:
             return np.nan, np.nan, True
         whole, part = training.features[rows] - training.features[centre]
@@ -31,6 +35,11 @@ def measure_noise(training: TrainingSet, centre: int, model: LocalModel) -> Step
         return noise, float(np.linalg.norm(whole)), felt
 
     noise, change, felt = yield from differences(step)
+    if not noise <= TUNING.clean * change != 0 and len(point) > 1:
+        # An unknown may act in steps, or be badly scaled. Noise would show along the next too.
+        other = yield from differences(step, rank=1)
+        if other[0] < TUNING.clean * other[1]:
+            return
     if not noise > TUNING.clean * change and (change or not model.sensitivities(point).any()):
         return
     # Rounded outputs show their true noise only once most of them have changed.

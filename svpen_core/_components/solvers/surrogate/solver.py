@@ -1,16 +1,17 @@
 """The course of a search: descents, until one is good enough or no more are worth their calls."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from pydantic import PrivateAttr
 from threadpoolctl import ThreadpoolController
 
-from svpen_core import Report, Search, SearchEnded, Solver, Steps
+from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact, unexplained
 
 from .local_search import LocalSearch
-from .polish import polish, report_jacobian
+from .polish import FIRST_ROW, polish, report_jacobian
 from .secondary_minimum import secondary_search
 from .starts import first_calls, first_centre, restart
 from .training_set import SharedState, TrainingSet
@@ -39,8 +40,7 @@ class Surrogate(Solver):
                 if search.wants_jacobian and not search.active[0] and search.passed()[0]:
                     with _blas().limit(limits=1):
                         multistart.end_at_threshold()
-        training = multistart.best and multistart.best.training
-        return Report(training.jacobians, training.differences.step) if training else Report()
+        return multistart.report()
 
 
 @cache
@@ -52,6 +52,11 @@ class _Multistart:
     def __init__(self, search: Search, shared: SharedState) -> None:
         self.search, self.shared = search, shared
         self.best: LocalSearch | None = None
+        self.found_again = False
+
+    def report(self) -> Report:
+        report = self.best.training.restarts.report() if self.best else Report()
+        return replace(report, found_again={0}) if self.found_again else report
 
     def run(self) -> Steps[None]:
         search = self.search
@@ -65,9 +70,17 @@ class _Multistart:
             yield from polish(best)
             return
         best = yield from self._descents(best)
+        if _is_measured(training):
+            return
         yield from best.run(np.array([training.points[training.order()[0]], search.points[0]]))
         yield from polish(best)
-        if not (search.passed()[0] and search.space.bounded.all()):
+        if not search.passed()[0]:
+            if training.least_squares and not (training.simulator_noise or _is_measured(training)):
+                # A rejection must not rest on the model's word that this is a minimum.
+                training.differences.step = None
+                yield from training.restarts.descend(FIRST_ROW, search.points)
+            return
+        if not search.space.bounded.all():
             return
         if rival := (yield from secondary_search(best)):
             apart = best.distance(rival.point)
@@ -85,32 +98,92 @@ class _Multistart:
             report_jacobian(best)
 
     def _descents(self, best: LocalSearch) -> Steps[LocalSearch]:
-        training, current = best.training, best
+        search, training, current = self.search, best.training, best
         minima: list[int] = []
-        descents, resumed, folded = 0, None, None
+        ends: list[int] = []  # of the descents from independent starts
+        descents, resumed, folded, screened, independent = 0, None, None, None, True
         free, targeted = TUNING.ftol_squares if training.least_squares else TUNING.ftol_general
         while True:
             yield from current.descend(free if best.target is None else targeted)
             descents += 1
             best = self.best = current if best.is_beaten_by(current.centre) else best
+            ends += [current.centre] if independent else []
             if not any(_same_minimum(current, row) for row in minima):
                 minima.append(current.centre)
             if _is_good_fit(best):
                 return best
             # Descents are hasty, so the best is resumed in case it lies in a slow valley.
-            near_goal = _is_near_goal(best)
+            near_goal, left = _is_near_goal(best), _unexplained(search)
             due = near_goal or descents % TUNING.resume_every == 0
-            if due and (resumed is None or not _same_minimum(best, resumed)):
+            due |= bool(search.space.started.all()) and left < TUNING.little[0]
+            if due and _has_left(best, resumed):
                 yield from best.descend(TUNING.ftol_resumed)
-                resumed = best.centre
+                resumed, left = best.centre, _unexplained(search)
                 if _is_good_fit(best):
                     return best
-            if _is_explored(self.search, descents, len(minima)):
+            explored = _is_explored(search, descents, len(minima))
+            lost = screened is None and _is_lost(search, descents, left)
+            if lost or (explored and _has_left(best, screened)):
+                best = self.best = yield from _screen(best)
+                screened = best.centre
+                if _is_good_fit(best):
+                    return best
+            if explored:
+                self.found_again = _is_found_again(best, ends, _unseen(descents, len(minima)))
                 return best
             rival = None
             if near_goal and folded != best.centre:
                 rival, folded = (yield from secondary_search(best)), best.centre
             current = rival or (yield from restart(best, descents))
+            independent = not (rival or current.is_hop) and current.centre != best.centre
+
+
+def _has_left(best: LocalSearch, row: int | None) -> bool:
+    return row is None or not _same_minimum(best, row)
+
+
+def _is_lost(search: Search, descents: int, left: float) -> bool:
+    """Whether the model's restarts are no help. Without bounds it has no region to choose from."""
+    if search.space.bounded.all():
+        return left > TUNING.little[0] and descents >= TUNING.screen_after
+    return left > TUNING.little[1]
+
+
+def _screen(best: LocalSearch) -> Steps[LocalSearch]:
+    """Search on without the model, which cannot see a narrow feature or a wrong scale."""
+    training, search = best.training, best.search
+    left, space = unexplained(search, FIRST_ROW)[0], search.space
+    unsure = space.relative.any() or space.on_bound(search.points[0]).any()
+    if left <= (0 if unsure else TUNING.worth_screening):
+        return best
+    if not training.simulator_noise:
+        training.differences.step = None
+    yield from training.restarts.descend(FIRST_ROW, search.points, "first")
+    yield from training.restarts.search_on(TUNING.max_descents[0], confirm=False)
+    training.refresh()
+    row = training.row(search.points[0], search.outputs[0])
+    return LocalSearch(training, row, best.target) if best.is_beaten_by(row) else best
+
+
+def _unexplained(search: Search) -> float:
+    return float(unexplained(search, FIRST_ROW)[0])
+
+
+def _is_found_again(best: LocalSearch, ends: list[int], unseen: float) -> bool:
+    """Twice, and unless the box is explored, once more for every two that end elsewhere."""
+    if _unexplained(best.search) > TUNING.little[0]:
+        return False  # descents that find nothing end alike too
+    same = [row for row in ends if _same_minimum(best, row)]
+    if not best.space.bounded.all():
+        # So do all along a valley that has no end.
+        same = [row for row in same if best.distance(best.training.points[row]) < TUNING.basin[1]]
+    return len(same) > 2 + (0 if unseen < TUNING.unseen[2] else (len(ends) - len(same)) // 2)
+
+
+def _is_measured(training: TrainingSet) -> bool:
+    """Whether a descent on the simulator itself has ended at the best state."""
+    found = training.jacobians.get(0)
+    return found is not None and np.array_equal(found.point, training.search.points[0])
 
 
 def _is_near_goal(best: LocalSearch) -> bool:
@@ -130,27 +203,24 @@ def _same_minimum(local: LocalSearch, row: int) -> bool:
 
 def _is_good_fit(best: LocalSearch) -> bool:
     """Whether the best state passes, and fits so well that no other basin is likely to beat it."""
-    search, objective, training = best.search, best.search.objective, best.training
-    if not (search.passed()[0] and objective.fits):
+    search = best.search
+    if not (search.passed()[0] and search.objective.fits):
         return False
-    if search.criterion.limit is not None:
-        test = search.criterion.test(search.points, search.outputs)
-        return bool(test.p_value[0] > TUNING.fit_probability)
-    exact = (1e-6 * training.data_norm) ** 2 if training.least_squares else 0
-    if best.merit <= max(3 * best.error_noise, exact):
+    if search.criterion.limit is None and best.merit <= 3 * best.error_noise:
         return True
-    residual, observed = objective.weighted(search.outputs)[0], objective.observations.values[0]
-    squares, (enough, correlation) = residual @ residual, TUNING.white
-    white = len(residual) >= enough and abs(residual[1:] @ residual[:-1]) < correlation * squares
-    variation = np.sum((observed - observed.mean()) ** 2) + 1e-4 * (observed @ observed)
-    # A user who gave every start means the nearest minimum, unless that is plainly no fit.
-    unexplained = TUNING.unexplained[1 if search.space.started.all() else 0]
-    return bool(white or squares <= unexplained * variation)
+    if unexplained(search, FIRST_ROW)[0]:
+        return False
+    # A bound may hold a false minimum, unless there is nothing left to gain.
+    return not search.space.on_bound(search.points[0]).any() or bool(is_exact(search, FIRST_ROW))
+
+
+def _unseen(descents: int, minima: int) -> float:
+    """Boender and Rinnooy Kan's (1987) estimate of the share of the box in unseen basins."""
+    return minima * (minima + 1) / max(descents * (descents - 1), 1e-9)
 
 
 def _is_explored(search: Search, descents: int, minima: int) -> bool:
-    """By Boender and Rinnooy Kan's (1987) estimate of the share of the box in unseen basins."""
-    unseen = minima * (minima + 1) / max(descents * (descents - 1), 1e-9)
+    unseen = _unseen(descents, minima)
     after_pass, with_threshold, otherwise = TUNING.unseen
     if search.passed()[0]:
         most = TUNING.max_descents[0 if search.objective.fits else 1]

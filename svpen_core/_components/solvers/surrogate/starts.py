@@ -8,7 +8,7 @@ from svpen_core import Array, Ask, Search, Space, Steps
 
 from .local_search import LocalSearch
 from .subproblems import LocalModel, Subproblem
-from .training_set import SharedState, TrainingSet
+from .training_set import SharedState, TrainingSet, first_min_x_scale
 from .tuning import TUNING
 
 
@@ -65,7 +65,7 @@ def _stencil(space: Space, centre: Array) -> Array:
     """A step along each axis, in rows."""
     bounded, started, unbounded = TUNING.stencil
     steps = np.where(space.bounded, np.where(space.started, started, bounded), unbounded)
-    steps = steps * space.x_scale(centre, TUNING.min_x_scale[1])
+    steps = steps * space.natural_scale(centre, first_min_x_scale(space))
     return np.diag(np.where(centre + steps > space.upper, -steps, steps))
 
 
@@ -107,7 +107,7 @@ def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
         points = _promising(training, model, _hops(best, model), np.eye(search.space.size))
         row = int(training.order((yield from training.ask(points)))[0])
         if training.errors[row] < np.inf:
-            return LocalSearch(training, row, best.target)
+            return LocalSearch(training, row, best.target, is_hop=True)
 
     fresh: list[int] = []
     # In a stream, the calls of other observations serve for the first restarts.

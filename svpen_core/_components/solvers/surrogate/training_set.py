@@ -5,11 +5,10 @@ import numpy as np
 from svpen_core import (
     Array,
     Ask,
-    FiniteDifferences,
     GaussianProcess,
     Hyperparameters,
     Indices,
-    Jacobian,
+    Restarts,
     Search,
     Space,
     Steps,
@@ -18,6 +17,12 @@ from svpen_core import (
 from .reduced_basis import ReducedBasis, ReducedResiduals
 from .subproblems import GeneralScorer, LocalModel, SquaresScorer
 from .tuning import TUNING
+
+
+def first_min_x_scale(space: Space) -> Array:
+    """Until the simulator has shown it: the size of a given start, unless that is zero."""
+    sizes = np.abs(space.values(space.start) / space.dvalue_dx(space.start))
+    return np.where(space.started & (sizes > 0), sizes, 1.0)
 
 
 class SharedState:
@@ -60,10 +65,10 @@ class TrainingSet:
         """The size of the data, in the unit of the features."""
         self.rounding, self.simulator_noise = (4e-16 * self.data_norm) ** 2, 0.0
         """Variances, summed over the features."""
-        self.min_x_scale = np.full(size, TUNING.min_x_scale[1])
-        self.differences = FiniteDifferences(search)
-        self.jacobians: dict[int, Jacobian] = {}
-        """For the report: the one at the best state, once it is known."""
+        self.min_x_scale = first_min_x_scale(self.space)
+        self.restarts = Restarts(search)
+        """Descents without the model. They also hold the Jacobian to report, once it is known."""
+        self.differences, self.jacobians = self.restarts.differences, self.restarts.jacobians
 
         self.points, self.features = np.empty((0, size)), np.empty((0, 0))
         self.violations, self.errors, self._truncated = np.empty((3, 0))
@@ -140,8 +145,7 @@ class TrainingSet:
 
     def x_scale(self, point: Array) -> Array:
         """The natural size of a move: the range, or without bounds the size of the value."""
-        size = np.where(self.space.relative, np.maximum(np.abs(point), self.min_x_scale), 1.0)
-        return size * self.shared.narrowing
+        return self.space.natural_scale(point, self.min_x_scale) * self.shared.narrowing
 
     def model_around(self, anchor: int, learn: bool = True) -> LocalModel | None:
         """The surrogate through the calls nearest to this one; None if there is no other."""
@@ -171,7 +175,7 @@ class TrainingSet:
         noise = (
             self._truncated[every] + (self.rounding + self.simulator_noise) / np.mean(scale) ** 2
         )
-        offset = np.where(self.space.bounded & (shared.narrowing == 1), point - 0.5, 0)
+        offset = np.where(self.space.bounded & (x_scale == 1), point - 0.5, 0)
         process = GaussianProcess(
             shared.hyperparameters, point, moves[rows], changes, noise, x_scale, offset
         )
@@ -184,6 +188,8 @@ class TrainingSet:
         self._calls_at_last_fit, (small, large) = calls, TUNING.model_sizes
         if neighbours <= self.space.size or before == calls:
             return 0
+        if (every := self.space.size // TUNING.unknowns_per_call) > 1:
+            return TUNING.fit_iterations[1] if calls % every == 0 else 0
         if usable < 2 * neighbours:
             return TUNING.fit_iterations[0 if neighbours < small else 1]
         return 0 if before is None or (neighbours >= large and calls % 2) else 1

@@ -28,6 +28,9 @@ class Tuning:
     """L-BFGS steps on the hyperparameters, in a small model and in a larger one."""
     model_sizes: tuple[int, int] = (60, 150)
     """The calls from which a model is not small, and from which it is fitted every other time."""
+    unknowns_per_call: int = 30
+    """With many unknowns one call is little news. For every so many, the hyperparameters wait a
+    further call for their next fit, and a further probe goes in each round."""
 
     # The first calls.
     stencil: tuple[float, float, float] = (0.15, 0.02, 0.01)
@@ -37,16 +40,19 @@ class Tuning:
     """
     stencil_shrink: float = 30
     """It shrinks by this factor while it jumps over a narrow feature."""
-    min_x_scale: tuple[float, float] = (1e-9, 0.1)
-    """The limits of the scale of an unbounded unknown near zero."""
-    natural_change: float = 0.3
-    """Between them, it is the move that changes the output by this share of the data."""
+    min_x_scale: tuple[float, float] = (1e-300, 1)
+    """The limits of the scale of an unknown near zero, as shares of its start or its range."""
+    natural_change: tuple[float, float] = (1, 3)
+    """Between them, it is the move that changes the output by so many times the data, and so many
+    times the residual."""
 
     # Steps.
     first_radius: tuple[float, float] = (0.5, 0.4)
     """Of the trust region: for least squares, and for other errors."""
     max_radius: tuple[float, float] = (1, 1e3)
     """As a rule, and without bounds after a step that was predicted to `linear`."""
+    growth: tuple[float, float] = (2, 4)
+    """The factor on the radius after a good step, and after one predicted to `linear`."""
     linear: float = 0.01
     """A relative error of the predicted gain."""
     ratios: tuple[float, float] = (0.1, 0.5)
@@ -106,13 +112,14 @@ class Tuning:
     same_minimum: tuple[float, float] = (0.1, 0.01)
     """Minima are one if their residuals, or else their merits, are this share of the gap apart."""
 
+    # Searching on without the model, by the share of the data's structure that is unexplained.
+    little: tuple[float, float] = (0.3, 0.02)
+    """Above this it begins early: with bounds after `screen_after` descents, and else at once."""
+    screen_after: int = 8
+    worth_screening: float = 0.07
+    """Inside bounds, it is not done at all below this."""
+
     # When the search ends.
-    fit_probability: float = 0.01
-    """A chi-square that is exceeded more often than this by chance is a good fit."""
-    white: tuple[int, float] = (12, 0.4)
-    """With no noise stated, so are this many residuals with less autocorrelation than this."""
-    unexplained: tuple[float, float] = (1e-3, 0.2)
-    """Or with less than this share of the data's variance; the second if every start was given."""
     unseen: tuple[float, float, float] = (0.4, 0.015, 0.04)
     """The share of the box left in unseen basins: after a pass, short of a threshold, and else."""
     max_descents: tuple[int, int] = (12, 6)

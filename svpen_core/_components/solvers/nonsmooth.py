@@ -11,6 +11,8 @@ FIRST_RADIUS, SMALLEST_RADIUS = 0.25, 1e-8
 LEAST_SCALE = 0.1
 # The search has arrived when the error can fall by only this share of itself.
 FTOL = 1e-6
+# The most second-order corrections of one step. An equality needs several.
+CORRECTIONS = 5
 
 
 def descend_nonsmooth(
@@ -41,11 +43,13 @@ def descend_nonsmooth(
         if promised <= (objective.tolerance(merit) if fitting else FTOL * abs(merit)):
             break
         tell = yield Ask(trial[None])
-        if 0 < tell.violations[0] < np.inf and not predicted @ objective.required:
+        for _ in range(0 if predicted @ objective.required else CORRECTIONS):
+            if not 0 < tell.violations[0] < np.inf:
+                break
             # A second-order correction: the constraint curves, so aim again from the step's end.
-            miss = np.abs(tell.outputs[0] - model(trial)[0])
-            model = partial(_linear, trial, tell.outputs[0], jacobian)
-            tell = yield Ask(minimise(objective, model, trial, *box, margin=miss / 4)[None])
+            end, found = tell.points[0], tell.outputs[0]
+            miss, model = np.abs(found - model(end)[0]), partial(_linear, end, found, jacobian)
+            tell = yield Ask(minimise(objective, model, end, *box, margin=miss / 4)[None])
         length = np.abs((trial - point) / scale).max()
         if (tell.violations[0], tell.errors[0]) < (here.violations[0], here.errors[0]):
             fall = merit - (tell.violations[0] if here.violations[0] else tell.errors[0])

@@ -1,0 +1,262 @@
+"""Descents from other starts, for a best fit that is in doubt.
+
+The error at a random point says little: a peak in the right place may have the wrong height. So
+points are also ranked by the share of the best fit's residual that their output could explain if
+its size were free, as in matching pursuit. The less the best fit explains, the more are tried.
+"""
+
+import math
+
+import numpy as np
+
+from svpen_core import (
+    Array,
+    Ask,
+    FiniteDifferences,
+    Indices,
+    Jacobian,
+    Mask,
+    Report,
+    Search,
+    Steps,
+)
+
+from .descent import Descents, Effort
+from .nonsmooth import descend_nonsmooth
+from .scatter import scan, scatter
+from .structure import is_exact, unexplained
+
+# The points of the first round, for each unknown and at most. Later rounds double, up to a limit.
+FIRST_POINTS, MAX_FIRST_POINTS, MAX_POINTS = 8, 32, 128
+# A fit that explains nothing is worth this many points, and others the unexplained share of them
+# to a power: the first on a bound or without bounds, and else the second.
+POINTS, POINTS_POWERS = 500, (1, 1.5)
+# Outputs are ranked in parts of at most this many numbers.
+PART_NUMBERS = 2**20
+# A fit explains little if it leaves more than this share of the data's structure.
+LITTLE = 0.3
+# A passing fit that leaves less than this share need be found again only once.
+SLIGHT = 0.01
+# No descent begins once this share of the budget is spent.
+BUDGET_SHARE = 0.85
+# A point is promising if it could explain this many variances.
+PROMISING = 10
+# Descents have found one minimum if their errors are within this many variances or, with no data,
+# this share; and one state if they end within this share of its scale.
+SAME_VARIANCES, SAME_SHARE, SAME_STATE = 1.0, 0.01, 0.05
+# A minimum must be found again so often, and once more for every two descents that end elsewhere.
+REPEATS = 2
+# The most descents for a fit that passes and explains much.
+FEW_DESCENTS = 4
+# The output is linear in an unknown if a move of this share of its scale is predicted this well.
+LINEAR_MOVE, LINEAR_MISS = 0.3, 1e-3
+# A range may be a period if the errors at its ends agree to this share. So many are tried.
+PERIODIC, MAX_WRAPPED = 0.01, 4
+# Unknowns near zero are measured by this share of their start or range.
+LEAST_SCALE = 0.1
+
+
+class Restarts:
+    """Descents on the simulator itself for one search, with a tally of where they end.
+
+    Parameters
+    ----------
+    search
+        The search whose calls are spent.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.differences = search, FiniteDifferences(search)
+        self.jacobians: dict[int, Jacobian] = {}
+        """By observation, the latest that was found at a best state."""
+        self._repeats, self._same_state, self._others = np.zeros((3, len(search.calls)), dtype=int)
+        self._linear: Mask | None = None
+        self._drawn = 0
+        self._unfinished, self._scanned, self._wrapped = np.zeros(
+            (3, len(search.calls)), dtype=bool
+        )
+
+    def report(self) -> Report:
+        """The Jacobians, and the observations whose best minimum other starts have confirmed."""
+        return Report(self.jacobians, self.differences.step, found_again=self._found_again())
+
+    def descend(self, rows: Indices, starts: Array, effort: Effort = "full") -> Steps[Array]:
+        """Take each start to its nearest minimum, and return that.
+
+        A valley may have no end. So with the `effort` "first" or "hasty", a descent that crawls is
+        left for `search_on` to finish, and a hasty one also stops short of its minimum.
+        """
+        if self.search.objective.least_squares:
+            descents = Descents(self.differences, rows, starts, effort)
+            points, jacobians = yield from descents.run(self._linear if effort == "hasty" else None)
+            best = (points == self.search.points[rows]).all(axis=1)
+            self._unfinished[rows[best]] = descents.unfinished[best]
+        else:
+            points, jacobians = yield from descend_nonsmooth(self.differences, rows, starts)
+        self.jacobians |= jacobians
+        return points
+
+    def search_on(self, most: int, confirm: bool = True) -> Steps[None]:
+        """Make up to `most` descents for each observation whose best state is in doubt.
+
+        They go on while the fit leaves much unexplained and, with `confirm`, until its minimum has
+        been found again. The best of them is then taken all the way.
+        """
+        search = self.search
+        rows = search.active.nonzero()[0]
+        for made in range(0, most, 2):
+            yield from self._wrap(rows)
+            count = min(FIRST_POINTS * search.space.size, MAX_FIRST_POINTS) + self._drawn
+            count = min(count, MAX_POINTS)
+            if not len(rows := rows[self._is_open(rows, made, self._drawn + count // 2, confirm)]):
+                break
+            first, second = yield from self._screen(rows, count)
+            yield from self._try(rows, first)
+            if (
+                made + 1 < most
+                and (left := self._is_open(rows, made + 1, self._drawn, confirm)).any()
+            ):
+                yield from self._try(rows[left], second[left])
+            self._drawn += count
+        if len(rows := (search.active & self._unfinished).nonzero()[0]):
+            yield from self.descend(rows, search.points[rows])
+
+    def _wrap(self, rows: Indices) -> Steps[None]:
+        """An unknown such as a phase may be held at one bound, and go on from the other."""
+        search, space = self.search, self.search.space
+        edges = space.on_bound(search.points[rows]) & space.bounded
+        edges[~search.active[rows] | self._wrapped[rows]] = False
+        self._wrapped[rows[edges.any(axis=1)]] = True
+        for axis in edges.any(axis=0).nonzero()[0][:MAX_WRAPPED].tolist():
+            points = search.points[held := rows[edges[:, axis]]]
+            if not (wanted := unexplained(search, held) > 0).any():
+                continue
+            held, points, before = held[wanted], points[wanted], search.errors[held[wanted]]
+            points[:, axis] = 1 - points[:, axis]
+            if (as_low := (yield Ask(points, held)).errors <= before * (1 + PERIODIC)).any():
+                yield from self._try(held[as_low], points[as_low])
+
+    def _is_open(self, rows: Indices, made: int, drawn: int, confirm: bool) -> Mask:
+        """Whether another descent is due, after so many descents and screened points."""
+        search = self.search
+        passed, left = search.passed()[rows], unexplained(search, rows)
+        edge = search.space.on_bound(search.points[rows]).any(axis=1)
+        if edge.any():
+            edge &= search.objective.fits & ~is_exact(search, rows)
+        doubtful = ~passed | edge | (left > np.where(self._same_state[rows] > 0, SLIGHT, 0))
+        confirmed = self._is_confirmed(rows, left)
+        unanimous = (
+            confirmed
+            & (self._same_state[rows] >= REPEATS)
+            & ~edge
+            & ~self._others[rows].astype(bool)
+        )
+        worth = POINTS * left ** np.where(edge | search.space.relative.any(), *POINTS_POWERS)
+        unscreened = ~unanimous & ((drawn < worth) | (made == 0))
+        unconfirmed = ~confirmed & (~passed | (made < FEW_DESCENTS))
+        affordable = search.active[rows] & (search.calls[rows] < BUDGET_SHARE * search.budget)
+        return doubtful & affordable & (unscreened | (unconfirmed & confirm))
+
+    def _is_confirmed(self, rows: Indices, left: Array) -> Mask:
+        """Whether the best minimum, which leaves these shares unexplained, has been found again."""
+        ranged = self.search.space.bounded
+        covered = (ranged if self._linear is None else ranged | self._linear).all()
+        # Descents that find nothing end with one error too: anywhere on a plateau, or along a
+        # valley with no end. And without bounds, no starts can stand for all.
+        plain = covered & (left <= LITTLE)
+        repeats = np.where(plain, self._repeats[rows], self._same_state[rows])
+        return (repeats >= REPEATS + self._others[rows] // 2) & (covered | (left <= LITTLE))
+
+    def _found_again(self) -> set[int]:
+        rows = (self._repeats >= REPEATS).nonzero()[0]
+        return set(rows[self._is_confirmed(rows, unexplained(self.search, rows))].tolist())
+
+    def _screen(self, rows: Indices, count: int) -> Steps[Array]:
+        """Two starts for each: the most promising point, and the lowest that is independent."""
+        search, objective, space = self.search, self.search.objective, self.search.space
+        lead = int(search.rng.choice(rows))
+        bests, before, outputs = search.points[rows], search.errors[rows], search.outputs[rows]
+        best = np.where(np.isnan(search.points[lead]), space.start, search.points[lead])
+        points = scatter(space, best, count, search.rng)
+        if objective.fits and lead in self.jacobians and not self._scanned[lead]:
+            self._scanned[lead] = True
+            points = np.vstack(
+                [points, *(yield from scan(search, lead, self.jacobians[lead].matrix))]
+            )
+        errors, gains = (
+            np.full((len(rows), len(points)), np.inf),
+            np.zeros((len(rows), len(points))),
+        )
+        parts = math.ceil(len(points) * objective.layout.size / PART_NUMBERS)
+        for part in np.array_split(np.arange(len(points)), np.clip(parts, 1, len(points))):
+            tell = yield Ask(points[part], rows[part % len(rows)])
+            part, found = part[ran := ~np.isnan(tell.outputs[:, 0])], tell.outputs[ran]
+            for place, row in enumerate(rows.tolist() if len(part) else []):
+                errors[place, part] = objective.errors(points[part], found, row)
+                if objective.fits and row in self.jacobians:
+                    gains[place, part] = self._gains(row, outputs[place], found)
+                    errors[place, part[(found == outputs[place]).all(axis=1)]] = np.inf
+        errors, gains = np.nan_to_num(errors, nan=np.inf), np.nan_to_num(gains)
+        errors[(points == bests[:, None]).all(axis=2)] = np.inf
+        promising = (gains.max(axis=1) > PROMISING) & (errors.min(axis=1) >= before)
+        first = np.where(promising, gains.argmax(axis=1), errors.argmin(axis=1))
+        errors[(points == bests[:, None]).any(axis=2)] = errors[np.arange(len(rows)), first] = (
+            np.inf
+        )
+        return points[[first, errors.argmin(axis=1)]]
+
+    def _gains(self, row: int, best: Array, outputs: Array) -> Array:
+        """The variances that each change from the best output could explain, beside a refit."""
+        objective = self.search.objective
+        residual = objective.weighted(best[None], row)[0]
+        jacobian = objective.weighted_jacobian(self.jacobians[row].matrix[None], row)[0]
+        changes = objective.weigh((outputs - best)[:, objective.observed], row)
+        spanned = np.linalg.qr(np.nan_to_num(jacobian[jacobian.any(axis=1)]).T)[0]
+        along, sizes = changes @ spanned, np.vecdot(changes, changes)
+        overlaps = changes @ residual - along @ (residual @ spanned)
+        # What is left of a change that the Jacobian spans is only its error.
+        gains = overlaps**2 / (sizes - np.vecdot(along, along) + 1e-9 * sizes)
+        # Undoing a change takes a size of the other sign, which bounds seldom allow.
+        gains *= np.where(overlaps < 0, 1, 0.5 if self.search.space.relative.any() else 0)
+        return gains / objective.variance(residual @ residual)
+
+    def _find_linear(self, row: int, start: Array) -> Steps[Mask]:
+        """The unknowns that the output is linear in, by a long move along each."""
+        space, rows = self.search.space, np.full(len(start) + 1, row)
+        moves = LINEAR_MOVE * space.natural_scale(start, LEAST_SCALE)
+        moves = np.where(start + moves > space.upper, -moves, moves)
+        points = start + np.vstack([0 * start, np.diag(moves)])
+        outputs = (yield Ask(points, rows, scored=False)).outputs
+        (jacobian,) = yield from self.differences.jacobian(rows[:1], points[:1], outputs[:1])
+        changes = outputs[1:] - outputs[0]
+        misses = np.linalg.norm(changes - moves[:, None] * jacobian, axis=1)
+        return misses < LINEAR_MISS * np.linalg.norm(changes, axis=1)
+
+    def _try(self, rows: Indices, starts: Array) -> Steps[None]:
+        """Descend, note whether that found the best minimum again, and finish a better one."""
+        search, objective = self.search, self.search.objective
+        if self._linear is None and objective.least_squares and search.errors[rows[0]] < np.inf:
+            self._linear = yield from self._find_linear(int(rows[0]), starts[0])
+        best, logged = search.points[rows], len(search.scored().rows)
+        before = np.where(search.violations[rows] > 0, search.violations[rows], search.errors[rows])
+        ends = yield from self.descend(rows, starts, "hasty")
+
+        log, found = search.scored(), np.full(len(search.calls), np.inf)
+        merits = np.where(log.violations > 0, log.violations, log.errors)
+        at_end = (log.points[logged:] == ends[rows.searchsorted(log.rows[logged:])]).all(axis=1)
+        found[log.rows[logged:][at_end]] = merits[logged:][at_end]
+        share = (
+            SAME_VARIANCES / max(objective.dof, 1 / SAME_SHARE) if objective.fits else SAME_SHARE
+        )
+        moved = (search.points[rows] != best).any(axis=1)
+        same = np.abs(found[rows] - before) <= share * np.abs(before)
+        same &= before < np.inf
+        again = same & (starts != best).all(axis=1)
+        near = np.abs(ends - best) < SAME_STATE * search.space.natural_scale(best, LEAST_SCALE)
+        self._repeats[rows] += again
+        self._same_state[rows] += again & near.all(axis=1)
+        self._others[rows] += ~same
+        beaten = rows[moved & ~same]
+        self._others[beaten] += self._repeats[beaten]
+        self._repeats[beaten] = self._same_state[beaten] = 0
+        self._scanned[beaten] = self._wrapped[beaten] = False
