@@ -40,10 +40,9 @@ def covariance_of(search: Search, row: int, jacobian: Array, rough: Array) -> Ar
         white = matched(objective.weighted_jacobian(jacobian[None], row)[0], count, rng)
     else:
         white = resampled(objective.weighted(output[None], row)[0], len(point), count, rng)
+    objective = objective.near(output)
     exact = np.tile(output, (count, 1))
-    exact[:, objective.observed] = objective.observations.values[row] + objective.whitening.undo(
-        white, row
-    )
+    exact[:, objective.observed] = objective.missing_by(white, output, row)
 
     def error(offset: Array, draws: Array) -> Array:
         points = np.tile(point + offset, (len(draws), 1))

@@ -197,8 +197,8 @@ def residual_jacobian(
     rows
         The observation of each run.
     """
-    if objective.plain_chi_square and objective.gaussian:
-        return objective.weighted_jacobian(jacobian, rows)
+    if objective.chi_square and objective.gaussian:
+        return objective.chi_square_jacobian(points, outputs, jacobian, rows)
     count, size = points.shape
     owners = np.repeat(rows, size + 1) if np.ndim(rows) else rows
 

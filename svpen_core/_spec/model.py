@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
@@ -16,6 +16,7 @@ from .._base.settings import Settings
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from .background import Background
     from .error import ErrorComponent
     from .result import Result
 
@@ -95,6 +96,17 @@ class ForwardModel(Settings):
         """
         raise NotImplementedError
 
+    def for_data(self, axis: Array | None, axis_unit: str, files: Sequence[Path]) -> Self:
+        """Called first: this model, or a copy with the settings that follow from the data."""
+        return self
+
+    def default_parameters(self) -> Mapping[str, Any]:
+        """Parameters as a user would write them, for those that the user leaves out.
+
+        If one has a prior, `from_measured` must estimate a noise that is not stated.
+        """
+        return {}
+
     def inputs(self) -> dict[str, Input] | None:
         """The parameters, or None if any names will do. By default, those of `simulate`."""
         return inputs_of(self.simulate)
@@ -116,6 +128,10 @@ class ForwardModel(Settings):
     def profiled(self) -> Sequence[str]:
         """Parameters that each call fits to the data by itself. Each takes a degree of freedom."""
         return ()
+
+    def background(self) -> "Background | None":
+        """What is fitted to each observation but is no fixed term, such as a source's spectrum."""
+        return None
 
     def from_measured(self, values: Array, noise: Array | None) -> tuple[Array, Array | None]:
         """Measured rows (observations, points) and their noise, as the quantity that F returns.

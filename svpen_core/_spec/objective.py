@@ -11,6 +11,7 @@ from .._base.arrays import Array, Indices, lock_arrays
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
 from .._base.projection import LinearFit, Whitening
+from .background import Backgrounds, Fits
 from .conversion import slope
 from .error import Candidates, ErrorComponent
 from .likelihood import Rows
@@ -25,6 +26,14 @@ ARRIVED = 0.03
 SCORING_STEPS = 8
 # Of the differences that give the derivative of a deviance, in units of the noise.
 SCORE_STEP = 1e-4
+# Under such noise or a robust error, a background is refitted with new weights at most this often.
+REWEIGHTINGS = 8
+# Outputs that differ by less than this share of their range are probes of a finite difference.
+ALIKE = 1e-3
+# Under a robust error, those within this share of the best follow its background to first order.
+NEARBY = 0.2
+# Of the differences that give the derivative of a prior's residual, in scaled coordinates.
+PRIOR_STEP = 1e-7
 # An error is robust if doubling a residual of this many deviations does not triple it.
 FAR = 20.0
 
@@ -70,11 +79,8 @@ class Objective:
             raise InputError(
                 "There is no observation to fit. Give data, or choose errors that need none."
             )
-        if (
-            self.space.priors
-            and not components
-            and (not likelihood or likelihood.one_unknown_level)
-        ):
+        users_priors = self.space.priors.keys() - problem.model.default_parameters().keys()
+        if users_priors and not components and (not likelihood or likelihood.one_unknown_level):
             raise InputError("A prior must be weighed against the data: state their noise too.")
         if basis is not None and self.n_observed not in (0, basis.shape[1]):
             raise InputError(
@@ -82,7 +88,12 @@ class Objective:
                 f"{type(problem.model).__name__}.linear_terms() needs the shape (terms, values)."
             )
         self.linear = 0 if basis is None else len(basis)
+        self.backgrounds = _backgrounds(problem, observations) if self.n_observed else None
+        """The model's, if it has any. The misfit is then not linear in the output."""
+        self._best: dict[int, tuple[float, Array]] = {}
+        self._origin: Array | None = None
         fitted = self.space.size + self.linear + len(problem.model.profiled())
+        fitted += self.backgrounds.unknowns if self.backgrounds else 0
         self.dofs = observations.counts + (len(self.space.priors) - fitted)
         """The degrees of freedom of each observation."""
         self.dof = int(self.dofs.max())
@@ -132,18 +143,97 @@ class Objective:
         problem, data = self.problem, self.observations
         return Whitening(data.noise, data.correlation, problem.linear_basis, problem.linear_terms)
 
-    def weigh(self, changes: Array, rows: Rows = 0) -> Array:
+    def weigh(self, changes: Array, rows: Rows = 0, outputs: Array | None = None) -> Array:
         """Changes of the observed values over their noise, less what the linear terms absorb.
 
-        The shape is (states, points) or (states, any, points).
+        The shape is (states, points) or (states, any, points). With a background they are changes
+        from `outputs`, by default from the best of each observation so far.
         """
+        if self.backgrounds and outputs is None:
+            flat = np.inf, np.ones(self.layout.size)
+            outputs = np.array([self._best.get(row, flat)[1] for row in np.ravel(rows).tolist()])
+        if self.backgrounds and outputs is not None:
+            fits, places = self._fitted_backgrounds(outputs, rows)
+            stacked = changes.reshape(len(outputs), -1, changes.shape[-1])
+            changes = fits.changes(stacked, places).reshape(changes.shape)
         return self.whitening.apply(changes, rows)
+
+    def _differences(self, outputs: Array, rows: Rows) -> Array:
+        """Output less observation, with the model's background but without its linear terms."""
+        if not self.backgrounds:
+            return outputs[:, self.observed] - self.observations.values[rows]
+        origins, rows = self._origins(outputs, np.broadcast_to(rows, len(outputs)))
+        fits, places = self._fitted_backgrounds(origins, rows)
+        differences = fits.values[places] - self.observations.values[rows]
+        if origins is outputs:
+            return differences
+        changes = outputs.reshape(len(origins), -1, outputs.shape[1]) - origins[:, None]
+        changes = differences[:, None] + fits.changes(changes[..., self.observed], places)
+        return changes.reshape(len(outputs), -1)
+
+    def _origins(self, outputs: Array, rows: Indices) -> tuple[Array, Indices]:
+        """Those to fit a background to. Probes of a finite difference share that of the first."""
+        if self._origin is not None:
+            return self._origin, rows[:1]
+        # A robust fit takes many rounds, and its solvers try thousands of nearby outputs.
+        best = self._best.get(int(rows[0])) if self._robust_terms and not np.ptp(rows) else None
+        if best and np.abs(outputs - best[1]).max() < NEARBY * np.ptp(best[1]):
+            return best[1][None], rows[:1]
+        run = self.space.size + 1
+        if len(outputs) % run or np.ptp(rows.reshape(-1, run), axis=1).any():
+            return outputs, rows
+        first = outputs[::run]
+        apart = np.abs(outputs.reshape(len(first), run, -1) - first[:, None]).max(axis=(1, 2))
+        return (
+            (first, rows[::run])
+            if (apart < ALIKE * np.ptp(first, axis=1)).all()
+            else (outputs, rows)
+        )
+
+    def near(self, output: Array) -> "Objective":
+        """For many outputs close to this one: a background then follows them to first order."""
+        near = copy(self)
+        near._origin, near._best = output[None], {}
+        return near
+
+    def _fitted_backgrounds(self, outputs: Array, rows: Rows) -> tuple[Fits, Indices]:
+        """A fit that holds these outputs, and their places in it."""
+        assert self.backgrounds
+        outputs, rows = outputs[:, self.observed], np.broadcast_to(rows, len(outputs))
+        if recalled := self.backgrounds.recall(outputs, rows):
+            return recalled
+        values, noise = self.observations.values[rows], self.observations.noise
+        if self.gaussian:
+            noise = np.ones((1, 1)) if noise is None else noise if len(noise) == 1 else noise[rows]
+            fits = self.backgrounds.fit(outputs, values, noise)
+        else:  # equal weights first: a point that is next to black would outweigh all others
+            noise = self._noise_of_data[rows]
+            level = np.max(noise, axis=1, where=noise < np.inf, initial=0, keepdims=True)
+            fits = self.backgrounds.fit(outputs, values, np.maximum(noise, level))
+        for _ in range(REWEIGHTINGS if self._robust_terms or not self.gaussian else 0):
+            gradient, sd = self._scoring((before := fits.values) - values, noise, rows)
+            working = np.where(sd < np.inf, before - gradient * sd**2, values)
+            fits = self.backgrounds.fit(outputs, working, sd)
+            if not (np.sum(((fits.values - before) / sd) ** 2, axis=1) > ARRIVED**2).any():
+                break
+        self.backgrounds.keep(outputs, rows, fits)
+        return fits, np.arange(len(rows))
+
+    def missing_by(self, residuals: Array, output: Array, row: int) -> Array:
+        """Observed values of outputs near this one that would leave these weighted residuals."""
+        misses = self.whitening.undo(residuals, row)
+        if not self.backgrounds:
+            return self.observations.values[row] + misses
+        fits, places = self._fitted_backgrounds(output[None], row)
+        change = (misses - self.misfit(output[None], row)) / fits.gain[places]
+        return output[self.observed] + change
 
     def weighted(self, outputs: Array, rows: Rows = 0) -> Array:
         """The residuals in units of the noise; if that is not Gaussian, the deviance residuals."""
         if self.gaussian:
-            left = self.weigh(outputs[:, self.observed] - self.observations.values[rows], rows)
-            return self.whitening.refit_robustly(left, rows) if self._robust_terms else left
+            left = self.whitening.apply(self._differences(outputs, rows), rows)
+            robust = self._robust_terms and self.linear
+            return self.whitening.refit_robustly(left, rows) if robust else left
         return self._deviance_residuals(
             self.observations.values[rows] + self.misfit(outputs, rows), rows
         )
@@ -152,31 +242,53 @@ class Objective:
         """`weigh` on the observed part of a Jacobian of shape (states, unknowns, outputs)."""
         return self.weigh(jacobian[..., self.observed], rows)
 
+    def chi_square_jacobian(
+        self, points: Array, outputs: Array, jacobian: Array, rows: Rows = 0
+    ) -> Array:
+        """That of `residuals`, where they are a Gaussian misfit and perhaps priors."""
+        weighted = self.weigh(jacobian[..., self.observed], rows, outputs)
+        if not self.space.priors:
+            return weighted
+        of_priors = np.zeros((*points.shape, len(self.space.priors)))
+        below, above = (self.space.values(points + step) for step in (-PRIOR_STEP, PRIOR_STEP))
+        for column, (name, prior) in enumerate(self.space.priors.items()):
+            at = self.space.names.index(name)
+            change = prior.residuals(above[:, at]) - prior.residuals(below[:, at])
+            of_priors[:, at, column] = change / (2 * PRIOR_STEP)
+        return np.concatenate([weighted, of_priors], axis=-1)
+
     def misfit(self, outputs: Array, rows: Rows = 0) -> Array:
         """Output less observation, with the model's linear terms fitted; 0 at the gaps."""
         if self.gaussian and self._robust_terms:
             return self.whitening.undo(self.weighted(outputs, rows), rows)
-        values = self.observations.values[rows]
         if self.linear and not self.gaussian:
-            return self._most_likely_misfit(outputs[:, self.observed] - values, rows)
-        return self.whitening.remove_terms(outputs[:, self.observed] - values, rows)
+            return self._most_likely_misfit(self._differences(outputs, rows), rows)
+        return self.whitening.remove_terms(self._differences(outputs, rows), rows)
 
     def _most_likely_misfit(self, misfit: Array, rows: Rows) -> Array:
-        values, noise = self.observations.values[rows], self._noise_of_data[rows]
-        terms = self.problem.linear_terms
+        terms, noise = self.problem.linear_terms, self._noise_of_data[rows]
         misfit = misfit - LinearFit(terms, np.atleast_2d(noise)).fitted(misfit / noise**2)
         for _ in range(SCORING_STEPS):
-            gradient, at_fit = self._score(values + misfit, rows)
+            gradient, sd = self._scoring(misfit, noise, rows)
+            misfit -= LinearFit(terms, sd).fitted(gradient)
+        return np.where(noise < np.inf, misfit, 0)
+
+    def _scoring(self, misfit: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
+        """For a step of reweighted least squares: the gradient and the noise at each point."""
+        fit = self.observations.values[rows] + misfit
+        if self.gaussian:
+            gradient, sd = misfit / noise**2, noise
+        else:
+            gradient, at_fit = self._score(fit, rows)
             # The greatest of three weights keeps the step short where the fit or the data are
             # black, and where the deviance is so steep that a point would overshoot its value.
             secant = np.sqrt((2 * np.abs(misfit) + SCORE_STEP * noise) / np.abs(gradient))
             sd = np.fmin(np.fmin(noise, at_fit), secant)
-            if self._robust_terms:
-                left = self._deviance_residuals(values + misfit, rows)
-                share = np.fmin(self.whitening.huber_corner(left, rows) / np.abs(left), 1)
-                gradient, sd = gradient * share, sd / np.sqrt(share)
-            misfit -= LinearFit(terms, sd).fitted(gradient)
-        return np.where(noise < np.inf, misfit, 0)
+        if self._robust_terms:
+            left = misfit / noise if self.gaussian else self._deviance_residuals(fit, rows)
+            share = np.fmin(self.whitening.huber_corner(left, rows) / np.abs(left), 1)
+            gradient, sd = gradient * share, sd / np.sqrt(share)
+        return gradient, sd
 
     @cached_property
     def _noise_of_data(self) -> Array:
@@ -201,10 +313,10 @@ class Objective:
     @cached_property
     def _robust_terms(self) -> bool:
         """Whether there are linear terms, and the error would not have outliers pull them."""
-        if self.chi_square or not (self.linear and self.n_observed):
+        if self.chi_square or not (self.n_observed and (self.linear or self.backgrounds)):
             return False
         plain = copy(self)
-        plain._robust_terms = False
+        plain._robust_terms, plain.backgrounds = False, None
         output = np.ones((1, self.layout.size))
         return plain.is_robust(self.space.start[None], output, 0)
 
@@ -253,6 +365,11 @@ class Objective:
         parts = np.empty((len(points), len(self.components)))
         for column, terms in enumerate(self.terms(points, outputs, rows, self.components)):
             parts[:, column] = self.components[column].value(terms)
+        if self.backgrounds:
+            owners = np.broadcast_to(rows, len(points)).tolist()
+            for row, error, output in zip(owners, parts @ self.weights, outputs, strict=True):
+                if error < self._best.get(row, (np.inf,))[0]:
+                    self._best[row] = error, output.copy()
         return parts
 
     def errors(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:
@@ -281,3 +398,17 @@ class Objective:
             return ARRIVED**2 * np.maximum(variance, 1e-4)
         # With no noise to bound them, error bars can be wide enough to change along the way.
         return (ARRIVED / 3) ** 2 * variance
+
+
+def _backgrounds(problem: "Problem", observations: Observations) -> Backgrounds | None:
+    """Of the problem's model, or of each data set of a joint problem."""
+    parts = []
+    for label, part in (problem.data_sets or {"": problem}).items():
+        if (background := part.model.background()) is not None:
+            place = observations.slices.get(label, slice(0, observations.layout.size))
+            if part.axis is not None and (count := place.stop - place.start) != part.axis.size:
+                raise InputError(
+                    f"The observation has {count} values and the axis {part.axis.size}."
+                )
+            parts.append((place, background))
+    return Backgrounds(parts) if parts else None

@@ -108,9 +108,11 @@ class Problem:
         axis = None if axis is None else _checked_axis(in_unit(axis, axis_unit))
         windows = tuple((in_unit(a, axis_unit), in_unit(b, axis_unit)) for a, b in windows)
         unprepared = _component("models", model, "model")
+        unprepared = unprepared.for_data(axis, axis_unit, source.files if source else ())
         model = unprepared.model_copy()
         inputs = model.inputs()
         parameters = match_case(parameters, inputs or ())
+        parameters |= {k: v for k, v in model.default_parameters().items() if k not in parameters}
         space = Space(parameters, inputs)
         data = axis, axis_unit, unit, device, windows
         model.prepare(Setup(space.ranges, space.varying, *data, space.tied.involved))

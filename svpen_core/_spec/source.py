@@ -1,5 +1,7 @@
 """Where a problem's own data come from."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .observations import Observations
@@ -13,6 +15,8 @@ class Source:
 
     description = ""
     """What was read."""
+    files: Sequence[Path] = ()
+    """The data files, if there are any."""
     titles = "", ""
     """What the data call the axis and the values."""
     one_of_several = False

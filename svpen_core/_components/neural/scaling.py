@@ -36,7 +36,8 @@ def at_places(rows: Array, places: Array) -> Array:
 
 def without_linear_terms(rows: Array, problem: Problem) -> Array:
     """The rows less what the model's baseline can explain, which says nothing of the state."""
-    basis = problem.linear_basis
+    basis, background = problem.linear_basis, problem.model.background()
+    rows = background.removed(rows) if background else rows
     return (
         rows if basis is None or basis.shape[1] != rows.shape[1] else rows - rows @ basis.T @ basis
     )

@@ -256,7 +256,7 @@ class DataSource(FileSource):
         model: dict[str, Any],
     ) -> None:
         super().__init__(file, measured.source)
-        self.titles = measured.titles
+        self.titles, self.files = measured.titles, files
         self.kept = data.kept(measured)
         """The points of the file's axis that its windows keep."""
         self._data, self.measured, self._files, self.model = data, measured, files, model

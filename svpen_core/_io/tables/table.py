@@ -218,6 +218,9 @@ def read_table(path: str | Path, **options: Any) -> Table:
     if unknown := options.keys() - {*inspect.signature(read_text_table).parameters, "sheet"}:
         raise TypeError(f"read_table has no option {unknown.pop()!r}")
     suffix = path.suffix.lower()
+    if suffix[1:].isdecimal() and path.is_file():  # a numbered run, of which ".0" stands for all
+        with path.open("rb") as file:
+            suffix = ".0" if b"\0\0\0\0" in file.read(256) else ""
     known = suffix in registry().claims["readers"]
     reader = registry().load("readers", suffix) if known else read_text_table
     given = {name: value for name, value in options.items() if value is not None}

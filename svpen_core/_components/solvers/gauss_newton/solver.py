@@ -82,6 +82,7 @@ class GaussNewton(Solver):
         calls = min(int(TABLE_CALLS * waiting), MAX_TERMS, MAX_TABLE_NUMBERS // width)
         affordable = calls < int(TABLE_BUDGET * len(rows) * search.budget)
         suitable = search.objective.least_squares and search.objective.fits
+        suitable &= not search.objective.backgrounds  # a table is compared with the data linearly
         if affordable and suitable and calls > 2 * self._table_calls:
             self._table = yield from tabulate(search, rows, calls)
             self._table_calls = calls
