@@ -1,12 +1,28 @@
-"""Gas temperature, pressure and composition from absorption and emission spectra."""
+"""Gas temperature, pressure and composition from absorption and emission spectra.
+
+_models      the forward models and their settings. Start reading at `spectrum.py`.
+_lines       line lists: files, downloads, bath gases
+_engine      the line-by-line sum
+_gas         layers, isotopologues, free lines and vibrational populations
+_instrument  axis, slit, modulation, baseline, zero level and fringes
+_readers     instruments' own files
+_scans       from a tunable laser's record to scans
+_report      notes, tables and figures
+"""
+
+import lazy_loader
 
 from svpen_core import Entry, hookimpl
 
+# Every `svpen` command loads this package, so the names in `__init__.pyi` load on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
 _MODELS = {
-    "absorption": ("Absorption spectrum of a gas, line by line", "_spectrum:Absorption"),
-    "emission": ("Thermal emission spectrum of a gas, line by line", "_spectrum:Emission"),
-    "radis": ("Absorption or emission spectrum computed by RADIS", "_radis:Radis"),
-    "hapi": ("Absorption or emission spectrum computed by HAPI", "_hapi:Hapi"),
+    "absorption": ("Absorption spectrum of a gas, line by line", "_models.spectrum:Absorption"),
+    "emission": ("Thermal emission spectrum of a gas, line by line", "_models.spectrum:Emission"),
+    "wms": ("Wavelength modulation: the 2f/1f signal of a gas", "_models.wms:Wms"),
+    "radis": ("Absorption or emission spectrum computed by RADIS", "_models.radis:Radis"),
+    "hapi": ("Absorption or emission spectrum computed by HAPI", "_models.hapi:Hapi"),
 }
 _EXAMPLES = {
     "co2": "Temperature and mole fraction of hot CO2 from a noisy spectrum",
@@ -26,11 +42,21 @@ def svpen_models() -> list[Entry]:
 
 @hookimpl
 def svpen_readers() -> list[Entry]:
-    jcamp = ("JCAMP-DX spectra", f"{__name__}._jcamp:read_jcamp")
+    ftir = f"{__name__}._readers.ftir"
+    jcamp = ("JCAMP-DX spectra", f"{__name__}._readers.jcamp:read_jcamp")
     return [
         *(Entry(suffix, *jcamp) for suffix in (".jdx", ".dx", ".jcm")),
-        Entry(".spec", "Spectra saved by RADIS", f"{__name__}._spec:read_spec"),
+        Entry(".0", "Bruker OPUS spectra, with any number as the suffix", f"{ftir}:read_opus"),
+        Entry(".spc", "Galactic SPC spectra", f"{ftir}:read_spc"),
+        *(Entry(suffix, "Omnic spectra", f"{ftir}:read_omnic") for suffix in (".spa", ".spg")),
+        Entry(".spec", "Spectra saved by RADIS", f"{__name__}._readers.spec:read_spec"),
     ]
+
+
+@hookimpl
+def svpen_commands() -> list[Entry]:
+    summary = "Cut a tunable laser's record into scans, with an axis from its etalon trace."
+    return [Entry("scans", summary, f"{__name__}._scans.command:scans")]
 
 
 @hookimpl

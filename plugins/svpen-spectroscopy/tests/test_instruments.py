@@ -1,5 +1,7 @@
 """Quantities, axes, layers, slits and baselines, against closed forms and known truths."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import constants
@@ -40,9 +42,10 @@ def test_emission_lies_between_nothing_and_planck(spectrum):
 def test_a_cold_layer_absorbs_what_the_hot_gas_emits(spectrum):
     cold = {"temperature": 300, "pressure": 1, "mole_fraction": 0.002, "path_length": 30}
     room = {f"room_{name}": value for name, value in cold.items()}
-    passed = spectrum(parameters=cold, quantity="transmittance")
-    expected = spectrum(use="emission") * passed + spectrum(parameters=cold, use="emission")
-    assert spectrum(parameters=room, use="emission", layers="room") == pytest.approx(expected)
+    passed = spectrum(parameters=cold, quantity="transmittance", exact="all")
+    emitted = partial(spectrum, use="emission", exact="all")
+    expected = emitted() * passed + emitted(parameters=cold)
+    assert emitted(parameters=room, layers="room") == pytest.approx(expected)
 
 
 def test_each_layer_is_drawn(problem, spectrum):
@@ -136,7 +139,7 @@ def test_noisy_raw_intensity_is_not_biased(problem, spectrum):
     axis, path = np.linspace(2145, 2155, 4000), {"path_length": 100}
     rows = noisy(np.tile(spectrum(axis, path, quantity="transmittance"), (60, 1)), 0.05)
     settings = {"quantity": "intensity", "baseline": {"degree": 0}, "options": {"noise": 0.05}}
-    made = problem(axis, {"mole_fraction": (0.001, 0.1)} | path, **settings)
+    made = problem(axis, {"mole_fraction": (0.001, 0.1)} | path, exact="all", **settings)
     scores = [
         (result.state["mole_fraction"] - 0.01) / result.uncertainty["mole_fraction"]
         for result in Inverter(made).solve_many(rows)

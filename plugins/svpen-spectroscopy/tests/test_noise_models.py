@@ -1,4 +1,4 @@
-"""Every noise model, on spectra with black points, whose logarithm is fitted for a baseline."""
+"""Every noise model, on spectra with black points, under a baseline that multiplies or adds."""
 
 import numpy as np
 import pytest
@@ -32,7 +32,7 @@ def test_a_batch_with_a_baseline_gives_the_truth_within_its_bars(problem, name, 
     light = problem(AXIS, TRUTH, molecule="CO2", quantity="transmittance").simulate()
     rows = draw(np.random.default_rng(0), np.tile(light * np.linspace(0.8, 1, 200), (2, 1))) * 1.0
     rows[1, 50:60] = np.nan
-    model = {"molecule": "CO2", "quantity": "intensity", "baseline": baseline}
+    model = {"molecule": "CO2", "quantity": "intensity", "baseline": baseline, "exact": "all"}
     for result in Inverter(problem(AXIS, FREE, options={"noise": noise}, **model)).solve_many(rows):
         bar = result.uncertainty["temperature"]
         assert result.verdict != "rejected"
@@ -44,7 +44,7 @@ def test_a_batch_with_a_baseline_gives_the_truth_within_its_bars(problem, name, 
 def test_an_added_baseline_may_turn_a_log_normal_prediction_negative_on_the_way(problem, baseline):
     exact = problem(AXIS, TRUTH, molecule="CO2").simulate()
     measured = exact * np.random.default_rng(0).lognormal(0, 0.01, AXIS.size)
-    model = {"molecule": "CO2", "baseline": baseline}
+    model = {"molecule": "CO2", "baseline": baseline, "exact": "all"}
     result, gaussian = (
         Inverter(problem(AXIS, FREE, options={"noise": noise}, **model)).solve(measured)
         for noise in ("log-normal", "1 %")

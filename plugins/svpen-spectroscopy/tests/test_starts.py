@@ -36,7 +36,7 @@ def test_bounds_whose_middle_is_black(problem, spectrum):
 def test_error_bars_cover_without_a_stated_noise(problem, spectrum, settings, fixed):
     clean = spectrum(None, fixed, **settings)
     rows = clean + np.random.default_rng(0).normal(0, 0.002 * clean.max(), (80, len(clean)))
-    made = problem(None, fixed | {"mole_fraction": (0.001, 0.1)}, **settings)
+    made = problem(None, fixed | {"mole_fraction": (0.001, 0.1)}, exact="all", **settings)
     results = Inverter(made).solve_many(rows)
     scores = [(r.state["mole_fraction"] - 0.01) / r.uncertainty["mole_fraction"] for r in results]
     assert {result.verdict for result in results} == {"unchecked"}

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from svpen_core import Array, Indices
+from svpen_core import Array
 
 from .._lines.table import Lines
 from .backend import Tensor, backend_for
 from .bounds import Box
 from .plan import Plan
 from .profiles import PROFILES, Evaluator
+from .speed_dependence import SpeedDependent
 from .strengths import AREA_UNIT, Slopes, Strengths
 from .tiles import NODES, descent
 
@@ -22,7 +23,7 @@ from .tiles import NODES, descent
 class _Block:
     """Pairs of a line and a tile, sorted by tile, that are evaluated in one go."""
 
-    evaluate: Evaluator
+    evaluate: Evaluator | SpeedDependent
     lines: Tensor
     distance: Tensor
     """From each line's unshifted position to its tile's nodes: shape (NODES, 1, pairs)."""
@@ -42,7 +43,11 @@ class CrossSection:
         self.lines, levels = plan.lines, plan.levels
         self.strengths = Strengths(self.lines, plan.partition, box["temperature"][1], backend)
         nodes = np.vstack([level.nodes for level in levels])
-        self.blocks = list(self._blocks(plan.line, plan.tile, plan.profile, nodes))
+        self.pairs, self.nodes = (plan.line, plan.tile, plan.profile, plan.shaped), nodes
+        self.blocks: dict[bool, list[_Block]] = {}
+        """Without and with speed dependence, which a fit may need only to try it."""
+        self.pivot = box["pivot"][0] if "stretch" in box else 0.0
+        self.levers = backend.put(self.lines.position - self.pivot), points - self.pivot
         self.tiles, self.leaves = len(nodes), levels[-1].first
         self.descents = [
             (
@@ -55,19 +60,22 @@ class CrossSection:
         ]
         self.states = max(1, backend.capacity // max(2 * len(self.lines), NODES * self.tiles))
 
-    def _blocks(
-        self, line: Indices, tile: Indices, profile: Indices, nodes: Array
-    ) -> Iterator[_Block]:
+    def _blocks(self, speed_dependent: bool) -> Iterator[_Block]:
+        line, tile, profile, shaped = self.pairs
+        profile = np.where(shaped & speed_dependent, len(PROFILES), profile)
         put, capacity = self.backend.put, self.backend.capacity
         for place in np.flatnonzero(np.bincount(profile)):
-            evaluate = Evaluator(PROFILES[place], self.backend)
+            voigt = place < len(PROFILES)
+            evaluate = (
+                Evaluator(PROFILES[place], self.backend) if voigt else SpeedDependent(self.backend)
+            )
             chosen = np.flatnonzero(profile == place)
             chosen = chosen[np.argsort(tile[chosen], kind="stable")]
-            elements = len(chosen) * NODES * (PROFILES[place].count + 1)
+            elements = len(chosen) * NODES * (evaluate.profile.count + 1)
             parts = -(-elements // capacity)
             for pairs in np.array_split(chosen, parts):
                 starts = np.flatnonzero(np.diff(tile[pairs], prepend=-1))
-                distance = nodes[tile[pairs]].T - self.lines.position[line[pairs]]
+                distance = self.nodes[tile[pairs]].T - self.lines.position[line[pairs]]
                 yield _Block(
                     evaluate,
                     put(line[pairs]),
@@ -79,20 +87,35 @@ class CrossSection:
 
     def __call__(self, state: Mapping[str, Array], names: Sequence[str]) -> Array:
         """The values, then the slope along each name: shape (1 + names, states, points)."""
+        if "stretch" in names:  # it shifts each point in proportion to its distance from the pivot
+            others = list(dict.fromkeys("shift" if name == "stretch" else name for name in names))
+            rows = [1 + others.index("shift" if name == "stretch" else name) for name in names]
+            found = self(state, others)[[0, *rows]]
+            lever = (self.levers[1] - state["shift"][:, None]) / (1 + state["stretch"][:, None])
+            found[1 + names.index("stretch")] *= lever
+            return found
         count = len(state["temperature"])
         found = np.empty((1 + len(names), count, self.points))
         for start in range(0, count, self.states):
-            rows = slice(start, start + self.states)
-            part = self._sum({name: values[rows] for name, values in state.items()}, names)
-            found[:, rows] = self.backend.get(part).transpose(1, 2, 0)
+            chunk = slice(start, start + self.states)
+            part = self._sum({name: values[chunk] for name, values in state.items()}, names)
+            found[:, chunk] = self.backend.get(part).transpose(1, 2, 0)
         found *= AREA_UNIT
         return found
 
     def _sum(self, state: Mapping[str, Array], names: Sequence[str]) -> Tensor:
         per_line, slopes = self.strengths(state, names)
-        count = per_line.shape[1]
+        count, speed_dependent = len(state["temperature"]), "narrowing" in per_line
+        if speed_dependent not in self.blocks:
+            self.blocks[speed_dependent] = list(self._blocks(speed_dependent))
+        if np.any(state.get("stretch", 0)):
+            shift, stretch = (self.backend.put(state[k][:, None]) for k in ("shift", "stretch"))
+            per_line["centre"] += stretch * (per_line["centre"] - shift + self.levers[0])
+            per_line["zoom"] = 1 / (1 + stretch)
+            if "shift" in names:
+                slopes[names.index("shift")]["centre"] *= per_line["zoom"]
         nodes = self.backend.zeros(self.tiles, NODES, 1 + len(names), count)
-        for block in self.blocks:
+        for block in self.blocks[speed_dependent]:
             for start in range(0, count, block.states):
                 rows = slice(start, start + block.states)
                 for output, values in enumerate(self._pairs(block, per_line, slopes, rows)):
@@ -104,20 +127,25 @@ class CrossSection:
         return nodes[self.leaves :].reshape(-1, 1 + len(names), count)[: self.points]
 
     def _pairs(
-        self, block: _Block, per_line: Tensor, slopes: list[Slopes], rows: slice
+        self, block: _Block, per_line: dict[str, Tensor], slopes: list[Slopes], rows: slice
     ) -> Iterator[Tensor]:
         """The block's values and then each of its slopes, at every node of every pair."""
-        take = self.backend.take
-        area, lorentz, centre, doppler = take(per_line[:, rows], block.lines)
-        wanted = {term for slope in slopes for term in slope}
-        terms = block.evaluate(block.distance - centre, area, lorentz, doppler, wanted)
+
+        def per_pair(values: Tensor) -> Tensor:
+            own = values[rows]
+            return own if own.shape[1] == 1 else self.backend.take(own, block.lines)
+
+        used = per_line.keys() - block.evaluate.ignored
+        line = {name: per_pair(per_line[name]) for name in used}
+        distance = block.distance - line["centre"]
+        if "zoom" in line:
+            distance *= line["zoom"]
+        wanted = {term for slope in slopes for term in slope} - block.evaluate.ignored
+        terms = block.evaluate(distance, line, wanted)
         yield terms["area"]
         for slope in slopes:
-            total = None
-            for term, factor in slope.items():
-                per_pair = factor[rows] if factor.shape[1] == 1 else take(factor[rows], block.lines)
-                if total is None:
-                    total = terms[term] * per_pair
-                else:
-                    total += terms[term] * per_pair
-            yield total
+            parts = (terms[term] * per_pair(slope[term]) for term in slope if term in wanted)
+            total = next(parts, None)
+            for part in parts:
+                total += part
+            yield 0 * distance if total is None else total

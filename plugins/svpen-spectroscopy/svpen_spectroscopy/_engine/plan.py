@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from svpen_core import Array, Indices, InputError
+from svpen_core import Array, Indices, InputError, Mask
 
 from .._lines.table import Lines
 from .bounds import Bounds, Box, bounds_of
@@ -25,7 +25,10 @@ _MAX_PAIRS = 30_000_000
 
 
 class Plan:
-    """The lines that matter, and for each pair: its line, its tile and its place in `PROFILES`."""
+    """The lines that matter, and for each pair: its line, its tile and its place in `PROFILES`.
+
+    `shaped` marks the pairs on which speed dependence and narrowing can show.
+    """
 
     def __init__(self, lines: Lines, points: Array, box: Box, saturates: bool) -> None:
         self.levels = levels_of(points)
@@ -34,13 +37,13 @@ class Plan:
         merged = merge_distant(lines, bounds, points, box)
         if merged is not lines:
             bounds = bounds_of(merged, self.partition, points, box, saturates)
-        line, self.tile, self.profile = _pairs(bounds, self.levels)
+        line, self.tile, self.profile, self.shaped = _pairs(bounds, self.levels)
         needed = np.bincount(line, minlength=len(merged)) > 0
         needed[bounds.height.argmax()] = True
         self.lines, self.line = merged[needed], (np.cumsum(needed) - 1)[line]
 
 
-def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indices]:
+def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indices, Mask]:
     line = np.arange(len(bounds.centre))
     tile = np.zeros_like(line)
     settled: list[tuple[np.ndarray, ...]] = []
@@ -61,6 +64,8 @@ def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indic
             nearest = np.maximum(apart.astype("f") - bounds.slack[line], 0)
         core = np.exp(-np.minimum((nearest / doppler) ** 2, 80))
         wing = 1.3 * bounds.wing[line] / (nearest**2 + 1e-12)
+        if bounds.dispersion.any():
+            wing += bounds.dispersion[line] / (nearest + 1e-6)
         size = np.minimum(bounds.height[line], bounds.height[line] * core + wing)
         kept = np.flatnonzero(~_negligible(size, tile, len(level)))
         line, tile, radius, offset, nearest, doppler, size = (
@@ -76,8 +81,11 @@ def _pairs(bounds: Bounds, levels: list[Level]) -> tuple[Indices, Indices, Indic
         pairs = line, level.first + tile, nearest, size, allowed
         settled.append(tuple(values[done] for values in pairs))
         line, tile = line[~done], tile[~done]
-    line, tile, *rest = (np.concatenate(part) for part in zip(*settled, strict=True))
-    return line, tile, _cheapest_profiles(bounds, line, *rest)
+    line, tile, nearest, size, allowed = map(np.concatenate, zip(*settled, strict=True))
+    # Outside the core, the departure from Voigt's profile falls as the third power or faster.
+    fading = np.minimum(bounds.widest[line] / (nearest + 1e-9), 1) ** 3
+    shaped = np.minimum(bounds.departure[line] * fading, size) > allowed
+    return line, tile, _cheapest_profiles(bounds, line, nearest, size, allowed), shaped
 
 
 def _negligible(size: Array, tile: Indices, tiles: int) -> np.ndarray:
@@ -101,6 +109,7 @@ def _cheapest_profiles(
     doppler = bounds.most_doppler[line]
     cell = error_cell(nearest / doppler, bounds.least_lorentz[line] / doppler)
     envelope = np.minimum(bounds.height[line], bounds.broad_wing[line] / (nearest**2 + 1e-12))
+    envelope = np.maximum(envelope, size) if bounds.dispersion.any() else envelope
     # Outside the Doppler core, real poles err in proportion to the wing, however faint it is.
     for_real = np.where(nearest > 6 * doppler, size, envelope)
     chosen = np.full(len(line), len(PROFILES) - 1)

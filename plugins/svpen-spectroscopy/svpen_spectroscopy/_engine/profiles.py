@@ -6,7 +6,7 @@ Lorentzian; eight are right to 3e-6 of the peak.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 
 import numpy as np
@@ -81,30 +81,37 @@ PROFILES = [Profile(1, 2), Profile(2, 4), Profile(4, 5), Profile(6, 6), Profile(
 class Evaluator:
     """One profile on one device."""
 
+    ignored = frozenset(["speed_width", "speed_shift", "narrowing"])
+
     def __init__(self, profile: Profile, backend: NumpyBackend) -> None:
         self.profile, self.backend = profile, backend
         parts = profile.poles.real, profile.poles.imag, profile.residues.real, profile.residues.imag
         self.constants = tuple(backend.put(part.reshape(-1, 1, 1, 1)) for part in parts)
 
     def __call__(
-        self, distance: Tensor, area: Tensor, lorentz: Tensor, doppler: Tensor, slopes: Collection
+        self, distance: Tensor, line: Mapping[str, Tensor], slopes: Collection
     ) -> dict[str, Tensor]:
         """Pi times the profile, and those of its slopes that are named.
 
-        `distance` has shape (nodes, states, lines) and the others (states, lines). The slope along
-        "doppler" is the part of the logarithmic one that the value and "lorentz" do not give.
+        `distance` has shape (nodes, states, lines) and `line` (states, lines). The slope along
+        "centre" is half the true one, and that along "doppler" is the part of half the
+        logarithmic one that the value and the other widths do not give.
         """
         pole_re, pole_im, weight_re, weight_im = self.constants
         xp, many, real = self.backend.xp, self.profile.count > 1, self.profile.real
+        area, lorentz, doppler = line["area"], line["lorentz"], line["doppler"]
         u = distance - doppler * pole_re if many else distance
         v = lorentz if real else lorentz - doppler * pole_im
         even = area * weight_re if many else area
+        odd = None if real else area * -weight_im
+        if "mixing" in line:  # Rosenkranz's first order: each pole's weight times 1 - iY
+            mixed = even * line["mixing"]
+            even, odd = (even, mixed) if odd is None else (even - odd * line["mixing"], odd + mixed)
         squared = u * u
         squared += v * v
-        if real:
+        if odd is None:
             terms = xp.divide(even * v, squared, out=None if slopes else squared)
         else:
-            odd = area * -weight_im
             terms = xp.multiply(u, odd, out=None if slopes else u)
             terms += even * v
             terms /= squared
@@ -115,9 +122,12 @@ class Evaluator:
             along /= squared
         if "centre" in slopes or "doppler" in slopes:
             found["centre"] = along = u * terms
-            if not real:
+            if odd is not None:
                 along -= odd / 2
             along /= squared
+        if "mixing" in slopes:
+            found["mixing"] = area * (weight_re * u + weight_im * v) / squared
+            found["mixing"] = found["mixing"] if many else found["mixing"][0]
         if many:
             found = {name: poles.sum(0) for name, poles in found.items()}
         if "doppler" in slopes:

@@ -1,15 +1,19 @@
 """Each line's area, widths and pressure shift at a batch of states, with their slopes."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from svpen_core import Array
 
+from .._gas.vibration import ROLES, Populations
 from .._interpolation import chebyshev_nodes
+from .._lines.collisions import shapes_of
 from .._lines.table import Lines
 from .._molecules import C2, DOPPLER, T_REF, log_partition_ratio, mass
 from .backend import NumpyBackend, Tensor
+from .shapes import STAND_INS, Shapes
 
 AREA_UNIT = 1e-22
 """Areas are counted in this many cm/molecule, which keeps them within single precision."""
@@ -63,11 +67,33 @@ class Strengths:
         self.shifts = put(np.array([*shifts, np.ones(len(lines))]))
         self.drifts = lines.air_drift.any() or lines.self_drift.any()
         self.doppler = put(DOPPLER * lines.position / np.sqrt(partition.masses[kind]))
+        self.lines, self.populations = lines, lines.vibration and Populations(lines)
+        self.plain = not shapes_of(lines)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(self.lines, self.backend)
 
     def __call__(
         self, state: Mapping[str, Array], names: Sequence[str] = ()
-    ) -> tuple[Tensor, list[Slopes]]:
-        """Area over pi, Lorentz width, shift and Doppler width: shape (4, states, lines)."""
+    ) -> tuple[dict[str, Tensor], list[Slopes]]:
+        """What `profiles.Evaluator` needs of each line, (states, lines), and the slopes by name.
+
+        That is the "area" over pi, the "lorentz" and "doppler" widths, the "centre" less the
+        position, and those of `SHAPES` that this state has.
+        """
+        found, slopes = self._voigt(state, names)
+        if self.plain and not STAND_INS.keys() & state.keys():
+            return found, slopes
+        for shape in self.shapes.wanted(state, names):
+            found[shape], changes = self.shapes(shape, state, names)
+            for name, slope in zip(names, slopes, strict=True):
+                slope |= {shape: changes[name]} if name in changes else {}
+        return found, slopes
+
+    def _voigt(
+        self, state: Mapping[str, Array], names: Sequence[str]
+    ) -> tuple[dict[str, Tensor], list[Slopes]]:
         xp, put = self.backend.xp, self.backend.put
         kelvin, pressure = state["temperature"], state["pressure"]
         fraction, scale = state["mole_fraction"], state["width_scale"]
@@ -86,17 +112,24 @@ class Strengths:
         rows = put(np.array(columns))
         inverse, log_ratio, root = rows[:3, :, None]
 
-        found = self.backend.zeros(4, len(kelvin), len(self.doppler))
-        area, lorentz, centre, doppler = found
-        stimulated = -xp.expm1(self.quantum * inverse)
-        xp.multiply(xp.exp(rows[11:].T @ self.log_area), stimulated, out=area)
+        log_area, populations = rows[11:].T @ self.log_area, self.populations
+        if populations:
+            excess, stimulated = map(put, populations(state))
+            log_area += excess
+        else:
+            stimulated = -xp.expm1(self.quantum * inverse)
+        area = xp.exp(log_area) * stimulated
         unit_widths = xp.exp(self.exponents * log_ratio)
         unit_widths *= self.widths
         widths = unit_widths * rows[3:5, :, None]
-        xp.add(widths[0], widths[1], out=lorentz)
+        lorentz = widths[0] + widths[1]
         lorentz += (added := rows[10, :, None])
-        xp.matmul(rows[5:10].T, self.shifts, out=centre)
-        xp.multiply(root, self.doppler, out=doppler)
+        centre = rows[5:10].T @ self.shifts
+        found = {"area": area, "lorentz": lorentz, "centre": centre, "doppler": root * self.doppler}
+
+        def along_population(role: str) -> Tensor:
+            assert populations
+            return put(populations.slope(state, role))
 
         def along_partial_pressures(of_air: Array, of_self: Array, shifting: bool) -> Slopes:
             change = put(np.array([of_air, of_self, of_air * warming, of_self * warming]))
@@ -112,7 +145,10 @@ class Strengths:
             growth = (basis[:, :-1] @ self.partition.slope).T
             changes = put(np.array([-0.5 + 0 * kelvin, -1 / kelvin, *growth]) / kelvin)
             of_area = changes[1:].T @ self.log_area[1:] + changes[0, :, None]
-            of_area += (1 / stimulated - 1) * self.quantum * inverse**2
+            if populations:
+                of_area += along_population("temperature")
+            else:
+                of_area += (1 / stimulated - 1) * self.quantum * inverse**2
             of_widths = widths * (self.exponents - 0.5)
             of_lorentz = (of_widths[0] + of_widths[1] - added / 2) * inverse
             drift = {"centre": (2 * rows[5:7]).T @ self.shifts[2:4]} if self.drifts else {}
@@ -125,5 +161,7 @@ class Strengths:
             "width_scale": lambda: along_partial_pressures(air, own, False),
             "added_width": lambda: {"lorentz": 1 + 0 * inverse},
             "shift": lambda: {"centre": 2 + 0 * inverse},
+            "vibrational_temperature": lambda: {"area": along_population(ROLES["stretch"])},
+            "bending_temperature": lambda: {"area": along_population(ROLES["bend"])},
         }
-        return found, [slopes[name]() for name in names]
+        return found, [{} if name in STAND_INS else slopes[name]() for name in names]

@@ -13,7 +13,7 @@ import numpy as np
 from svpen_core import Array
 
 from .._molecules import C2, T_REF
-from .table import Lines
+from .table import QUANTA, Lines
 
 # Y[k][l] multiplies (v + 1/2)^k (J (J + 1))^l.
 _DUNHAM = np.array(
@@ -60,15 +60,18 @@ def _lines(
     moment: Array,
     widths: tuple[Array, Array, Array],
     shift: float,
+    stretch: Array,
+    bend: Array,
 ) -> Lines:
     """`moment` is the squared dipole times the Hönl-London factor and abundance, over Q(296)."""
     population = np.exp(-C2 * energy / T_REF) * -np.expm1(-C2 * position / T_REF)
     air, own, exponent = widths
-    ones = np.ones(len(position), dtype=np.intp)
+    ones, zero = np.ones(len(position), dtype=np.intp), np.zeros(len(position))
     strength = 4.16238e-19 * position * moment * population
     return Lines(
         molecule * ones, ones, position, strength, energy, air, own, exponent, exponent,
-        np.full(len(ones), shift), *[np.zeros(len(ones))] * 3,
+        zero + shift, zero, zero, zero,
+        dict(zip(QUANTA, (stretch + 1, stretch, bend, bend), strict=True)),
     )  # fmt: skip
 
 
@@ -86,7 +89,8 @@ def _carbon_monoxide() -> Lines:
     own = -0.12405 + 0.20836 * np.exp(-u / 55.71) + 1.588e-3 * u
     position = level(v + 1, j + np.sign(m)) - lower
     moment = 0.986544 / 107.42 * abs(m) * dipole
-    return _lines(5, position, lower - lower.min(), moment, (air, own, 0.745 - 0.0021 * u), -0.003)
+    widths = air, own, 0.745 - 0.0021 * u
+    return _lines(5, position, lower - lower.min(), moment, widths, -0.003, v, 0 * v)
 
 
 @cache
@@ -121,7 +125,7 @@ def _fermi_levels(polyad: int, ell: int, v3: int) -> Array:
 
 
 def _asymmetric_stretch(polyad: int, ell: int, v3: int, step: int) -> Array:
-    """One branch from v3 to v3 + 1, as rows: position, lower energy, moment and running number."""
+    """One branch from v3 to v3 + 1, in rows: position, energy, moment, |m|, v3 and polyad."""
     lower, upper = _fermi_levels(polyad, ell, v3), _fermi_levels(polyad, ell, v3 + 1)
     j = np.arange(ell + (step < 0), _TOP_J + 1)
     j = j if ell else j[(j + v3) % 2 == 0]
@@ -137,13 +141,14 @@ def _asymmetric_stretch(polyad: int, ell: int, v3: int, step: int) -> Array:
             position[chosen, rank - 1] = origin + (b - 1e-3 * db) * up - b * low - stretch
     dipole = (0.3218 * (1 - 1.863e-4 * m)) ** 2 * (v3 + 1) * (1 - 0.00834 * polyad - 0.0008 * v3)
     running = abs(m) if step else j
-    rows = np.broadcast_arrays(position, energy, (honl * dipole)[:, None], running[:, None])
+    moment = (honl * dipole)[:, None]
+    rows = np.broadcast_arrays(position, energy, moment, running[:, None], v3, polyad)
     return np.array(rows)[:, energy < _TOP_ENERGY]
 
 
 @cache
 def _carbon_dioxide() -> Lines:
-    position, energy, moment, u = np.hstack(
+    position, energy, moment, u, stretch, bend = np.hstack(
         [
             _asymmetric_stretch(polyad, ell, v3, step)
             for v3 in range(7)
@@ -156,7 +161,7 @@ def _carbon_dioxide() -> Lines:
     air = 0.0751 + 0.0255 * np.exp(-u / 10.3) - 1.51e-4 * capped
     own = 0.0806 + 0.0382 * np.exp(-u / 40) - 2.39e-4 * capped
     widths = air, own, 0.714 - 3.72e-4 * capped
-    return _lines(2, position, energy, 0.984204 / 286.09 * moment, widths, -0.0031)
+    return _lines(2, position, energy, 0.984204 / 286.09 * moment, widths, -0.0031, stretch, bend)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """HITRAN lines from hitran.org, fetched once into a cache."""
 
 import math
-import os
 import shutil
 import sys
 import tempfile
@@ -11,25 +10,20 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-from platformdirs import user_cache_path
-
 from svpen_core import InputError
 
 from .._molecules import NAMES, hapi, isotopologues_of
 from .files import read_lines
+from .large import cache_folder
 
 _TIMEOUT = 60  # seconds of silence from the server
 _STEP = 100  # cm-1; nearby windows share one download
 _RECORD = 160  # characters in a line of HITRAN
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SVPEN_CACHE") or user_cache_path("svpen")) / "hitran"
-
-
 def hitran_file(molecule: int, low: float, high: float) -> Path:
     """A cached file with this molecule's lines between two wavenumbers, downloaded if need be."""
-    name, folder = NAMES[molecule], cache_folder()
+    name, folder = NAMES[molecule], cache_folder("hitran")
     start, stop = max(math.floor(low / _STEP), 0) * _STEP, math.ceil(high / _STEP) * _STEP
     for path in sorted(folder.glob(f"{name}_*-*.par")):
         ends = path.stem.rpartition("_")[2].split("-")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,9 @@ from svpen_core import InputError
 from .._molecules import NAMES, hottest, isotopologues_of
 from .builtin import BUILTIN
 from .files import read_lines
-from .table import Lines
+from .large import cached, is_large
+from .table import REACH, Lines
 
-REACH = 300.0
-"""Lines up to this many cm-1 from the data count, with their whole wings."""
 _NEAR = 10.0  # cm-1; without a line this close, the axis or the list is the wrong one
 
 
@@ -44,10 +43,11 @@ def load(
     isotopologues: Sequence[int] | None,
     cutoff: float,
     window: tuple[float, float],
+    quanta: bool,
 ) -> list[LineList]:
     """Files come first; `builtin` or `hitran` supplies the molecules that they lack."""
     reach = window[0] - REACH, window[1] + REACH
-    files = {path: _read(path, *reach) for path in sources if isinstance(path, Path)}
+    files = {path: _read(path, *reach, quanta) for path in sources if isinstance(path, Path)}
     named = [source for source in sources if isinstance(source, str)]
     lists = []
     for molecule in molecules:
@@ -60,7 +60,7 @@ def load(
             from .download import hitran_file
 
             path = hitran_file(molecule, *reach)
-            parts = {f"HITRAN ({path.name})": _read(path, *reach)[0]}
+            parts = {f"HITRAN ({path.name})": _read(path, *reach, quanta)[0]}
         lines = _merged(list(parts.values())) if parts else None
         if lines is not None and isotopologues:
             lines = lines[np.isin(lines.isotopologue, isotopologues)]
@@ -75,21 +75,23 @@ def load(
     return [_above(found, cutoff) for found in lists]
 
 
-def _read(path: Path, low: float, high: float) -> tuple[Lines, tuple[float, float]]:
+def _read(path: Path, low: float, high: float, quanta: bool) -> tuple[Lines, tuple[float, float]]:
     """Scans often differ a little in their axes, and a long list is not read again for each."""
     files = [path.with_suffix(suffix) for suffix in (path.suffix, ".data", ".header")]
     stamps = tuple(
         (file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.exists()
     )
-    lines, span = _read_once(path.absolute(), stamps, low // 50 * 50, high // 50 * 50 + 50)
+    ends = low // 50 * 50, high // 50 * 50 + 50
+    lines, span = _read_once(path.absolute(), stamps, *ends, quanta)
     return lines.between(low, high), span
 
 
 @lru_cache(maxsize=4)
 def _read_once(
-    path: Path, stamps: object, low: float, high: float
+    path: Path, stamps: object, low: float, high: float, quanta: bool
 ) -> tuple[Lines, tuple[float, float]]:
-    return read_lines(path, low, high)
+    read = partial(read_lines, path, low, high, quanta)
+    return cached(read, (str(path), stamps, low, high, quanta)) if is_large(path) else read()
 
 
 def _above(found: LineList, cutoff: float) -> LineList:

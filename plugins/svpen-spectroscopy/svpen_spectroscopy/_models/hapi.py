@@ -8,9 +8,9 @@ import numpy as np
 
 from svpen_core import Array
 
-from ._molecules import hapi
-from ._peer import Peer, PeerSection
-from ._quiet import quiet
+from .._molecules import hapi
+from .._quiet import quiet
+from .peer import Peer, PeerSection
 
 
 class _HapiSection(PeerSection):
@@ -39,7 +39,7 @@ class _HapiSection(PeerSection):
             with quiet():
                 _, section = hapi.absorptionCoefficient_Voigt(
                     SourceTables=name,
-                    WavenumberGrid=self.points - state["shift"],
+                    WavenumberGrid=self.true_points(state),
                     WavenumberWing=np.inf,
                     Environment={"T": state["temperature"], "p": state["pressure"]},
                     Diluent={"air": 1 - fraction, "self": fraction},

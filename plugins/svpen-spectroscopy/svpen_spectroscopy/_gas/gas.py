@@ -1,15 +1,16 @@
 """One molecule in one layer of the path: its optical depth."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from svpen_core import Array
 
-from ._engine.bounds import Box
-from ._lines.sources import LineList
-from ._lines.table import Lines
-from ._molecules import DENSITY
+from .._engine.bounds import Box
+from .._lines.sources import LineList
+from .._lines.table import Lines
+from .._molecules import DENSITY
 
 Section = Callable[[Mapping[str, Array], Sequence[str]], Array]
 """States and names in; the cross-section and its slopes along those names out."""
@@ -20,6 +21,7 @@ _CELLS = {"temperature": 2.0, "pressure": 8.0, "width_scale": 8.0, "path_length"
 _CELLS |= {"added_width": 8.0, "shift": 0.5}
 _LEAST = -6  # the cell that reaches down to zero
 _KEPT_SECTIONS = 16
+_AMOUNTS = "pressure", "mole_fraction", "path_length", "abundance"  # the depth is in proportion
 
 
 class Gas:
@@ -28,19 +30,20 @@ class Gas:
         source: LineList,
         names: Mapping[str, str],
         ranges: Box,
-        make: Callable[[Lines, Box], Section],
+        make: Callable[[Lines, Array, Box], Section],
+        pivot: float,
     ) -> None:
         """`names` gives the problem's name for each of the gas's own parameters."""
         self.source, self.names, self.make = source, names, make
-        self.roles = {name: role for role, name in names.items()}
         self.box = {role: ranges[name] for role, name in names.items()}
-        self.box.setdefault("shift", (0.0, 0.0))
+        self.box = {"shift": (0.0, 0.0), "pivot": (pivot, pivot)} | self.box
         source.check(names["temperature"], *self.box["temperature"])
         self.unbounded = [role for role in _CELLS if np.ptp(self.box[role]) == np.inf]
         self.ends = np.array([self.box[role] for role in _CELLS]).T[..., None]
         self.sections: dict[tuple[float, ...], Section] = {}
 
-    def prepare(self) -> None:
+    def prepare(self, points: Array) -> None:
+        self.points = points
         if not self.unbounded:
             self._section((np.inf,) * len(_CELLS))
 
@@ -53,23 +56,17 @@ class Gas:
         """Add the optical depth and its slopes to `total`: shape (1 + names, states, points)."""
         own = {role: state[name] for role, name in self.names.items()}
         own.setdefault("shift", np.zeros(total.shape[1]))
-        rows = {self.roles[name]: row for row, name in enumerate(names, 1) if name in self.roles}
-        shaping = [role for role in rows if role != "path_length"]
+        rows = {role: 1 + names.index(name) for role, name in self.names.items() if name in names}
+        shaping = [role for role in rows if role not in ("path_length", "abundance")]
         section = self._cross_section(own, shaping, total.shape[2])
-        kelvin, pressure = own["temperature"], own["pressure"]
-        fraction, length = own["mole_fraction"], own["path_length"]
-        density = DENSITY / kelvin
-        column = density * pressure * fraction * length
-        if rows:
-            changes = {
-                "temperature": -column / kelvin,
-                "pressure": density * fraction * length,
-                "mole_fraction": density * pressure * length,
-                "path_length": density * pressure * fraction,
-            }
-            for role in rows.keys() & changes:
-                total[rows[role]] += section[0] * changes[role][:, None]
+        density, factors = DENSITY / own["temperature"], {k: own[k] for k in _AMOUNTS if k in own}
+        column = math.prod(factors.values(), start=density)
+        for role in rows.keys() & factors:
+            others = math.prod((factors[k] for k in factors if k != role), start=density)
+            total[rows[role]] += section[0] * others[:, None]
         section *= column[:, None]
+        if "temperature" in rows:
+            total[rows["temperature"]] -= section[0] / own["temperature"][:, None]
         for row, part in zip([0, *map(rows.get, shaping)], section, strict=True):
             total[row] += part
 
@@ -103,7 +100,7 @@ class Gas:
             box["temperature"] = low, high
             if len(self.sections) == _KEPT_SECTIONS:
                 del self.sections[next(iter(self.sections))]
-            self.sections[key] = self.make(self.source.lines, box)
+            self.sections[key] = self.make(self.source.lines, self.points, box)
         return self.sections[key]
 
 

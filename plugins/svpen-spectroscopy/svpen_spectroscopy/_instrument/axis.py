@@ -1,5 +1,6 @@
 """The data's axis as vacuum wavenumbers."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,3 +65,30 @@ def wavenumbers(axis: Array | None, unit: str, in_air: bool) -> Array:
     if not is_wavelength(unit) or found.max() > 50_000:
         raise InputError('medium = "air" is for an axis of wavelengths above 200 nm.')
     return found / air_index(found / air_index(found))
+
+
+def at_rest(wavenumber: Array, pivot: float, shift: Array, stretch: Array) -> Array:
+    """The true wavenumbers (states, points) of a shifted axis, stretched about a pivot."""
+    return pivot + (wavenumber - pivot - shift[:, None]) / (1 + stretch[:, None])
+
+
+def extremes(wavenumber: Array, pivot: float, ranges: Mapping[str, tuple[float, float]]) -> Array:
+    """The lowest and the highest that `at_rest` can give for each point: shape (2, points)."""
+    shift, stretch = np.meshgrid(ranges["shift"], ranges.get("stretch", (0.0, 0.0)))
+    corners = at_rest(wavenumber, pivot, shift.ravel(), stretch.ravel())
+    return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+def add_axis_slopes(
+    stack: Array,
+    along: Array,
+    true: Array,
+    pivot: float,
+    state: Mapping[str, Array],
+    names: Sequence[str],
+) -> None:
+    """Fill in the slopes of shift and stretch from that `along` the `true` wavenumbers."""
+    of_shift = -along / (1 + state.get("stretch", np.zeros(1))[:, None])
+    for name, slope in (("shift", of_shift), ("stretch", of_shift * (true - pivot))):
+        if name in names:
+            stack[1 + names.index(name)] = slope

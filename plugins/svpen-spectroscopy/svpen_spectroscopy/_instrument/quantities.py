@@ -11,8 +11,8 @@ import numpy as np
 
 from svpen_core import Array, InputError, convert
 
-from ._axis import LIGHT, STATE_IT
-from ._molecules import C2
+from .._molecules import C2
+from .axis import LIGHT, STATE_IT
 
 Quantity = Literal[
     "absorptivity",
@@ -27,6 +27,8 @@ Quantity = Literal[
 DEPTHS = ("absorbance", "absorbance10", "coefficient", "ringdown")
 """Those that are proportional to the optical depth."""
 PER_LENGTH = ("coefficient", "ringdown")
+RATIOS = ("transmittance", "absorptivity", "absorbance", "absorbance10")
+"""Those that compare the light with that of the source."""
 _PLANCK = 1.191042972e-9  # 2 h c^2, in mW cm2/sr
 _BLACK = 1e-30
 
@@ -63,7 +65,28 @@ def radiate(
     return depth + behind * passed
 
 
-def unit_factor(quantity: Quantity, unit: str, wavenumber: Array, by_wavelength: bool) -> Array:
+def radiate_from(emission: Array, depth: Array, wavenumber: Array) -> Array:
+    """The same for a first layer out of equilibrium, whose `emission` is over 2 h c^2 nu^3."""
+    thick = abs(depth[0]) > 1e-5
+    safe = np.where(thick, depth[0], 1)
+    escaping = np.where(thick, -np.expm1(-safe) / safe, 1 - depth[0] / 2)
+    change = np.where(thick, (np.exp(-safe) - escaping) / safe, -0.5)
+    found = emission * escaping
+    found[1:] += emission[0] * change * depth[1:]
+    return found * _PLANCK * wavenumber**3
+
+
+def with_zero_level(light: Array, level: Array, row: int | None) -> Array:
+    """A transmittance as the ratio of two signals that both hold this share of the light too."""
+    whole = 1 + level[:, None]
+    light[0] += level[:, None]
+    light /= whole
+    if row is not None:
+        light[row] = (1 - light[0]) / whole
+    return light
+
+
+def unit_factor(quantity: str, unit: str, wavenumber: Array, by_wavelength: bool) -> Array:
     """From 1, 1/cm or mW/(cm2 sr cm-1) to the data's unit, at each wavenumber."""
     if quantity == "radiance":
         per_nm = wavenumber**2 * 1e-7
@@ -116,26 +139,20 @@ def light_path(unit: str) -> float:
     return LIGHT * seconds
 
 
-def log_of_measured(values: Array, noise: Array | None) -> tuple[Array, Array]:
-    """-ln of measured light, and its noise. Without a stated noise, that is only relative."""
-    around = np.pad(values, ((0, 0), (1, 1)), "edge")
-    kinks = (around[:, 2:] + around[:, :-2]) / 2 - values
-    level, peak = noise, abs(values).max(1, keepdims=True)
-    if level is None:  # lines that are barely resolved must not pass for noise
-        level = np.clip(1.2 * np.median(abs(kinks), 1, keepdims=True), 1e-6 * peak, 0.02 * peak)
-    # Weighing a point by its own light favours upward noise, and the logarithm favours downward
-    # noise. The two cancel if a quarter of the weight is its own and the rest its neighbours'.
-    light = values + 0.75 * np.clip(kinks, -3 * level, 3 * level)
-    black = light <= 6 * level  # any lower, and noise would now and then pass for light
-    dark = black.mean(1) > 0.9
+def checked_light(values: Array, noise: Array | None) -> tuple[Array, Array]:
+    """Measured light and its noise, for which the scatter of neighbouring points can stand in."""
+    if noise is None:
+        peak = abs(values).max(1, keepdims=True) + 1e-300
+        kinks = np.diff(values, min(2, values.shape[1] - 1)) / np.sqrt(6)
+        # Lines that are barely resolved must not pass for noise.
+        noise = np.clip(1.48 * np.median(abs(kinks), 1, keepdims=True), 1e-6 * peak, 0.02 * peak)
+    dark = (values <= noise).mean(1) > 0.9
     if dark.all():
         raise InputError(
-            "Nine tenths of the spectrum are black: below 6 times the noise. Check the noise and "
-            "the column, and negate the signal if the detector inverts it."
+            "Nine tenths of the spectrum are black: below the noise. Check the noise and the "
+            "column, and negate the signal if the detector inverts it."
         )
-    logs = -np.log(np.maximum(values, level))
-    logs[dark] = np.nan
-    return logs, np.where(black, 1e6, (peak if noise is None else noise) / light)
+    return np.where(dark[:, None], np.nan, values) if dark.any() else values, noise
 
 
 def loss_of_measured(times: Array, noise: Array | None, path: float) -> tuple[Array, Array]:

@@ -1,14 +1,16 @@
-"""Baselines and etalons: shapes whose multiples the core solves for linearly."""
+"""The settings of a baseline, and its smooth terms."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from svpen_core import Array, InputError, Mask, Settings, parse_quantity
 
-from ._axis import convert_interval
-from ._interpolation import spline_weights
+from .._interpolation import spline_weights
+from .axis import convert_interval
+from .background import FRINGE_TERMS
 
 MAX_NUMBERS = 100_000_000
 
@@ -20,8 +22,9 @@ class Baseline(Settings):
     """The degree of a polynomial; 0 is a constant offset."""
     spline: PositiveFloat | None = None
     """The distance between the knots of a cubic spline, in cm-1, instead of a polynomial."""
-    etalons: list[PositiveFloat] = []
-    """The frequencies of interference fringes, in cycles per cm-1."""
+    etalons: list[PositiveFloat] | Literal["auto"] | None = None
+    """The frequencies of interference fringes in cycles per cm-1, to 5 %; [] for none; or "auto" to
+    find them. Under a baseline that multiplies and in ring-down data, any others are found too."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,10 +47,11 @@ class Baseline(Settings):
             raise InputError("Give either degree or spline, not both.")
         return self
 
-    def terms(self, wavenumber: Array, windows: Sequence[Mask]) -> Array | None:
+    def terms(self, wavenumber: Array, windows: Sequence[Mask]) -> Array:
         """Shape (terms, points)."""
         counts = [self._count(wavenumber[inside]) for inside in windows]
         for inside, count in zip(windows, counts, strict=True):
+            count += FRINGE_TERMS * len(self.etalons) if isinstance(self.etalons, list) else 0
             if count >= inside.sum() or sum(counts) * len(wavenumber) > MAX_NUMBERS:
                 raise InputError(
                     f"A baseline of {count:,} terms is too many for {inside.sum():,} points. "
@@ -57,22 +61,17 @@ class Baseline(Settings):
         for inside, count, end in zip(windows, counts, np.cumsum(counts), strict=True):
             self._fill(terms[end - count : end], wavenumber[inside], np.flatnonzero(inside))
         reached = terms.any(1)  # an excluded range may hold whole spans of a spline
-        return (terms if reached.all() else terms[reached]) if reached.any() else None
+        return terms if reached.all() else terms[reached]
 
     def _count(self, wavenumber: Array) -> int:
-        smooth = 0 if self.degree is None else self.degree + 1
         if self.spline:
-            smooth = max(1, round(np.ptp(wavenumber) / self.spline)) + 3
-        return smooth + 2 * len(self.etalons)
+            return max(1, round(np.ptp(wavenumber) / self.spline)) + 3
+        return (self.degree or 0) + 1
 
     def _fill(self, terms: Array, wavenumber: Array, columns: np.ndarray) -> None:
-        offset = wavenumber - wavenumber.min()
-        place = offset / (offset.max() or 1)
-        smooth = len(terms) - 2 * len(self.etalons)
+        place = (wavenumber - wavenumber.min()) / (np.ptp(wavenumber) or 1)
         if self.spline:
-            first, weights, _ = spline_weights(place * (smooth - 3) * (1 - 1e-12))
+            first, weights, _ = spline_weights(place * (len(terms) - 3) * (1 - 1e-12))
             terms[first + np.arange(4)[:, None], columns] = weights
-        elif smooth:
-            terms[:smooth, columns] = np.polynomial.legendre.legvander(2 * place - 1, smooth - 1).T
-        phase = 2 * np.pi * np.outer(self.etalons, offset)
-        terms[smooth:, columns] = np.vstack([np.cos(phase), np.sin(phase)])
+        else:
+            terms[:, columns] = np.polynomial.legendre.legvander(2 * place - 1, len(terms) - 1).T

@@ -11,13 +11,13 @@ import numpy as np
 
 from svpen_core import Array, InputError
 
-from ._engine.bounds import Box, line_widths
-from ._interpolation import local_cubic
-from ._lines.sources import REACH
-from ._lines.table import Lines
-from ._molecules import DENSITY, NAMES, T_REF
-from ._peer import Peer, PeerSection
-from ._quiet import quiet
+from .._engine.bounds import Box, line_widths
+from .._instrument.axis import extremes
+from .._interpolation import local_cubic
+from .._lines.table import REACH, Lines
+from .._molecules import DENSITY, NAMES, T_REF
+from .._quiet import quiet
+from .peer import Peer, PeerSection
 
 _BAR = 1.01325  # in one atm
 _MAX_GRID = 20_000_000
@@ -25,7 +25,8 @@ _MAX_GRID = 20_000_000
 
 class _RadisSection(PeerSection):
     def __init__(self, lines: Lines, points: Array, box: Box) -> None:
-        self.window = points[0] - box["shift"][1], points[-1] - box["shift"][0]
+        seen = extremes(points[[0, -1]], box["pivot"][0], box)
+        self.window = seen.min(), seen.max()
         widths = line_widths(lines, box, self.window)
         self.step = float(f"{widths.min() / 8:.2g}")
         self.reach = float(np.clip(np.ceil(1000 * widths.max()), 3, REACH))
@@ -90,7 +91,7 @@ class _RadisSection(PeerSection):
             )
             grid, coefficient = spectrum.get("abscoeff", wunit="cm-1", Iunit="cm-1")
         molecules = DENSITY * pressure * fraction / kelvin
-        return local_cubic(self.points - state["shift"], grid, coefficient) / molecules
+        return local_cubic(self.true_points(state), grid, coefficient) / molecules
 
 
 class Radis(Peer):
@@ -101,5 +102,5 @@ class Radis(Peer):
             raise InputError('The model "radis" needs RADIS: pip install radis')
         return _RadisSection
 
-    def _wings(self) -> str:
+    def _profiles(self, lines: Lines) -> str:
         return "RADIS's Voigt profiles, with wings cut at 1000 half widths or more."

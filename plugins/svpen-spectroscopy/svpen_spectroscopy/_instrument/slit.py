@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import numpy as np
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, PositiveFloat, model_validator
 
 from svpen_core import Array, InputError, InputFile, Settings, convert, read_table
 
-from ._axis import MAX_POINTS, convert_interval, is_wavelength
-from ._interpolation import spline_weights
-from ._lines.sources import REACH
+from .._interpolation import spline_weights
+from .._lines.table import REACH
+from .apodisation import RESOLUTION, Apodisation, line_shape
+from .axis import MAX_POINTS, add_axis_slopes, at_rest, convert_interval, extremes, is_wavelength
 
 Shape = Callable[[Array], Array]
 ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
@@ -31,19 +32,44 @@ class Slit(Settings):
     """A standard shape."""
     file: InputFile | None = None
     """A measured shape instead: a table of position and response. It is centred on its centroid."""
+    apodisation: Annotated[Apodisation | None, ANY_CASE] = None
+    """That of a Fourier-transform spectrometer instead. By default, the data file's own."""
+    resolution: PositiveFloat | None = None
+    """Its nominal resolution in cm-1, which is 0.9 over the largest optical path difference. It
+    gives `slit_width` its default. By default, the data file's own."""
     unit: str = ""
     """Of `slit_width` and the file: cm-1, or nm for a width that is constant in wavelength."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, table: object) -> object:
-        return {"shape": table} if isinstance(table, str) else table
+        if not isinstance(table, str):
+            return table
+        known = table.strip().lower() in set(get_args(Apodisation)) - _SHAPES.keys()
+        return {"apodisation" if known else "shape": table}
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Slit":
-        if (self.shape is None) == (self.file is None):
-            raise InputError("Give either shape (gaussian, triangular or sinc) or file.")
+        fourier = self.apodisation or self.resolution
+        if [self.shape, self.file, fourier].count(None) != 2:
+            raise InputError(
+                "Give either shape (gaussian, triangular or sinc), or file, or apodisation."
+            )
+        if fourier and self.unit not in ("", "cm-1"):
+            raise InputError("An apodisation's width is constant in cm-1. Leave its unit out.")
         return self
+
+    @property
+    def width(self) -> float | None:
+        """The full width at half maximum, if these settings say."""
+        if self.apodisation and self.resolution:
+            return line_shape(self.apodisation)[2] * self.resolution / RESOLUTION
+        return self.measured[2] if self.file else None
+
+    @property
+    def rings(self) -> bool:
+        """Whether its tails never end."""
+        return self.shape == "sinc" or self.apodisation is not None
 
     @cached_property
     def measured(self) -> tuple[Array, Array, float]:
@@ -71,6 +97,8 @@ class Slit(Settings):
     def form(self) -> tuple[Shape, float]:
         if self.shape:
             return _SHAPES[self.shape]
+        if self.apodisation:
+            return line_shape(self.apodisation)[:2]
         offsets, response, _ = self.measured
         return lambda offset: np.interp(offset, offsets, response, 0, 0), abs(offsets).max()
 
@@ -82,6 +110,7 @@ class Instrument:
         self,
         slit: Slit,
         wavenumber: Array,
+        pivot: float,
         ranges: Mapping[str, tuple[float, float]],
     ) -> None:
         if not np.isfinite([*ranges["slit_width"], *ranges["shift"]]).all():
@@ -89,12 +118,12 @@ class Instrument:
         if ranges["slit_width"][0] <= 0:
             raise InputError("slit_width must stay above zero. Raise its lower bound.")
         self.slit, self.wavenumber, self.widths = slit, wavenumber, ranges["slit_width"]
-        self.shifts, unit = ranges["shift"], slit.unit or "cm-1"
+        self.pivot, unit = pivot, slit.unit or "cm-1"
         self.power = -1 if is_wavelength(unit) else 1
         self.factor = convert(1.0, "cm" if self.power < 0 else "cm-1", unit, spectral=True)
-        seen = np.sort(self._coordinate(np.subtract.outer(wavenumber, self.shifts)))
+        seen = np.sort(self._coordinate(extremes(wavenumber, pivot, ranges).T))
         self.reach = slit.form()[1] * self.widths[1]
-        if slit.shape == "sinc":  # its tails never end, but the lines and the axis do
+        if slit.rings:  # the lines and the axis do end
             furthest = seen.min() * min(REACH / wavenumber.max(), 0.5)
             self.reach = max(min(self.reach, furthest), 8 * self.widths[1])
         margin = self.reach + self.widths[1] / 2
@@ -148,7 +177,7 @@ class Instrument:
         half = int(self.reach / self.step) + 1
         steps = np.arange(-half, half + 1)
         response = self.slit.form()[0](steps * self.step / widths[:, None])
-        if self.slit.shape == "sinc":
+        if self.slit.rings:
             response *= np.sin(np.pi / 2 * np.minimum(4 - 4 * abs(steps) / half, 1)) ** 2
         kernel = np.zeros((len(widths), self.length))
         kernel[:, steps] = response / response.sum(1, keepdims=True)
@@ -165,14 +194,15 @@ class Instrument:
         if "slit_width" in names:
             change = self._transfer(widths * (1 + 1e-6)) - self._transfer(widths * (1 - 1e-6))
             smoothed[1 + names.index("slit_width")] = spectra[0] * change / (2e-6 * widths[:, None])
-        at_rest = self.wavenumber - state["shift"][:, None]
-        seen = self._coordinate(at_rest)
+        stretch = state.get("stretch", np.zeros(1))
+        true = at_rest(self.wavenumber, self.pivot, state["shift"], stretch)
+        seen = self._coordinate(true)
         span, weights, slopes = spline_weights((seen - self.origin) / self.step)
         span = span.clip(1, self.length - 3) + self.length * np.arange(len(seen))[:, None]
         flat = np.fft.irfft(smoothed, self.length).reshape(len(fine), -1)
         knots = flat.take(span + np.arange(-1, 3)[:, None, None], 1)
         found = (knots * weights).sum(1)
-        if "shift" in names:
-            stretch = -self.power * seen / (at_rest * self.step)
-            found[1 + names.index("shift")] = (knots[0] * slopes).sum(0) * stretch
+        if "shift" in names or "stretch" in names:
+            along = (knots[0] * slopes).sum(0) * self.power * seen / (true * self.step)
+            add_axis_slopes(found, along, true, self.pivot, state, names)
         return found

@@ -1,0 +1,1 @@
+"""The gas in the path: the optical depth of each molecule in each layer."""

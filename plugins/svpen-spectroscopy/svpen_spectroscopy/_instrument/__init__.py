@@ -1,0 +1,1 @@
+"""What an instrument does to the light: axis, slit, modulation, baseline and fringes."""

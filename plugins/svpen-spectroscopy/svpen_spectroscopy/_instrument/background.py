@@ -1,0 +1,255 @@
+"""The baseline, the detector's zero level and the fringes, fitted to each spectrum at each state.
+
+Where the baseline multiplies, the data are source x (1 + fringes) x output + zero level. Elsewhere
+they are output + baseline + fringes. The arithmetic is done in units of the noise: first the smooth
+terms are projected out, then the fringes, and last the zero level, which has a prior.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svpen_core import Array, Indices, Mask
+
+from .fringes import Periodogram
+from .zero_level import ZERO_TERMS, solved_with_zero, zero_terms
+
+MOST_FRINGES = 4
+"""No more are sought in one window."""
+FRINGE_TERMS = 3
+"""Its amplitude, and the first order in its phase and its frequency."""
+_POINTS_PER_TERM = 8  # no further fringe is sought with fewer
+# A frequency is refined in at most so many steps, between these lengths in cycles over the window.
+_STEPS, _LONGEST_STEP, _SHORTEST_STEP = 6, 0.3, 0.01
+_RIDGE = 1e-11  # keeps terms apart that only black points, or none, tell apart
+_DENSE = 16  # a spline of more terms is kept as a sparse matrix
+
+
+class Window:
+    """What is fitted in one window of the axis."""
+
+    def __init__(
+        self,
+        inside: Mask,
+        wavenumber: Array,
+        terms: Array,
+        etalons: Sequence[float],
+        seeks: bool,
+        zero_level: bool,
+    ) -> None:
+        """`etalons` are in cycles per cm-1. If it `seeks`, it finds any others too."""
+        self.at = slice(None) if inside.all() else np.flatnonzero(inside)
+        self.span, self.zero_level = float(np.ptp(wavenumber)) or 1.0, zero_level
+        self.place = (wavenumber - wavenumber.min()) / self.span
+        self.terms: Any = terms
+        if len(terms) > _DENSE and np.count_nonzero(terms) < terms.size / 4:
+            from scipy.sparse import csr_array
+
+            self.terms = csr_array(terms)
+        self.typed = [frequency * self.span for frequency in etalons]
+        room = (len(np.unique(wavenumber)) // _POINTS_PER_TERM - len(terms)) // FRINGE_TERMS
+        self.most = max(min(room, MOST_FRINGES) if seeks else 0, len(etalons))
+        # The smooth terms themselves follow about a quarter of a cycle each.
+        self.periodogram = Periodogram(self.place, max(len(terms) / 4, 1)) if self.most else None
+        self.unknowns = len(terms) + FRINGE_TERMS * len(self.typed)
+
+
+class _Smooth:
+    """Least squares on the smooth terms, each times `weights` (states, points)."""
+
+    def __init__(self, terms: Any, weights: Array) -> None:
+        self.terms, self.weights = terms, weights
+        if isinstance(terms, np.ndarray):
+            gram = (terms * (weights**2)[:, None]) @ terms.T
+        else:
+            across = terms.T.tocsr()
+            gram = np.array([(terms * row**2 @ across).toarray() for row in weights])
+        ridge = _RIDGE * gram.max(axis=(1, 2), keepdims=True) + 1e-300
+        self.inverse = np.linalg.inv(gram + ridge * np.eye(gram.shape[1]))
+
+    def curves(self, rows: Array, states: Any = slice(None)) -> Array:
+        """The sum of terms that fits each of `rows` (states, any, points), before the weights."""
+        overlaps = (rows * self.weights[states, None]).reshape(-1, rows.shape[2]) @ self.terms.T
+        multiples = overlaps.reshape(*rows.shape[:2], -1) @ self.inverse[states]
+        return (multiples.reshape(overlaps.shape) @ self.terms).reshape(rows.shape)
+
+    def left(self, rows: Array, states: Any = slice(None)) -> Array:
+        fit = self.curves(rows, states)
+        fit *= self.weights[states, None]
+        return np.subtract(rows, fit, out=fit)
+
+
+@dataclass
+class _Further:
+    """The fringes and the zero level of some states that have equally many fringes."""
+
+    states: Indices
+    frequencies: Array
+    phases: Array
+    multiples: Array
+    """Of the fringes' terms, and then of the zero level's."""
+    ripple: Array
+    """The sum of the fringes, as a share of the source."""
+    terms: Array
+    """(states, terms, points), less what the smooth ones explain."""
+    absorbs: Array
+    """They take up `change @ terms' @ absorbs' @ terms` of a change."""
+    left: Array
+    """The residual. Its sum of squares includes that of the zero level's prior."""
+
+
+class WindowFit:
+    """One window's background, fitted to some outputs."""
+
+    def __init__(
+        self, window: Window, multiplies: bool, outputs: Array, observed: Array, noise: Array
+    ) -> None:
+        self.window, self.weights = window, 1 / noise
+        self.noise = np.where(self.weights > 0, noise, 0)
+        self.smooth = _Smooth(window.terms, self.weights * outputs if multiplies else self.weights)
+        target = (observed if multiplies else observed - outputs) * self.weights
+        first = self.smooth.curves(target[:, None])[:, 0]
+        self._left = target - first * self.smooth.weights
+        self._carrier = first * self.smooth.weights if multiplies else self.weights
+        self._zero = np.zeros((len(outputs), ZERO_TERMS, 1))
+        if window.zero_level:
+            self._zero = zero_terms(first, outputs, observed, self.noise)
+        self.groups = self._fringes()
+        self.values, ripple, self.dark = np.empty((3, *outputs.shape))
+        self.group = np.empty((2, len(outputs)), np.intp)
+        for number, group in enumerate(self.groups):
+            at = group.states
+            self.values[at], ripple[at] = observed[at] - group.left * self.noise[at], group.ripple
+            self.dark[at] = np.vecmat(group.multiples[:, -ZERO_TERMS:], self._zero[at])
+            self.group[0, at], self.group[1, at] = number, np.arange(len(at))
+        self.gain = np.ones(outputs.shape)
+        if multiplies:
+            rest = target - ripple * self._carrier - self.dark * self.weights
+            self.gain = self.smooth.curves(rest[:, None])[:, 0] + ripple * first
+
+    def _fringes(self) -> list[_Further]:
+        """Add one fringe at a time, for as long as one shows."""
+        window, done, count = self.window, [], len(self._left)
+        found = self._solved(np.arange(count), *np.empty((2, count, 0)))
+        for number in range(window.most):
+            assert window.periodogram
+            states, carrier = found.states, self._carrier[found.states]
+            if number < len(window.typed):
+                further = window.periodogram.near(window.typed[number], found.left, carrier)
+                more = np.ones(count, dtype=bool)
+            else:
+                further, more = window.periodogram.strongest(found.left, carrier)
+                more &= (abs(found.frequencies - further[:, None]) > 2 * _LONGEST_STEP).all(axis=1)
+            if not more.any():
+                break
+            done.append(_Further(*(part[~more] for part in vars(found).values())))
+            angles = 2 * np.pi * further[more, None] * (window.place - 0.5)
+            weighted = found.left[more] * carrier[more]
+            phase = np.arctan2(*(np.vecdot(weighted, wave(angles)) for wave in (np.sin, np.cos)))
+            frequencies = np.column_stack([found.frequencies, further])[more]
+            phases = np.column_stack([found.phases[more], phase])
+            found = self._refined(self._solved(states[more], frequencies, phases))
+        return [*done, found]
+
+    def _refined(self, found: _Further) -> _Further:
+        """After Gauss-Newton steps on the frequencies and phases."""
+        for _ in range(_STEPS):
+            terms = found.multiples[:, :-ZERO_TERMS].reshape(len(found.states), -1, FRINGE_TERMS)
+            size, across, drift = terms.transpose(2, 0, 1)
+            step = -drift * size / (2 * np.pi * (size**2 + across**2) + 1e-300)
+            if not len(going := np.flatnonzero(abs(step).max(axis=1) > _SHORTEST_STEP)):
+                break
+            frequencies = found.frequencies + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+            phases = found.phases + np.arctan2(across, size)
+            better = self._solved(found.states[going], frequencies[going], phases[going])
+            for name, part in vars(better).items():
+                getattr(found, name)[going] = part
+        return found
+
+    def _solved(self, states: Indices, frequencies: Array, phases: Array) -> _Further:
+        place, (count, fringes) = self.window.place - 0.5, frequencies.shape
+        angles = 2 * np.pi * frequencies[..., None] * place - phases[..., None]
+        sine = np.sin(angles)
+        waves = np.stack([np.cos(angles), sine, sine * place], axis=2)
+        waves = waves.reshape(count, FRINGE_TERMS * fringes, len(place))
+        zero = self._zero[states] * self.weights[states, None]
+        terms = self.smooth.left(np.hstack([waves * self._carrier[states, None], zero]), states)
+        left = self._left[states]
+        multiples, taken, absorbs = solved_with_zero(terms @ terms.mT, np.matvec(terms, left))
+        left -= np.vecmat(taken, terms)
+        ripple = np.vecmat(multiples[:, :-ZERO_TERMS], waves)
+        return _Further(states, frequencies, phases, multiples, ripple, terms, absorbs, left)
+
+    def changes(self, changes: Array, states: Indices) -> Array:
+        left = self.smooth.left(
+            changes * (self.gain[states] * self.weights[states])[:, None], states
+        )
+        numbers, places = self.group[:, states]
+        for number in set(numbers.tolist()):
+            group, chosen = self.groups[number], numbers == number
+            terms, absorbs = group.terms[places[chosen]], group.absorbs[places[chosen]]
+            rows = slice(None) if chosen.all() else chosen
+            left[rows] -= left[rows] @ terms.mT @ absorbs.mT @ terms
+        left *= self.noise[states, None]
+        return left
+
+    def fringes(self, state: int) -> list[tuple[float, float]]:
+        """The cycles per cm-1 and the amplitude of each."""
+        group, place = self.groups[self.group[0, state]], self.group[1, state]
+        amplitudes = np.hypot(*group.multiples[place, :-ZERO_TERMS].reshape(-1, FRINGE_TERMS).T[:2])
+        return list(zip(group.frequencies[place] / self.window.span, amplitudes, strict=True))
+
+
+class Fit:
+    """A `svpen_core.BackgroundFit` of all windows."""
+
+    def __init__(self, windows: Sequence[WindowFit]) -> None:
+        self.windows = windows
+        self.values, self.gain = (self.joined(name) for name in ("values", "gain"))
+
+    def joined(self, name: str) -> Array:
+        return self._joined([getattr(fit, name) for fit in self.windows])
+
+    def changes(self, changes: Array, states: Indices) -> Array:
+        return self._joined([f.changes(changes[..., f.window.at], states) for f in self.windows])
+
+    def _joined(self, parts: list[Array]) -> Array:
+        if len(parts) == 1:
+            return parts[0]
+        whole = np.empty((*parts[0].shape[:-1], sum(part.shape[-1] for part in parts)))
+        for fit, part in zip(self.windows, parts, strict=True):
+            whole[..., fit.window.at] = part
+        return whole
+
+
+class Background:
+    """A `svpen_core.Background`. A baseline that adds is among the model's linear terms too."""
+
+    def __init__(self, windows: Sequence[Window], multiplies: bool) -> None:
+        self.windows, self.multiplies = windows, multiplies
+        self.unknowns = sum(
+            w.unknowns if multiplies else FRINGE_TERMS * len(w.typed) for w in windows
+        )
+
+    def fit(self, outputs: Array, observed: Array, noise: Array) -> Fit:
+        arrays = outputs, observed, noise
+        return Fit(
+            [
+                WindowFit(w, self.multiplies, *(part[:, w.at] for part in arrays))
+                for w in self.windows
+            ]
+        )
+
+    def removed(self, observed: Array) -> Array:
+        if not self.multiplies:
+            return observed
+        found = np.empty(observed.shape)
+        for window in self.windows:
+            light = observed[:, window.at]
+            source = _Smooth(window.terms, np.ones((1, light.shape[1]))).curves(light[None])[0]
+            found[:, window.at] = light / np.maximum(
+                source, 0.05 * abs(source).max(1, keepdims=True) + 1e-300
+            )
+        return found

@@ -1,0 +1,84 @@
+"""Finding interference fringes in a residual.
+
+A fringe is a peak of the periodogram that stands far above its neighbours, and that is there all
+along the window. What a wrong gas leaves is neither: it sits at the lines, and its power is spread.
+"""
+
+import numpy as np
+
+from svpen_core import Array, Mask
+
+_OVERSAMPLING = 4
+# A peak is compared with the median at these distances, in cycles over the window.
+_NEIGHBOURS = np.r_[-12:-1, 2:13]
+_FALSE_ALARMS = 1e-3  # a fringe in this share of the residuals that are only noise
+# In three of the window's four quarters, a fringe must have this share of its mean amplitude.
+_QUARTERS, _STEADY = 4, 0.4
+_TYPED = 0.05  # a frequency that the user gave may be off by this share
+
+
+class Periodogram:
+    """For one window. Frequencies are in cycles over its length."""
+
+    def __init__(self, place: Array, lowest: float) -> None:
+        """`place` runs from 0 to 1; fringes are sought from the `lowest` frequency."""
+        from scipy.fft import next_fast_len
+
+        self.place, steps = place, np.diff(np.unique(place))
+        cells = min(round(1 / np.median(steps)), 8 * len(place))
+        self.length = next_fast_len(_OVERSAMPLING * cells, real=True)
+        self.bin = cells / self.length
+        self.first = min(int(np.ceil(lowest / self.bin)), self.length // 2 - 2)
+        self.neighbours = np.round(_NEIGHBOURS / self.bin).astype(np.intp)
+        self.threshold = np.log(cells / _FALSE_ALARMS) / np.log(2)
+        rank = np.argsort(np.argsort(place))
+        self.quarters = np.eye(_QUARTERS)[rank * _QUARTERS // len(place)]
+        self.binning = None
+        if abs(place * cells - np.arange(len(place))).max() > 0.01:
+            from scipy.sparse import csr_array
+
+            left = np.floor(place * cells).astype(np.intp)
+            share, points = place * cells - left, np.tile(np.arange(len(place)), 2)
+            self.binning = csr_array((np.r_[1 - share, share], (np.r_[left, left + 1], points)))
+
+    def strongest(self, residuals: Array, weights: Array) -> tuple[Array, Mask]:
+        """In each row the likeliest frequency, and whether it is that of a fringe.
+
+        `weights` are the amplitude that a fringe would have at each point.
+        """
+        power = self._power(weighted := residuals * weights)
+        frequency, found = self._peak(power, self.first, power.shape[1] - 1)
+        if len(rows := np.flatnonzero(found)):
+            waves = np.exp(-2j * np.pi * frequency[rows, None] * self.place)
+            parts, shares = (
+                (weighted[rows] * waves) @ self.quarters,
+                weights[rows] ** 2 @ self.quarters,
+            )
+            mean = parts.sum(1, keepdims=True) / shares.sum(1, keepdims=True)
+            found[rows] = ((parts / mean).real > _STEADY * shares).sum(1) >= _QUARTERS - 1
+        return frequency, found
+
+    def near(self, typed: float, residuals: Array, weights: Array) -> Array:
+        """In each row the peak close to this frequency, or that itself if none stands out."""
+        first, last = (round(typed * (1 + side * _TYPED) / self.bin) for side in (-1, 1))
+        if (last - first) * self.bin < 1 or last >= self.length // 2:
+            return np.full(len(residuals), typed)
+        frequency, found = self._peak(self._power(residuals * weights), first, last)
+        return np.where(found, frequency, typed)
+
+    def _power(self, rows: Array) -> Array:
+        even = rows if self.binning is None else (self.binning @ rows.T).T
+        transform = np.fft.rfft(even, self.length)
+        return transform.real**2 + transform.imag**2
+
+    def _peak(self, power: Array, first: int, last: int) -> tuple[Array, Mask]:
+        peak = first + power[:, first:last].argmax(axis=1)
+        below, top, above = np.take_along_axis(power, peak[:, None] + [-1, 0, 1], 1).T
+        between = (above - below) / (2 * np.maximum(2 * top - above - below, 1e-300))
+        # The baseline has taken the lowest frequencies, so neighbours there are mirrored upwards.
+        around = peak[:, None] + self.neighbours
+        outside = (around < self.first) | (around >= power.shape[1])
+        around = np.where(outside, 2 * peak[:, None] - around, around).clip(0, power.shape[1] - 1)
+        nearby = np.median(np.take_along_axis(power, around, 1), axis=1)
+        level = np.maximum(nearby, np.median(power[:, :: 2 * _OVERSAMPLING], axis=1))
+        return (peak + between.clip(-0.5, 0.5)) * self.bin, top > self.threshold * level

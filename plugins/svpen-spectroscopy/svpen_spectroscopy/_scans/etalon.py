@@ -1,0 +1,61 @@
+"""The relative wavenumber of each sample, from the fringes of an etalon."""
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from svpen_core import Array, InputError
+
+from .record import vertex
+
+_FEWEST = 6  # maxima and minima
+_PROMINENCE = 0.3  # of a fringe, against that of the typical one
+_JUMP = 1.3  # from one fringe's length to the next, beyond which the sweep is broken
+_HIGHEST_DEGREE = 9
+_WORST_MISS = 0.1  # of the curve from the fringes, as an rms in fringes
+
+
+def fringe_count(trace: Array) -> tuple[slice, Array, float]:
+    """The stretch with regular fringes, their running number in it, and its rms error."""
+    from scipy.ndimage import gaussian_filter1d
+    from scipy.signal import find_peaks, peak_prominences
+
+    place = np.arange(len(trace))
+    wavy = trace - Polynomial.fit(place, trace, 3)(place)
+    spectrum = abs(np.fft.rfft(wavy * np.hanning(len(wavy))))
+    typical = len(wavy) / (2 + int(spectrum[2:].argmax()))
+    smooth = gaussian_filter1d(wavy, typical / 12, mode="nearest")
+    marks = []
+    for side in (smooth, -smooth):
+        peaks = find_peaks(side)[0]
+        heights = peak_prominences(side, peaks)[0]
+        usual = np.sum(heights**2) / (heights.sum() + 1e-300)
+        peaks = peaks[heights > _PROMINENCE * usual]
+        marks.append(peaks + vertex(side[peaks - 1], side[peaks], side[peaks + 1]))
+    at = _regular(np.sort(np.concatenate(marks)))
+    if len(at) < _FEWEST:
+        raise InputError(
+            f"The etalon's trace shows fewer than {_FEWEST // 2} regular fringes in a sweep. Check "
+            "its column, or use a longer etalon."
+        )
+    number = np.arange(len(at)) / 2
+    degrees = range(1, min(len(at) // 3, _HIGHEST_DEGREE) + 1)
+    curves = [Polynomial.fit(at, number, degree) for degree in degrees]
+    # The ramp moves maxima one way and minima the other, so each is judged with its neighbour.
+    misses = np.array([np.convolve(c(at) - number, [0.5, 0.5], "valid").std() for c in curves])
+    best = int(
+        (len(at) / 2 * np.log(misses**2 + 1e-12) + np.log(len(at)) * np.array(degrees)).argmin()
+    )
+    if misses[best] > _WORST_MISS:
+        raise InputError("The etalon's fringes follow no smooth curve. Check for a mode hop.")
+    inside = slice(int(np.ceil(at[0])), int(at[-1]) + 1)
+    return inside, curves[best](place[inside]), float(misses[best])
+
+
+def _regular(marks: Array) -> Array:
+    """The longest run of maxima and minima whose fringes change their length only slowly."""
+    lengths = marks[2:] - marks[:-2]
+    steady = abs(np.diff(np.log(lengths))) < np.log(_JUMP)
+    breaks = np.r_[-1, np.flatnonzero(~steady), len(steady)]
+    longest = int(np.diff(breaks).argmax())
+    # The outermost of a run may be a turning point of the sweep that only looks like a fringe.
+    return marks[breaks[longest] + 2 : breaks[longest + 1] + 2]

@@ -1,0 +1,175 @@
+"""Raw scans of a tunable laser: ramps, zero levels, stretched axes, fringes, records and 2f/1f."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from svpen_spectroscopy import cut_scans
+
+from svpen_core import InputError, Inverter, Problem, solve
+
+AXIS, PLACE = np.linspace(2059.2, 2061, 500), np.linspace(-1, 1, 500)
+GAS = {"temperature": 1200, "mole_fraction": 0.02, "pressure": 0.5}
+FREE = GAS | {"temperature": (300, 3000), "mole_fraction": (0, 0.1)}
+NOISE = {"noise": 0.002}
+
+
+@pytest.fixture
+def light(spectrum):
+    return lambda axis=AXIS: spectrum(axis, GAS, quantity="transmittance")
+
+
+def noisy(values):
+    return np.random.default_rng(0).normal(values, 0.002)
+
+
+def covers(result, name="temperature", widest=0.05):
+    assert result.verdict == "accepted", result.reason
+    assert abs(result.state[name] - GAS[name]) < 3 * result.uncertainty[name] < widest * GAS[name]
+
+
+@pytest.mark.parametrize(
+    "options", [NOISE, {"noise": {"use": "student", "scale": 0.002, "dof": 30}}]
+)
+def test_a_scan_with_every_fault_and_nothing_declared(problem, light, options):
+    source = (1 + 0.6 * PLACE) * (1 + 0.004 * np.sin(2 * np.pi * 7.3 * AXIS))
+    measured = noisy(source * light(AXIS[0] + (AXIS - AXIS[0]) / 1.03) + 0.05)
+    result = solve(problem(AXIS, FREE, quantity="intensity", options=options), measured)
+    covers(result)
+    covers(result, "mole_fraction", 0.15)
+    assert result.state["stretch"] == pytest.approx(0.03, abs=0.002)
+    zero, fringe = result.problem.model.details(result)[0].rows
+    assert zero[1] == pytest.approx(0.05 / 1.6, abs=0.01)
+    assert fringe[1:] == pytest.approx((0.004, 7.3), rel=0.1)
+
+
+def test_a_robust_error_fits_the_source_through_spikes(problem, light):
+    measured = noisy((1 + 0.3 * PLACE) * light())
+    measured[[20, 130, 400]] += 0.5
+    options = NOISE | {"errors": {"use": "norm", "order": 1}, "solver": "gauss-newton"}
+    free = GAS | {"temperature": (900, 1500)}
+    settings = {"quantity": "intensity", "exact": "all", "options": options}
+    covers(solve(problem(AXIS, free, **settings), measured))
+
+
+def test_a_weak_line_on_a_ramp_is_not_moved_by_what_might_be_wrong(problem, spectrum):
+    weak = {"mole_fraction": 0.002}
+    measured = noisy(4 * (1 + 0.4 * PLACE) * spectrum(AXIS, GAS | weak, quantity="transmittance"))
+    made = problem(AXIS, GAS | {"mole_fraction": (0, 0.5)}, quantity="intensity", options=NOISE)
+    result = solve(made, measured)
+    assert result.state["mole_fraction"] == pytest.approx(0.002, rel=0.006)
+    assert result.uncertainty["mole_fraction"] > 0.02 * 0.002  # a zero level would not show
+
+
+def test_a_wrong_gas_is_not_taken_for_fringes(problem, light):
+    made = problem(AXIS, FREE | {"temperature": 700}, quantity="intensity", options=NOISE)
+    result = solve(made, noisy((1 + 0.3 * PLACE) * light()))
+    assert result.verdict == "rejected"
+    assert [row[0] for row in made.model.details(result)[0].rows] == ["zero level"]
+
+
+def test_etalons_alone_keep_the_baseline_and_are_refined(problem, spectrum):
+    measured = noisy(
+        spectrum(AXIS, GAS) + 0.3 + 0.1 * PLACE + 0.02 * np.sin(2 * np.pi * 29.2 * AXIS)
+    )
+    result = solve(problem(AXIS, FREE, baseline={"etalons": [30]}, options=NOISE), measured)
+    covers(result)
+    assert result.problem.model.details(result)[0].rows[0][2] == pytest.approx(29.2, abs=0.01)
+
+
+@pytest.mark.parametrize("fault", [{"stretch": 0.02}, {"zero_level": 0.03}, {"width_scale": 1.07}])
+def test_a_fault_in_an_absorbance_is_covered_or_named(problem, spectrum, fault):
+    axis = np.linspace(2059.6, 2060.5, 300)
+    result = solve(problem(axis, FREE, options=NOISE), noisy(spectrum(axis, GAS | fault)))
+    if result.verdict == "accepted":
+        covers(result, widest=0.2)
+    else:
+        assert f"`{next(iter(fault))}`" in result.reason
+
+
+def test_each_data_set_has_its_own_source(problem, light):
+    part = problem(AXIS, FREE, quantity="intensity", options=NOISE)
+    data = {"up": noisy((1 + 0.5 * PLACE) * light()), "down": noisy((3 - PLACE) * light())}
+    covers(solve(Problem.joint(dict.fromkeys(data, part), ["temperature", "mole_fraction"]), data))
+
+
+def test_the_report_shows_the_baseline_on_the_user_s_axis(problem, light):
+    made = problem(1e7 / AXIS, FREE, "nm", "V", quantity="intensity", options=NOISE)
+    figures = solve(made, noisy((2 + PLACE) * light())).plot()
+    (baseline,), (bare,) = (
+        figures[k].axes for k in ("Baseline", "The spectrum without its baseline")
+    )
+    assert (baseline.get_xlabel(), baseline.get_ylabel()) == ("wavelength (nm)", "intensity (V)")
+    assert baseline.lines[1].get_ydata() == pytest.approx(2 - PLACE, abs=0.01)
+    assert bare.lines[0].get_ydata() == pytest.approx(light()[::-1], abs=0.01)
+    strongest = figures["Close-ups"].axes[0]
+    assert np.mean(strongest.get_xlim()) == pytest.approx(1e7 / AXIS[light().argmin()], abs=0.05)
+
+
+def recorded(light, rise, scans=12, period=700.4, start=0.37):
+    """The detector and the etalon for a sawtooth, or with `rise` of a half for a triangle."""
+    phase = (np.arange(int(scans * period)) / period + start) % 1
+    ramp = np.minimum(phase / rise, (1 - phase) / (1 - rise))
+    wavenumber, power = 2061 - 1.8 * (0.7 * ramp + 0.3 * ramp**2), 1 + 1.5 * ramp
+    return noisy(power * light(wavenumber)), noisy(
+        power * (1 + 0.3 * np.cos(2 * np.pi * wavenumber / 0.06))
+    )
+
+
+@pytest.mark.parametrize(("rise", "scans"), [(0.97, 12), (0.5, 12), (0.05, 40), (0.97, 3)])
+def test_a_record_is_cut_into_scans_on_the_etalon_s_axis(problem, light, rise, scans):
+    signal, etalon = recorded(light, rise, scans)
+    found = cut_scans(-signal, etalon, 0.06, 2059.91)
+    assert found.period == pytest.approx(700.4, abs=1 / scans) and len(found.signal) >= scans - 1
+    assert np.ptp(found.wavenumber) > 1.5
+    made = problem(found.wavenumber, FREE, quantity="intensity", options=NOISE)
+    for result in Inverter(made).solve_many(found.signal[[0, -1]]):
+        covers(result)
+        assert abs(result.state["stretch"]) < 0.004
+
+
+def test_the_command_writes_what_solve_reads(light, tmp_path):
+    table = np.column_stack(recorded(light, 0.97, 4))
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="PD (V),Etalon (V)", comments="")
+    command = [
+        sys.executable,
+        "-m",
+        "svpen_core",
+        "scans",
+        "a.csv",
+        "--signal=PD",
+        "--etalon=Etalon",
+    ]
+    command += ["--fsr=1.79875 GHz", "--line=4854.58 nm", "--out=scans.npz"]
+    assert "3 scans" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    model = {"use": "absorption", "molecule": "CO", "lines": "builtin", "quantity": "intensity"}
+    tables = {"model": model, "parameters": FREE | {"path_length": 10}, "data": NOISE}
+    made = Problem.from_file(None, tables, [tmp_path / "scans.npz"])
+    assert (made.axis_unit, made.unit) == ("cm-1", "V")
+    covers(Inverter(made).solve_many()[-1])
+
+
+def test_records_that_cannot_be_cut(light):
+    signal, etalon = recorded(light, 0.97)
+    with pytest.raises(InputError, match="fringes"):
+        cut_scans(signal, signal, 0.06, 2059.91)
+    with pytest.raises(InputError, match="no ramp"):
+        cut_scans(noisy(np.ones(3000)), etalon, 0.06, 2059.91)
+    with pytest.raises(InputError, match="one column"):
+        cut_scans(np.r_[signal, np.nan], etalon, 0.06, 2059.91)
+
+
+@pytest.mark.parametrize("subtracted", [True, False])
+def test_2f_over_1f_is_what_a_lock_in_gives(problem, spectrum, light, subtracted):
+    laser = {"modulation_depth": 0.06, "intensity_modulation": 0.12, "intensity_phase": 215}
+    laser |= {"second_modulation": 0.003, "second_phase": 80}
+    axis, time = np.linspace(2059.7, 2060.5, 120), np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    power = 1 + 0.12 * np.cos(time + np.radians(215)) + 0.003 * np.cos(2 * time + np.radians(80))
+    passed = light(np.add.outer(axis, 0.06 * np.cos(time)).ravel()).reshape(-1, 64)
+    gas, empty = np.fft.rfft(power * passed).T, np.fft.rfft(power)
+    expected = abs(gas[2] / abs(gas[1]) - (empty[2] / abs(empty[1]) if subtracted else 0))
+    settings = {"use": "wms", "quantity": "2f/1f", "subtracted": subtracted}
+    assert abs(spectrum(axis, GAS | laser, **settings) - expected).max() < 1e-3 * expected.max()
+    if subtracted:
+        covers(solve(problem(axis, FREE | laser, options=NOISE, **settings), noisy(expected)))
