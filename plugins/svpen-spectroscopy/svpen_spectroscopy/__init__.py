@@ -15,7 +15,8 @@ import lazy_loader
 from svpen_core import Entry, hookimpl
 
 # Every `svpen` command loads this package, so the names in `__init__.pyi` load on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# Its `__dir__` would hide the hooks.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 _MODELS = {
     "absorption": ("Absorption spectrum of a gas, line by line", "_models.spectrum:Absorption"),
