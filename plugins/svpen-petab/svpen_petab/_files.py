@@ -187,7 +187,9 @@ def _refusing(heading: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise InputError(f"{heading}: {next(iter(error.args), error)}") from error
+        cause = str(next(iter(error.args), error))
+        bare = isinstance(error, KeyError) and cause.isidentifier()
+        raise InputError(f"{heading}: {cause}{' is missing.' if bare else ''}") from error
     finally:
         log.removeHandler(handler)
         log.propagate = propagate

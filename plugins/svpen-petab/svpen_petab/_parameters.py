@@ -13,6 +13,8 @@ from svpen_core import Array, InputError
 
 # The natural logarithm of the base of each logarithmic scale.
 LOG_BASES = {"log": 1.0, "log10": math.log(10)}
+# On a logarithmic scale, a lower bound of 0 becomes this share of the upper one.
+LEAST_SHARE = 1e-20
 DEFAULT_PRIOR = "parameterScaleUniform"
 
 
@@ -83,6 +85,8 @@ def read_unknown(name: str, row: pd.Series) -> Unknown:
         first, last = _unscaled(np.array(prior.distribution.support()), prior.of).tolist()
         low, high = max(low, first), min(high, last)
         prior = None if prior.of == scale else prior
+    if scale != "lin" and low == 0 and high < math.inf:
+        low = LEAST_SHARE * high
     if not low <= high:
         raise InputError(f"The parameter {name} has no value within its bounds and its prior.")
     initialization = _prior(name, row, "initialization")

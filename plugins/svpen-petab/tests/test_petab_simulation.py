@@ -5,10 +5,12 @@ import math
 
 import numpy as np
 import pytest
-from svpen_petab import load, simulate
+from svpen_petab import simulate
 
 from svpen_core import InputError, model_checks
 
+DELAY = '<csymbol definitionURL="http://www.sbml.org/sbml/symbols/delay">delay</csymbol>'
+DELAYED = f"<apply>{DELAY}<ci>pR</ci><cn>1</cn></apply>"
 A = [{"observableFormula": "A"}]
 
 
@@ -72,6 +74,12 @@ def test_a_model_without_a_steady_state_says_so(write):
         simulate(file)
 
 
+def test_a_parameter_without_a_value_is_named(write):
+    file = write(A, at(1), {"k": 1}, constants={"k": 1.0, "q": math.nan}, rates={"A": "k * q"})
+    with pytest.raises(InputError, match="q has no value"):
+        simulate(file)
+
+
 def test_a_failed_run_leaves_no_trace_and_prints_nothing(write, capfd):
     file = write(A, at(1, 2), {"k": 0.1}, rates={"A": "k * A^2"})
     first = simulated(file)
@@ -117,6 +125,8 @@ def test_tables_as_a_spreadsheet_saves_them(example, encoding):
         ("problem.yaml", "[conditions.tsv]", "[absent.tsv]", "no file .*absent.tsv"),
         ("problem.yaml", "]", "", "not valid YAML"),
         ("model.xml", "<model ", "<mo del ", "no SBML model"),
+        ("model.xml", "<ci>k_uptake</ci>", DELAYED, "delay"),
+        ("observables.tsv", "observableFormula", "formula", "observableFormula"),
         ("measurements.tsv", "\t", ",", "separated by tabs"),
         ("measurements.tsv", ".", ",", "in row 2 is not a number"),
         ("measurements.tsv", "\t40\t", "\t-40\t", "negative time"),
@@ -131,7 +141,7 @@ def test_what_is_wrong_or_unsupported_is_named(example, name, old, new, message)
     file = example.with_name(name)
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
-        load(example)
+        simulate(example)
 
 
 def test_the_command_simulates(svpen, example):
