@@ -51,7 +51,10 @@ class Run:
         plain = svpen_petab.load(file, random_start=seed)
         self.study, self.noise = plain.model.study, plain.noise
         model = Watched(file=file, random_start=seed)
-        self.problem = Problem(model, plain.parameters, plain.noise, correlated=False)
+        self.problem = Problem(
+            model, plain.parameters, plain.noise, correlated=False, solver=plain.solver
+        )
+        self.levels = plain.noise.start(self.study.measured[None], "")
 
     def score(self, output):
         """Sets the log-likelihood, and residuals whose sum of squares falls as that rises."""
@@ -60,9 +63,9 @@ class Run:
         self.log_likelihood, self.residuals = -FAILED, np.full(measured.size, np.nan)
         if not np.isfinite(predicted).all():
             return
-        levels = noise.start(measured, "")
         if noise.fitted:
-            levels = noise.fit(measured, predicted, np.isfinite(measured), **levels)
+            self.levels = noise.fit(measured, predicted, np.isfinite(measured), **self.levels)
+        levels = self.levels
         self.residuals = noise.residuals(measured, predicted, **levels)[0]
         if noise.fitted:  # Box and Cox's scaling by the geometric mean of the noise
             self.residuals *= np.exp(np.log(noise.deviation(measured, **levels)).mean())

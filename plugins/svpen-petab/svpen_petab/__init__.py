@@ -14,6 +14,7 @@ _noise       the noise formulas as a noise model
 _figures     measurements and fit, by time and condition
 _model       the forward model, and the problem that it brings. Start reading here.
 _profiled    error bars for the parameters that the model fits by itself
+_solver      a first descent, which draws idle rate constants off their plateaus
 _api, _cli   the two functions and the two commands
 
 `plugin` announces the components to the core.

@@ -89,6 +89,7 @@ class Petab(ForwardModel):
                 "noise": noise,
                 "correlated": False,
             },
+            "solver": "regularised",
             "analyses": ["petab"],
         }
 

@@ -172,7 +172,9 @@ class _Joiner:
             raise InputError(f"A table sets {ruled[0]}, whose value the SBML model computes.")
         blank = {n for n, value in self.sbml.constants.items() if math.isnan(value)}
         if blank := blank - given.keys() - self.sbml.unused:
-            raise InputError(f"{min(blank)} has no value in the model, nor in the condition {name}.")
+            raise InputError(
+                f"{min(blank)} has no value in the model, nor in the condition {name}."
+            )
         return {
             target: self._place(written)
             for target, written in given.items()

@@ -134,6 +134,8 @@ def test_observable_parameters_cost_nothing_and_get_the_bars_of_a_joint_fit(exam
     joint = solve(load(example, parameters=named))
     assert result.state == pytest.approx(joint.state, rel=5e-3)
     assert result.uncertainty == pytest.approx(joint.uncertainty, rel=0.05)
+    for name in named:
+        assert result.intervals[name] == pytest.approx(joint.intervals[name], rel=0.03)
 
 
 def test_a_scale_that_trades_with_an_initial_value_has_no_error_bar(write):
@@ -173,6 +175,13 @@ def test_random_starts_follow_the_initialization_prior(write):
     assert stats.kstest([start["k"] for start in starts], stats.uniform(2, 1).cdf).pvalue > 0.01
     assert stats.kstest(np.log10([s["s"] for s in starts]), stats.uniform(-3, 6).cdf).pvalue > 0.01
     assert Petab(file=file).starts == pytest.approx({"k": 2.5, "s": 1})
+
+
+def test_a_start_on_a_plateau_is_left_in_the_first_descent(example):
+    starts = {"k_activation": 100, "k_uptake": 100, "k_phos": 0.001, "k_dephos": 100}
+    overrides = {f"parameters.{name}.start": value for name, value in starts.items()}
+    result = solve(load(example, **overrides), budget=100, uncertainty=False)
+    assert result.log_likelihood == pytest.approx(-152.31, abs=0.1)
 
 
 def test_the_command_writes_petab_and_resumes(svpen, example, simulations):
