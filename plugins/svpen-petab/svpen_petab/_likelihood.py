@@ -14,6 +14,8 @@ from svpen_core import Array, Mask
 
 # Below this share of the measurement a search sees the logarithm go on as a straight line.
 LEAST_RATIO = 1e-6
+# It also sees the corner of |z| rounded over this width, since a descent would stall on it.
+CORNER = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,15 @@ class Distributions:
         """The values whose T is greater by this much."""
         return np.where(self.log, values * np.exp(difference * self.log_base), values + difference)
 
-    def deviance(self, z: Array, sigma: Array) -> Array:
+    def deviance(self, z: Array, sigma: Array, corner: float = CORNER) -> Array:
         """Minus twice the log density, without its constant."""
-        return np.where(self.laplace, 2 * np.abs(z), z * z) + 2 * np.log(sigma)
+        return np.where(self.laplace, 2 * np.hypot(z, corner), z * z) + 2 * np.log(sigma)
 
     def log_density(self, measured: Array, predicted: Array, sigma: Array) -> Array:
         z = self.difference(measured, predicted, least=0) / sigma
         constant = np.where(self.laplace, math.log(2), math.log(math.tau) / 2)
-        return np.log(self.slope(measured, measured)) - constant - self.deviance(z, sigma) / 2
+        deviance = self.deviance(z, sigma, corner=0)
+        return np.log(self.slope(measured, measured)) - constant - deviance / 2
 
     def draw(self, predicted: Array, sigma: Array, rng: np.random.Generator) -> Array:
         size = predicted.shape

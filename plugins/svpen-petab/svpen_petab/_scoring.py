@@ -14,14 +14,13 @@ from scipy.optimize import lsq_linear
 
 from svpen_core import Array, invert_information
 
+from ._likelihood import CORNER
 from ._study import Study
 
 MAX_STEPS = 200
 MAX_HALVINGS = 30
 # A step that promises less than this, in log-likelihood, is the last.
 CONVERGED = 1e-11
-# Laplace residuals below this weigh no more, so that the information stays finite.
-LEAST_RESIDUAL = 1e-6
 # On the diagonal of the information, where that is 1: redundant parameters stay where they are.
 RIDGE = 1e-12
 # Of the differences that give the derivatives of a prior, as a share of the value.
@@ -102,7 +101,7 @@ class Scoring:
         b = study.noise.derivatives(values, tangents, moving) / sigma[:, None]
         kept = ~np.isnan(measured)
         a, b, z, laplace = a[kept], b[kept], z[kept], study.distributions.laplace[kept]
-        weights = np.where(laplace, 1 / np.maximum(np.abs(z), LEAST_RESIDUAL), 1.0)
+        weights = np.where(laplace, 1 / np.hypot(z, CORNER), 1.0)
         gradient = (weights * z) @ a + (1 - weights * z * z) @ b
         information = (a.T * weights) @ a + (b.T * np.where(laplace, 1.0, 2.0)) @ b
         for i, (unknown, value) in enumerate(zip(self.unknowns, values[self.places], strict=True)):

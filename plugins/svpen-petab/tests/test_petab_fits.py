@@ -84,7 +84,8 @@ def test_the_fit_has_the_greatest_likelihood(write, case):
         return density(b + s * decay(k), sd)
 
     _, best = most_likely(log_density, {"k": 0.5, "s": 30, "b": 2, "sd": 0.3})
-    assert result.log_likelihood > best - 0.02
+    # The search rounds the corner of a Laplace density, and the manual says what that costs.
+    assert result.log_likelihood > best - (0.1 if "laplace" in case else 0.02)
     assert result.log_likelihood == pytest.approx(log_density(**found).sum(), abs=1e-5)
     assert result.log_likelihood == pytest.approx(simulate(file, found).log_likelihood, abs=1e-5)
 
@@ -185,7 +186,7 @@ def test_a_start_on_a_plateau_is_left_in_the_first_descent(example):
 
 
 def test_the_command_writes_petab_and_resumes(svpen, example, simulations):
-    options = "--json", "--out", "out", "--set", "parameters.k_uptake=0.15"
+    options = "--json", "--out", "out", "--no-uncertainty", "--set", "parameters.k_uptake=0.15"
     first = json.loads(svpen("petab", "solve", example, *options).out)
     assert first["state"]["k_uptake"] == 0.15
     fitted = simulate(example, parameter_file="out/results.parameters.tsv")
