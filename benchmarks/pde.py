@@ -7,6 +7,7 @@ Sections that need other people's data look for them under SVPEN_TEST_DATA.
 
 import argparse
 import os
+import sys
 import time
 import tracemalloc
 import warnings
@@ -16,12 +17,17 @@ from pathlib import Path
 import numpy as np
 from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
-from svpen_pde import Samples, discover, predict
+from pde_fields import TRUE, field_error, measured, pysindy_field_error
+from pde_live import compare
+from pde_rigs import KINDS, rig
+from svpen_pde import Equation, Fields, Samples, discover, discover_fields, predict
 from threadpoolctl import threadpool_limits
 
 CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
+LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
+UNSEEN = range(1000, 1100)  # the seeds of rigs that no setting was chosen on
 
 
 def timed(function, *arguments, **options):
@@ -177,7 +183,7 @@ def sensors(seeds, data):
     """Each inner sensor is hidden from the choice of predictor as well as from the prediction."""
     columns = "soft sensor", "linear", "cubic", "inside the interval", "discover s", "predict s"
     heading("Real logs: RMSE at hidden sensors", "data", "equation", "verdict", *columns)
-    for name in ("rod 10 s", "rod 25 s", "bar", "soil, 6 depths", "soil, 14 depths", "beam"):
+    for name in LOGS:
         samples = real_log(data, name)
         found, seconds = timed(discover, samples)
         cells = []
@@ -190,6 +196,102 @@ def sensors(seeds, data):
         outside = np.mean([abs(p.u - p.measured) > p.margin for p, _ in runs])
         times = f"{seconds:.1f}", f"{np.median([s for _, s in runs]):.1f}"
         row(name, found.equation, found.verdict, *cells, f"{1 - outside:.0%}", *times)
+
+
+def rigs(seeds, data):
+    runs = {kind: [] for kind in KINDS}
+    for seed in UNSEEN:
+        true = rig(seed)
+        found, seconds = timed(discover, true.experiments)
+        right, trusted = true.is_found(found), found.verdict in ("accepted", "approximate")
+        covered = [
+            abs(found.terms[term] - value) < 1.96 * found.uncertainty[term]
+            for term, value in true.terms.items()
+            if right
+        ]
+        miss = 100 * abs(found.terms.get("u_xx", 0) / true.terms["u_xx"] - 1)
+        runs[true.kind].append(
+            (right, right and trusted, trusted and not right, covered, miss, seconds)
+        )
+        print(
+            seed,
+            true.kind,
+            right,
+            found.verdict,
+            found.equation,
+            covered,
+            f"{seconds:.1f}",
+            file=sys.stderr,
+        )
+    columns = "right", "right and trusted", "wrong and trusted", "inside the interval"
+    heading("Unseen rigs", "rig", *columns, "median error of D", "median s", "slowest s")
+    for kind, own in (runs | {"all": [run for some in runs.values() for run in some]}).items():
+        right, trusted, wrong, covered, misses, seconds = zip(*own, strict=True)
+        inside, times = (
+            share([c for one in covered for c in one]),
+            (np.median(seconds), max(seconds)),
+        )
+        row(
+            kind,
+            share(right),
+            sum(trusted),
+            sum(wrong),
+            inside,
+            percent(misses),
+            *(f"{s:.1f}" for s in times),
+        )
+
+
+def live(seeds, data):
+    """With the published estimates of the diffusivity, and two hidden sensors of each log."""
+    columns = "offline", "live", "calibrated", "ridge", "inside the interval", "false alarms"
+    heading("Live: RMSE at hidden sensors", "data", *columns, "ms a reading")
+    known = zip(LOGS, (6.15e-5, 6.46e-5, 6.6e-5, 9.6e-7, 2.3e-3, 2.3e-3), strict=False)
+    cases = [(name, Equation(terms={"u_xx": value}), real_log(data, name)) for name, value in known]
+    for true in map(rig, (0, 3)):
+        cases.append(
+            (
+                f"rig, {true.kind}",
+                Equation(terms=true.terms, geometry=true.geometry),
+                true.experiments[0],
+            )
+        )
+    for name, equation, samples in cases:
+        samples = samples.take(samples.t <= samples.grid.t[:6000][-1])
+        samples = (
+            samples.take(samples.t < 3100) if name == "bar" else samples
+        )  # then a sensor fails
+        runs = np.array([compare(equation, samples, at) for at in (1, len(samples.grid.x) // 2)])
+        errors, (inside, alarms, seconds) = (
+            np.sqrt(np.mean(runs[:, :4] ** 2, 0)),
+            runs[:, 4:].mean(0),
+        )
+        row(
+            name,
+            *(f"{e:.3g}" for e in errors),
+            f"{inside:.0%}",
+            f"{alarms:.0%}",
+            f"{1e3 * seconds:.2f}",
+        )
+
+
+def fields(seeds, data):
+    columns = "accepted and right", "median error", "s", "PySINDy right", "PySINDy error"
+    heading("Fields at 5 % noise", "data", *columns, "PySINDy s a fit")
+    for name, true in TRUE.items():
+        ours, theirs = [], []
+        for seed in range(seeds):
+            axes, values = measured(name, 0.05, seed)
+            found, seconds = timed(discover_fields, Fields.of(values, **axes))
+            ours.append(
+                (field_error(found.terms, true) if found.verdict == "accepted" else np.inf, seconds)
+            )
+            with warnings.catch_warnings(action="ignore"):
+                theirs.append(pysindy_field_error(name, axes, values))
+        cells = []
+        for errors, seconds in (np.transpose(ours), np.transpose(theirs)):
+            cells += [share(errors < np.inf), percent(errors), f"{np.median(seconds):.1f}"]
+        row(name, *cells)
 
 
 def sizes(seeds, data):
@@ -213,15 +315,28 @@ def sizes(seeds, data):
 def main():
     sections = {
         f.__name__: f
-        for f in (paper, hidden, unknown, dense, nonlinear, sensors, others, methods, sizes)
+        for f in (
+            paper,
+            hidden,
+            unknown,
+            dense,
+            nonlinear,
+            sensors,
+            live,
+            fields,
+            rigs,
+            others,
+            methods,
+            sizes,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     folder = os.environ.get("SVPEN_TEST_DATA")
-    for name in options.sections or list(sections)[:6]:
-        if name in ("dense", "nonlinear", "sensors") and not folder:
+    for name in options.sections or list(sections)[:8]:
+        if name in ("dense", "nonlinear", "sensors", "live") and not folder:
             print(f"\nSkipping {name}: set SVPEN_TEST_DATA.")
             continue
         with threadpool_limits(1):

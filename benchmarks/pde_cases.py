@@ -196,6 +196,8 @@ def real_log(data, name):
         return read_samples(
             folder / f"al_{name[4:6]}s.csv", sensors=["therm*"], positions=positions
         )
+    if name == "streambed":
+        return read_samples(folder / "streambed.csv")
     if name == "bar":
         path = folder / "Modulated Temperature Data Vertical Setup Jun 12th.csv"
         positions = [0.0502, 0.1, 0.1495, 0.2008, 0.2509]

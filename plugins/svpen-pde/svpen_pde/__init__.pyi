@@ -3,6 +3,12 @@ from ._data.samples import Samples as Samples
 from ._discovery.discover import discover as discover
 from ._discovery.result import Discovery as Discovery
 from ._equations.equation import Equation as Equation
+from ._fields.discover import FieldDiscovery as FieldDiscovery
+from ._fields.discover import discover_fields as discover_fields
+from ._fields.grids import Fields as Fields
+from ._fields.grids import read_fields as read_fields
 from ._neural.networks import Cpinn as Cpinn
+from ._sensor.live import Estimate as Estimate
+from ._sensor.live import SoftSensor as SoftSensor
 from ._sensor.predict import Prediction as Prediction
 from ._sensor.predict import predict as predict

@@ -1,4 +1,4 @@
-"""`svpen pde discover` and `svpen pde predict`."""
+"""The commands under `svpen pde`."""
 
 import inspect
 import json
@@ -43,7 +43,34 @@ Set = Annotated[
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the networks.")]
 Out = Annotated[Path | None, _option("--out", "DIR", "Write the results and a report here.")]
+Read = Annotated[Texts, _option("--read", "KEY=VALUE", f"{', '.join(_READ_KEYS)}.")]
+Inputs = Annotated[
+    Text, _option("--inputs", "A,B,...", "Columns of measured inputs, such as power.")
+]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="What discover --out wrote.")]
+At = Annotated[str, _option("--at", "X,X,...", "Where to predict.")]
+Lhs = Annotated[Text, _option("--lhs", "u_t|u_tt", "The left side, if it is known.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON.")]
+
+
+def _names(text: Text) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _table_options(read: Texts) -> dict[str, Any]:
+    from ._data.reading import numbers
+
+    options = {}
+    typed = {"skip": lambda v: int(numbers(v, "skip")[0]), "header": lambda v: v.lower() == "true"}
+    for key, _, value in (setting.partition("=") for setting in read or []):
+        if key not in _READ_KEYS:
+            raise unknown_name("--read key", key, _READ_KEYS)
+        options[key] = typed.get(key, str)(value)
+    return options
 
 
 def _read(
@@ -56,24 +83,19 @@ def _read(
         Text, _option("--sensors", "A,B,...", "A logger's columns; * matches any text.")
     ] = None,
     positions: Annotated[Text, _option("--positions", "X,X,...", "Where its sensors are.")] = None,
-    read: Annotated[Texts, _option("--read", "KEY=VALUE", f"{', '.join(_READ_KEYS)}.")] = None,
+    inputs: Inputs = None,
+    read: Read = None,
 ) -> "Samples":
     from ._data.reading import numbers, read_samples
 
-    options: dict[str, Any] = {"x": x, "t": t, "u": u, "rows": rows}
-    typed = {"skip": lambda v: int(numbers(v, "skip")[0]), "header": lambda v: v.lower() == "true"}
-    for key, _, value in (setting.partition("=") for setting in read or []):
-        if key not in _READ_KEYS:
-            raise unknown_name("--read key", key, _READ_KEYS)
-        options[key] = typed.get(key, str)(value)
-    if sensors:
-        options["sensors"] = [name.strip() for name in sensors.split(",")]
+    options: dict[str, Any] = _table_options(read) | {"x": x, "t": t, "u": u, "rows": rows}
+    options |= {"sensors": _names(sensors) or None, "inputs": _names(inputs)}
     if positions:
         options["positions"] = numbers(positions, "--positions")
     samples = read_samples(path, **options)
     columns = {"x": samples.x, "t": samples.t, "u": samples.u}
     spans = (f"{name} from {v.min():.6g} to {v.max():.6g}" for name, v in columns.items())
-    print(f"Read {len(samples)} readings: {', '.join(spans)}.", file=sys.stderr)
+    _say("\n".join([f"Read {len(samples)} readings: {', '.join(spans)}.", *samples.notes]))
     return samples
 
 
@@ -110,13 +132,26 @@ def _rerun() -> str:
 @app.command()
 @_with_reading_options
 def discover(
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", show_default=False)] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="One for each experiment.", show_default=False),
+    ] = None,
     example: Annotated[Text, _option("--example", "NAME", "Use an example's data: heat.")] = None,
     terms: Annotated[Text, _option("--terms", "u_x,u_xx,...", "The candidate terms.")] = None,
-    lhs: Annotated[Text, _option("--lhs", "u_t|u_tt", "The left side, if it is known.")] = None,
+    lhs: Lhs = None,
     source: Annotated[
         Text, _option("--source", "CLASS,...", "none, static, uniform, localised or rank-one.")
     ] = None,
+    geometry: Annotated[
+        Text, _option("--geometry", "NAME,...", "slab, cylinder or sphere.")
+    ] = None,
+    medium: Annotated[Text, _option("--medium", "NAME,...", "uniform, layers or graded.")] = None,
+    noise: Annotated[Text, _option("--noise", "NOISE", "0.05, '2 %', student, ...")] = None,
+    position_error: Annotated[
+        Text, _option("--position-error", "SD", "Of each sensor: 0.002, '1 %'.")
+    ] = None,
+    gain_error: Annotated[Text, _option("--gain-error", "SD", "Of each sensor: '2 %'.")] = None,
+    offset_error: Annotated[Text, _option("--offset-error", "SD", "Of each sensor.")] = None,
     left: Annotated[Texts, _option("--left", "u=0", "A condition at the left end.")] = None,
     right: Annotated[Texts, _option("--right", "u_x=0", "A condition at the right end.")] = None,
     domain: Annotated[
@@ -130,28 +165,34 @@ def discover(
     **reading: Any,
 ) -> None:
     """Find the equation behind readings of u(x, t). Exit status 1 means rejected."""
+    from svpen_core import parse_setting
+
     from ._data.reading import numbers
     from ._discovery import discover as discovery
 
-    if (file is None) == (example is None):
+    if (not files) == (example is None):
         raise InputError("Give a data file, or --example heat.")
     settings: dict[str, Any] = {}
-    if file is None:
+    if not files:
         known = [folder.name for folder in _EXAMPLES.iterdir()]
         if example not in known:
             raise unknown_name("example", example, known)
         settings = tomllib.loads((_EXAMPLES / example / "discover.toml").read_text("utf-8"))
-        file = _EXAMPLES / example / settings.pop("file")
+        files = [_EXAMPLES / example / settings.pop("file")]
     given = {"terms": terms, "lhs": lhs, "source": source, "left": left, "right": right}
+    given |= {"geometry": geometry, "medium": medium, "position_error": position_error}
+    given |= {"gain_error": gain_error, "offset_error": offset_error}
+    if noise is not None:
+        settings["noise"] = parse_setting(f"noise={noise}")[1]
     settings |= {key: value for key, value in given.items() if value is not None}
     if domain is not None:
         settings["domain"] = numbers(domain, "--domain")
     if overrides and method.lower() != "cpinn":
         raise InputError("--set is for the networks, which only --method cpinn uses.")
     settings["method"] = _networks(overrides) if overrides else method
-    samples = _read(file, **reading)
+    samples = [_read(file, **reading) for file in files]
     _prepare(out, "model.json", "discovery.json")
-    found = discovery.discover(samples, seed=seed, **settings)
+    found = discovery.discover(samples, seed=seed, progress=_say, **settings)
     line = json.dumps(found.to_dict())
     print(line if as_json else found)
     if out is not None:
@@ -161,7 +202,7 @@ def discover(
         (out / "discovery.json").write_text(line + "\n", "utf-8")
         write_report(
             out / "report.html",
-            f"The equation behind {file.name}",
+            f"The equation behind {', '.join(file.name for file in files)}",
             *found.summary(),
             Details("Candidates, against the winner (lower is better)", *found.table()),
             found.plot(),
@@ -176,9 +217,9 @@ def discover(
 @app.command()
 @_with_reading_options
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What discover --out wrote.")],
+    model: Model,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Readings of fixed sensors.")],
-    at: Annotated[str, _option("--at", "X,X,...", "Where to predict.")],
+    at: At,
     predictor: Annotated[
         str, typer.Option(metavar="NAME", help="auto, all, pde, netu-rp, linear or cubic.")
     ] = "auto",
@@ -225,3 +266,55 @@ def predict(
             _rerun(),
         )
         print(f"Wrote prediction.csv and prediction.html to {out}.", file=sys.stderr)
+
+
+@app.command()
+def live(
+    model: Model,
+    positions: Annotated[str, _option("--positions", "X,X,...", "Where the sensors are.")],
+    at: At,
+    t: Annotated[str, _option("--t", "NAME", "The column of the time; else the first.")] = "0",
+    sensors: Annotated[
+        Text, _option("--sensors", "A,B,...", "Their columns; else the rest.")
+    ] = None,
+    reference: Annotated[
+        Text, _option("--reference", "A,...", "For each of --at, a temporary sensor's column.")
+    ] = None,
+    separator: Annotated[str, typer.Option(metavar="CHARACTER", help="Between columns.")] = ",",
+) -> None:
+    """Estimate u from each line of standard input. Prints CSV: x, t, u, low, high, faults."""
+    from ._data.reading import numbers
+    from ._sensor.live import SoftSensor
+    from ._sensor.stream import Columns, follow
+
+    sensor = SoftSensor(model, x := numbers(positions, "--positions"), numbers(at, "--at"))
+    columns = Columns(t, _names(sensors), _names(reference), len(x))
+    for line in follow(sensor, sys.stdin, columns, separator, _say):
+        print(line, flush=True)
+
+
+@app.command()
+def fields(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Arrays on a grid, or its rows.")],
+    names: Annotated[
+        Text, _option("--fields", "u,v", "The fields; else all that there are.")
+    ] = None,
+    t: Annotated[Text, _option("--t", "NAME", "The column or array of t.")] = None,
+    x: Annotated[Text, _option("--x", "NAME", "The column or array of x.")] = None,
+    y: Annotated[Text, _option("--y", "NAME", "The column or array of y.")] = None,
+    order: Annotated[Text, _option("--order", "xyt", "The order of the arrays' axes.")] = None,
+    lhs: Lhs = None,
+    read: Read = None,
+    as_json: Json = False,
+) -> None:
+    """Find the equations of 2-D, coupled or complex fields on a dense grid."""
+    from ._fields.discover import discover_fields
+    from ._fields.grids import read_fields
+
+    options = _table_options(read)
+    grid = read_fields(file, fields=_names(names), t=t, x=x, y=y, order=order, **options)
+    sizes = ", ".join(f"{len(points)} points of {name}" for name, points in grid.axes.items())
+    _say(f"Read {', '.join(grid.values)} on {sizes}.")
+    found = discover_fields(grid, lhs=lhs)
+    print(json.dumps(found.to_dict()) if as_json else found)
+    raise typer.Exit(1 if found.verdict == "rejected" else 0)

@@ -10,11 +10,11 @@ from ._data.samples import Grid, even_indices
 from ._equations.terms import Array
 
 if TYPE_CHECKING:
-    from ._discovery.result import Discovery
+    from ._discovery.result import Discovery, Residuals
     from ._forward.validation import Validation
     from ._sensor.predict import Prediction
 
-_PANELS = 4
+_PANELS, _MAX_DOTS = 4, 8000
 
 
 def _figure(height: float) -> Figure:
@@ -31,12 +31,16 @@ def _criteria(found: "Discovery") -> Figure:
     figure = _figure(1.2 + 0.45 * len(rows))
     axes = figure.subplots()
     for shift, name in zip(
-        (-0.3, -0.1, 0.1, 0.3), ("score", "evidence", "aic", "bic"), strict=True
+        (-0.3, -0.1, 0.1, 0.3), ("score", "evidence", "prior", "aic"), strict=True
     ):
         values = np.array([row[name] for row in rows], dtype=float)
         label = name.upper() if name.endswith("ic") else name
         axes.barh(np.arange(len(rows)) + shift, values - values[0], 0.2, label=label)
-    names = [f"{row['lhs']}: {', '.join(row['terms'])} [{row['source']}]" for row in rows]
+    names = []
+    for row in rows:
+        kinds = row["geometry"], row["source"], (row.get("medium") or {}).get("kind")
+        rest = ", ".join(kind for kind in kinds if kind not in ("slab", "none", None))
+        names.append(f"{row['lhs']}: {', '.join(row['terms'])}{rest and f' [{rest}]'}")
     axes.set_yticks(range(len(rows)), names)
     axes.invert_yaxis()
     axes.set_xscale("symlog", linthresh=10)
@@ -59,7 +63,8 @@ def _image(grid: Grid, units: dict[str, str], name: str, centred: bool) -> Figur
         vmin=-largest if centred else None,
         vmax=largest if centred else None,
     )
-    figure.colorbar(image, label=name)
+    unit = units.get("u", "") if name == "u" else ""
+    figure.colorbar(image).set_label(f"{name} [{unit}]" if unit else name, parse_math=False)
     _label(axes, units, "t", "x")
     return figure
 
@@ -68,7 +73,12 @@ def _series(units: dict[str, str], positions: Array) -> tuple[Figure, list[Axes]
     figure = _figure(0.8 + 1.9 * len(positions))
     panels = list(figure.subplots(len(positions), squeeze=False, sharex=True)[:, 0])
     for axes, position in zip(panels, positions, strict=True):
-        axes.set_title(f"x = {position:.4g}", loc="left", fontsize="medium")
+        axes.set_title(
+            f"x = {position:.4g} {units.get('x', '')}",
+            loc="left",
+            fontsize="medium",
+            parse_math=False,
+        )
         _label(axes, units, "t", "u")
         axes.label_outer()
     return figure, panels
@@ -97,6 +107,30 @@ def _held_out(validation: "Validation", units: dict[str, str]) -> Figure:
     return figure
 
 
+def _residuals(residuals: "Residuals", units: dict[str, str]) -> Figure:
+    """Over time, one panel for each experiment, in the colour of the position."""
+    experiments, left = np.unique(residuals.experiment), residuals.measured - residuals.fitted
+    figure = _figure(1 + 2.2 * len(experiments))
+    panels = figure.subplots(len(experiments), squeeze=False, sharey=True)[:, 0]
+    limits = {"vmin": residuals.x.min(), "vmax": residuals.x.max()}
+    for axes, number in zip(panels, experiments, strict=True):
+        own = np.flatnonzero(residuals.experiment == number)
+        rows = np.random.default_rng(0).permutation(own)[:_MAX_DOTS]
+        dots = axes.scatter(
+            residuals.t[rows], left[rows], 5, residuals.x[rows], rasterized=True, **limits
+        )
+        axes.axhline(0, color="black", linewidth=0.8)
+        _label(
+            axes,
+            units | ({"measured less fitted": units["u"]} if "u" in units else {}),
+            "t",
+            "measured less fitted",
+        )
+    label = f"x [{units['x']}]" if "x" in units else "x"
+    figure.colorbar(dots, ax=list(panels)).set_label(label, parse_math=False)
+    return figure
+
+
 def discovery_figures(found: "Discovery") -> dict[str, Figure]:
     units, figures = found.samples.units, {}
     if found.candidates:
@@ -107,6 +141,8 @@ def discovery_figures(found: "Discovery") -> dict[str, Figure]:
         field.axes[0].plot(found.samples.t, found.samples.x, ".", color="white", markersize=2)
     if found.forcing.u.any():
         figures["Source"] = _image(found.forcing, units, "g", centred=True)
+    if found.residuals is not None:
+        figures["Residuals"] = _residuals(found.residuals, units)
     if found.validation is not None:
         figures["Held-out readings"] = _held_out(found.validation, units)
     return figures

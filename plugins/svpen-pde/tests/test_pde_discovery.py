@@ -75,12 +75,15 @@ def test_a_single_forced_mode_is_not_accepted():
 
 
 def test_one_frequency_does_not_hide_diffusion():
-    """A single thermal wave also obeys u_tt = -9 u, and u_t = -3 u - 0.77 u_x."""
+    """A single thermal wave also obeys u_tt = -9 u, and u_t = -3 u - 0.77 u_x.
+
+    Those fit any such wave. Only diffusion predicts that it fades by one e-fold for each radian.
+    """
     x, t = np.meshgrid(np.linspace(0, 0.5, 6), np.linspace(0, 8, 80))
     u = np.exp(-(15**0.5) * x) * np.cos(3 * t - 15**0.5 * x)
     u += np.random.default_rng(0).normal(0, 0.005, u.shape)
     found = discover(Samples.of(x, t, u), terms="u,u_x,u_xx", source="none")
-    assert (found.verdict, found.terms) == ("ambiguous", {"u_xx": pytest.approx(0.1, 0.02)})
+    assert (found.verdict, found.terms) == ("accepted", {"u_xx": pytest.approx(0.1, 0.02)})
 
 
 def test_noise_is_rejected():

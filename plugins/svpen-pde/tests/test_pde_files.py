@@ -73,7 +73,7 @@ def test_from_a_file_to_a_soft_sensor(svpen, tmp_path):
     found = json.loads(run.out)
     assert (run.status, found["verdict"], found["source"]) == (0, "accepted", "none")
     assert (found["lhs"], found["terms"]) == ("u_t", {"u_xx": pytest.approx(1, 0.01)})
-    assert (tmp_path / "out" / "report.html").read_text("utf-8").count("<svg") == 3
+    assert (tmp_path / "out" / "report.html").read_text("utf-8").count("<svg") == 4
     again = svpen(*command.split())
     assert again.status == 2 and "exists already" in again.err
 
@@ -111,6 +111,9 @@ def test_set_chooses_the_networks_and_the_buffer(svpen, monkeypatch):
         ("discover --example heat --set rounds=2", "--method cpinn"),
         ("discover --example heat --method cpinn --set round=2", "rounds"),
         ("discover --example heat --method cpinn --set net_u=cnn", "net-u"),
+        ("discover --example heat --method cpinn --geometry sphere", "not serve geometry"),
+        ("discover --example heat --method cpinn --noise 0.1", "not serve noise"),
+        ("discover --example heat --medium layers", "fixed sensors"),
         ("predict model.json a.csv --at 1 --set rounds=2", "--predictor"),
     ],
 )
@@ -139,3 +142,28 @@ def test_sensors_must_share_a_unit_but_may_have_their_depth_in_brackets(tmp_path
     path.write_text("time,p (psig),p (barg)" + rows)
     with pytest.raises(InputError, match="barg, psig"):
         read_samples(path, positions=[0, 1])
+
+
+def test_a_row_counter_is_not_the_time(tmp_path):
+    path = tmp_path / "a.csv"
+    rows = [f"{j + 1},2024-03-15 12:0{j}:00,{','.join(map(str, U[:, j]))}" for j in range(5)]
+    path.write_text("\n".join(["#,when,A,B,C", *rows]))
+    assert_read(samples := read_samples(path, positions=X))
+    assert samples.notes == ("The time is 'when'. Sensors: 'A' at 5, 'B' at 10, 'C' at 20.",)
+    path.write_text("#,A,B,C\n1,5,6,7\n2,4,5,6\n3,5,4,3\n")
+    with pytest.raises(InputError, match="count the rows"):
+        read_samples(path, positions=X)
+
+
+def test_a_second_coordinate_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,t,u\n0,0,0,1\n0,1,0,2\n1,0,1,3\n")
+    with pytest.raises(InputError, match="'y' is a second space coordinate"):
+        read_samples(tmp_path / "a.csv")
+
+
+def test_a_loggers_placeholder_is_a_gap_unless_it_could_be_a_reading():
+    u = U.copy()
+    u[1, 2], u[2, 0] = -999, 9999
+    samples = Samples.of(X, T, u)
+    assert len(samples) == 13 and "2 readings of -999, 9999" in samples.notes[0]
+    assert len(Samples.of(X, T, U + 989)) == 15

@@ -83,7 +83,9 @@ def test_model_files(tmp_path):
     assert Equation.load(tmp_path) == equation
     with pytest.raises(InputError, match="exists"):
         equation.save(path)
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
+    path.write_text(path.read_text().replace('"version": 2', '"version": 1'))
+    assert Equation.load(path) == equation
+    path.write_text(path.read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(InputError, match="version"):
         Equation.load(path)
     path.write_text("x,t,u")

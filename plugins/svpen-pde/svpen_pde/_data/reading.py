@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from svpen_core import InputError, Table, read_table
+from svpen_core import InputError, Table, convert, read_table
 
 from .._equations.terms import Array
 from .samples import Samples
 
 Key = str | int | None
 _USUAL = {
-    "x": ("x", "xx", "xs", "position", "pos", "depth", "distance", "z"),
+    "x": ("x", "xx", "xs", "position", "pos", "depth", "distance", "z", "r", "radius"),
+    "y": ("y", "yy", "ys"),
     "t": ("time", "t", "tt", "ts", "timestamp", "datetime", "date"),
     "u": ("u", "usol", "uu", "us", "value"),
 }
+_OTHER_AXES = (*_USUAL["y"], "z", "zz", "theta", "angle")
+_COUNTER = re.compile(r"#|n|no\.?|nr\.?|i|id|index|row|line|record|scan|sample|unnamed.*|", re.I)
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
 _POSITION_IN_NAME = re.compile(
     rf"(?:x\s*=\s*({_NUMBER})\s*([a-zµ]*)|(?<![\d.,])((?:(?<![^\s_(])-)?\d+(?:[.,]\d+)?)\s*(um|µm|mm|cm|m|km|in|ft)\b)",
@@ -62,13 +65,51 @@ def _missing(table: Table, role: str) -> InputError:
     )
 
 
+def _counts_rows(table: Table, at: int) -> bool:
+    values = table.array(at)
+    return values.ndim == 1 and not table.units[at] and bool((np.diff(values) == 1).all())
+
+
+def _in_time_units(table: Table, at: int) -> bool:
+    try:
+        return bool(table.units[at] and convert(1.0, table.units[at], "s"))
+    except InputError:
+        return False
+
+
+def _time_column(table: Table, key: Key) -> int:
+    """The one named, else one with dates or a unit of time, else the first that is no counter."""
+    named, numeric = find(table, "t", key), table.numeric() or [0]
+    if named is not None and (key is not None or named in numeric):
+        return named
+    if timed := [at for at in numeric if _in_time_units(table, at)]:
+        return timed[0]
+    first, second = (numeric * 2)[:2]
+    if not _counts_rows(table, first):
+        return first
+    rises = table.array(second).ndim == 1 and (np.diff(table.array(second)) > 0).all()
+    if rises or _COUNTER.fullmatch(table.names[first].strip()):
+        raise InputError(
+            f"{table.source}: the column '{table.names[first]}' may only count the rows. "
+            "Name the time with --t."
+        )
+    return first
+
+
 def _logger(
-    table: Table, t: Key, sensors: Sequence[str | int] | None, positions: Sequence[float] | None
+    table: Table,
+    t: Key,
+    sensors: Sequence[str | int] | None,
+    positions: Sequence[float] | None,
+    inputs: dict[str, int],
 ) -> Samples | None:
     """One column a sensor. None if there are no positions, given or in the columns' names."""
-    time = find(table, "t", t)
-    time = next(iter(table.numeric()), 0) if time is None else time
-    columns = [at for at in table.numeric() if at != time]
+    placed = [name for name in table.names if _POSITION_IN_NAME.search(name)]
+    if sensors is None and positions is None and len(placed) < 2:
+        return None
+    time = _time_column(table, t)
+    columns = [at for at in table.numeric() if at not in (time, *inputs.values())]
+    columns = [at for at in columns if not (at < time and _counts_rows(table, at))]
     if sensors is not None:
         columns = []
         for key in sensors:
@@ -110,8 +151,21 @@ def _logger(
             f"({', '.join(stated_units)}). Give them the same unit in the header."
         )
     units["u"] = "".join(stated_units)
-    samples = Samples.of(*np.meshgrid(positions, table.column(time, gaps=True)), u)
-    return replace(samples, units={role: units[role] for role in "xtu" if units.get(role)})
+    times = table.column(time, gaps=True)
+    across, along = np.meshgrid(positions, times)
+    series = {k: table.column(at, gaps=True)[:, None] + 0 * across for k, at in inputs.items()}
+    samples = Samples.of(across, along, u, series)
+    places = (f"{_label(table, at)} at {x:g}" for at, x in zip(columns, positions, strict=True))
+    note = f"The time is {_label(table, time)}. Sensors: {', '.join(places)}."
+    units = {role: units[role] for role in "xtu" if units.get(role)}
+    return replace(samples, units=units, notes=(note, *samples.notes))
+
+
+def _label(table: Table, at: int) -> str:
+    """A column's name, or its place where the name is long, missing or not its own."""
+    name = table.names[at]
+    own = len(name) <= 30 and not name.isdecimal() and table.names.count(name) == 1
+    return f"'{name}'" if own else f"column {at}"
 
 
 def read_samples(
@@ -123,6 +177,7 @@ def read_samples(
     sensors: Sequence[str | int] | None = None,
     positions: Sequence[float] | None = None,
     rows: str | None = None,
+    inputs: Sequence[str | int] = (),
     **options: Any,
 ) -> Samples:
     """Read samples from any file that `svpen_core.read_table` reads.
@@ -140,6 +195,8 @@ def read_samples(
         Where those sensors are. Not needed if the columns have names like `T5cm`.
     rows : {"x", "t"}, optional
         What a grid's rows are, if its shape does not show it.
+    inputs : sequence of str or int
+        Columns that hold measured inputs, such as a heater's power.
     **options
         Passed to `svpen_core.read_table`.
     """
@@ -147,9 +204,11 @@ def read_samples(
         raise InputError(f"rows is x or t, not {rows!r}.")
     table = read_table(path, **options)
     keys, spans = {"x": x, "t": t, "u": u}, {"x": _span(x), "t": _span(t)}
+    inputs = [inputs] if isinstance(inputs, str) else inputs
+    driving = {table.names[at]: at for at in map(table.position, inputs)}
     wide = sensors is not None or positions is not None
     wide = wide or (x is None and u is None and find(table, "x", None) is None)
-    if wide and (samples := _logger(table, t, sensors, positions)) is not None:
+    if wide and (samples := _logger(table, t, sensors, positions, driving)) is not None:
         return samples
 
     at: dict[str, int] = {}
@@ -159,10 +218,17 @@ def read_samples(
             and (column := find(table, role, key, list(at.values()))) is not None
         ):
             at[role] = column
-    others = [i for i in table.numeric() if i not in at.values() and np.prod(table.shape(i)) > 1]
+    taken = [*at.values(), *driving.values()]
+    others = [i for i in table.numeric() if i not in taken and np.prod(table.shape(i)) > 1]
     grids = [i for i in others if len(table.shape(i)) == 2]
     if "u" not in at and len(grids or others) == 1:
         at["u"] = (grids or others)[0]
+    for axis in (table.position(name) for name in _OTHER_AXES if name in table):
+        if axis in others and axis not in at.values() and np.ptp(table.array(axis)) > 0:
+            raise InputError(
+                f"{table.source}: '{table.names[axis]}' is a second space coordinate, and this "
+                "reads one. For a dense field use `svpen pde fields`; else keep one line of it."
+            )
     for role in keys:
         if role not in at and not spans.get(role):
             raise _missing(table, role)
@@ -170,12 +236,15 @@ def read_samples(
         raise InputError(f"{table.source}: x, t and u must be three different {table.noun}s.")
 
     arrays = {role: table.array(column) for role, column in at.items()}
+    series = {name: table.array(column) for name, column in driving.items()}
     if arrays["u"].ndim == 2 and all(arrays.get(role, np.ones(1)).ndim == 1 for role in "xt"):
         arrays = _on_axes(table.source, arrays, spans, rows)
     elif len(arrays) < 3:
         raise InputError(f"{table.source}: FIRST:LAST makes an axis only for a grid of values.")
     units = {role: table.units[column] for role, column in at.items() if table.units[column]}
-    return replace(Samples.of(arrays["x"], arrays["t"], arrays["u"]), units=units)
+    samples = Samples.of(arrays["x"], arrays["t"], arrays["u"], series)
+    note = ", ".join(f"{role} is {_label(table, column)}" for role, column in at.items()) + "."
+    return replace(samples, units=units, notes=(note, *samples.notes))
 
 
 def _on_axes(

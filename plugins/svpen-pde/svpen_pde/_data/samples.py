@@ -1,6 +1,7 @@
 """Measurements (x, t, u), and their scaling to the unit square."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,6 +18,19 @@ MAX_SAMPLES = 20_000_000
 NOISE_FLOOR = 2e-3  # of the scaled u; below it, terms would be fitted to numerical error
 _MIN_SENSOR_READINGS = 4  # at nearly every position, or else the samples count as scattered
 _MAX_CELLS_PER_READING = 1.6  # a table with more gaps than this is not treated as one
+# What loggers write for a missing reading. With the nines, either sign is used.
+_NINES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 6999, 7999, 9999, 9999.9, 99999, 999999])
+_NO_READING = np.r_[_NINES, -_NINES, -127, -888, -888.88, -32768, -32767, 32767, 65535, 9.9e37]
+
+
+def placeholders(u: Array, context: Array | None = None) -> Array:
+    """Where u holds -999 or its kin, far from all true readings in `context` or else in u."""
+    context = u if context is None else context
+    suspect, true = np.isin(u, _NO_READING), context[~np.isin(context, _NO_READING)]
+    if not suspect.any() or not np.isfinite(true).any():
+        return suspect
+    low, high = np.nanmin(true), np.nanmax(true)
+    return np.asarray(suspect & (abs(u - (low + high) / 2) > high - low))
 
 
 def even_indices(size: int, count: int) -> Array:
@@ -59,15 +73,23 @@ class Samples:
         The position, the time and the value of each reading.
     units : dict
         The units of "x", "t" and "u", where they are known.
+    inputs : dict
+        By name, the times and the values of each measured input, such as a heater's power.
+    notes : tuple of str
+        How the readings were read: which column got which position, and what was left out.
     """
 
     x: Array
     t: Array
     u: Array
     units: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, x: ArrayLike, t: ArrayLike, u: ArrayLike) -> "Samples":
+    def of(
+        cls, x: ArrayLike, t: ArrayLike, u: ArrayLike, inputs: Mapping[str, ArrayLike] | None = None
+    ) -> "Samples":
         """From three arrays of one shape, or from two axes and a grid in either orientation.
 
         Parameters
@@ -75,11 +97,14 @@ class Samples:
         x, t : array_like
             Positions and times. Quantities keep their units, and dates count in seconds.
         u : array_like
-            The readings. NaN marks one that is missing.
+            The readings. NaN marks one that is missing, as do -999 and its kin.
+        inputs : dict, optional
+            Measured inputs by name, each with a value for every entry of `t`, or for every time.
         """
         given = dict(zip("xtu", map(split_quantity, (x, t, u)), strict=True))
         x, t, u = (_real(name, values) for name, (values, _) in given.items())
         units = {name: unit for name, (_, unit) in given.items() if unit}
+        series = {name: _input(name, t, values) for name, values in (inputs or {}).items()}
         if u.size > MAX_SAMPLES:
             raise InputError(f"There are {u.size:,} readings; the limit is {MAX_SAMPLES:,}.")
         if x.ndim == t.ndim == 1 and u.shape in ((x.size, t.size), (t.size, x.size)):
@@ -91,19 +116,22 @@ class Samples:
                 f"x, t and u have the shapes {x.shape}, {t.shape} and {u.shape}. Give one x and "
                 "one t for each reading, or the two axes of a grid u."
             )
-        kept = np.isfinite(x) & np.isfinite(t) & np.isfinite(u)
+        missing = placeholders(u)
+        marks = ", ".join(f"{value:g}" for value in np.unique(u[missing]))
+        notes = (f"{missing.sum()} readings of {marks} were taken as gaps.",) if marks else ()
+        kept = np.isfinite(x) & np.isfinite(t) & np.isfinite(u) & ~missing
         if not kept.any():
             raise InputError("No reading has a value for each of x, t and u. Check the columns.")
         x, t, u = x[kept], t[kept], u[kept]
         order = np.lexsort((x, t))
-        return cls(x[order], t[order], u[order], units)
+        return cls(x[order], t[order], u[order], units, series, notes)
 
     def __len__(self) -> int:
         return len(self.u)
 
     def take(self, index: Array) -> "Samples":
         """The readings that an array of indices or a mask selects."""
-        return Samples(self.x[index], self.t[index], self.u[index], self.units)
+        return replace(self, x=self.x[index], t=self.t[index], u=self.u[index])
 
     def thinned(self, count: int) -> "Samples":
         """At most `count` readings, the same ones on every run. A table stays a table."""
@@ -159,6 +187,19 @@ def _real(name: str, values: ArrayLike) -> Array:
         raise InputError(f"{name} must hold numbers.") from None
 
 
+def _input(name: str, t: Array, given: ArrayLike) -> tuple[Array, Array]:
+    """The times at which an input is known, in order, and its values."""
+    values = _real(f"The input {name}", split_quantity(given)[0])
+    times = t if values.shape == t.shape else np.unique(t)
+    if values.shape != times.shape:
+        raise InputError(f"The input {name} has {values.size} values for {times.size} times.")
+    known = np.isfinite(times) & np.isfinite(values) & ~placeholders(values)
+    if not known.any():
+        raise InputError(f"The input {name} has no values.")
+    times, first = np.unique(times[known], return_index=True)
+    return times, values[known][first]
+
+
 @dataclass(frozen=True)
 class Scale:
     """The map from the user's units to the unit square, where u has mean 0 and variance 1."""
@@ -169,17 +210,21 @@ class Scale:
     duration: float
     mean: float
     std: float
+    centred: bool = False  # terms such as u^2 are taken about the mean, as u's zero is arbitrary
 
     @classmethod
-    def of(cls, samples: Samples, domain: tuple[float, float] | None = None) -> "Scale":
+    def of(
+        cls, samples: Samples, domain: tuple[float, float] | None = None, centred: bool = False
+    ) -> "Scale":
         low, high = domain or (samples.x.min(), samples.x.max())
         t, u = samples.t, samples.u
-        return cls(*map(float, (low, high - low, t[0], t[-1] - t[0], u.mean(), u.std() or 1)))
+        x0, length, t0, duration = map(float, (low, high - low, t[0], t[-1] - t[0]))
+        return cls(x0, length, t0, duration, float(u.mean()), float(u.std() or 1), centred)
 
     @property
     def level(self) -> float:
         """What to add to the centred u before a term is evaluated."""
-        return self.mean / self.std
+        return 0.0 if self.centred else self.mean / self.std
 
     def apply(self, readings: Readings) -> Readings:
         return type(readings)(

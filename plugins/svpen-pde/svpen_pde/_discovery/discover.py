@@ -1,7 +1,8 @@
 """`discover`: check the input, clean and scale the samples, and choose a pipeline for them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,40 +12,61 @@ from svpen_core import InputError, unknown_name
 from .._data.cleaning import condensed, is_dense, without_spikes
 from .._data.samples import Samples, Scale
 from .._equations.boundary import Conditions, Declared, parse_conditions
-from .._equations.structure import FREE, SOURCES, Library
-from .._equations.terms import DEFAULT_TERMS, LEFT_SIDES, admissible, parse_terms
+from .._equations.structure import FREE, Structure
+from .._equations.terms import Array
 from .._neural.networks import Cpinn
 from .._regression.weak_form import WeakForm
+from .._rig.records import MIN_ROWS
 from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import Findings
+from .choice import better_answer, challenged
 from .forward_pipeline import forward_findings
+from .options import (
+    Amount,
+    Names,
+    Options,
+    Progress,
+    choices_of,
+    levels,
+    library_of,
+    noise_model,
+    zero_is_arbitrary,
+)
 from .result import Discovery, in_user_units
+from .rig_pipeline import MAX_RECORDS, rig_answer
 from .weak_pipeline import suits_forward_fits, weak_findings
 
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
-MAX_CANDIDATES = 24
 METHODS = ("fast", "cpinn")
 _FREE_SOURCE = "With a source that is free in x and t every operator fits. Only the field is given."
 
 
 def discover(
-    samples: Samples,
+    samples: Samples | Sequence[Samples],
     *,
-    terms: str | Iterable[str] | None = None,
+    terms: Names = None,
     lhs: str | None = None,
-    source: str | Iterable[str] | None = None,
+    source: Names = None,
+    geometry: Names = None,
+    medium: Names = None,
     left: Declared = None,
     right: Declared = None,
     domain: Sequence[float] | None = None,
+    noise: Any = None,
+    position_error: Amount = None,
+    gain_error: Amount = None,
+    offset_error: Amount = None,
     method: str | Cpinn = "fast",
     seed: int = 0,
+    progress: Callable[[str], None] | None = None,
 ) -> Discovery:
     """Find the equation `lhs = sum of terms + source` behind the samples.
 
     Parameters
     ----------
-    samples : Samples
-        The readings, from `Samples.of` or `read_samples`.
+    samples : Samples, or a sequence of them
+        The readings, from `Samples.of` or `read_samples`. Up to eight experiments on one rig
+        share the equation, and sensors at the same position share their errors.
     terms : str or iterable of str, optional
         The candidate terms, such as `"u_x,u_xx,u*u_x"`. By default, fourteen common ones.
     lhs : {"u_t", "u_tt"}, optional
@@ -52,20 +74,32 @@ def discover(
     source : str or iterable of str, optional
         The source classes to try: none, static, uniform, localised or rank-one. By default, all.
         With `"free"`, only the field is given.
+    geometry : str or iterable of str, optional
+        The shapes to try: slab, cylinder or sphere. By default, all.
+    medium : str or iterable of str, optional
+        How the diffusivity may vary: uniform, layers or graded. By default, all.
     left, right : str, iterable of str or dict, optional
         Known constant boundary values, such as `"u=0"` or `{"u_x": 0}`.
     domain : (float, float), optional
         Where those hold. By default, at the outermost samples.
+    noise : optional
+        As for `svpen_core.Problem`, such as `0.05`, `"2 %"` or `"student"`; a list has one value
+        for each sensor. By default its level and its correlation in time are fitted.
+    position_error, gain_error, offset_error : float or str, optional
+        One standard deviation of each sensor's error, such as `0.002`, `"2 mm"` or `"1 %"`; 0
+        calls it exact. By default each is estimated from how well the sensors agree.
     method : {"fast", "cpinn"} or Cpinn
         `"cpinn"` lets networks choose the equation; a `Cpinn` also gives their settings.
     seed : int
         Seeds those networks. The method `"fast"` draws nothing at random.
+    progress : callable, optional
+        Gets a line of text every few seconds of a long search.
 
     Returns
     -------
     Discovery
     """
-    library, conditions = _library(terms, lhs, source), parse_conditions(left, right)
+    library, conditions = library_of(terms, lhs, source), parse_conditions(left, right)
     if isinstance(method, str) and method.lower() not in METHODS:
         raise unknown_name("method", method, METHODS)
     if seed < 0:
@@ -73,19 +107,115 @@ def discover(
     if isinstance(method, str) and method.lower() == "cpinn":
         method = Cpinn()
     networks = method if isinstance(method, Cpinn) else None
-    ends = _checked(samples, domain)
-    kept, notes = without_spikes(samples)
+    given = list(samples) if isinstance(samples, list | tuple) and samples else [samples]
+    experiments, notes = [], []
+    for one in given:
+        ends = _checked(one, domain)
+        kept, dropped = without_spikes(one)  # type: ignore[arg-type]
+        experiments.append(kept)
+        notes += dropped
+    _check_alike(experiments)
+    if ends is None and any(_contradicted(one, conditions) for one in experiments):
+        conditions = {}
+        notes.append(
+            "The outermost readings do not have the stated boundary values, so the boundary "
+            "conditions were not used. If the ends lie further out, give the domain."
+        )
+    errors = {"positions": position_error, "gains": gain_error, "offsets": offset_error}
+    choices = choices_of(library, geometry, medium)
+    options = Options(library, choices, conditions, ends, errors, Progress(progress))
+    if networks and (
+        unserved := _rig_options(experiments, options) + ["noise"] * (noise is not None)
+    ):
+        raise InputError(f"The method cpinn does not serve {unserved[0]}. Use the method fast.")
     # The matrices are too small for threads. Wrong candidates overflow, and are dropped for it.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        if ends is None and _contradicted(kept, conditions):
-            conditions = {}
-            notes.append(
-                "The outermost readings do not have the stated boundary values, so the boundary "
-                "conditions were not used. If the ends lie further out, give the domain."
+        found = _with_noise(experiments, options, noise) if noise is not None else None
+        found = found or _answer(experiments, options, networks, seed)
+    return replace(found, notes=notes + found.notes, samples=experiments[0])
+
+
+def _rig_options(experiments: list[Samples], options: Options) -> list[str]:
+    """The options in use that only the fit of a rig can serve."""
+    used = {
+        "geometry": "slab" not in options.choices.geometries,
+        "medium": "uniform" not in options.choices.media,
+        "inputs": bool(experiments[0].inputs),
+        "several experiments": len(experiments) > 1,
+    }
+    return [name for name in used if used[name]]
+
+
+def _answer(
+    experiments: list[Samples], options: Options, networks: Cpinn | None = None, seed: int = 0
+) -> Discovery:
+    """Fit a rig where one can be, and search all terms unless that leaves nothing to explain."""
+    samples, library = experiments[0], options.library
+    diffusive = 1 in library.orders and "u_xx" in options.choices.terms
+    fixed = all(one.sensors is not None for one in experiments)
+    possible = diffusive and fixed and library.sources != (FREE,)
+    if needs := _rig_options(experiments, options):
+        if not possible or (rig := rig_answer(experiments, options)) is None:
+            raise InputError(
+                f"With {needs[0]}, the equation is u_t = D u_xx with any of u_x, u and 1, and at "
+                f"least 3 fixed sensors must be read {MIN_ROWS} times. In a cylinder or sphere, x "
+                "is the radius or the depth."
             )
-        findings, scale = _analyse(kept, library, conditions, ends, networks, seed)
+        return rig.discovery
+
+    weak, ranked = None, []
+    scale = Scale.of(samples, centred=zero_is_arbitrary(samples, library))
+    if samples.grid and is_dense(samples) and library.sources != (FREE,):
+        noise = max(options.noise.values(), default=0) / scale.std
+        weak = WeakForm(scale.apply(samples.grid), scale.level, library, noise)
+        ranked = weak.search()
+        if not networks and not suits_forward_fits(weak, ranked):
+            findings = weak_findings(weak, ranked)
+            found = in_user_units(findings, scale, samples, options.conditions, "fast")
+            clear = found.verdict == "accepted" and not {"u_x", "u_x^2"} & found.terms.keys()
+            rig = rig_answer(experiments, options) if possible and not clear else None
+            return better_answer(rig, found)
+    seeds = [(f.structure, f.values * scale.units(f.structure)) for f in ranked[:4]]
+
+    rig = rig_answer(experiments, options) if possible else None
+    stretch, notes, noise = condensed(samples)
+    # What a filtered stretch leaves cannot be compared with what the whole record leaves.
+    usable = rig is not None and rig.discovery.verdict != "rejected"
+    if rig and usable and not networks and (rig.settled or np.isfinite(noise)):
+        return rig.discovery
+    scale = Scale.of(stretch, options.domain if options.conditions else None, scale.centred)
+    findings = _by_forward_fits(stretch, scale, options, seeds, noise, networks, seed)
     findings.notes = notes + findings.notes
-    return in_user_units(findings, scale, kept, conditions, "cpinn" if networks else "fast")
+    method = "cpinn" if networks else "fast"
+    found = in_user_units(findings, scale, samples, options.conditions, method)
+    return challenged(found, rig) if networks else better_answer(rig, found)
+
+
+def _with_noise(experiments: list[Samples], options: Options, noise: Any) -> Discovery:
+    """Gaussian noise of one level is fitted as it is. Any other is first made so: each reading is
+    replaced by a first fit plus its deviance residual, which is how the noise model weighs it.
+    """
+    x, u = (np.concatenate([getattr(one, name) for one in experiments]) for name in "xu")
+    unit = experiments[0].units.get("u", "")
+    likelihood = noise_model(noise, x, u, unit)
+    if likelihood.gaussian and all(segment.model.constant for segment in likelihood.segments):
+        stated = levels(x, likelihood.sd(u[None])) if likelihood.stated else {}
+        return _answer(experiments, replace(options, noise=stated))
+    first = _answer(experiments, options)
+    if (fit := first.residuals) is None:
+        raise InputError("The weak form of a dense field takes only Gaussian noise of one level.")
+    fitted, rows = fit.fitted[None], np.ones((1, 1), bool)
+    likelihood = noise_model(noise, fit.x, fit.measured, unit).refitted(fitted, rows)
+    deviations = levels(fit.x, likelihood.sd(fitted))
+    level = np.interp(fit.x, list(deviations), list(deviations.values()))
+    u = fit.fitted - level * likelihood.pointwise("residuals", fitted, slice(None))[0]
+    made = []
+    for number, one in enumerate(experiments):
+        own = fit.experiment == number
+        made.append(
+            replace(Samples.of(fit.x[own], fit.t[own], u[own]), units=one.units, inputs=one.inputs)
+        )
+    return _answer(made, replace(options, noise=deviations if likelihood.stated else {}))
 
 
 def _contradicted(samples: Samples, conditions: Conditions) -> bool:
@@ -101,32 +231,32 @@ def _contradicted(samples: Samples, conditions: Conditions) -> bool:
     return False
 
 
-def _analyse(
+def _by_forward_fits(
     samples: Samples,
-    library: Library,
-    conditions: Conditions,
-    ends: tuple[float, float] | None,
+    scale: Scale,
+    options: Options,
+    seeds: list[tuple[Structure, Array]],
+    filtered_noise: float,
     networks: Cpinn | None,
     seed: int,
-) -> tuple[Findings, Scale]:
-    seeds, free = [], library.sources == (FREE,)
-    if samples.grid and is_dense(samples) and not free:
-        scale = Scale.of(samples)
-        weak = WeakForm(scale.apply(samples.grid), scale.level, library)
-        ranked = weak.search()
-        if not networks and not suits_forward_fits(weak, ranked):
-            return weak_findings(weak, ranked), scale
-        seeds = [(f.structure, f.values * scale.units(f.structure)) for f in ranked[:4]]
-
-    samples, notes, noise = condensed(samples)
-    scale = Scale.of(samples, ends if conditions else None)
-    scaled, loose_ends = scale.apply(samples), ends is None and samples.sensors is None
-    search = EquationSearch(
-        scaled, scale.level, scale.conditions(conditions), library, loose_ends, noise / scale.std
+) -> Findings:
+    scaled, noise = (
+        scale.apply(samples),
+        min(filtered_noise, max(options.noise.values(), default=np.inf)),
     )
-    if free:
+    search = EquationSearch(
+        scaled,
+        scale.level,
+        scale.conditions(options.conditions),
+        options.library,
+        options.domain is None and samples.sensors is None,
+        noise / scale.std,
+        options.tolerances(scale, samples.units),
+        options.progress,
+    )
+    if options.library.sources == (FREE,):
         smoother = search.smoother
-        return Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE]), scale
+        return Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
     search.run((s, values / scale.units(s)) for s, values in seeds)
     if networks:
         from .cpinn_pipeline import cpinn_findings  # imports torch
@@ -135,36 +265,20 @@ def _analyse(
     else:
         findings = forward_findings(search, scaled)
     if dropped := len(scaled.thinned(MAX_SEARCH_SAMPLES)) - len(search.setup.samples):
-        notes.append(f"{dropped} readings far from their neighbours were left out.")
-    return replace(findings, notes=notes + findings.notes), scale
+        findings.notes.insert(0, f"{dropped} readings far from their neighbours were left out.")
+    return findings
 
 
-def _library(
-    terms: str | Iterable[str] | None, lhs: str | None, source: str | Iterable[str] | None
-) -> Library:
-    if lhs is not None and lhs.lower() not in LEFT_SIDES:
-        raise unknown_name("left side", lhs, LEFT_SIDES)
-    orders = (LEFT_SIDES[lhs.lower()],) if lhs else (1, 2)
-    names = terms.split(",") if isinstance(terms, str) else terms
-    # People list the left side among the candidates, as the paper does.
-    right = ",".join(name for name in names or () if name.strip().lower() != "u_tt")
-    chosen = DEFAULT_TERMS if names is None else parse_terms(right)
-    if len(chosen) > MAX_CANDIDATES:
-        raise InputError(f"There are {len(chosen)} candidate terms; the limit is {MAX_CANDIDATES}.")
-    if not any(admissible(order, [term]) for order in orders for term in chosen):
-        raise InputError("These terms make no well-posed equation. Add one such as u_xx.")
-
-    known = {s.name: s for s in (*SOURCES, FREE)}
-    wanted = source.split(",") if isinstance(source, str) else source or [s.name for s in SOURCES]
-    wanted = [name.strip().lower().replace("localized", "localised") for name in wanted]
-    for name in wanted:
-        if name not in known:
-            raise unknown_name("source class", name, known)
-    sources = (FREE,) if "free" in wanted else tuple(s for s in SOURCES if s.name in wanted)
-    return Library(orders, chosen, sources)
+def _check_alike(experiments: list[Samples]) -> None:
+    if len(experiments) > MAX_RECORDS:
+        raise InputError(f"There are {len(experiments)} experiments; the limit is {MAX_RECORDS}.")
+    first = experiments[0]
+    for number, one in enumerate(experiments[1:], 2):
+        if (one.units, one.inputs.keys()) != (first.units, first.inputs.keys()):
+            raise InputError(f"Experiment {number} must have the units and inputs of the first.")
 
 
-def _checked(samples: Samples, domain: Sequence[float] | None) -> tuple[float, float] | None:
+def _checked(samples: object, domain: Sequence[float] | None) -> tuple[float, float] | None:
     """Refuse samples that cannot show an equation, and return the domain as a pair."""
     if not isinstance(samples, Samples):
         raise InputError("Give Samples.of(x, t, u) or read_samples(path) as the samples.")

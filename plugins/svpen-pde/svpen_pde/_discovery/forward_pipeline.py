@@ -12,6 +12,7 @@ from .._forward.fitting import ForwardFit, debiased, fit
 from .._forward.response import FitSetup
 from .._forward.validation import cross_validate
 from .._regression.subsets import TermTables
+from .._selection.ranking import CandidateRanking
 from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import NO_FIT, Findings, ScoredEquation
 from .._spectral.mesh import MAX_MODES, Mesh
@@ -19,14 +20,14 @@ from .._spectral.mesh import MAX_MODES, Mesh
 _FINAL_SAMPLES = 16_000
 _SCATTERED_INPUTS = 3  # the hidden inputs that scattered samples can test; else two sensors each
 _ABSORBED = 0.04  # a term is absorbed if the source can cancel all but this fraction of it
-_APPROXIMATE = 0.5  # the lack of fit from which an equation is only approximate
+_APPROXIMATE = 0.05  # of the scaled u: the largest misfit with which an equation nearly holds
 _COLLAPSED = 0.95  # the RMS residual, in standard deviations of u, of a fit that explains nothing
 _AT_NOISE_FLOOR = 1.25 * NOISE_FLOOR  # below this noise, differences in evidence are numerical
 _SMOOTHER_FACTOR = 1.04  # a fit may leave this many times the smoother's noise
 _NO_CLASS = (
     "No candidate equation with a source of a declared class fits: {} explains the data better. "
-    "A term may be missing, the source may move, coefficients or sensor gains may vary, or a "
-    "boundary condition may not hold at the end of the domain."
+    "A term may be missing, the source may move, or a boundary condition may not hold at the end "
+    "of the domain."
 )
 
 
@@ -35,7 +36,7 @@ def forward_findings(
 ) -> Findings:
     """Judge the best fit of a finished search, or the chosen one, and refit it on all samples."""
     smoother, ranking = search.smoother, search.ranking
-    candidates = [_scored(ranking.fits[s], score) for s, score in ranking.scores().items()]
+    candidates = [_scored(ranking, s, score) for s, score in ranking.scores().items()]
     if not candidates:
         return Findings([], smoother.on_grid, smoother.noise, faults=[NO_FIT])
     if chosen is not None:
@@ -61,11 +62,12 @@ def forward_findings(
     candidates[0] = refitted.widened(mesh_error)
 
     noise = final.rms / np.sqrt(max(1 - final.dof / len(final.residuals), 0.05))
+    pure = min(noise, ranking.noise) if ranking.lack_of_fit or faults else noise
     positions = setup.samples.sensors[0] if setup.samples.sensors else np.zeros(0)
     return Findings(
         candidates,
         final.state.solution.on_grid,
-        min(noise, 1.2 * smoother.noise),  # what is above the smoother's is lack of fit
+        pure,  # what is above the smoother's is lack of fit
         final.state.source_profile,
         final.state.source_signal,
         validation,
@@ -73,14 +75,18 @@ def forward_findings(
         faults,
         doubts,
         notes,
+        float(np.sqrt(noise**2 - pure**2)),
+        ((search.setup if final is winner else setup).samples, final.residuals),
     )
 
 
-def _scored(found: ForwardFit, score: float) -> ScoredEquation:
+def _scored(ranking: CandidateRanking, structure: Structure, score: float) -> ScoredEquation:
+    found = ranking.fits[structure]
     count, values = len(found.residuals), found.state.values
     deviance = count * np.log(max(found.rms, NOISE_FLOOR) ** 2)
-    criteria = score, found.minus_2_log_evidence, deviance, found.dof, len(values), count
-    return ScoredEquation(found.structure, values, found.errors, *criteria)
+    evidence = found.minus_2_log_evidence / ranking.overdispersion()
+    criteria = score, evidence, deviance, found.dof, len(values), count, ranking.costs[structure]
+    return ScoredEquation(structure, values, found.errors, *criteria)
 
 
 def _objections(search: EquationSearch, winner: ForwardFit) -> tuple[list[str], list[str]]:
@@ -97,17 +103,20 @@ def _objections(search: EquationSearch, winner: ForwardFit) -> tuple[list[str], 
             f"The source could take the place of {', '.join(absorbed)}, as the field has too few "
             "shapes. Only the assumption of a smooth source fixes the coefficient."
         )
-    if search.ranking.lack_of_fit > _APPROXIMATE:
-        doubts.append("The equation is only approximate: it leaves more than the noise.")
+    # A hidden source that still leaves a misfit may only be soaking up a wrong equation.
+    close = winner.state.noise**2 - search.ranking.noise**2 < _APPROXIMATE**2
+    nearly = close and search.ranking.lack_of_fit > 0 and not winner.structure.source.varies
+    if search.ranking.lack_of_fit > 0 and not nearly:
+        doubts.append("It leaves more than the noise, and a wrong equation could do as well.")
     noisy = winner.state.noise > _AT_NOISE_FLOOR
     outdone = noisy and smoother.minus_2_log_evidence < winner.minus_2_log_evidence - CLEAR_GAIN
     if winner.rms > _COLLAPSED or (abs(winner.state.values) < winner.errors).all():
         faults.append("The fit collapsed: no term explains anything in these data.")
-    elif outdone and winner.state.noise > _SMOOTHER_FACTOR * smoother.noise:
+    elif outdone and not nearly and winner.state.noise > _SMOOTHER_FACTOR * smoother.noise:
         faults.append(_NO_CLASS.format("a plain smoother"))
     elif noisy and search.gain_from_free_source(winner) > CLEAR_GAIN:
         faults.append(_NO_CLASS.format("a source that is free in x and t"))
-    elif outdone:
+    elif outdone and not nearly:
         doubts.append("A plain smoother explains the data as well, with less to assume.")
     return faults, doubts
 
@@ -131,7 +140,8 @@ def _final_setup(setup: FitSetup, samples: Samples, winner: ForwardFit) -> FitSe
     """A finer mesh, and the samples that the search left out, less their outliers."""
     if len(samples) > MAX_SEARCH_SAMPLES:
         many = samples.thinned(_FINAL_SAMPLES)
-        near = abs(many.u - winner.state.solution.at(many.x, many.t)) < 6 * winner.rms + 0.02
+        left = many.u - winner.state.solution.at(many.x, many.t)
+        near = abs(left) < 6 * max(winner.rms, float(np.median(abs(left)))) + 0.02
         setup = replace(setup, samples=many.take(near))
     modes, degree = min(setup.mesh.modes * 4 // 3, MAX_MODES), setup.mesh.degree * 4 // 3
     return replace(setup, mesh=Mesh(modes, degree))

@@ -62,7 +62,8 @@ def weak_findings(weak: WeakForm, ranked: list[WeakFit]) -> Findings:
 def _scored(weak: WeakForm, found: WeakFit, score: float) -> ScoredEquation:
     likelihood = weak.minus_2_log_likelihood(found)
     deviance = likelihood + weak.count * (np.log(weak.noise**2) - 1)
-    criteria = score, likelihood, deviance, found.dof, len(found.values), weak.count
+    cost = found.structure.cost
+    criteria = score, score - cost, deviance, found.dof, len(found.values), weak.count, cost
     return ScoredEquation(found.structure, found.values, found.errors, *criteria)
 
 

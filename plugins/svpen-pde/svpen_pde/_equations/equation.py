@@ -2,34 +2,88 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from svpen_core import InputError, Settings, read_text, validate
 
 from .boundary import Conditions, parse_conditions
 from .structure import NONE, SourceClass, Structure
-from .terms import LEFT_SIDES, Array, Term
+from .terms import LEFT_SIDES, Array, Term, space_order
 
 FORMAT = "svpen-pde-model"
+GEOMETRIES = ("slab", "cylinder", "sphere")  # in order of the power of the radius
+TRANSPORT = {"u_xx", "u_x", "u", "1"}
 _MAX_BYTES = 1_000_000  # a larger file is no model, and is not read
 
 
-def formula(lhs: str, terms: dict[str, float], source: str, errors: dict[str, float]) -> str:
-    """The equation as one line of text."""
-    if not terms:
+def formula(row: dict[str, Any]) -> str:
+    """An equation's settings, or a candidate's, as one line of text."""
+    if not row["terms"]:
         return "none"
-    parts = []
-    for name, value in terms.items():
+    parts, errors = [], row.get("uncertainty", {})
+    for name, value in row["terms"].items():
         size = f"{abs(value):.5g}"
         size = f"({size} +/- {errors[name]:.2g})" if name in errors else size
         parts.append(f"{'-' if value < 0 else '+'} {size}{'' if name == '1' else ' ' + name}")
     shapes = {"none": "", "static": "g(x)", "uniform": "g(t)", "free": "g(x, t)"}
-    if shape := shapes.get(source, "g(x) h(t)"):
+    if shape := shapes.get(row["source"], "g(x) h(t)"):
         parts.append(f"+ {shape}")
-    return f"{lhs} = {' '.join(parts).removeprefix('+ ')}"
+    inputs = row.get("inputs", {}).items()
+    parts += [f"+ g(x) {name}" for name, one in inputs if one["place"] not in ("left", "right")]
+    text = f"{row['lhs']} = {' '.join(parts).removeprefix('+ ')}"
+    if row.get("geometry", "slab") != "slab":
+        text += f", in a {row['geometry']}"
+    if medium := row.get("medium"):
+        layers = f"{len(medium['diffusivity'])} layers"
+        text += f", in {layers if medium['kind'] == 'layers' else 'a graded medium'}"
+    return text
+
+
+class Medium(Settings):
+    """A diffusivity that varies along x."""
+
+    kind: Literal["layers", "graded"]
+    x: list[float]
+    """The faces between the layers, or the places of a graded medium's values."""
+    diffusivity: list[PositiveFloat] = Field(min_length=2, max_length=3)
+    """Of each layer, or at each of `x`, between which its logarithm is a polynomial."""
+    uncertainty: list[float] = []
+    """One standard deviation of each diffusivity."""
+    capacity: list[PositiveFloat] = []
+    """Each layer's heat capacity per volume, over the first one's. By default they are alike."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        count = len(self.diffusivity)
+        if len(self.x) != (count if self.kind == "graded" else count - 1):
+            raise ValueError("give an x between each two layers, or for each graded value.")
+        if (np.diff(self.x) <= 0).any() or len(self.capacity) not in (0, count):
+            raise ValueError("x must rise, and each diffusivity needs its capacity if one has.")
+        return self
+
+
+class End(Settings):
+    """A closed end. The outward slope of u at `x` is `transfer * (ambient - u)`."""
+
+    x: float
+    transfer: NonNegativeFloat = 0.0
+    """The heat transfer coefficient over the conductivity: 0 if insulated, or at a centre."""
+    ambient: float = 0.0
+
+
+class Heater(Settings):
+    """How a measured input acts: on an end's outward slope, or as a source."""
+
+    place: Literal["left", "right", "uniform", "localised"]
+    gain: float
+    """What one unit of it adds to that slope, or to u_t where the source is strongest."""
+    uncertainty: float = 0.0
+    centre: float = 0.0
+    width: PositiveFloat = 1.0
+    """A localised source has the shape exp(-((x - centre) / width)^2)."""
 
 
 class Equation(Settings):
@@ -51,13 +105,25 @@ class Equation(Settings):
         The left and the right end.
     left, right : dict
         Constant boundary values, such as `{"u": 0}`.
+    geometry : {"slab", "cylinder", "sphere"}
+        In a cylinder or a sphere, `terms["u_xx"]` is the coefficient of the whole Laplacian.
+    centre : float
+        The x of its axis or its centre.
+    medium : dict, optional
+        Layers, as `{"kind": "layers", "x": [0.4], "diffusivity": [1, 3]}`, or a `"graded"` medium
+        with a diffusivity at each `x`. `terms["u_xx"]` is then the uniform diffusivity with which
+        heat would take as long to cross the sensors.
+    ends : dict
+        Insulated or convective ends, as `{"right": {"x": 1.2, "transfer": 3, "ambient": 20}}`.
+    inputs : dict
+        By name, the `place` and the `gain` of each measured input.
     verdict, method : str, optional
         How `discover` judged the equation, and by which method it was found.
     """
 
     format: Literal["svpen-pde-model"] = "svpen-pde-model"
     """Marks a model file."""
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     """Of the file's format."""
     lhs: Literal["u_t", "u_tt"] = "u_t"
     terms: dict[str, float]
@@ -67,8 +133,39 @@ class Equation(Settings):
     domain: tuple[float, float] | None = None
     left: dict[str, float] = {}
     right: dict[str, float] = {}
-    verdict: Literal["accepted", "ambiguous", "rejected"] | None = None
+    geometry: Literal["slab", "cylinder", "sphere"] = "slab"
+    centre: float = 0.0
+    medium: Medium | None = None
+    ends: dict[Literal["left", "right"], End] = {}
+    inputs: dict[str, Heater] = {}
+    verdict: Literal["accepted", "approximate", "ambiguous", "rejected"] | None = None
     method: Literal["fast", "cpinn"] = "fast"
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _migrated(cls, version: object) -> object:
+        """Version 1 is version 2 with the defaults of a uniform slab."""
+        return 2 if version == 1 else version
+
+    @model_validator(mode="after")
+    def _conducts(self) -> Self:
+        if not self.plain and not (self.transport and self.terms.keys() <= TRANSPORT):
+            raise ValueError(
+                "geometry, medium, ends and inputs need u_t = a positive u_xx, with any of u_x, "
+                "u and 1."
+            )
+        return self
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is in a uniform slab, with no closed end and no measured input."""
+        return self.geometry == "slab" and not (self.medium or self.ends or self.inputs)
+
+    @property
+    def transport(self) -> bool:
+        """Whether it is a diffusion equation, with any further terms of lower order."""
+        second = space_order(self.structure().terms) == 2 and "u_xt" not in self.terms
+        return self.lhs == "u_t" and second and self.terms.get("u_xx", 0) > 0
 
     @field_validator("terms", "uncertainty")
     @classmethod
@@ -84,7 +181,7 @@ class Equation(Settings):
         return domain
 
     def __str__(self) -> str:
-        return formula(self.lhs, self.terms, self.source, self.uncertainty)
+        return formula(self.model_dump())
 
     def structure(self, source: SourceClass = NONE) -> Structure:
         """The left side and the terms, without coefficients, and with the given source class."""

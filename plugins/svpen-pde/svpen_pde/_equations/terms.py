@@ -130,6 +130,18 @@ def leading_coefficient(terms: Sequence[Term], values: Array, dx: int, level: fl
     )
 
 
+def stable(terms: Sequence[Term], values: Array, low: float, high: float) -> bool:
+    """Whether it is well posed for every u from `low` to `high`, and does not run away.
+
+    A highest power of u that feeds itself takes u to infinity in a finite time.
+    """
+    pairs = zip(terms, values, strict=True)
+    reaction = {len(term.factors): value for term, value in pairs if set(term.factors) == {U}}
+    power, side = max(reaction, default=0), np.sign(low + high)
+    runaway = power > 1 and reaction[power] * side ** (power - 1) > 0
+    return not runaway and all(well_posed(terms, values, u) for u in np.linspace(low, high, 5))
+
+
 def well_posed(terms: Sequence[Term], values: Array, level: float) -> bool:
     """Whether short waves stay bounded: the highest even derivative must not amplify them."""
     if not np.isfinite(values).all():

@@ -93,16 +93,36 @@ class ForwardFit:
         return float(np.sqrt(np.mean(self.residuals**2)))
 
 
+def _sensor_errors(setup: FitSetup, state: FitState) -> list[tuple[Block, Array]]:
+    """The first-order effect of each sensor's offset, gain and position on its readings.
+
+    Gains and positions need a stated tolerance. With a learnt one, they would explain the
+    smoothed data, about which a fit is first linearised, without any equation.
+    """
+    if setup.samples.sensors is None or len(setup.samples.sensors[0]) > _MAX_OFFSET_SENSORS:
+        return []
+    positions, index = setup.samples.sensors
+    count, effects = len(positions), {"offsets": np.ones(len(index))}
+    priors = {"offsets": (-6.0, 1.0)} | {k: (np.log(v), 1e-3) for k, v in setup.tolerances.items()}
+    if setup.tolerances:
+        effects["gains"], effects["positions"] = setup.with_slopes(state.solution).T
+    return [
+        (
+            Block(name, count, mean, sd, np.zeros(count), relative=False),
+            np.eye(count)[index] * effects[name][:, None],
+        )
+        for name, (mean, sd) in priors.items()
+    ]
+
+
 def solve_step(setup: FitSetup, state: FitState, terms: tuple[Term, ...], rounds: int = 4) -> Step:
     """Regress the data on the responses of the equation linearised about `state`."""
     response = respond(setup, state, terms)
     columns, blocks = setup.at_samples(response.solutions), response.blocks
     design, target = columns[:, 1:], setup.samples.u - columns[:, 0]
-    sensors = setup.samples.sensors
-    if sensors is not None and len(sensors[0]) <= _MAX_OFFSET_SENSORS:
-        count = len(sensors[0])
-        design = np.hstack([np.eye(count)[sensors[1]], design])
-        blocks = [Block("offsets", count, -6.0, 1.0, np.zeros(count), relative=False), *blocks]
+    if errors := _sensor_errors(setup, state):
+        design = np.hstack([*(part for _, part in errors), design])
+        blocks = [block for block, _ in errors] + blocks
     ends = np.cumsum([block.count for block in blocks])
     spans = {b.name: slice(end - b.count, end) for b, end in zip(blocks, ends, strict=True)}
     correction = 0.0
@@ -113,7 +133,8 @@ def solve_step(setup: FitSetup, state: FitState, terms: tuple[Term, ...], rounds
         design, target = np.vstack([design, weight * row]), np.r_[target, weight]
         correction = -2 * np.log(weight)
     # Offsets shrink readily from a large start, but hardly grow from a small one.
-    hyper = {"offsets": np.array([-3.5, LOG_BANDWIDTH])} | state.hyper
+    hyper = {} if "offsets" in setup.tolerances else {"offsets": np.array([-3.5, LOG_BANDWIDTH])}
+    hyper |= state.hyper
     posterior = regress(design, target, blocks, hyper, state.noise, rounds)
     correction += _PULSE_COST * min(posterior.dof.get("pulse", 0), 1)
 

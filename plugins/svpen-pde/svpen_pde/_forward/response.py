@@ -33,6 +33,7 @@ class FitSetup:
     conditions: Conditions
     mesh: Mesh
     loose_ends: bool = False  # the ends are known only to within the gap between samples
+    tolerances: dict[str, float] = field(default_factory=dict)  # of positions, gains and offsets
 
     @cached_property
     def _observation_matrices(self) -> list[Array]:
@@ -41,6 +42,11 @@ class FitSetup:
         rows = weights[:, :, None] * legendre(self.samples.x, self.mesh.modes)[:, None, :]
         cuts = np.searchsorted(step, np.arange(1, len(self.mesh.sizes)))
         return np.split(rows.reshape(len(step), -1), cuts)
+
+    def with_slopes(self, about: MeshField) -> Array:
+        """A field and its slope in x at the samples, as two columns."""
+        slopes = about.amplitudes @ (self.mesh.basis[1].T @ self.mesh.project)
+        return self.at_samples(np.stack([about.amplitudes, slopes], axis=-1))
 
     def at_samples(self, solution: Array) -> Array:
         """The columns of a sweep at the samples."""

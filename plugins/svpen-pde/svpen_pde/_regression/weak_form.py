@@ -26,14 +26,16 @@ from .subsets import MAX_TERMS, PROJECTED, SubsetFit, TermTables, enclosing
 _MAX_WAVES = 128  # along each axis
 _MIN_POWER = 4.0  # a test function is used if u's power there is this many times the noise's
 _CONSISTENT = 1.2  # the reduced chi-square that a true equation may leave, beyond chance
-_NEGLIGIBLE = (0.002, 0.005), (0.2, 0)  # a ramp: the cost for each test, by the size of a term
+_NEGLIGIBLE = 0.004  # of the left side: the prior allows no smaller term, which a grid could fake
+_MISFIT_DOF = 25  # about how many independent values a systematic residual has
+_USUAL_MISFIT = 0.03  # the share of the variance that the grid and the weights may leave
 _MOST_TERMS = {NONE: MAX_TERMS, STATIC: 4, UNIFORM: 4, RANK_ONE: 3}
 _ORDER_COST = 3.0  # of u_tt, times the root of the count: its misfit differs from u_t's by chance
 # Always tried with a source: noise can hide u_xx from a regression whose weights do not suit it.
 _DIFFUSIONS = [parse_terms(names) for names in ("u_xx", "u_x,u_xx", "u,u_xx")]
 
 
-class _Axis:
+class Axis:
     """Test functions along one even axis: a flat-topped window times a Fourier mode."""
 
     def __init__(self, size: int, taper_points: int, smoothness: int) -> None:
@@ -60,7 +62,6 @@ class WeakFit:
     errors: Array
     reduced_chi2: float  # the misfit over what noise alone would leave
     unexplained: float  # the misfit beyond noise, as a fraction of the left side
-    term_sizes: Array  # the norm of each term over that of the left side
     dof: float
     weights: Array
     source: Array  # its table of tests
@@ -106,16 +107,16 @@ def _diffusions(tables: TermTables, source: SourceClass) -> Iterator[SubsetFit]:
 class WeakForm:
     """Weak-form regression on a scaled grid, with each test weighted by its own noise."""
 
-    def __init__(self, grid: Grid, level: float, library: Library) -> None:
+    def __init__(self, grid: Grid, level: float, library: Library, noise: float = 0) -> None:
         self.u, self.level, self.library = _even(grid), level, library
         rows, columns = self.u.shape
-        self.along, self.across = _Axis(rows, 10, 4), _Axis(columns, 24, 7)
+        self.along, self.across = Axis(rows, 10, 4), Axis(columns, 24, 7)
         self.window = np.outer(self.along.window, self.across.window)
         power = abs(fft.fft2(self.u * self.window)) ** 2 / np.sum(self.window**2)
         # The highest frequencies hold only noise, whose power has an exponential distribution.
         corner = power[rows // 4 : -(rows // 4), columns // 4 : -(columns // 4)]
         self.measured_noise = float(np.sqrt(np.median(corner) / np.log(2)))
-        self.noise = max(self.measured_noise, NOISE_FLOOR)
+        self.noise = max(self.measured_noise, noise, NOISE_FLOOR)
 
         in_t = np.arange(min(int(0.35 * rows), _MAX_WAVES))
         highest = min(int(0.3 * columns), _MAX_WAVES)
@@ -226,6 +227,9 @@ class WeakForm:
         spans += np.count_nonzero(mask.any(axis=1)) if source.varies else 0
         taken = min(spans / mask.sum(), 0.9)
         reduced_chi2 = squares.mean() / (1 - taken)
+        sizes = abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0])
+        if sizes.min() < _NEGLIGIBLE:
+            return None
         dispersion = max(reduced_chi2, (self.measured_noise / self.noise) ** 2)
         return WeakFit(
             structure,
@@ -233,7 +237,6 @@ class WeakForm:
             np.sqrt(inverse.covariance.diagonal() * dispersion * mask.sum() / self.count),
             float(reduced_chi2),
             float(np.sqrt(max(reduced_chi2 - 1, 0) * mask.sum() / gram[0, 0])),
-            abs(values) * np.sqrt(gram.diagonal()[1:] / gram[0, 0]),
             taken * self.count + len(values),
             weights,
             total - left,
@@ -246,12 +249,12 @@ class WeakForm:
     def scores(self, fits: list[WeakFit]) -> list[float]:
         """As for forward fits: where nothing reaches the noise, a term must remove much more."""
         lack_of_fit = max(0, 1 - _CONSISTENT / max(min(fit.reduced_chi2 for fit in fits), 1e-12))
-        overdispersion = 2 + (0.03 + lack_of_fit) * self.count / 25
+        # The weights are only roughly right, which doubles the variance of a difference.
+        overdispersion = 2 + (_USUAL_MISFIT + lack_of_fit) * self.count / _MISFIT_DOF
+        chance = _ORDER_COST * np.sqrt(self.count)
         return [
-            self.minus_2_log_likelihood(fit)
-            + overdispersion * fit.structure.cost
-            + _ORDER_COST * np.sqrt(self.count) * (fit.structure.order - 1)
-            + self.count * np.interp(fit.term_sizes, *_NEGLIGIBLE).sum()
+            (self.minus_2_log_likelihood(fit) + chance * (fit.structure.order - 1)) / overdispersion
+            + fit.structure.cost
             for fit in fits
         ]
 

@@ -1,4 +1,4 @@
-"""The forward fits made so far, and the score that ranks them. docs/pde.md has the formulas.
+"""The forward fits made so far, and the score that ranks them. docs/methods/pde.md derives it.
 
 Every number is in units of minus twice a log probability, so lower is better.
 """
@@ -9,42 +9,27 @@ import numpy as np
 
 from .._equations.boundary import needed_conditions
 from .._equations.structure import NONE, Structure
-from .._equations.terms import U_XX, Term, U
+from .._equations.terms import U_XX, stable
 from .._forward.fitting import ForwardFit
 from .._forward.response import FitSetup
 
-# A ramp is ((from, to), (cost, cost)): linear in between and constant beyond.
-_INSIGNIFICANT = (1.5, 3.5), (8, 0)  # by a coefficient over its error
-_NEGLIGIBLE = (0.015, 0.04), (0.2, 0)  # for each sample, by a part's size (truncation error)
-_LARGE_LEVEL = 5.0  # where u's mean is this many standard deviations, u*u_xx is nearly u_xx,
-_ALIAS_COST = 12.0  # and costs this much more without it
-_BOUNDARY_COST = 2.0  # for each boundary value that is an unknown function of time
-_TERM_SIZE, _SOURCE_SIZE, _INPUT_SIZE = 8.0, 6.0, 3.0  # charges for each unit of overdispersion
+_NEGLIGIBLE = 0.025  # of the left side: the prior allows no smaller part, which a mesh could fake
+_BOUNDARY_COST = 2.0  # prior odds of e to 1 against a boundary value that changes in time
 _MIN_COUPLING = 0.05  # with less, an equation is only separate curves in time
-_SAME_FIT = 10.0  # the chi-square within which a simpler equation has explained as much,
-_SIMPLER_LEAD = 5.0  # and by how much it then leads
+_SAME_FIT = 10.0  # the chi-square within which a simpler equation has explained as much
 _MISFIT_DOF = 11  # about how many independent values a systematic residual has
 
 
-def _complexity_penalty(found: ForwardFit, setup: FitSetup) -> float:
-    """The prior cost of the structure, plus a charge for each sign of overfitting."""
-    terms, sizes = found.structure.terms, list(found.term_sizes)
+def _prior_cost(found: ForwardFit, setup: FitSetup) -> float:
+    """Minus twice the log of the prior odds; infinite for what the prior rules out."""
+    terms, values, sizes = found.structure.terms, found.state.values, list(found.term_sizes)
     if found.structure.source != NONE:
         sizes.append(found.source_size)
-    cost = np.interp(abs(found.state.values) / (found.errors + 1e-300), *_INSIGNIFICANT).sum()
-    cost += np.interp(sizes, *_NEGLIGIBLE).sum() * len(setup.samples)
-    if abs(setup.level) > _LARGE_LEVEL:
-        products = [term for term in terms if not term.linear and U in term.factors]
-        cost += sum(_ALIAS_COST for term in products if Term(term.factors[-1:]) not in terms)
-    needed = needed_conditions(terms, found.state.values, setup.level, setup.conditions)
-    cost += _BOUNDARY_COST * len(set(needed) - set(setup.conditions))
-    return float(found.structure.cost + cost)
-
-
-def _size(structure: Structure, hidden_inputs: int) -> float:
-    """Where nothing fits, the number of an equation's parts matters more than their rarity."""
-    size = _TERM_SIZE * len(structure.terms) + _INPUT_SIZE * hidden_inputs
-    return size if structure.source == NONE else size + _SOURCE_SIZE
+    low, high = setup.level + np.quantile(setup.samples.u, (0.02, 0.98))
+    if not np.min(sizes) > _NEGLIGIBLE or found.oscillator or not stable(terms, values, low, high):
+        return np.inf
+    needed = needed_conditions(terms, values, setup.level, setup.conditions)
+    return found.structure.cost + _BOUNDARY_COST * len(set(needed) - set(setup.conditions))
 
 
 def _is_simpler(smaller: Structure, larger: Structure) -> bool:
@@ -70,14 +55,13 @@ class CandidateRanking:
     setup: FitSetup
     noise: float
     fits: dict[Structure, ForwardFit] = field(default_factory=dict)
-    _penalties: dict[Structure, float] = field(default_factory=dict)
+    costs: dict[Structure, float] = field(default_factory=dict)
 
     def add(self, found: ForwardFit) -> None:
         best = self.fits.get(found.structure, found)
-        usable = np.isfinite(found.term_sizes).all() and not found.oscillator
-        if usable and found.minus_2_log_evidence <= best.minus_2_log_evidence:
-            self.fits[found.structure] = found
-            self._penalties[found.structure] = _complexity_penalty(found, self.setup)
+        cost = _prior_cost(found, self.setup)
+        if cost < np.inf and found.minus_2_log_evidence <= best.minus_2_log_evidence:
+            self.fits[found.structure], self.costs[found.structure] = found, cost
 
     @property
     def lack_of_fit(self) -> float:
@@ -93,13 +77,12 @@ class CandidateRanking:
     def cutoff(self, structure: Structure) -> float:
         """The largest value of minus twice the log evidence with which this structure can lead."""
         best = min(self._plain_scores().values(), default=np.inf)
-        return best - structure.cost - (self.overdispersion() - 1) * _size(structure, 0)
+        return self.overdispersion() * (best - structure.cost)
 
     def _plain_scores(self) -> dict[Structure, float]:
-        excess = self.overdispersion() - 1
+        factor = self.overdispersion()
         return {
-            s: fit.minus_2_log_evidence + self._penalties[s] + excess * _size(s, fit.hidden_inputs)
-            for s, fit in self.fits.items()
+            s: fit.minus_2_log_evidence / factor + self.costs[s] for s, fit in self.fits.items()
         }
 
     def scores(self) -> dict[Structure, float]:
@@ -108,7 +91,8 @@ class CandidateRanking:
         for larger in sorted(scores, key=lambda s: len(s.terms)):
             for smaller, simpler in self.fits.items():
                 if _is_simpler(smaller, larger) and _fits_as_well(simpler, self.fits[larger]):
-                    scores[larger] = max(scores[larger], scores[smaller] + _SIMPLER_LEAD)
+                    behind = scores[smaller] + max(self.costs[larger] - self.costs[smaller], 1)
+                    scores[larger] = max(scores[larger], behind)
         return dict(sorted(scores.items(), key=lambda item: item[1]))
 
     def best_first(self) -> list[ForwardFit]:

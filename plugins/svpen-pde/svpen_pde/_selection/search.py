@@ -62,11 +62,13 @@ class EquationSearch:
         library: Library,
         loose_ends: bool = False,
         noise: float = np.inf,
+        tolerances: dict[str, float] | None = None,
+        report: Callable[[], None] = lambda: None,
     ) -> None:
         """The samples are scaled. `noise` is theirs, if it is known from elsewhere."""
         few, smoother = smoothed_without_outliers(samples.thinned(MAX_SEARCH_SAMPLES))
-        setup = FitSetup(few, level, conditions, smoother.mesh(), loose_ends)
-        self.smoother, self.library = smoother, library
+        setup = FitSetup(few, level, conditions, smoother.mesh(), loose_ends, tolerances or {})
+        self.smoother, self.library, self._report = smoother, library, report
         self.ranking = CandidateRanking(setup, min(smoother.noise, max(noise, NOISE_FLOOR)))
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
@@ -94,6 +96,7 @@ class EquationSearch:
             return
         result = fit(self.setup, start, iterations, self.ranking.cutoff(structure) + _NEAR)
         tried.append(start.values)
+        self._report()
         if result is not None:
             tried.append(result.state.values)
             self.ranking.add(result)
@@ -247,8 +250,11 @@ class EquationSearch:
             finer = fit(setup, coarse.state, 8, cutoff)
             cutoff -= CLEAR_GAIN * ranking.overdispersion()
             if finer and not finer.oscillator and finer.minus_2_log_evidence < cutoff:
-                self.ranking = CandidateRanking(setup, ranking.noise)
-                self.ranking.add(finer)
+                refined = CandidateRanking(setup, ranking.noise)
+                refined.add(finer)
+                if not refined.fits:
+                    continue
+                self.ranking = refined
                 self._attempts, self._expanded = {}, {}
                 for rival in ranked[:6] + self._contenders(ranked):
                     self.attempt(rival.state)

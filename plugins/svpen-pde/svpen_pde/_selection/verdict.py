@@ -6,6 +6,7 @@ from itertools import compress
 
 import numpy as np
 
+from .._data.samples import Samples
 from .._equations.structure import Structure
 from .._equations.terms import ONE, Array
 from .._forward.validation import Validation
@@ -17,6 +18,31 @@ _NESTED_TIE = (
 _MISFIT_TIE = 6.0  # nor has one that is about as simple, and within this of the winner's misfit
 _MIN_Z_SCORE = 3.0  # of each coefficient of an accepted equation
 NO_FIT = "No well-posed equation could be made of the candidate terms."
+TIES = (
+    "Other equations fit as well. Known boundary conditions, fewer candidates or an experiment "
+    "that starts from another state would tell them apart."
+)
+
+
+def verdict(
+    faults: list[str], doubts: list[str], unexplained: float, whole: str = "the readings' variation"
+) -> tuple[str, str]:
+    """From the reasons to reject, those not to accept, and the share that is left beyond noise."""
+    if faults:
+        return "rejected", " ".join(faults)
+    share = f"{100 * unexplained:.2g} % of {whole}"
+    if doubts:
+        left = [f"It leaves {share} beyond the noise."] if unexplained else []
+        return "ambiguous", " ".join(doubts + left)
+    if unexplained:
+        return "approximate", (
+            f"It holds to within {share}, which is more than the noise. No other equation does "
+            "clearly better, and the error bars allow for the misfit."
+        )
+    return "accepted", (
+        "It fits to within the noise, no other equation comes close, and run forward it "
+        "predicts held-out readings."
+    )
 
 
 @dataclass(frozen=True)
@@ -30,6 +56,7 @@ class ScoredEquation:
     dof: float  # the effective number of fitted values
     aic_parameters: int
     count: float  # n
+    prior: float = 0.0  # the part of the score that was fixed before the data were seen
 
     @property
     def aic(self) -> float:
@@ -70,6 +97,8 @@ class Findings:
     faults: list[str] = field(default_factory=list)  # each is a reason to reject
     doubts: list[str] = field(default_factory=list)  # each is a reason not to accept
     notes: list[str] = field(default_factory=list)
+    unexplained: float = 0.0  # the RMS of the misfit beyond the noise, if there is one
+    residuals: tuple[Samples, Array] | None = None  # readings, and what the fit leaves of them
     ties: list[ScoredEquation] | None = None  # if they were judged on other fits than `candidates`
 
     def equivalents(self) -> list[ScoredEquation]:
@@ -87,20 +116,10 @@ class Findings:
         faults, doubts = list(self.faults), list(self.doubts)
         if self.validation and not self.validation.passes(self.noise):
             faults.append("Run forward, it predicts held-out readings worse than interpolation.")
-        if faults:
-            return "rejected", " ".join(faults)
         if self.equivalents():
-            doubts.append(
-                "Other equations fit as well. Known boundary conditions, fewer candidate terms "
-                "or an experiment that starts from another state would tell them apart."
-            )
+            doubts.append(TIES)
         for winner in self.candidates[:1]:
             uncertain = abs(winner.values) < _MIN_Z_SCORE * winner.errors
             if vague := [str(term) for term in compress(winner.structure.terms, uncertain)]:
                 doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
-        if doubts:
-            return "ambiguous", " ".join(doubts)
-        return "accepted", (
-            "It fits to within the noise, no other equation comes close, and run forward it "
-            "predicts held-out readings."
-        )
+        return verdict(faults, doubts, self.unexplained)

@@ -18,7 +18,8 @@ from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import correlation, interpolation_weights, rmse
 from .._neural.networks import Cpinn
-from .predictors import Predictor, by_forward_fit, by_frequency, interpolation
+from .predictors import Inputs, Predictor, by_forward_fit, by_frequency, by_segments, interpolation
+from .segments import sources
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,13 +119,12 @@ def _quality(predicted: Array, measured: Array) -> dict[str, float | None]:
     return {"rmse": rmse(predicted - measured), "correlation": correlation(predicted, measured)}
 
 
-def _by_merit(errors: dict[str, Array]) -> list[str]:
+def by_merit(squares: dict[str, Array]) -> list[str]:
     """The predictors, which come best first, with those that may have won by luck put last.
 
     Linear corrections never amplify a sensor's fault. Another kind must beat the best of them
-    by much, or at nearly every sensor.
+    by much, or at nearly every sensor. `squares` are mean squared errors, by sensor.
     """
-    squares = {name: np.nanmean(error**2, axis=0) for name, error in errors.items()}
     safe = next((s for name, s in squares.items() if name.endswith("linear")), np.array(np.inf))
 
     def lucky(name: str) -> bool:
@@ -132,23 +132,30 @@ def _by_merit(errors: dict[str, Array]) -> list[str]:
         clear = squares[name].mean() < _CLEAR_RATIO * safe.mean() or wins > _CLEAR_MAJORITY
         return not (clear or name.endswith("linear"))
 
-    return sorted(errors, key=lucky)
+    return sorted(squares, key=lucky)
 
 
-def _margins(x: Array, sensors: Array, folds: Array, errors: Array) -> Array:
+def margins(x: Array, sensors: Array, folds: Array, means: Array, widths: Array) -> Array:
     """95 % of the errors at the left-out sensors on either side, or at a typical one if more.
 
     A constant error is one draw for each sensor, so it gets Student's factor. Leaving a sensor
     out doubles the gap, so the rest errs on the wide side.
     """
-    means = np.nanmean(errors, axis=0)
-    widths = np.nanquantile(abs(errors - means), 0.95, axis=0)
     beside = interpolation_weights(sensors[folds], x, "linear") > 0
-    margins = np.maximum(np.where(beside, widths, 0).max(axis=1), rmse(widths))
-    margins = np.hypot(margins, stdtrit(max(len(folds), 3), 0.975) * rmse(means))
+    margin = np.maximum(np.where(beside, widths, 0).max(axis=1), rmse(widths))
+    margin = np.hypot(margin, stdtrit(max(len(folds), 3), 0.975) * rmse(means))
     gaps = np.diff(sensors)[[0, -1]]
     beyond = np.maximum((sensors[0] - x) / gaps[0], (x - sensors[-1]) / gaps[1])
-    return np.asarray(margins * np.maximum(beyond, 1))
+    return np.asarray(margin * np.maximum(beyond, 1))
+
+
+def check_range(equation: Equation, sensors: Array, x: Array) -> None:
+    ends = [*sensors[[0, -1]], *(equation.domain or ()), *(end.x for end in equation.ends.values())]
+    if x.min() < min(ends) - 1e-3 * np.ptp(ends) or x.max() > max(ends) + 1e-3 * np.ptp(ends):
+        raise InputError(
+            f"Predictions are made from x = {min(ends):g} to {max(ends):g}, where the sensors and "
+            "the model's domain are. Check the unit of the positions."
+        )
 
 
 def predict(
@@ -192,11 +199,10 @@ def predict(
     everything = kept.grid or as_table(kept)
     if everything is None:
         raise InputError("A soft sensor needs sensors at fixed positions, each read several times.")
-    ends = [*everything.x[[0, -1]], *(equation.domain or ())]
-    if x.min() < min(ends) - 1e-3 * np.ptp(ends) or x.max() > max(ends) + 1e-3 * np.ptp(ends):
+    check_range(equation, everything.x, x)
+    if lacking := [name for name in sources(equation) if name not in samples.inputs]:
         raise InputError(
-            f"Predictions are made from x = {min(ends):g} to {max(ends):g}, where the sensors and "
-            "the model's domain are. Check the unit of the positions."
+            f"The equation needs the measured input {lacking[0]}. Add it to the inputs."
         )
     same = abs(everything.x[:, None] - x) < 1e-3 * np.ptp(everything.x) / len(everything.x)
     used = ~same.any(axis=1)
@@ -210,7 +216,9 @@ def predict(
     if equation.verdict in ("rejected", "ambiguous"):
         notes.append(f"The equation was {equation.verdict}; the errors above are what counts here.")
     with threadpool_limits(1), np.errstate(all="ignore"):
-        offered = _offered(equation, readings, x, predictor, networks or Cpinn(), seed)
+        offered = _offered(
+            equation, readings, samples.inputs, x, predictor, networks or Cpinn(), seed
+        )
         folds = _folds(readings.x, x, _MAX_NETWORK_FOLDS if "netu-rp" in offered else _MAX_FOLDS)
         columns = np.arange(len(readings.x))
         runs = [
@@ -222,7 +230,7 @@ def predict(
         scores = {n: _quality(v, truth) for n, v in left_out.items() if np.isfinite(v).all()}
         scores = dict(sorted(scores.items(), key=lambda item: item[1]["rmse"] or 0))
         eligible = [n for n in scores if predictor in ("auto", "all") or n.startswith(predictor)]
-        preferred = _by_merit({name: left_out[name] - truth for name in eligible})
+        preferred = by_merit({n: np.nanmean((left_out[n] - truth) ** 2, axis=0) for n in eligible})
         results = ((name, offered[name](columns, x)) for name in preferred)
         chosen, u = next(((n, u) for n, u in results if np.isfinite(u).all()), ("", measured))
     if not chosen:
@@ -231,7 +239,8 @@ def predict(
         {"x": float(x[i]), **_quality(u[:, i], measured[:, i])}
         for i in np.flatnonzero(same.any(axis=0))
     ]
-    margin = _margins(x, readings.x, folds, left_out[chosen] - truth)
+    means = np.nanmean(errors := left_out[chosen] - truth, axis=0)
+    margin = margins(x, readings.x, folds, means, np.nanquantile(abs(errors - means), 0.95, axis=0))
     return Prediction(
         x, readings.t, u, margin, chosen, scores, checks, notes, measured, samples.units
     )
@@ -251,15 +260,27 @@ def _folds(sensors: Array, x: Array, most: int) -> Array:
 
 
 def _offered(
-    equation: Equation, readings: Grid, x: Array, predictor: str, networks: Cpinn, seed: int
+    equation: Equation,
+    readings: Grid,
+    inputs: Inputs,
+    x: Array,
+    predictor: str,
+    networks: Cpinn,
+    seed: int,
 ) -> dict[str, Predictor]:
     table = _completed(readings)
     offered: dict[str, Predictor] = {
         k: partial(interpolation, table, k) for k in ("linear", "cubic")
     }
+    uniform = equation.geometry == "slab" and equation.medium is None and not sources(equation)
     if equation.terms and predictor in ("auto", "all", "pde"):
-        offered |= by_frequency(equation, table) | by_forward_fit(equation, readings, table, x)
-    if equation.terms and uses_networks(equation, predictor):
+        if not equation.plain:
+            offered |= by_segments(equation, table, inputs)
+        if uniform:
+            offered |= by_frequency(equation, table) | by_forward_fit(equation, readings, table, x)
+    if predictor == "netu-rp" and not uniform:
+        raise InputError("The predictor netu-rp does not serve geometry, medium or inputs.")
+    if equation.terms and uniform and uses_networks(equation, predictor):
         from .._neural.recurrent import recurrent_prediction
 
         offered["netu-rp"] = partial(recurrent_prediction, equation, table, networks, seed)

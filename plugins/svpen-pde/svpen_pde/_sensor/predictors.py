@@ -2,26 +2,28 @@
 to predict, and returns one row for each time of the readings.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
+from scipy.signal import lfilter
 
 from .._data.cleaning import fastest_cycles
 from .._data.samples import Grid, Scale
-from .._equations.equation import Equation
-from .._equations.structure import SOURCES, Library, SourceClass, Structure
-from .._equations.terms import ONE, Array, Term, of_constant, space_order
+from .._equations.equation import End, Equation
+from .._equations.structure import SOURCES, Library, SourceClass
+from .._equations.terms import Array, space_order
 from .._forward.evidence import CLEAR_GAIN
 from .._forward.fitting import fit
 from .._forward.validation import interpolation_weights
 from .._selection.search import EquationSearch
 from .._spectral.mesh import Mesh
 from .frequency import Drive, Harmonics
+from .segments import Segment, linearised, nearest_ends, outer_ends, sources, weights
 
 Predictor = Callable[[Array, Array], Array]
+Inputs = dict[str, tuple[Array, Array]]
 _CYCLES = 16  # in one forward fit
 _MAX_STRETCHES = 24
 
@@ -48,21 +50,36 @@ def _with_corrections(table: Grid, name: str, run: Predictor) -> dict[str, Predi
     return {key: partial(predict, kind) for key, kind in kinds.items()}
 
 
-def _linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
-    """The linear equation that holds for small departures from a flat u."""
-    flat = partial(of_constant, level)
-    structure, terms = equation.structure(), defaultdict[Term, float](float)
-    for term, value in zip(structure.terms, equation.values(), strict=True):
-        terms[ONE] += value * term.value(flat) * (1 - len(term.factors))
-        for factor, rest in term.partials():
-            terms[Term((factor,))] += value * rest.value(flat)
-    structure = Structure(structure.order, tuple(term for term in terms if terms[term]))
-    return structure, np.array([terms[term] for term in structure.terms])
+def by_segments(equation: Equation, table: Grid, inputs: Inputs) -> dict[str, Predictor]:
+    """Runs in time of a rig's equation, with its geometry, medium, closed ends and sources."""
+    even = table.evenly_timed()
+    heat = [np.interp(even.t, *inputs[name]) for name in sources(equation)]
+
+    def driven(columns: Array, ends: tuple[int | End, int | End], x: Array) -> Array:
+        segment = Segment.of(equation, float(even.u.mean()), table.x[columns], ends)
+        drives = np.column_stack([even.u[:, columns], np.ones(len(even.t)), *heat])
+        shapes, direct = segment.outputs(x)
+        factors = zip(*weights(segment.modes.rates, even.t[1] - even.t[0]), strict=True)
+        u, starts = drives @ direct.T, segment.start @ even.u[0, columns]
+        for mode, (decay, old, new) in enumerate(factors):
+            push = drives @ segment.loads[mode]
+            z = lfilter([new, old], [1, -decay], push, zi=[starts[mode] - new * push[0]])[0]
+            u += np.outer(z, shapes[:, mode])
+        return Grid(x, even.t, u).filled(table.t).u
+
+    def outer(columns: Array, x: Array) -> Array:
+        return driven(columns, outer_ends(equation, table.x[columns], x), x)
+
+    def nearest(columns: Array, x: Array) -> Array:
+        ends = [nearest_ends(equation, table.x[columns], place) for place in x]
+        return np.hstack([driven(columns, pair, x[[at]]) for at, pair in enumerate(ends)])
+
+    return _with_corrections(table, "pde-rig", outer) | {"pde-rig-nearest+linear": nearest}
 
 
 def by_frequency(equation: Equation, table: Grid) -> dict[str, Predictor]:
     """Sensor-driven runs of the linearised equation. The corrections stand in for a source."""
-    structure, values = _linearised(equation, float(table.u.mean()))
+    structure, values = linearised(equation, float(table.u.mean()))
     if not space_order(structure.terms):
         return {}
     even = table.evenly_timed()

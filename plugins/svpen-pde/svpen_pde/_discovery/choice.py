@@ -1,0 +1,69 @@
+"""Choose between a rig and the winner of the search over all terms.
+
+Their fitters have different priors for hidden functions, so their evidences cannot be compared.
+What each leaves can: as a misfit with few independent values, with a price for each part.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._selection.verdict import TIES
+from .result import Discovery
+from .rig_pipeline import RigAnswer
+
+_MISFIT_DOF = 30
+_PART_COST = 4.6  # prior odds of 10 to 1
+_SOURCE_PARTS = {"none": 0, "static": 1}  # a hidden function of time counts as three
+_SIGNAL_PARTS = 3
+_SAME = 2.0  # within this, neither has done better
+
+
+def _operator(found: Discovery) -> tuple[object, ...]:
+    medium = found.equation.medium and found.equation.medium.kind
+    return found.lhs, found.terms.keys() - {"1"}, found.geometry, medium
+
+
+def _score(found: Discovery) -> float:
+    equation, variation = found.equation, found.samples.u.std()
+    parts = len(found.terms.keys() - ({"1"} if "u" in found.terms else set()))
+    parts += _SOURCE_PARTS.get(found.source, _SIGNAL_PARTS)
+    parts += len([part for part in (equation.medium, found.geometry != "slab") if part])
+    variance = found.noise**2 + (found.unexplained * variation) ** 2
+    return float(_MISFIT_DOF * np.log(variance) + _PART_COST * parts)
+
+
+def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
+    if rig is None:
+        return general
+    found = rig.discovery
+    if not general.terms:
+        return found
+    if (general.verdict == "rejected") != (found.verdict == "rejected"):
+        return found if general.verdict == "rejected" else general
+    lead = _score(found) - _score(general)
+    if _operator(found) == _operator(general):  # the general fit is sharper, if the noise is white
+        return general if general.verdict == "accepted" and lead > -_SAME else found
+    winner, other = (general, found) if lead > 0 else (found, general)
+    if abs(lead) > _SAME or winner.verdict == "rejected":
+        return winner
+    return _doubted(winner, other)
+
+
+def challenged(found: Discovery, rig: RigAnswer | None) -> Discovery:
+    """The networks' answer, which is not accepted if a rig explains the data better."""
+    if rig is None or not found.terms or found.verdict == "rejected":
+        return found
+    other = rig.discovery
+    better = other.verdict != "rejected" and _score(other) < _score(found) + _SAME
+    return _doubted(found, other) if better and _operator(other) != _operator(found) else found
+
+
+def _doubted(found: Discovery, other: Discovery) -> Discovery:
+    return replace(
+        found,
+        equation=found.equation.model_copy(update={"verdict": "ambiguous"}),
+        verdict="ambiguous",
+        reason=found.reason if found.verdict == "ambiguous" else TIES,
+        equivalents=[other.candidates[0], *found.equivalents],
+    )

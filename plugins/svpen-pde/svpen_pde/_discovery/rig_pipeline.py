@@ -1,0 +1,333 @@
+"""Discovery on fixed sensors among the designs of a rig: search, judge, and report the winner."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .._data.samples import Grid, Samples, Scale, even_indices
+from .._equations.equation import Equation
+from .._equations.terms import Array
+from .._forward.validation import Validation, interpolation_weights
+from .._rig.design import HIDDEN_SIGNALS, profile
+from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
+from .._rig.log import Log, StatedEnd
+from .._rig.reconstruction import Reconstruction, nonlinearity
+from .._rig.records import MAX_BINS, Record, tables
+from .._rig.response import STATIC_SHAPES, source_rate
+from .._rig.search import NEGLIGIBLE, RigSearch, blamed, shows_misfit
+from .._selection.verdict import TIES, verdict
+from .._spectral.mesh import legendre
+from .options import EXACT, Options
+from .result import CRITERIA, SHOWN, Discovery, Residuals, profile_amplitudes, stated_ends
+from .rig_units import Units
+
+MAX_SENSORS, MAX_RECORDS = 16, 8
+_TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
+_NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
+_NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
+_NONLINEAR_SHARE = (
+    0.015  # of the signal: with a weaker nonlinearity, a linear equation nearly holds
+)
+_MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
+_MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors leaves
+_MAX_TEMPERED = 0.2  # of the signal: with a wider misfit, the priors would decide the fit
+_MIN_Z_SCORE = 3.0
+_STATED_NOISE_SLACK = 1.15
+
+
+@dataclass(frozen=True)
+class RigAnswer:
+    discovery: Discovery
+    settled: bool  # nothing hints at an equation that is no rig's
+
+
+def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None:
+    """None if the readings are too few for it, or no design can be run."""
+    if (prepared := _log(experiments, options)) is None:
+        return None
+    whole, units, origins = prepared
+    share = MAX_BINS // len(whole.records)
+    log = replace(whole, records=[record.thinned(share) for record in whole.records])
+    search, notes = _searched(log, options, units)
+    ranked, doubts = _ranked(search)
+    if not ranked:
+        return None
+    ties = [other for other in ranked[1:] if _ties(search, other, ranked[0])]
+    doubts += [TIES] if ties else []
+    inexact = shows_misfit(ranked[0])
+    term, gain, bent = nonlinearity(ranked[0])
+    bent = bent if gain > _NONLINEAR_GAIN * search.overdispersion and bent > NEGLIGIBLE else 0.0
+    if bent > _NONLINEAR_SHARE:
+        doubts.append(f"The residuals call for a nonlinear term such as {term}.")
+
+    winner = _tempered(ranked[0], search.overdispersion)
+    views = [Reconstruction(ranked[0], number, whole) for number in range(len(log.records))]
+    left = [view.residuals() for view in views]
+    noise, misfit, straight, variation = _sizes(ranked[0], views, left, inexact)
+    misfit = max(misfit, bent * variation)
+    design, faults = winner.design, []
+    if misfit > min(_MAX_UNEXPLAINED * variation, _MAX_OF_STRAIGHT * straight):
+        faults.append(
+            f"No candidate equation fits: the best leaves {100 * misfit / variation:.2g} % of the "
+            "readings' variation beyond the noise, and explains little that interpolation does not."
+        )
+    if inexact and design.source in HIDDEN_SIGNALS:
+        faults.append("No candidate equation fits, even with a hidden source of a declared class.")
+    settings = units.settings(winner, _uncertainty_root(winner, log))
+    # Diffusion shows as the departure from a straight line, so the misfit blurs it by its share.
+    blur = settings["terms"]["u_xx"] * misfit / straight if inexact else 0.0
+    settings["uncertainty"]["u_xx"] = float(np.hypot(settings["uncertainty"]["u_xx"], blur))
+    terms, errors = settings["terms"], settings["uncertainty"]
+    vague = [name for name in terms if abs(terms[name]) < _MIN_Z_SCORE * errors[name]]
+    if "u_xx" in vague or (vague and not inexact):
+        doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
+    outcome, reason = verdict(faults, doubts, misfit / variation)
+
+    scale, first = units.scale, views[0]
+    low, high = options.domain or (scale.x0, scale.x0 + scale.length)
+    ends = [(end - scale.x0) / scale.length for end in (low, high)]
+    nodes, times = first.point.system.modes.nodes, first.record.table.t
+    x = np.linspace(max(ends[0], nodes[0]), min(ends[1], nodes[-1]), 201)
+    t = np.linspace(times[0], times[-1], 241)
+    shape, signal = _source(first)
+    if design.source not in ("none", "uniform"):
+        settings["profile"] = profile_amplitudes(lambda s: shape(ends[0] + s * np.ptp(ends)))
+    settings |= stated_ends(options.conditions) | {"domain": (low, high), "verdict": outcome}
+    solution = scale.restore(Grid(x, t, first.field(x, t)))
+    shifts, factors = np.split(ranked[0].state.errors, 2)
+    rows = np.column_stack(
+        [units.x(log.x), units.x(log.x + shifts), 1 + factors, scale.std * first.offsets]
+    ).tolist()
+    offsets = {row[0]: row[3] for row in rows}
+    discovery = Discovery(
+        Equation.model_validate(settings),
+        outcome,
+        reason,
+        [_row(search, units, other) for other in ties[:SHOWN]],
+        [_row(search, units, other) for other in ranked[:SHOWN]],
+        noise * scale.std,
+        offsets if abs(first.offsets).max() > noise else {},
+        notes + _notes(experiments, winner, origins, scale),
+        _validation(first, scale),
+        experiments[0],
+        solution,
+        Grid(solution.x, solution.t, np.outer(signal(t), shape(x)) * scale.source_unit(1)),
+        misfit / variation,
+        _residuals(views, left, origins, [one.t[0] for one in experiments], scale),
+        [dict(zip(("x", "position", "gain", "offset"), row, strict=True)) for row in rows],
+    )
+    # The search over all terms assumes white noise, so it cannot do better under any other.
+    coloured = winner.state.spectrum.correlated(log)
+    settled = not (misfit or notes) and (design.source == "none" or coloured)
+    return RigAnswer(discovery, settled)
+
+
+def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list[str]]:
+    """A fit that rests on implausible sensors is a misfit in disguise. It is then sought again
+    with the sensors as stated, and with nothing assumed of the ends.
+    """
+    search = RigSearch(log, options.choices, options.progress)
+    search.run()
+    if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
+        return search, []
+    shift, gain = (abs(errors).max() for errors in np.split(best.state.errors, 2))
+    note = (
+        "The sensors were taken as stated. A closer fit needs them off by up to "
+        f"{shift * units.scale.length:.2g} in position and {gain:.0%} in gain, which is "
+        "implausible. If it is possible, give position_error and gain_error."
+    )
+    log = replace(log, tolerances=dict.fromkeys(WORST_SENSORS, EXACT) | log.tolerances)
+    search = RigSearch(log, replace(options.choices, closed_ends=False), options.progress)
+    search.run()
+    return search, [note]
+
+
+def _log(experiments: list[Samples], options: Options) -> tuple[Log, Units, list[int]] | None:
+    """The scaled records, and the experiment that each is from."""
+    x = np.unique(np.concatenate([np.unique(one.x) for one in experiments]))
+    x, names = x[even_indices(len(x), MAX_SENSORS)], list(experiments[0].inputs)
+    u = np.concatenate([one.u for one in experiments])
+    duration = max(np.ptp(one.t) for one in experiments)
+    x0, length, t0, mean, std = map(
+        float, (x[0], np.ptp(x), experiments[0].t[0], u.mean(), u.std())
+    )
+    scale = Scale(x0, length, t0, float(duration), mean, std)
+    sizes = [np.std(np.concatenate([one.inputs[k][1] for one in experiments])) or 1 for k in names]
+    scaled_x, runs = (x - scale.x0) / scale.length, []
+    for number, one in enumerate(experiments):
+        inputs = {
+            name: ((one.inputs[name][0] - one.t[0]) / duration, one.inputs[name][1] / size)
+            for name, size in zip(names, sizes, strict=True)
+        }
+        scaled = replace(replace(scale, t0=one.t[0]).apply(one), inputs=inputs)
+        found = tables(scaled, scaled_x, names)
+        runs += [(number, table) for table in found if table.measured.any(axis=0).sum() >= 3]
+    if len({number for number, _ in runs}) < len(experiments):
+        return None
+    runs = sorted(
+        sorted(runs, key=lambda run: -len(run[1].t))[:MAX_RECORDS], key=lambda run: run[0]
+    )
+    places = (np.array(options.domain or x[[0, -1]]) - scale.x0) / scale.length
+    conditions = sorted(scale.conditions(options.conditions).items(), reverse=True)
+    stated = {end: StatedEnd(places[end], dx, value) for (end, dx), value in conditions if dx < 2}
+    noise = np.array([(options.noise[p] / scale.std) ** 2 for p in x]) if options.noise else None
+    tolerances = options.tolerances(scale, experiments[0].units)
+    records = [Record.of(table) for _, table in runs]
+    log = Log(scaled_x, records, -scale.x0 / scale.length, stated, tolerances, noise)
+    return log, Units(scale, dict(zip(names, sizes, strict=True))), [number for number, _ in runs]
+
+
+def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
+    """The best fit of each equation that the user allows, winner first, and doubts on it."""
+    best: dict[frozenset[str], RigFit] = {}
+    for found in search.ranked():
+        best.setdefault(found.design.parts, found)
+    fits = list(best.values())
+    ranked = [found for found in fits if found.design.terms <= search.choices.terms]
+    if not ranked:
+        return [], []
+    if inexact := shows_misfit(ranked[0]):
+        # A hidden source that still leaves a misfit is only soaking some of it up.
+        ranked = [f for f in ranked if f.design.source not in HIDDEN_SIGNALS] or ranked
+    # Occam's window. Where nothing fits, a further part always helps a little.
+    limit = search.score(ranked[0]) + (_TIE if inexact else _NESTED_TIE)
+    near = [
+        f for f in ranked if search.score(f) < limit and f.design.parts <= ranked[0].design.parts
+    ]
+    simplest = min(near, key=lambda found: len(found.design.parts))
+    ranked.sort(key=lambda found: found is not simplest)
+    for other in fits:
+        barred = sorted(other.design.terms - search.choices.terms)
+        if barred and search.score(other) < search.score(ranked[0]) - _TIE:
+            return ranked, [f"The term {barred[0]} is no candidate, and explains the data better."]
+    return ranked, []
+
+
+def _ties(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
+    """Whether it is another operator that the data do not tell from the winner's."""
+    mine, theirs = other.design, winner.design
+    rival = mine.operator != theirs.operator and not mine.parts > theirs.parts
+    return rival and search.score(other) < search.score(winner) + _TIE
+
+
+def _tempered(found: RigFit, overdispersion: float) -> RigFit:
+    """Refitted with the misfit counted for no more than its independent values."""
+    overdispersion = min(overdispersion, (_MAX_TEMPERED / found.state.spectrum.misfit) ** 2)
+    if overdispersion <= 1:
+        return found
+    start = replace(found.state, spectrum=replace(found.state.spectrum, inflation=overdispersion))
+    return fit(found.design, found.point.response.log, start, noise=False) or found
+
+
+def _uncertainty_root(found: RigFit, log: Log) -> Array:
+    """The root of the covariance. A tolerance that was estimated gets Student's allowance, and
+    sensors that were only taken as stated get the worst.
+    """
+    fitter, known = Fitter(found.design, log), 1 - np.sum(found.posterior.root**2, axis=0)
+    amplitudes = {k: np.log(worst) for k, worst in WORST_SENSORS.items()} | found.state.amplitudes
+    for name in WORST_SENSORS.keys() & found.state.amplitudes.keys():
+        amplitudes[name] += np.log(stdtrit(1 + known[fitter.groups == name].sum(), 0.975) / 1.96)
+    point, state = fitter.begin(replace(found.state, amplitudes=amplitudes))
+    slopes = fitter.slopes(point, state, fitter.solve(point, state))
+    return np.asarray(fitter.solve(point, state, slopes).root * fitter.deviations(state)[0])
+
+
+def _sizes(
+    found: RigFit, views: list[Reconstruction], left: list[Array], inexact: bool
+) -> tuple[float, float, float, float]:
+    """The RMS of the noise, of the misfit beyond it, of what a line leaves, and of the readings."""
+    spectrum, log = found.state.spectrum, found.point.response.log
+    parts, sums = np.zeros(3), np.zeros(3)
+    for view, residuals in zip(views, left, strict=True):
+        present, table = view.record.present, view.record.table
+        weights = view.log.counts[:, None] * present
+        parts += [np.sum(weights * part) for part in spectrum.parts(view.log)]
+        u, x = table.u[:, present] - table.u[:, present].mean(axis=0), log.x[present]
+        line = u - u[:, [0, -1]] @ interpolation_weights(x[[0, -1]], x, "linear").T
+        sums += np.sum(residuals[:, present] ** 2), np.sum(line**2), np.sum(u**2)
+    count = sum(view.record.rows * view.record.present.sum() for view in views)
+    (white, coloured, misfit), (left_over, straight, variation) = parts / count, sums / count
+    if inexact:  # the spectrum weighs all frequencies alike; the readings are mostly the slow ones
+        misfit = max(left_over - white - coloured, left_over * misfit / (white + coloured + misfit))
+    noise, misfit = white + coloured, misfit if inexact else 0.0
+    if spectrum.slow:
+        noise, misfit = white, misfit + coloured
+    if misfit < NEGLIGIBLE**2 * variation:
+        misfit = 0.0
+    if log.noise is not None and left_over > _STATED_NOISE_SLACK**2 * log.noise.mean():
+        noise, misfit = log.noise.mean(), max(misfit, left_over - log.noise.mean())
+    return noise**0.5, misfit**0.5, straight**0.5, variation**0.5
+
+
+def _row(search: RigSearch, units: Units, found: RigFit) -> dict[str, Any]:
+    settings, score, cost = units.settings(found), search.score(found), found.design.cost
+    squares, free = found.residual_power
+    log = search.log
+    variances, counts = found.state.spectrum.variances(log), log.counts[:, None] * log.present
+    deviance, dof = np.sum(squares / variances + counts * np.log(variances)), np.sum(counts - free)
+    values = score, score - cost, cost, deviance + 2 * dof, deviance + dof * np.log(counts.sum())
+    shown = ("lhs", "terms", "source", "geometry", "medium", "inputs")
+    return {k: settings[k] for k in shown} | dict(zip(CRITERIA, map(float, values), strict=True))
+
+
+def _source(view: Reconstruction) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    """The hidden source's factors in x and in t."""
+    point, design = view.point, view.found.design
+    rate = source_rate(design.body(view.log, point.values, point.x), point.values)
+    if design.source == "static":
+        weights = view.weights[point.response.trend("static") :][:STATIC_SHAPES, 0]
+        return lambda x: rate * legendre(x.clip(0, 1), STATIC_SHAPES) @ weights, np.ones_like
+    signal = np.zeros_like if design.source == "none" else view.signal
+    return lambda x: rate * profile(design.source, point.values, "source", x), signal
+
+
+def _validation(view: Reconstruction, scale: Scale) -> Validation:
+    """Each inner sensor in turn is kept from the hidden drives. The fitted numbers are held."""
+    table, present, parts = view.record.table, np.flatnonzero(view.record.present), []
+    for sensor in present[1:-1]:
+        rows, others = table.measured[:, sensor], present[present != sensor]
+        u, x = table.u[rows], view.log.x
+        runs = {"equation": u[:, sensor] - view.residuals(sensor)[rows, sensor]}
+        for kind in ("linear", "cubic"):
+            runs[kind] = u[:, others] @ interpolation_weights(x[others], x[[sensor]], kind)[0]
+        held = scale.restore(Samples(np.full(len(u), x[sensor]), table.t[rows], u[:, sensor]))
+        parts.append(Validation(held, {k: scale.mean + scale.std * v for k, v in runs.items()}))
+    return Validation.join(parts).without_offsets()
+
+
+def _residuals(
+    views: list[Reconstruction],
+    left: list[Array],
+    origins: list[int],
+    starts: list[float],
+    scale: Scale,
+) -> Residuals:
+    columns = []
+    for view, residuals, number in zip(views, left, origins, strict=True):
+        table = view.record.table
+        row, sensor = np.nonzero(table.measured)
+        scaled = Samples(view.log.x[sensor], table.t[row], table.u[row, sensor])
+        used = replace(scale, t0=starts[number]).restore(scaled)
+        fitted = used.u - scale.std * residuals[row, sensor]
+        columns.append((used.x, used.t, used.u, fitted, np.full(len(row), number)))
+    return Residuals(*map(np.concatenate, zip(*columns, strict=True)))
+
+
+def _notes(
+    experiments: list[Samples], found: RigFit, origins: list[int], scale: Scale
+) -> list[str]:
+    log, notes = found.point.response.log, []
+    if (count := len(np.unique(np.concatenate([one.x for one in experiments])))) > len(log.x):
+        notes.append(f"The fit used {len(log.x)} of the {count} positions.")
+    if len(origins) > len(experiments):
+        notes.append(
+            f"Pauses split the readings into {len(origins)} runs, each with its own start."
+        )
+    covered = sum(r.duration for r in log.records) * scale.duration
+    if (share := covered / sum(np.ptp(one.t) for one in experiments)) < 0.9:
+        notes.append(f"The fit used {share:.0%} of the time that the readings span.")
+    places = zip(experiments[0].inputs, found.design.inputs, strict=True)
+    return notes + [f"The input {k} adds nothing to the fit." for k, p in places if p == "unused"]

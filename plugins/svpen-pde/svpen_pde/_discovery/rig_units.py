@@ -1,0 +1,119 @@
+"""A fitted rig as the settings of an `Equation`, in the user's units and with error bars."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data.samples import Scale
+from .._equations.boundary import ENDS
+from .._equations.terms import Array
+from .._rig.design import CLOSED, bump_shape
+from .._rig.fitting import RigFit
+from .._rig.response import source_rate
+
+_ZERO = 3.0  # deviations within which the level that a loss leads to counts as zero
+_TIGHT = 0.02  # an end through which less than this share of the signal leaks is closed
+_PROBE = 1e-4  # of a standard deviation: the step of the delta method
+
+
+@dataclass(frozen=True)
+class Units:
+    scale: Scale
+    inputs: dict[str, float]  # what each measured input was divided by
+
+    def x(self, scaled: Any) -> Any:
+        return self.scale.x0 + self.scale.length * scaled
+
+    def _numbers(self, found: RigFit, weights: Array, vector: Array) -> dict[str, float]:
+        """Everything that gets an error bar, from the linear and the nonlinear unknowns."""
+        scale, design, response = self.scale, found.design, found.point.response
+        values = dict(zip(found.point.names, vector, strict=False))
+        body = design.body(response.log, values, found.point.x)
+        rate = source_rate(body, values) * scale.source_unit(1)
+        area = scale.length**2 / scale.duration
+        numbers = {"u_xx": body.material.effective(0, 1) * area}
+        numbers |= {f"layer {n}": value * area for n, value in enumerate(body.material.diffusivity)}
+        if "u_x" in design.terms:
+            numbers["u_x"] = body.drift * scale.length / scale.duration
+        if "u" in design.terms:
+            numbers["u"] = -body.loss / scale.duration
+        if design.terms & {"u", "1"}:
+            numbers["1"] = (
+                rate * weights[response.trend("constant")] - numbers.get("u", 0) * scale.mean
+            )
+        for index, (place, size) in enumerate(
+            zip(design.inputs, self.inputs.values(), strict=True)
+        ):
+            if place in ENDS:
+                unit = (1 + body.transfer[ENDS.index(place)]) * scale.std / scale.length
+            else:
+                unit = rate / (
+                    bump_shape(values, index)[1] * np.pi**0.5 if place == "localised" else 1
+                )
+            if place != "unused":
+                numbers[f"input {index}"] = unit * weights[response.gain(index)] / size
+        return {name: float(value) for name, value in numbers.items()}
+
+    def settings(self, found: RigFit, root: Array | None = None) -> dict[str, Any]:
+        """`root.T @ root` is the covariance of the fit's unknowns, if not the fit's own."""
+        root = found.posterior.root * found.sd if root is None else root
+        design, point, split = found.design, found.point, len(found.weights)
+        numbers = self._numbers(found, found.weights, point.vector)
+        moved = [
+            list(
+                self._numbers(
+                    found, found.weights + row[:split], point.vector + row[split:]
+                ).values()
+            )
+            for row in _PROBE * root
+        ]
+        spread = np.linalg.norm(np.subtract(moved, list(numbers.values())), axis=0) / _PROBE
+        errors = dict(zip(numbers, spread.tolist(), strict=True))
+        terms = [name for name in ("1", "u", "u_x", "u_xx") if name in numbers]
+        if "u" in terms and abs(numbers["1"]) < _ZERO * errors["1"]:
+            terms.remove("1")
+        body = design.body(point.response.log, point.values, point.x)
+        settings: dict[str, Any] = {
+            "lhs": "u_t",
+            "terms": {name: numbers[name] for name in terms},
+            "uncertainty": {name: errors[name] for name in terms},
+            "source": design.source,
+            "geometry": design.geometry,
+            "centre": float(self.x(body.centre)) if design.ends[1] == "centre" else 0.0,
+            "medium": None,
+            "ends": self._ends(found),
+            "inputs": {},
+        }
+        if design.medium != "uniform":
+            layers = [name for name in numbers if name.startswith("layer")]
+            settings["medium"] = {
+                "kind": "graded" if body.material.graded else "layers",
+                "x": self.x(body.material.x).tolist(),
+                "diffusivity": [numbers[name] for name in layers],
+                "uncertainty": [errors[name] for name in layers],
+                "capacity": body.material.capacity.tolist(),
+            }
+        for index, (name, place) in enumerate(zip(self.inputs, design.inputs, strict=True)):
+            if (key := f"input {index}") in numbers:
+                heater = {"place": place, "gain": numbers[key], "uncertainty": errors[key]}
+                if place == "localised":
+                    centre, width = bump_shape(point.values, index)
+                    heater |= {"centre": self.x(centre), "width": width * self.scale.length}
+                settings["inputs"][name] = heater
+        return settings
+
+    def _ends(self, found: RigFit) -> dict[str, dict[str, float]]:
+        """Those that are closed, and that no input drives."""
+        design, point, ends = found.design, found.point, {}
+        body = design.body(point.response.log, point.values, point.x)
+        for end, (side, kind) in enumerate(zip(ENDS, design.ends, strict=True)):
+            tight = kind in CLOSED and found.state.amplitudes[f"leak {end}"] < np.log(_TIGHT)
+            if kind == "centre" or (tight and side not in design.inputs):
+                ends[side] = {"x": float(self.x(body.ends[end]))}
+            if side in ends and kind == "convective":
+                transfer = float(body.transfer[end])
+                level = found.weights[point.response.trend("end", end)] * (1 + transfer) / transfer
+                ambient = float(self.scale.mean + self.scale.std * level)
+                ends[side] |= {"transfer": transfer / self.scale.length, "ambient": ambient}
+        return ends

@@ -1,0 +1,358 @@
+"""Fit one design, and find its evidence. docs/methods/pde.md has the formulas.
+
+The hidden drives are integrated out at each frequency, and the linear unknowns over all of them.
+Gauss-Newton moves the rest: the design's values, and the error of each sensor's position and gain.
+Between its steps, the noise and the amplitudes of the priors move up the evidence.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .._equations.terms import Array
+from .design import Design, Values
+from .log import Log
+from .noise import Spectrum
+from .response import Response, System
+
+# The log-normal prior of each amplitude: its median in scaled units, and its logarithm's deviation.
+AMPLITUDES = {
+    "positions": (0.007, 0.9),
+    "gains": (0.012, 0.9),
+    "offsets": (0.02, 1.5),
+    "start": (0.7, 1.5),
+    "rest": (0.01, 2.0),
+    "static": (0.5, 1.5),
+    "source": (0.3, 1.5),
+    "leak": (0.005, 2.0),
+    "input": (0.3, 1.5),
+}
+# Sensors are taken to be no worse than this, or their errors would hide a wrong equation.
+WORST_SENSORS = {"positions": 0.015, "gains": 0.04}
+_MAX_AMPLITUDE_STEP = 1.5
+_DIFFERENCE = 1e-5
+_TOLERANCE = 0.4  # of minus twice the log evidence
+_MAX_ITERATIONS = 20
+_LEAST_RADIUS = 0.1  # of the reach of a step
+_PATIENCE = 2.0  # a fit may yet gain this many times what its last step changed
+_MAX_SHIFT = 0.05  # of a position or a gain, in one step
+
+
+@dataclass(frozen=True)
+class Start:
+    values: Values
+    errors: Array  # of each sensor's position, then of each one's gain
+    spectrum: Spectrum
+    amplitudes: dict[str, float] = field(default_factory=dict)  # logarithms, by group
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Of a regression whose unknowns are scaled to unit priors, with the hidden drives gone."""
+
+    mean: Array
+    root: Array  # root.T @ root is the covariance
+    misfit: float  # the sum of squares with its priors, and the hidden drives' log determinant
+    log_determinant: float
+    left: Array  # the whitened columns and the target, less what the hidden drives take
+    taken: Array  # the hidden drives that each of them implies
+    transfer: Array  # whitened
+    inverse: Array  # the covariance of the hidden drives at each frequency
+
+    @cached_property
+    def residuals(self) -> Array:
+        return np.asarray(self.left @ np.append(-self.mean, 1))
+
+    @cached_property
+    def hidden(self) -> Array:
+        return np.asarray(self.taken @ np.append(-self.mean, 1))
+
+    @cached_property
+    def hidden_leverage(self) -> Array:
+        return np.asarray(np.vecdot(self.transfer, self.transfer @ self.inverse).real)
+
+    @cached_property
+    def leverage(self) -> Array:
+        flat = self.left[..., :-1].reshape(-1, len(self.mean))
+        spread = np.concatenate([flat.real, flat.imag]) @ self.root.T
+        own = np.vecdot(spread, spread).reshape(2, *self.left.shape[:2]).sum(axis=0)
+        return np.asarray(np.minimum(self.hidden_leverage + own, 1))
+
+
+def regress(counts: Array, transfer: Array, columns: Array, pull: Array | float = 0) -> Posterior:
+    """The last of the whitened `columns` is the target. `pull` is half of a further gradient."""
+    precision = transfer.conj().mT @ transfer + np.eye(transfer.shape[-1])
+    inverse = np.linalg.inv(precision)
+    taken = inverse @ transfer.conj().mT @ columns
+    left = columns - transfer @ taken
+    rows = np.concatenate([left, taken], axis=1) * np.sqrt(counts)[:, None, None]
+    rows = np.concatenate([rows.real, rows.imag]).reshape(-1, columns.shape[-1])
+    gram = rows.T @ rows
+    factor, failed = lapack.dpotrf(gram[:-1, :-1] + np.eye(len(gram) - 1), lower=True)
+    if failed or not np.isfinite(gram).all():
+        raise np.linalg.LinAlgError("the regression is singular")
+    root = lapack.dtrtri(factor, lower=True)[0]
+    half = root @ (gram[:-1, -1] - pull)
+    misfit = gram[-1, -1] - half @ half + counts @ np.linalg.slogdet(precision)[1]
+    determinant = 2 * np.log(factor.diagonal()).sum()
+    return Posterior(root.T @ half, root, misfit, determinant, left, taken, transfer, inverse)
+
+
+class Point:
+    """A design's responses at one vector of nonlinear unknowns."""
+
+    def __init__(self, response: Response, names: list[str], vector: Array) -> None:
+        self.response, self.names, self.vector = response, names, vector
+        self.values = dict(zip(names, vector.tolist(), strict=False))
+        shifts, gains = np.split(vector[len(names) :], 2)
+        # A gain that all sensors share only changes the unit of u.
+        self.x, self.gains = response.log.x + shifts, 1 + gains[:, None] - gains.mean()
+
+    @cached_property
+    def system(self) -> System:
+        return self.response.system(self.values, self.x)
+
+    def read(self, weights: Array, shift: float = 0) -> tuple[Array, Array]:
+        responses, transfer = self.response.at(self.system, self.x + shift, weights)
+        return responses * self.gains, transfer * self.gains
+
+    @cached_property
+    def linear(self) -> tuple[Array, Array, Array, Array]:
+        """The columns, the transfer functions, their drives' deviations, and the target."""
+        response, log = self.response, self.response.log
+        columns, transfer = self.read(np.eye(len(response.mean)))
+        target = log.u - columns @ response.mean
+        columns = np.concatenate([columns, log.sensor_errors], axis=-1)
+        return columns, transfer, response.spread(transfer), target
+
+
+@dataclass(frozen=True)
+class RigFit:
+    """`posterior` is over the linear unknowns, the sensors' errors, and then `point.vector`."""
+
+    design: Design
+    state: Start
+    point: Point
+    posterior: Posterior
+    sd: Array  # the prior deviation of each unknown
+    weights: Array  # the linear unknowns
+    evidence: float  # minus twice its logarithm
+    information: Array  # the eigenvalues of the data's precision over the prior's, for the values
+    penalty: float  # of the values under their priors
+
+    def occam(self, overdispersion: float = 1.0) -> float:
+        """What the design's own values cost."""
+        return self.penalty + float(np.log1p(self.information / overdispersion).sum())
+
+    @cached_property
+    def residual_power(self) -> tuple[Array, Array]:
+        """The squared residuals, and the independent values that each holds."""
+        log = self.point.response.log
+        counts = log.counts[:, None] * log.present
+        squares = abs(self.posterior.residuals) ** 2 * self.state.spectrum.variances(log)
+        return counts * squares, counts * (1 - self.posterior.leverage)
+
+
+class Fitter:
+    """The unknowns of one design, their priors, and the steps of its fit."""
+
+    def __init__(self, design: Design, log: Log) -> None:
+        self.design, self.log, self.response = design, log, Response(design, log)
+        priors, sensors = design.priors(log), len(log.x)
+        self.names = list(priors)
+        table = [*priors.values(), *[(0, 1, _MAX_SHIFT)] * (2 * sensors)]
+        self.mean, sd, self.reach = np.transpose(table)
+        gaps = log.sensor_errors.shape[-1] - sensors
+        self.split = len(self.response.sd) + sensors + gaps  # where the nonlinear unknowns begin
+        self.sd = np.concatenate([self.response.sd, np.ones(sensors + gaps), sd])
+        groups = ["offsets"] * sensors + [""] * (gaps + len(priors))
+        groups += ["positions"] * sensors + ["gains"] * sensors
+        self.groups = np.concatenate([self.response.groups, groups])
+        self._kinds, self._kind = np.unique(self.groups, return_inverse=True)
+        self.hidden = np.array([self.response.drives[at].group for at in self.response.hidden], str)
+        self.learnt: dict[str, tuple[float, float]] = {
+            str(name): (np.log(prior[0]), prior[1])
+            for name in (*self._kinds, *self.hidden)
+            if (prior := AMPLITUDES.get(name.partition(" ")[0])) and name not in log.tolerances
+        }
+
+    def begin(self, start: Start) -> tuple[Point, Start]:
+        values = [start.values.get(*pair) for pair in zip(self.names, self.mean, strict=False)]
+        amplitudes = {k: start.amplitudes.get(k, prior[0]) for k, prior in self.learnt.items()}
+        point = Point(self.response, self.names, np.concatenate([values, start.errors]))
+        return point, replace(start, amplitudes=amplitudes)
+
+    def deviations(self, state: Start) -> tuple[Array, Array]:
+        """The prior deviation of each unknown, and the amplitude of each hidden drive."""
+        sizes = self.log.tolerances | {k: np.exp(v) for k, v in state.amplitudes.items()}
+        own = np.array([sizes.get(name, 1.0) for name in self._kinds])[self._kind]
+        return self.sd * own, np.array([sizes.get(name, 1.0) for name in self.hidden])
+
+    def solve(
+        self, point: Point, state: Start, slopes: tuple[Array, Array] | None = None
+    ) -> Posterior:
+        """For the linear unknowns or, with `slopes`, for those and a step in the others."""
+        columns, transfer, spread, target = point.linear
+        sd, amplitudes = self.deviations(state)
+        variances = state.spectrum.variances(self.log)
+        whiten = (self.log.present / np.sqrt(variances))[..., None]
+        distance, pull = (point.vector - self.mean) / sd[self.split :], np.zeros(self.split)
+        parts = [columns, target[..., None]]
+        if slopes is not None:
+            parts.insert(1, slopes[0])
+            pull = np.append(pull, distance + slopes[1] * sd[self.split :] / 2)
+        columns = np.concatenate(parts, axis=-1) * (whiten * np.append(sd[: len(pull)], 1))
+        transfer = transfer * (spread * amplitudes)[:, None] * whiten
+        found = regress(self.log.counts, transfer, columns, pull)
+        rest = distance @ distance + np.sum(
+            self.log.counts @ (self.log.present * np.log(variances))
+        )
+        rest += state.spectrum.penalty(self.log)
+        rest += sum(((state.amplitudes[k] - m) / s) ** 2 for k, (m, s) in self.learnt.items())
+        return replace(found, misfit=found.misfit + rest)
+
+    def weights(self, found: Posterior, state: Start) -> Array:
+        weights = (found.mean * self.deviations(state)[0][: len(found.mean)])[: self.split]
+        weights[: len(self.response.mean)] += self.response.mean
+        return weights
+
+    def slopes(self, point: Point, state: Start, found: Posterior) -> tuple[Array, Array]:
+        """The Jacobian of the readings, and the gradient of the hidden drives' log determinant."""
+        weights = self.weights(found, state)[: len(self.response.mean), None]
+        columns, transfer, spread, _ = point.linear
+        spread = spread * self.deviations(state)[1]
+        drives, fitted = (found.hidden * spread)[..., None], columns[..., : len(weights)] @ weights
+        whiten = self.log.present / np.sqrt(state.spectrum.variances(self.log))
+        adjoint = (found.transfer @ found.inverse).conj() * spread[:, None] * whiten[..., None]
+        adjoint *= 2 * self.log.counts[:, None, None]
+
+        def effect(response: Array, change: Array) -> tuple[Array, Array]:
+            return (response + change @ drives)[..., 0], (adjoint * change).real.sum(axis=(0, 2))
+
+        def difference(moved: tuple[Array, Array]) -> tuple[Array, Array]:
+            return effect((moved[0] - fitted) / _DIFFERENCE, (moved[1] - transfer) / _DIFFERENCE)
+
+        count, sensors = len(self.names), len(self.log.x)
+        by_sensor = [difference(point.read(weights, _DIFFERENCE))]
+        by_sensor.append(effect(fitted / point.gains, transfer / point.gains))
+        jacobian = np.concatenate(
+            [np.zeros((*fitted.shape[:2], count))]
+            + [change[..., None] * np.eye(sensors) for change, _ in by_sensor],
+            axis=-1,
+        )
+        gradient = np.concatenate([np.zeros(count), *(pair[1] for pair in by_sensor)])
+        for part in (jacobian, gradient):
+            part[..., -sensors:] -= part[..., -sensors:].mean(axis=-1, keepdims=True)
+        # The sensor at a free end takes that end with it.
+        outer = [count + end * (sensors - 1) for end in (0, 1) if self.design.ends[end] == "free"]
+        for at in (*range(count), *outer):
+            vector = point.vector.copy()
+            vector[at] += _DIFFERENCE
+            change, rise = difference(Point(self.response, self.names, vector).read(weights))
+            jacobian[..., at], gradient[at] = change, rise.sum()
+        return jacobian, gradient
+
+    def retuned(self, found: RigFit, noise: bool) -> Start:
+        """MacKay's update of the amplitudes, under their priors, and the noise that is left."""
+        state, posterior, counts = found.state, found.posterior, self.log.counts
+        sizes = posterior.mean.copy()
+        sizes[self.split :] += (found.point.vector - self.mean) / found.sd[self.split :]
+        groups = np.concatenate([self.groups, self.hidden])
+        squares = np.concatenate([sizes**2, counts @ abs(posterior.hidden) ** 2])
+        known = counts @ (1 - posterior.inverse.diagonal(axis1=1, axis2=2).real)
+        known = np.concatenate([1 - np.sum(posterior.root**2, axis=0), known])
+        amplitudes, moves = {}, np.linspace(-1, 1, 61) * _MAX_AMPLITUDE_STEP
+        for name, (mean, sd) in self.learnt.items():
+            own, logs = groups == name, state.amplitudes[name] + moves
+            cost = 2 * known[own].sum() * moves + squares[own].sum() * np.exp(-2 * moves)
+            best = logs[np.argmin(cost + ((logs - mean) / sd) ** 2)]
+            amplitudes[name] = float(min(best, np.log(WORST_SENSORS.get(name, np.inf))))
+        if noise:
+            state = replace(
+                state, spectrum=state.spectrum.refitted(self.log, *found.residual_power)
+            )
+        return replace(state, amplitudes=amplitudes)
+
+    def loosened(self, point: Point, state: Start) -> Start:
+        """With room for what a new design misses at its start, or the sensors would be blamed."""
+        found, counts = self.solve(point, state), self.log.counts[:, None] * self.log.present
+        excess = abs(found.residuals) ** 2 - (1 - found.hidden_leverage)
+        missed = np.sum(counts * excess * state.spectrum.variances(self.log))
+        share = np.sqrt(max(missed, 0) / np.sum(counts * self.log.power + 1e-300))
+        return replace(state, spectrum=state.spectrum.with_misfit(share))
+
+    def summary(self, point: Point, state: Start, found: Posterior, misfit: float) -> RigFit:
+        count, sd = len(self.names), self.deviations(state)[0]
+        own = slice(self.split, self.split + count)
+        variances = np.linalg.eigvalsh(found.root[:, own].T @ found.root[:, own])
+        penalty = float(np.sum(((point.vector - self.mean)[:count] / sd[own]) ** 2))
+        return RigFit(
+            self.design,
+            replace(state, values=point.values, errors=point.vector[count:]),
+            point,
+            found,
+            sd,
+            self.weights(found, state),
+            misfit + found.log_determinant,
+            np.maximum(1 / variances - 1, 0),
+            penalty,
+        )
+
+
+def _within_reach(found: RigFit, reach: Array) -> Array:
+    """The Gauss-Newton step, with each unknown that it takes too far held at its reach in turn."""
+    own = slice(len(found.weights), None)
+    root = found.posterior.root[:, own] * found.sd[own]
+    step, covariance = found.posterior.mean[own] * found.sd[own], root.T @ root
+    for _ in step:
+        worst = np.argmax(abs(step) / reach)
+        if abs(step[worst]) <= 1.001 * reach[worst] or covariance[worst, worst] <= 0:
+            break
+        slopes = covariance[worst] / covariance[worst, worst]
+        step = step - slopes * (step[worst] - np.sign(step[worst]) * reach[worst])
+        covariance = covariance - np.outer(slopes, covariance[worst])
+    return np.asarray(step.clip(-reach, reach))
+
+
+def fit(
+    design: Design,
+    log: Log,
+    start: Start,
+    lead: float = np.inf,
+    margin: float = 0.0,
+    noise: bool = True,
+) -> RigFit | None:
+    """Fit from `start`, and give up once the evidence cannot come within `margin` of `lead`.
+
+    Without `noise`, its spectrum is held. None means that the design could not be run.
+    """
+    fitter, best = Fitter(design, log), None
+    point, state = fitter.begin(start)
+    hope, last, radius, setbacks = np.inf, np.inf, 1.0, 0
+    for iteration in range(_MAX_ITERATIONS):
+        try:
+            state = fitter.loosened(point, state) if noise and not iteration else state
+            here = fitter.solve(point, state)
+            joint = fitter.solve(point, state, fitter.slopes(point, state, here))
+        except np.linalg.LinAlgError:
+            break
+        found = fitter.summary(point, state, joint, here.misfit)
+        before, hope = hope, joint.misfit + joint.log_determinant
+        best = found if best is None or found.evidence < best.evidence else best
+        tolerance = _TOLERANCE + max(hope - lead, 0) / 4  # a loser needs less precision
+        steady = abs(before - hope) < tolerance and best.evidence - hope < tolerance
+        if steady or hope - _PATIENCE * abs(before - hope) > lead + margin:
+            break
+        # One step up is let pass: the valleys curve, and the next step returns to their floor.
+        stalled = iteration > 1 and found.evidence > min(last, best.evidence + 1) - _TOLERANCE / 4
+        setbacks, last = setbacks + 1 if stalled else 0, found.evidence
+        if setbacks == 2:
+            found, radius, setbacks = best, radius / 4, 0
+            if radius < _LEAST_RADIUS:
+                break
+        step = _within_reach(found, radius * fitter.reach) * radius**0.5
+        point = Point(fitter.response, fitter.names, found.point.vector + step)
+        state = fitter.retuned(found, noise)
+    return best

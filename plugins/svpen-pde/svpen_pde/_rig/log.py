@@ -1,0 +1,90 @@
+"""What a rig's fit is given: the records of all experiments, and what the user knows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._equations.terms import Array
+from .records import Record
+
+
+class StatedEnd(NamedTuple):
+    x: float
+    order: int  # of the derivative whose value is known
+    value: float
+
+
+@dataclass(frozen=True)
+class Log:
+    """Scaled so that the outermost sensors lie at 0 and 1. Arrays join the records' frequencies."""
+
+    x: Array
+    records: list[Record]
+    origin: float = 0.0  # where the user's x is zero
+    stated: dict[int, StatedEnd] = field(default_factory=dict)  # by end
+    tolerances: dict[str, float] = field(default_factory=dict)  # of positions, gains and offsets
+    noise: Array | None = None  # each sensor's stated variance
+
+    def joined(self, name: str) -> Array:
+        return np.concatenate([getattr(record, name) for record in self.records])
+
+    def by_frequency(self, values: list[Array] | list[float]) -> Array:
+        """One value for each record, repeated for its frequencies."""
+        return np.repeat(values, [len(record.bins) for record in self.records], axis=0)
+
+    @cached_property
+    def u(self) -> Array:
+        return self.joined("u")
+
+    @cached_property
+    def counts(self) -> Array:
+        return self.joined("counts")
+
+    @cached_property
+    def present(self) -> Array:
+        return self.by_frequency([record.present for record in self.records])
+
+    @cached_property
+    def power(self) -> Array:
+        return self.joined("power")
+
+    @cached_property
+    def peak(self) -> float:
+        return float(self.power.max()) + 1e-300
+
+    @cached_property
+    def log_power(self) -> Array:
+        """Against the peak."""
+        return np.asarray(np.log(self.power / self.peak + 1e-30))
+
+    @cached_property
+    def cosines(self) -> Array:
+        return np.asarray(np.cos(self.joined("angles")))
+
+    @cached_property
+    def steps(self) -> Array:
+        return self.by_frequency([record.table.step for record in self.records])
+
+    @cached_property
+    def periodic_power(self) -> Array:
+        """A sensor that a record lacks may have done what the liveliest one did."""
+        power = self.joined("periodic_power")
+        return np.where(self.present, power, power.max(axis=1, keepdims=True))
+
+    @cached_property
+    def sensor_errors(self) -> Array:
+        """The effect of each sensor's offset, then of each shape in the gaps."""
+        sensors = len(self.x)
+        columns = np.zeros(
+            (*self.u.shape, sensors + sum(len(r.gaps) for r in self.records)), complex
+        )
+        columns[..., :sensors] = self.joined("powers_of_time")[:, :1, None] * np.eye(sensors)
+        row, column = 0, sensors
+        for record in self.records:
+            for sensor, _, spectrum in record.gaps:
+                columns[row : row + len(spectrum), sensor, column] = spectrum
+                column += 1
+            row += len(record.bins)
+        return columns

@@ -1,0 +1,208 @@
+"""The Fourier coefficients that a rig's sensors read, in terms of all that drives it.
+
+Each drive is a polynomial trend plus a periodic function. The periodic part passes through the
+transfer function, frequency by frequency. The trends and the initial state give sums of powers
+and exponentials of time, whose discrete transforms are known exactly. So nothing leaks, although
+the record does not repeat (Pintelon and Schoukens' transient term).
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._equations.terms import Array
+from .._spectral.elements import Body, Modes
+from .._spectral.mesh import legendre
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, Design, Values, profile
+from .log import Log
+from .records import TRENDS, Record
+
+_START_SHAPES = 18  # polynomials in the initial state
+STATIC_SHAPES = 6  # and in a static source
+_WIDE = 3.0  # the prior deviation of a drive that could explain all of the scaled data
+_KNOWN = 1e-5
+_SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
+
+
+class Drive(NamedTuple):
+    """Something that acts on the body. Its first `trends` polynomials in time are unknown."""
+
+    kind: str  # "end", "leak", "constant", "static", "source" or "input"
+    number: int = 0  # of the end, the polynomial or the input
+    trends: int = 0
+    hidden: bool = False  # so is its periodic part
+    mean: float = 0.0
+    sd: float = _WIDE
+
+    @property
+    def group(self) -> str:
+        """The name of the amplitude of its periodic part."""
+        return f"{self.kind} {self.number}"
+
+
+def _drives(design: Design, log: Log) -> list[Drive]:
+    drives = []
+    for end, kind in enumerate(design.ends):
+        if kind == "free":
+            drives.append(Drive("end", end, 3, True))
+        elif kind == "stated":
+            _, order, value = log.stated[end]
+            drives.append(Drive("end", end, 1, mean=value * (2 * end - 1) ** order, sd=_KNOWN))
+        elif kind == "convective":
+            drives.append(Drive("end", end, 1))
+        if kind in CLOSED:  # an end that is only nearly closed must not bend the equation
+            drives.append(Drive("leak", end, 0, True))
+    if design.terms & {"1", "u"}:
+        drives.append(Drive("constant", 0, 1))
+    if design.source == "static":
+        drives += [Drive("static", n, 1, sd=1 / (1 + n / 3)) for n in range(STATIC_SHAPES)]
+    if design.source in HIDDEN_SIGNALS:
+        drives.append(Drive("source", 0, 3, True))
+    # The hidden part of a measured input is what it did between its readings.
+    placed = [index for index, place in enumerate(design.inputs) if place != "unused"]
+    return drives + [Drive("input", index, 3, True) for index in placed]
+
+
+def source_rate(body: Body, values: Values) -> float:
+    """The unit of sources: one of this size changes u by about 1."""
+    return float(1 + 10 * np.exp(values["diffusivity"]) + body.loss)
+
+
+@dataclass(frozen=True)
+class System:
+    """The modes at one set of values, and how the drives and the initial state enter them."""
+
+    modes: Modes
+    loads: Array  # mode, drive
+    held: Array  # node, drive
+    starts: Array  # mode, shape
+    delay: float
+
+
+class Response:
+    """The linear unknowns are, for each record, its initial state and trends, and then for each
+    measured input its gain and its lag. `mean`, `sd` and `groups` give their priors.
+    """
+
+    def __init__(self, design: Design, log: Log) -> None:
+        self.design, self.log, self.drives = design, log, _drives(design, log)
+        self.hidden = [at for at, drive in enumerate(self.drives) if drive.hidden]
+        self.measured = [at for at, drive in enumerate(self.drives) if drive.kind == "input"]
+        self.trends = [(at, n) for at, drive in enumerate(self.drives) for n in range(drive.trends)]
+        self._powers = np.zeros((3, len(self.drives), len(self.trends)))
+        start = "rest" if design.from_rest else "start"
+        priors = [(0.0, _WIDE, "")]
+        priors += [(0.0, (1 + n / 3) ** -1.5, start) for n in range(1, _START_SHAPES)]
+        for column, (at, degree) in enumerate(self.trends):
+            drive = self.drives[at]
+            self._powers[:, at, column] = TRENDS[:, degree]
+            priors.append((drive.mean, drive.sd, "static" if drive.kind == "static" else ""))
+        self.width = len(priors)  # for each record
+        priors = priors * len(log.records) + [(0.0, _WIDE, "")] * (2 * len(self.measured))
+        self.mean, self.sd, self.groups = map(np.array, zip(*priors, strict=True))
+
+    def trend(self, kind: str, index: int = 0) -> int:
+        """Where the first record's constant for that drive stands among the linear unknowns."""
+        kinds = [self.drives[at][:2] for at, _ in self.trends]
+        return _START_SHAPES + kinds.index((kind, index))
+
+    def gain(self, index: int) -> int:
+        """Where the gain of that measured input stands."""
+        order = [self.drives[at].number for at in self.measured].index(index)
+        return self.width * len(self.log.records) + 2 * order
+
+    def system(self, values: Values, sensors: Array) -> System:
+        design, body = self.design, self.design.body(self.log, values, sensors)
+        modes, rate = Modes(body), source_rate(body, values)
+        x = modes.nodes
+        loads = np.zeros((len(modes.rates), len(self.drives)))
+        held = np.zeros((len(x), len(self.drives)))
+        for at, (kind, index, *_) in enumerate(self.drives):
+            place = design.inputs[index] if kind == "input" else ""
+            if kind == "end" or place in ("left", "right"):
+                end = ("left", "right").index(place) if place else index
+                size = 1 + body.transfer[end] if np.isfinite(body.transfer[end]) else 1
+                loads[:, at], held[:, at] = size * modes.loads[:, end], modes.held[:, end]
+            elif kind == "leak":
+                loads[:, at] = modes.interpolation(np.array([float(index)]))[0] @ modes.shapes
+            elif kind == "static":
+                loads[:, at] = (
+                    rate * modes.project @ legendre(x.clip(0, 1), STATIC_SHAPES)[:, index]
+                )
+            else:
+                shape = design.source if kind == "source" else place
+                name = index if place in INSIDE else "source"
+                loads[:, at] = rate * modes.project @ profile(shape, values, name, x)
+        angles = np.arccos(2 * (x - x[0]) / (x[-1] - x[0]) - 1)
+        shapes = np.cos(np.outer(angles, np.arange(_START_SHAPES)))  # Chebyshev's polynomials
+        delay = float(np.exp(values.get("delay", -np.inf)))
+        return System(modes, loads, held, modes.project @ shapes, delay)
+
+    def at(self, system: System, x: Array, weights: Array) -> tuple[Array, Array]:
+        """By frequency and position: the response to each column of linear `weights`, and the
+        transfer function of each hidden drive.
+        """
+        rows = system.modes.interpolation(x)
+        outputs, direct = rows @ system.modes.shapes, rows @ system.held
+        rates = np.maximum(system.modes.rates, _SLOWEST)
+        paths = outputs.T[:, :, None] * system.loads[:, None, self.hidden]
+        gains = weights[self.width * len(self.log.records) :]
+        responses, transfers = [], []
+        for number, record in enumerate(self.log.records):
+            frequencies = record.angles[:, None] / record.table.step
+            transfer = _through(1 / (1j * frequencies + rates), paths) + direct[:, self.hidden]
+            own = weights[number * self.width : (number + 1) * self.width]
+            response = self._transient(system, record, rates, outputs, direct, own)
+            for order, at in enumerate(self.measured):
+                gain, lag = gains[2 * order : 2 * order + 2]
+                signal = record.inputs[:, self.drives[at].number, None]
+                signal = signal * (gain - 1j * record.angles[:, None] * lag)
+                response += transfer[:, :, self.hidden.index(at), None] * signal[:, None]
+            responses.append(response)
+            transfers.append(transfer)
+        return np.concatenate(responses), np.concatenate(transfers)
+
+    def _transient(
+        self,
+        system: System,
+        record: Record,
+        rates: Array,
+        outputs: Array,
+        direct: Array,
+        own: Array,
+    ) -> Array:
+        """The response to the initial state and to the trends."""
+        drives = self._powers @ own[_START_SHAPES:]  # power of time, drive, column
+        # A polynomial drive has a polynomial solution, and each mode decays toward that.
+        steady, decay = system.loads @ drives / rates[:, None], rates[:, None] * record.duration
+        steady[1] -= 2 * steady[2] / decay
+        steady[0] -= steady[1] / decay
+        start = system.starts @ own[:_START_SHAPES] - steady[0]
+        start *= np.exp(-rates * system.delay)[:, None] * -np.expm1(-decay) / record.rows**0.5
+        ratios = np.outer(np.exp(-1j * record.angles), np.exp(-rates * record.table.step))
+        decaying = _through(1 / (1 - ratios), outputs.T[:, :, None] * start[:, None])
+        return decaying + _through(record.powers_of_time, outputs @ steady + direct @ drives)
+
+    def spread(self, transfer: Array) -> Array:
+        """The prior deviation of each hidden drive at each frequency, before its amplitude."""
+        log, columns = self.log, []
+        for column, at in enumerate(self.hidden):
+            kind, index, *_ = self.drives[at]
+            if kind == "input":  # a switch may fall anywhere within its step
+                jitter = [np.mean(np.diff(r.table.inputs[:, index]) ** 2) / 12 for r in log.records]
+                power = log.by_frequency(jitter) * (log.joined("bins") > 0)
+            elif kind == "source":
+                power = log.periodic_power[:, 1:-1].sum(axis=1)
+            else:
+                power = log.periodic_power[:, -index]
+            if kind in ("source", "leak"):  # these are sized by what they do to the sensors
+                power = power / (np.sum(abs(transfer[..., column]) ** 2, axis=1) + 1e-200)
+            columns.append(np.sqrt(power))
+        return np.reshape(columns, (len(columns), len(transfer))).T
+
+
+def _through(kernel: Array, paths: Array) -> Array:
+    """Sum a complex kernel (frequency, mode) over real paths (mode, position, column)."""
+    both = np.concatenate([kernel.real, kernel.imag]) @ paths.reshape(len(paths), -1)
+    return (both[: len(kernel)] + 1j * both[len(kernel) :]).reshape(len(kernel), *paths.shape[1:])

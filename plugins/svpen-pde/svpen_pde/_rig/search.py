@@ -1,0 +1,291 @@
+"""A best-first search of the designs, and the score that ranks them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+
+from .._equations.equation import GEOMETRIES
+from .._equations.terms import Array
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, ODDS, Design
+from .fitting import WORST_SENSORS, Fitter, RigFit, Start, fit
+from .log import Log
+from .noise import Spectrum
+
+MEDIA = ("uniform", "2 layers", "3 layers", "graded")
+_TERMS = ("u", "u_x", "1")
+_MAX_EXPANSIONS = 4
+_NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
+_RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
+_IMPLAUSIBLE = 4.0  # standard deviations
+_POOR = 0.03  # a fit with a larger misfit is no guide to the diffusivity
+_MISFIT_GAIN = 10.0  # of the deviance: from here on, the residuals show a misfit
+NEGLIGIBLE = 0.003  # a smaller misfit is that of the elements and of the sampling
+_HOPELESS = 0.3  # with a larger one, no second part will make a rig of these readings
+_PROMISING = 2.0  # the gain in tempered evidence for which a design is built on
+_FARTHEST_CENTRE = 2.0  # in spans of the sensors; from further out, a curved body is a slab
+_NEAREST_BORE = 0.03  # a sensor closer to the centre cannot be at a hollow body's wall
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the search may use. Terms that the user left out are still tried, as rivals."""
+
+    geometries: tuple[str, ...] = GEOMETRIES
+    media: tuple[str, ...] = MEDIA
+    sources: tuple[str, ...] = ("none", "static", *HIDDEN_SIGNALS)
+    terms: frozenset[str] = frozenset(_TERMS)
+    closed_ends: bool = True
+
+
+def shows_misfit(found: RigFit) -> bool:
+    """A likelihood-ratio test for residuals that follow the spectrum of the signal."""
+    spectrum, log = found.state.spectrum, found.point.response.log
+    if spectrum.misfit < NEGLIGIBLE:
+        return False
+    power = found.residual_power
+    exact = spectrum.refitted(log, *power, rounds=12, exact=True)
+    return exact.deviance(log, *power) - spectrum.deviance(log, *power) > _MISFIT_GAIN
+
+
+def blamed(found: RigFit) -> bool:
+    """Whether the fit needs sensors that are further off than the worst that is assumed, or needs
+    them at their worst and several parts besides: all that is enough to fit a wrong equation.
+    """
+    for (name, worst), errors in zip(
+        WORST_SENSORS.items(), np.split(found.state.errors, 2), strict=True
+    ):
+        if name in found.state.amplitudes:
+            strained = found.state.amplitudes[name] >= np.log(worst) and len(found.design.parts) > 1
+            if strained or abs(errors).max() > _IMPLAUSIBLE * worst:
+                return True
+    return False
+
+
+def overdispersion(found: RigFit) -> float:
+    """How many residuals share each independent value of the misfit: its design effect.
+
+    A wrong transfer function errs by one amplitude and one phase at each inner sensor.
+    """
+    if not shows_misfit(found):
+        return 1.0
+    log, spectrum = found.point.response.log, found.state.spectrum
+    affected = np.sum(found.residual_power[1] * spectrum.parts(log)[2] / spectrum.variances(log))
+    return max(1.0, float(affected) / (2 * max(len(log.x) - 2, 1)))
+
+
+def without(design: Design, part: str) -> Design:
+    if part in GEOMETRIES:
+        left, right = ("insulated" if kind == "centre" else kind for kind in design.ends)
+        return replace(design, geometry="slab", ends=(left, right))
+    if part == design.source:
+        return replace(design, source="none")
+    if part == design.medium:
+        return replace(design, medium="uniform")
+    return replace(design, terms=design.terms - {part})
+
+
+def _with_end(design: Design, end: int, kind: str) -> Design:
+    ends = (kind, design.ends[1]) if end == 0 else (design.ends[0], kind)
+    return replace(design, ends=ends, from_rest=design.from_rest and kind != "free")
+
+
+@dataclass
+class RigSearch:
+    log: Log
+    choices: Choices
+    report: Callable[[], None] = lambda: None
+    fits: dict[Design, RigFit] = field(default_factory=dict)
+    overdispersion: float = 1.0
+    _parents: dict[Design, float] = field(default_factory=dict)  # the evidence it was tried from
+
+    def score(self, found: RigFit, overdispersion: float | None = None) -> float:
+        """Minus twice the log of the posterior probability, with the likelihood tempered."""
+        factor = overdispersion or self.overdispersion
+        return (found.evidence - found.occam()) / factor + found.occam(factor) + found.design.cost
+
+    def ranked(self, overdispersion: float | None = None) -> list[RigFit]:
+        return sorted(self.fits.values(), key=lambda found: self.score(found, overdispersion))
+
+    def _possible(self, design: Design) -> bool:
+        choices, log = self.choices, self.log
+        offered = design.geometry in choices.geometries and design.medium in choices.media
+        if not offered or design.source not in choices.sources:
+            return False
+        if "1" in design.terms and ("u" in design.terms or design.source in ("static", "uniform")):
+            return False
+        if design.from_rest and ("free" in design.ends or design.source in HIDDEN_SIGNALS):
+            return False
+        if not choices.closed_ends and set(CLOSED) & set(design.ends):
+            return False
+        if any(design.ends[end] != "stated" for end in log.stated):
+            return False
+        heated = [end for end, side in enumerate(("left", "right")) if side in design.inputs]
+        if any(design.ends[end] not in CLOSED for end in heated):
+            return False
+        if design.geometry == "slab" or "u_x" in design.terms:
+            return design.geometry == "slab"
+        if design.ends[1] == "centre":
+            return design.ends[0] != "centre"
+        wall = log.stated[0].x if 0 in log.stated else 0.0
+        insulated = 0 in log.stated and log.stated[0].order == 1
+        nearest = -1e-9 if design.ends[0] == "centre" or insulated else _NEAREST_BORE
+        farthest = _FARTHEST_CENTRE if "slab" in choices.geometries else np.inf
+        return nearest <= wall - log.origin <= farthest
+
+    def attempt(self, design: Design, parent: RigFit) -> None:
+        """Fit a design, unless it has been tried from about as good a fit."""
+        # An equation must have every chance against one that only adds to it.
+        better = _RETRY if design.parts < parent.design.parts else _NEAR
+        known = self._parents.get(design, np.inf) < parent.evidence + better * self.overdispersion
+        if known or not self._possible(design):
+            return
+        self._parents[design] = parent.evidence
+        lead, margin = self.score(self.ranked(1)[0], 1) - design.cost, _NEAR * self.overdispersion
+        if design in self.fits and self.fits[design].evidence > lead + 10 * margin:
+            return  # a better start will not bring it from so far behind
+        self._keep(fit(design, self.log, _start(design, parent), lead, margin))
+
+    def _keep(self, found: RigFit | None) -> None:
+        if found is not None and found.evidence <= self.fits.get(found.design, found).evidence:
+            self.fits[found.design] = found
+            if found is self.ranked(1)[0]:
+                self.overdispersion = overdispersion(found)
+        self.report()
+
+    def _with(self, design: Design, part: str) -> Iterator[Design]:
+        # A closed end, such as a centre, is seldom where the readings vary most.
+        quiet = int(np.argmin(self.log.power[:, [0, -1]].sum(axis=0)))
+        if part in _TERMS:
+            yield replace(design, terms=design.terms - {"1"} | {part})
+        elif part in MEDIA and part != "uniform":
+            if part != "3 layers" or design.medium != "uniform":
+                yield replace(design, medium=part)
+        elif part in GEOMETRIES:
+            curved = replace(design, geometry=part)
+            yield curved
+            for end in (0, 1) if "centre" not in design.ends else ():
+                if end == quiet or design.ends[end] in CLOSED:
+                    yield _with_end(curved, end, "centre")
+        elif part != "rank-one" or design.source in HIDDEN_SIGNALS:
+            yield replace(design, source=part, from_rest=design.from_rest and part == "static")
+            if part == "uniform" and design.ends[quiet] == "free":  # two free ends can mimic it
+                yield _with_end(replace(design, source=part), quiet, "insulated")
+
+    def _equations_near(self, design: Design) -> Iterator[Design]:
+        """With one part less, one part more, or one in place of another."""
+        for base in (*(without(design, part) for part in sorted(design.parts)), design):
+            yield base
+            for part in ODDS:
+                if part not in design.parts:
+                    yield from self._with(base, part)
+
+    def _settings_near(self, design: Design) -> Iterator[Design]:
+        """The same equation with another end or start, or with a measured input elsewhere."""
+        for index, place in product(
+            range(len(design.inputs)), ("left", "right", *INSIDE, "unused")
+        ):
+            inputs = (*design.inputs[:index], place, *design.inputs[index + 1 :])
+            moved = replace(design, inputs=inputs)
+            end = {"left": 0, "right": 1}.get(place)
+            yield moved if end is None else _with_end(moved, end, "convective")
+        for end, kind in enumerate(design.ends):
+            others = ["convective"] if kind == "free" else ["free", *CLOSED]
+            if end == 0 and design.geometry != "slab":
+                others.append("centre")
+            if (end, kind) != (1, "centre"):
+                yield from (_with_end(design, end, other) for other in others if other != kind)
+        yield replace(design, from_rest=not design.from_rest)
+
+    def _settle(self, found: RigFit) -> RigFit:
+        """Find the best ends and start for an equation."""
+        while True:
+            for design in self._settings_near(found.design):
+                self.attempt(design, found)
+            best = next(f for f in self.ranked(1) if f.design.parts == found.design.parts)
+            if best.design == found.design:
+                return best
+            found = best
+
+    def _first(self) -> None:
+        """The plainest designs that are allowed, each from a scan of the diffusivity."""
+        log, choices = self.log, self.choices
+        left, right = ("stated" if end in log.stated else "free" for end in (0, 1))
+        unused = ("unused",) * log.records[0].inputs.shape[1]
+        plain = Design(
+            frozenset(), choices.geometries[0], choices.media[0], choices.sources[0], (left, right)
+        )
+        plain = replace(plain, inputs=unused)
+        curved = [_with_end(plain, end, "centre") for end in (0, 1) if plain.geometry != "slab"]
+        start = Start({}, np.zeros(2 * len(log.x)), Spectrum.start(log))
+        for design in filter(self._possible, [plain, *curved]):
+            scan = np.arange(-4.5, np.log(2 / log.steps.min()))
+            self._keep(fit(design, log, _best(Fitter(design, log), start, "diffusivity", scan)))
+
+    def run(self) -> None:
+        """Expand the best fit while that pays, and the best score until it has been expanded."""
+        self._first()
+        expanded: set[Design] = set()
+        last = np.inf
+        while self.fits and len(expanded) < _MAX_EXPANSIONS:
+            leader = self.ranked(1)[0]
+            if expanded and leader.state.spectrum.misfit > _HOPELESS:
+                return
+            if len(expanded) > 1 and (self.overdispersion > 1 or blamed(leader)):
+                return  # if two parts leave a misfit, more will only soak it up
+            if (
+                self.overdispersion > 1
+                and last - leader.evidence < _PROMISING * self.overdispersion
+            ):
+                leader = self.ranked()[0]
+            leader = self._settle(leader)
+            if leader.design in expanded:
+                # A close rival may only have lacked the ends that suit it.
+                rivals = [f for f in self.ranked() if not f.design.parts >= leader.design.parts]
+                for rival in rivals[:2]:
+                    if self.score(rival) < self.score(leader) + 2 * _NEAR:
+                        self._settle(rival)
+                if self.ranked()[0].design.parts in {design.parts for design in expanded}:
+                    return
+                leader = self._settle(self.ranked()[0])
+            expanded.add(leader.design)
+            last = min(last, leader.evidence)
+            for design in self._equations_near(leader.design):
+                self.attempt(design, leader)
+
+
+def _start(design: Design, parent: RigFit) -> Start:
+    """The parent's state, with the best of a few guesses for what has several optima."""
+    log, start = parent.point.response.log, parent.state
+    if design.parts == parent.design.parts and design.inputs == parent.design.inputs:
+        return start
+    fitter = Fitter(design, log)
+    if poor := blamed(parent) or start.spectrum.misfit > _POOR:
+        start = Start(start.values, 0 * start.errors, start.spectrum.with_misfit(_POOR))
+    for name in fitter.names:
+        if name.startswith("centre") and name not in parent.state.values:
+            start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
+    if poor:
+        start = _best(fitter, start, "diffusivity", start.values["diffusivity"] + np.arange(-2, 2))
+    for name in fitter.names:
+        if name.startswith("face") and name not in parent.state.values:
+            start = _best(fitter, start, name, np.array([-0.8, 0, 0.8]), stepped=True)
+    return start
+
+
+def _best(fitter: Fitter, start: Start, name: str, guesses: Array, stepped: bool = False) -> Start:
+    """The guess with the best evidence, as it stands or after one linearised step."""
+
+    def evidence(trial: Start) -> float:
+        point, state = fitter.begin(trial)
+        try:
+            found = fitter.solve(point, state)
+            found = (
+                fitter.solve(point, state, fitter.slopes(point, state, found)) if stepped else found
+            )
+        except np.linalg.LinAlgError:
+            return np.inf
+        return found.misfit + found.log_determinant
+
+    return min((replace(start, values=start.values | {name: v}) for v in guesses), key=evidence)

@@ -1,0 +1,321 @@
+"""The live soft sensor: one row of readings in, one estimate out, in constant time and memory.
+
+It runs the causal predictors of `predict` side by side, and uses the one that has done best so far
+at sensors that it leaves out. All are linear in the modes and the drives, so a step is one decay
+of the modes and two products with a matrix.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
+
+from svpen_core import InputError
+
+from .._data.samples import placeholders
+from .._equations.equation import End, Equation
+from .._equations.terms import Array
+from .._forward.validation import interpolation_weights
+from .health import RECENT, DriftMonitor
+from .history import History, Regression
+from .predict import by_merit, check_range, margins
+from .segments import Segment, nearest_ends, outer_ends, sources, weights
+
+MAX_SENSORS = MAX_TARGETS = 24
+# In readings, of the running means that a regression sees.
+_MEMORIES = np.array([1, 1.5, 2.5, 5, 10, 27, 80, 240])
+_CHOICES = ((1, 8), (3, 8), (5, 8), (8, 4), (8, 8))  # it tries so many of them, of so many sensors
+_REFIT_GROWTH = 1.5  # a regression is fitted again when its history has grown by this factor
+_REVIEW = 8  # readings between two choices of the predictor
+_NORMAL_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What `SoftSensor.update` gives.
+
+    Attributes
+    ----------
+    t : float
+        The time of the readings.
+    u, low, high : ndarray
+        The estimate at each wanted position, and its 95 % interval.
+    faults : dict
+        By position, each sensor that is not being used: "missing" or "drifting".
+    notes : list of str
+        What has changed with this reading, such as a sensor that dropped out or came back.
+    """
+
+    t: float
+    u: Array
+    low: Array
+    high: Array
+    faults: dict[float, str]
+    notes: list[str] = field(default_factory=list)
+
+
+class _Predictors:
+    """`matrix` takes the modes and the drives to each predictor's value at each inner sensor, when
+    that is left out, and then at each wanted position.
+    """
+
+    def __init__(self, equation: Equation, sensors: Array, at: Array, first: Array) -> None:
+        count, inner = len(sensors), range(1, len(sensors) - 1)
+        points, drives = np.r_[sensors[1:-1], at], count + 1 + len(sources(equation))
+        near = [(i - 1, i + 1) for i in inner] + [nearest_ends(equation, sensors, x) for x in at]
+        segments: list[Segment] = []
+        places: list[tuple[int | End, int | End]] = []
+        for ends in [outer_ends(equation, sensors, at), *near] if equation.transport else []:
+            if ends not in places:
+                places.append(ends)
+                segments.append(Segment.of(equation, float(first.mean()), sensors, ends))
+        self.rates = np.concatenate([[], *(s.modes.rates for s in segments)])
+        self.loads = np.vstack([np.zeros((0, drives)), *(s.loads for s in segments)])
+        self.start = np.concatenate([[], *(s.start @ first for s in segments)])
+
+        def run(number: int, x: Array) -> Array:
+            shapes, direct = segments[number].outputs(x)
+            parts = [shapes if s is segments[number] else s.loads.T[:0] for s in segments]
+            return np.hstack([block_diag(*parts), direct])
+
+        readings = np.eye(count, len(self.rates) + drives, len(self.rates))
+        rows, spread = {}, {}
+        for kind in ("linear", "cubic"):
+            left_out = [
+                np.insert(interpolation_weights(np.delete(sensors, i), sensors[[i]], kind), i, 0)
+                for i in inner
+            ]
+            spread[kind] = np.vstack([*left_out, interpolation_weights(sensors, at, kind)])
+        if segments:
+            nearest = [run(places.index(e), points[[i]]) for i, e in enumerate(near)]
+            rows["pde-nearest+linear"], rows["pde-outer"] = np.vstack(nearest), run(0, points)
+            missed = readings - run(0, sensors)
+            rows |= {f"pde-outer+{k}": rows["pde-outer"] + w @ missed for k, w in spread.items()}
+        rows |= {kind: matrix @ readings for kind, matrix in spread.items()}
+        self.names, self.matrix = list(rows), np.array(list(rows.values()))
+
+
+class SoftSensor:
+    """Estimates u at fixed positions from readings as they come, and from no later ones.
+
+    Parameters
+    ----------
+    model : Equation, str or Path
+        The equation, or the file or folder that holds it.
+    positions : array_like
+        Where the 3 to 24 sensors are, in the order of their readings.
+    at : array_like
+        Up to 24 positions to estimate at.
+
+    Attributes
+    ----------
+    predictor : str
+        The one in use.
+    """
+
+    def __init__(self, model: Equation | str | Path, positions: ArrayLike, at: ArrayLike) -> None:
+        self.equation = model if isinstance(model, Equation) else Equation.load(model)
+        given, self.at = _numbers(positions, "positions"), _numbers(at, "at")
+        self._order = np.argsort(given)
+        self._x = x = given[self._order]
+        if not 3 <= len(x) <= MAX_SENSORS or not (np.diff(x) > 0).all() or not np.isfinite(x).all():
+            raise InputError(f"Give the different positions of 3 to {MAX_SENSORS} sensors.")
+        if not 0 < len(self.at) <= MAX_TARGETS or not np.isfinite(self.at).all():
+            raise InputError(f"Give 1 to {MAX_TARGETS} finite positions to estimate at.")
+        check_range(self.equation, x, self.at)
+        self.predictor, self._time, self._count = "", -np.inf, 0
+        self._sources = dict.fromkeys(sources(self.equation), 0.0)
+        self._faults: dict[int, str] = {}
+        self._drifts: dict[int, Array] = {}  # when it was found, and now
+        self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(_MEMORIES))
+        self._calibrations: dict[int, History] = {}
+        self._regressions: dict[object, tuple[int, Regression]] = {}
+
+    def update(
+        self,
+        t: float,
+        readings: ArrayLike,
+        inputs: Mapping[str, float] | None = None,
+        reference: ArrayLike | None = None,
+    ) -> Estimate:
+        """Take one row of readings.
+
+        Parameters
+        ----------
+        t : float
+            Their time, in the equation's unit. It must be later than the last one.
+        readings : array_like
+            One for each sensor. NaN or None marks a missing one, as do -999 and its kin.
+        inputs : dict, optional
+            The measured inputs that the equation has as sources. One that is NaN stays as it was.
+        reference : array_like, optional
+            A temporary sensor's reading at each wanted position, or NaN. It calibrates later
+            estimates, and not this one.
+
+        Returns
+        -------
+        Estimate
+        """
+        raw = _numbers(readings, "The readings", len(self._x))[self._order]
+        truth = None if reference is None else _numbers(reference, "The reference", len(self.at))
+        if not self._time < t < np.inf:
+            raise InputError(f"The time {t} is not later than the last one, {self._time}.")
+        for name in self._sources:
+            if name not in (inputs or {}):
+                raise InputError(f"The equation needs the measured input {name}.")
+            if inputs is not None and np.isfinite(inputs[name]):
+                self._sources[name] = float(inputs[name])
+        absent = ~np.isfinite(raw) | placeholders(
+            raw, self._drives[: len(raw)] if self._count else raw
+        )
+        before, drifting = self._faults, dict.fromkeys(self._drifts, "drifting")
+        self._faults = drifting | dict.fromkeys(np.flatnonzero(absent).tolist(), "missing")
+        if len(self._faults) == len(raw):  # nothing is known, and the next step will be longer
+            u, margin, notes = np.full(len(self.at), np.nan), np.array(np.inf), []
+        else:
+            notes = [] if self._count else self._begin(raw, absent)
+            values, doubt = self._completed(raw)
+            u, margin = self._estimate(t, values, truth)
+            margin = np.hypot(margin, _NORMAL_95 * doubt)
+            self._watch(np.where(absent, np.nan, raw), values)
+        for sensor in sorted(before.keys() | self._faults.keys()):
+            if (state := self._faults.get(sensor)) != before.get(sensor):
+                what = f"is {state}, and the others stand in for it" if state else "is used again"
+                notes.append(f"The sensor at {self._x[sensor]:g} {what}.")
+        faults = {float(self._x[sensor]): state for sensor, state in self._faults.items()}
+        return Estimate(t, u, u - margin, u + margin, faults, notes)
+
+    def _begin(self, raw: Array, absent: Array) -> list[str]:
+        first = np.interp(self._x, self._x[~absent], raw[~absent])
+        self._predictors = predictors = _Predictors(self.equation, self._x, self.at, first)
+        self._modes, self._level = predictors.start, first.mean()
+        self._drives = np.concatenate([first, [1], list(self._sources.values())])
+        self._means = np.tile(first - self._level, (len(_MEMORIES), 1))
+        # The count, the sum and the sum of squares of each predictor's errors, and the recent ones.
+        self._sums = np.zeros((3, len(predictors.names), len(first) - 2))
+        self._recent = np.zeros(self._sums.shape[1:])
+        if self.equation.transport:
+            return []
+        return ["Only a diffusion equation is run live. This one is replaced by interpolation."]
+
+    def _completed(self, raw: Array) -> tuple[Array, float]:
+        """With each faulty sensor regressed on the others, and the error that this may bring."""
+        values, faulty, doubt = raw.copy(), sorted(self._faults), 0.0
+        if faulty:
+            count, sound = len(raw), np.delete(np.arange(len(raw)), faulty)
+            values[faulty] = self._level
+            row = np.append(1, self._remembered(values))
+            for sensor in faulty:
+                plain = np.zeros(len(row))
+                plain[1 + sound] = interpolation_weights(
+                    self._x[sound], self._x[[sensor]], "linear"
+                )
+                key, target = (sensor, *faulty), np.eye(1, len(row), 1 + sensor)[0] - plain
+                found = self._regression(key, self._history, target, sound, self._x[sensor])
+                values[sensor] = self._level + row @ (plain + found.weights)
+                blind = np.ptp(raw[sound]) / count
+                doubt = max(doubt, found.error if np.isfinite(found.error) else blind)
+        return values, doubt
+
+    def _remembered(self, values: Array) -> Array:
+        """The running means of each sensor, after these readings. The first is the reading."""
+        return np.asarray(self._means + (values - self._level - self._means) / _MEMORIES[:, None])
+
+    def _regression(
+        self, key: object, history: History, target: Array, sensors: Array, x: float
+    ) -> Regression:
+        """On the running means of the sensors nearest to `x`, and on any further entries."""
+        count, known = self._regressions.get(key, (-1, None))
+        if known is None or history.count > _REFIT_GROWTH * count + 1:
+            nearest = sensors[np.argsort(abs(self._x[sensors] - x))]
+            entries = 1 + np.arange(self._means.size).reshape(self._means.shape)
+            further, unit = np.arange(1 + entries.size, len(target) - 1), np.eye(len(target))
+            sizes = sorted({(means, min(size, len(nearest))) for means, size in _CHOICES})
+            picks = [entries[:means, nearest[:size]].ravel() for means, size in sizes]
+            known = history.regress(target, [unit[np.r_[pick, further]] for pick in picks])
+            if len(self._regressions) > 4 * (len(self._x) + len(self.at)):
+                del self._regressions[next(iter(self._regressions))]
+            self._regressions[key] = history.count, known
+        return known
+
+    def _estimate(self, t: float, values: Array, truth: Array | None) -> tuple[Array, Array]:
+        predictors, inner = self._predictors, len(values) - 2
+        drives = np.concatenate([values, [1], list(self._sources.values())])
+        if self._count:
+            decay, old, new = weights(predictors.rates, t - self._time)
+            pushed = old * (predictors.loads @ self._drives) + new * (predictors.loads @ drives)
+            self._modes = decay * self._modes + pushed
+        self._time, self._drives, self._means = t, drives, self._remembered(values)
+        runs = predictors.matrix @ np.concatenate([self._modes, drives])
+        self._errors = errors = values[1:-1] - runs[:, :inner]
+        if (
+            not self._faults
+            or not self._count
+            or self._count > _REFIT_GROWTH * self._history.count + RECENT
+        ):
+            self._history.add(np.append(1, self._means))
+        self._sums += np.ones(errors.shape), errors, errors**2
+        self._recent += (errors**2 - self._recent) / min(self._count + 1, RECENT)
+        if self._count < _REVIEW or self._count % _REVIEW == 0:
+            self._review()
+        self._count += 1
+
+        u, margin = runs[predictors.names.index(self.predictor), inner:].copy(), self._margin.copy()
+        known = (
+            np.zeros(len(u), bool)
+            if truth is None
+            else np.isfinite(truth) & ~placeholders(truth, values)
+        )
+        for place in self._calibrations.keys() | np.flatnonzero(known).tolist():
+            row = np.concatenate(
+                [[1], self._means.ravel(), runs[:, inner + place] - self._level, [0]]
+            )
+            if (history := self._calibrations.get(place)) is not None:
+                plain = np.eye(1, len(row), 1 + self._means.size)[0]  # the first predictor
+                target, sensors = (
+                    np.eye(1, len(row), len(row) - 1)[0] - plain,
+                    np.arange(len(values)),
+                )
+                found = self._regression(place, history, target, sensors, self.at[place])
+                if np.isfinite(found.error):
+                    u[place] = self._level + row @ (plain + found.weights)
+                    margin[place] = _NORMAL_95 * found.error
+            if truth is not None and known[place]:
+                row[-1] = truth[place] - self._level
+                self._calibrations.setdefault(place, history or History(len(row))).add(row)
+            elif history and self._regressions[place][0] < history.count:
+                del self._regressions[place]  # the reference is gone: use all that it gave
+        return u, margin
+
+    def _review(self) -> None:
+        """Choose the predictor, and size the interval, by the errors at the inner sensors."""
+        names, (means, squares) = self._predictors.names, self._sums[1:] / self._sums[0]
+        ordered = np.argsort(squares.mean(axis=1), kind="stable")
+        self.predictor = by_merit({names[at]: squares[at] for at in ordered})[0]
+        at = names.index(self.predictor)
+        variances = np.maximum(np.maximum(squares[at], self._recent[at]) - means[at] ** 2, 0)
+        folds = np.arange(1, len(self._x) - 1)
+        self._margin = margins(self.at, self._x, folds, means[at], _NORMAL_95 * np.sqrt(variances))
+
+    def _watch(self, raw: Array, values: Array) -> None:
+        """Set aside a sensor that has drifted, until half of its drift is gone."""
+        for sensor, drift in list(self._drifts.items()):
+            drift[1] += np.nan_to_num(raw[sensor] - values[sensor] - drift[1]) / RECENT
+            if abs(drift[1]) < abs(drift[0]) / 2:
+                del self._drifts[sensor]
+        found = self._monitor.drifting(values, self._errors[0])
+        if found and found[0] not in self._faults and len(values) - len(self._faults) > 3:
+            self._drifts[found[0]] = np.array([found[1], 2 * found[1]])
+
+
+def _numbers(given: ArrayLike, what: str, count: int | None = None) -> Array:
+    try:
+        values = np.array(given, dtype=float).ravel()
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be numbers.") from None
+    if count not in (None, len(values)):
+        raise InputError(f"{what} must be {count} numbers, not {len(values)}.")
+    return values

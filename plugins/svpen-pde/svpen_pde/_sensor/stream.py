@@ -1,0 +1,102 @@
+"""Feed a live soft sensor from lines of text."""
+
+import csv
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain
+
+from svpen_core import InputError, Table
+
+from .live import SoftSensor
+from .segments import sources
+
+
+@dataclass(frozen=True)
+class Columns:
+    """By name or by position. Without `sensors`, they are the `count` columns that are left."""
+
+    time: str
+    sensors: list[str]
+    reference: list[str]
+    count: int
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _seconds(cell: str) -> float:
+    """A number, or an ISO date and time; NaN for anything else."""
+    if not math.isnan(number := _number(cell)):
+        return number
+    try:
+        moment = datetime.fromisoformat(cell.strip())
+    except ValueError:
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def follow(
+    sensor: SoftSensor,
+    lines: Iterable[str],
+    columns: Columns,
+    separator: str,
+    say: Callable[[str], None],
+) -> Iterator[str]:
+    """The lines of CSV to print. A line that cannot be used is reported, and the rest go on."""
+    if len(separator := separator.replace("\\t", "\t")) != 1:
+        raise InputError("The separator is one character.")
+    # Each line is read alone, so that a stray quotation mark cannot swallow the next ones.
+    cleaned = (line.removeprefix("\ufeff") for line in lines if line.strip())
+    rows = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in cleaned
+    )
+    if (first := next(rows, None)) is None:
+        raise InputError("No readings came on standard input.")
+    has_header = all(math.isnan(_seconds(cell)) for cell in first[:2])
+    names = [
+        cell.strip() if has_header and first.count(cell) == 1 else str(at)
+        for at, cell in enumerate(first)
+    ]
+    header = Table({name: [0] for name in names}, source="The input")
+    time, references = header.position(columns.time), [*map(header.position, columns.reference)]
+    inputs = {name: header.position(name) for name in sources(sensor.equation)}
+    taken = {
+        time,
+        *references,
+        *(header.position(k) for k in sensor.equation.inputs if k in header),
+    }
+    sensors = [*map(header.position, columns.sensors)] or sorted(set(range(len(first))) - taken)
+    if len(sensors) != columns.count or len(references) not in (0, len(sensor.at)):
+        raise InputError(
+            f"There are {columns.count} positions for {len(sensors)} columns, and "
+            f"{len(references)} references for {len(sensor.at)} of --at. Check --sensors, "
+            "--reference and --separator."
+        )
+    say(f"The time is column {names[time]}. Sensors: {', '.join(names[at] for at in sensors)}.")
+    yield "x,t,u,low,high,faults"
+    for number, row in enumerate(rows if has_header else chain([first], rows), 1):
+        row = row + [""] * (len(first) - len(row))
+        values = [_number(cell) for cell in row]
+        try:
+            if math.isnan(t := _seconds(row[time])):
+                raise InputError(f"{row[time]!r} is neither a number nor an ISO date and time.")
+            found = sensor.update(
+                t,
+                [values[at] for at in sensors],
+                {name: values[at] for name, at in inputs.items()},
+                [values[at] for at in references] or None,
+            )
+        except InputError as error:
+            say(f"Row {number} was skipped. {error}")
+            continue
+        for note in found.notes:
+            say(f"At {row[time]}: {note}")
+        faults = "; ".join(f"{state} at {x:g}" for x, state in found.faults.items())
+        for x, u, low, high in zip(sensor.at, found.u, found.low, found.high, strict=True):
+            yield f"{x:.10g},{t:.15g},{u:.10g},{low:.10g},{high:.10g},{faults}"

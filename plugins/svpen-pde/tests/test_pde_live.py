@@ -1,0 +1,88 @@
+import io
+import pickle
+
+import numpy as np
+import pytest
+from svpen_pde import Equation, Samples, SoftSensor, predict
+
+from svpen_core import InputError
+
+HEAT, NOISE = Equation(terms={"u_xx": 0.1}), 0.01
+X, T = np.array([0, 0.15, 0.45, 0.6, 0.8, 1]), np.arange(900) * 0.1
+
+
+def field(x):
+    depths = {omega: np.multiply.outer(x, (omega / 0.2) ** 0.5) for omega in (0.31, 0.7, 2.3)}
+    return 20 + sum(np.exp(-d) * np.sin(np.subtract.outer(w * T, d)) for w, d in depths.items())
+
+
+def readings():
+    return np.random.default_rng(0).normal(field(X), NOISE)
+
+
+def run(rows, references=()):
+    sensor, references = SoftSensor(HEAT, X, [0.3]), [*references, *[None] * len(T)]
+    found = [sensor.update(t, u, reference=r) for t, u, r in zip(T, rows, references, strict=False)]
+    return found, np.array([one.u[0] for one in found]) - field(0.3)
+
+
+def test_as_good_as_offline_with_an_interval():
+    found, errors = run(readings())
+    offline = predict(HEAT, Samples.of(X, T, readings()), [0.3]).u[:, 0] - field(0.3)
+    assert np.hypot(errors.std(), NOISE) < 1.3 * np.hypot(offline.std(), NOISE)
+    margins = np.array([one.high[0] - one.u[0] for one in found])
+    assert (abs(errors) < margins).mean() > 0.95 and np.median(margins) < 5 * NOISE
+    assert not any(one.faults for one in found)
+
+
+def test_memory_does_not_grow():
+    sensor, sizes = SoftSensor(HEAT, X, [0.3]), []
+    for row, (t, u) in enumerate(zip(T, readings(), strict=True)):
+        sensor.update(t, u, reference=[u[1]])
+        if row in (200, 899):
+            sizes.append(len(pickle.dumps(sensor)))
+    assert sizes[1] < sizes[0] + 100
+
+
+@pytest.mark.parametrize(("sensor", "value"), [(1, np.nan), (0, -999)])
+def test_a_sensor_drops_out_and_returns(sensor, value):
+    rows = readings()
+    rows[400:600, sensor] = value
+    found, errors = run(rows)
+    assert "missing" in found[400].notes[0] and "used again" in found[600].notes[0]
+    assert found[500].faults == {X[sensor]: "missing"} and errors[400:].std() < 2 * NOISE
+
+
+def test_a_drifting_sensor_is_set_aside():
+    rows = readings()
+    rows[:, 2] += np.maximum(T - 40, 0) * 0.02
+    found, errors = run(rows)
+    assert found[-1].faults == {0.45: "drifting"} and not found[400].faults
+    assert abs(errors[600:]).max() < 0.1
+
+
+def test_calibration_removes_what_the_sensors_get_wrong():
+    rows = 20 + (readings() - 20) * [1, 1.1, 0.9, 1, 1, 1] + [0, 0.2, 0.1, 0, 0, 0]
+    assert abs(run(rows)[1][400:]).mean() > 0.1
+    assert abs(run(rows, field(0.3)[:400])[1][400:]).mean() < NOISE
+
+
+def test_standard_input(svpen, monkeypatch):
+    HEAT.save("model.json")
+    text = "time,A,B,C\n2024-03-15 12:00:00,1,2,3\nnonsense\n2024-03-15 12:00:01,1,,3\n"
+    monkeypatch.setattr("sys.stdin", io.StringIO(text))
+    done = svpen("pde", "live", "model.json", "--positions", "0,0.5,1", "--at", "0.25")
+    header, first, second = (line.split(",") for line in done.out.splitlines())
+    assert (done.status, header[2], float(second[1]) - float(first[1])) == (0, "u", 1)
+    assert float(second[2]) == pytest.approx(1.5) and second[-1] == "missing at 0.5"
+    assert "Row 2 was skipped" in done.err
+
+
+def test_refusals():
+    sensor = SoftSensor(HEAT, X, [0.3])
+    sensor.update(1, X)
+    for t, row, message in [(1, X, "not later"), (2, X[1:], "6 numbers"), (2, "abc", "numbers")]:
+        with pytest.raises(InputError, match=message):
+            sensor.update(t, row)
+    with pytest.raises(InputError, match="unit of the positions"):
+        SoftSensor(HEAT, X, [30])

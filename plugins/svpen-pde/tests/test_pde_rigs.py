@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pde_cases import real_log
+from pde_rigs import rig
+from scipy.special import j0, j1, jn_zeros
+from svpen_pde import Equation, Samples, discover, predict, read_samples
+
+from svpen_core import InputError
+
+PLAIN = {"geometry": "slab", "medium": "uniform", "source": "none", "lhs": "u_t"}
+
+
+def rod(errors=0, gains=1, omegas=(0.7, 2.3), noise=0.005):
+    x, t = np.meshgrid(np.linspace(0, 1, 6), np.linspace(0, 15, 151))
+    depths = [(x + errors) * np.sqrt(omega / 0.2) for omega in omegas]
+    u = sum(np.exp(-d) * np.sin(omega * t - d) for omega, d in zip(omegas, depths, strict=True))
+    return x, t, np.random.default_rng(0).normal(20 + gains * u, noise)
+
+
+def assert_diffusion(found, value=0.1):
+    assert (found.verdict, list(found.terms)) == ("accepted", ["u_xx"])
+    assert abs(found.terms["u_xx"] - value) < 3 * found.uncertainty["u_xx"] < 0.2 * value
+
+
+def test_sensors_a_little_off():
+    errors, gains = np.array([0, 0.01, -0.008, 0.006, -0.01, 0]), np.array([1, 1.03, 0.98, 1, 1, 1])
+    assert_diffusion(found := discover(Samples.of(*rod(errors, gains))))
+    assert found.sensors[1]["position"] - found.sensors[2]["position"] == pytest.approx(
+        -0.182, abs=0.005
+    )
+    assert found.sensors[1]["gain"] / found.sensors[2]["gain"] == pytest.approx(1.05, abs=0.02)
+    assert "and the prior the winner by" in str(found)
+
+
+def test_a_stated_tolerance_covers_a_stretch_that_no_fit_can_see():
+    samples = Samples.of(*rod(np.linspace(-0.02, 0.02, 6)))
+    assert_diffusion(discover(samples, position_error="2 %", **PLAIN))
+
+
+def test_a_quenched_cylinder_in_either_unit_and_its_centre():
+    r, t = np.meshgrid(np.linspace(0, 0.8, 6), np.linspace(0.1, 5, 100))
+    u = sum(120 / z / j1(z) * np.exp(-0.1 * z * z * t) * j0(z * r) for z in jn_zeros(0, 60))
+    u = np.random.default_rng(0).normal(u + 293.15, 0.01 * u.std())
+    assert_diffusion(found := discover(samples := Samples.of(r, t, u), terms="u_xx"))
+    assert found.geometry == "cylinder" and found.equation.ends["left"].x == 0
+    assert predict(found.equation, samples, [0]).checks[0]["rmse"] < 2 * found.noise
+
+
+def test_a_step_without_noise():
+    x, t = np.meshgrid(np.linspace(0, 1, 6), np.linspace(0, 15, 151))
+    modes = np.pi * (np.arange(400) + 0.5)
+    rest = sum(2 / m * np.sin(m * x) * np.exp(-0.1 * m * m * t) for m in modes)
+    assert_diffusion(discover(Samples.of(x, t, 20 + 10 * (t > 0) * (1 - rest)), **PLAIN))
+
+
+@pytest.mark.parametrize("seed", [5, 9, 17], ids=["layers", "two runs", "heater"])
+def test_rigs_of_an_independent_solver(seed, tmp_path):
+    true = rig(seed)
+    found = discover(true.experiments)
+    assert found.verdict == "accepted" and true.is_found(found)
+    assert abs(found.terms["u_xx"] - true.terms["u_xx"]) < 3 * found.uncertainty["u_xx"]
+    assert found.equation.inputs.keys() == true.experiments[0].inputs.keys()
+    found.equation.save(tmp_path / "model.json")
+    assert Equation.load(tmp_path) == found.equation
+
+
+def test_a_core_noise_model_and_a_stated_noise():
+    x, t, u = rod(noise=0)
+    samples = Samples.of(x, t, u + 0.003 * np.random.default_rng(0).standard_t(2, u.shape))
+    assert_diffusion(discover(samples, noise="student", **PLAIN))
+    found = discover(Samples.of(*rod(noise=0.02)), noise=0.005, **PLAIN)
+    assert found.verdict != "accepted" and found.noise == pytest.approx(0.005)
+
+
+def test_a_real_streambed_is_approximate(data_dir):
+    found = discover(real_log(data_dir, "streambed"), source="none")
+    assert (found.verdict, found.terms) == ("approximate", {"u_xx": pytest.approx(9.6e-7, rel=0.2)})
+    assert 0.005 < found.unexplained < 0.03 and "holds to within" in found.reason
+
+
+def test_cells_get_no_law_that_blows_up(data_dir):
+    samples = read_samples(data_dir / "pde/real/data_c.mat")
+    found = discover(samples, terms="u,u^2,u_xx,u*u_xx", lhs="u_t", source="none")
+    assert found.terms.get("u^2", 0) <= 0
+    for u in np.quantile(samples.u, (0.02, 0.98)):
+        assert found.terms.get("u_xx", 0) + u * found.terms.get("u*u_xx", 0) >= 0
+
+
+def test_refusals():
+    samples = Samples.of(*rod())
+    for given, options, message in [
+        (samples, {"geometry": "cone"}, "cylinder"),
+        (samples, {"position_error": -1}, "cannot be"),
+        (samples, {"position_error": "2 mm"}, "no unit"),
+        (samples, {"noise": [1, 2]}, "6 sensors"),
+        ([samples, replace(samples, units={"u": "K"})], {}, "units"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            discover(given, **options)
+    with pytest.raises(ValueError, match="positive u_xx"):
+        Equation(lhs="u_tt", terms={"u_xx": 1}, geometry="sphere")
