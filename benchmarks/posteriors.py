@@ -1,8 +1,8 @@
 """Posteriors beside PyVBMC and emcee, and the coverage of the default intervals.
 
-python benchmarks/posteriors.py [peers|coverage|stream] [PROBLEM ...] [--cases N] [--cache FOLDER]
+python benchmarks/posteriors.py [peers|coverage|honesty|stream] [PROBLEM ...] [--cases N]
 
-References and the peers' runs are kept in the cache. A peer that is not installed is left out.
+References and the peers' runs are kept in `--cache`. A peer that is not installed is left out.
 """
 
 import argparse
@@ -26,8 +26,9 @@ from svpen_core import Inverter, Result, solve
 SEEDS = 3
 # emcee is given this many steps of each walker, and the first third are dropped.
 EMCEE_WALKERS, EMCEE_STEPS = 40, 1000
-# Widths are compared on this many cases, with so many draws of the reference.
-WIDTH_CASES, WIDTH_DRAWS = 8, 500
+# Widths are compared on this many cases, with so many draws of the reference; or, from eight
+# unknowns on, so many.
+WIDTH_CASES, WIDTH_DRAWS = 5, (1500, 500)
 
 
 class Run(NamedTuple):
@@ -91,7 +92,8 @@ def chosen(options: argparse.Namespace, posed: tuple) -> list:
 
 def peers(options: argparse.Namespace) -> None:
     heading(
-        f"Medians of {SEEDS} seeds, and one run of each peer", "problem", "unknowns", "calls",
+        f"Medians of {options.cases or SEEDS} seeds, and one run of each peer",
+        "problem", "unknowns", "calls",
         "distance", "worst", "confirmed", "log evidence off by", "CPU s", "PyVBMC: calls",
         "distance", "CPU s", "emcee: calls", "distance",
     )  # fmt: skip
@@ -116,8 +118,8 @@ def peers(options: argparse.Namespace) -> None:
 
 
 def reference_of(options: argparse.Namespace, box: BlackBox, cases: list[Case], at: int) -> Vector:
-    name = f"{box.name}-case-{at}"
-    return cached(options, name, lambda: reference(box, cases[at], WIDTH_DRAWS))[0]
+    name, count = f"{box.name}-case-{at}", WIDTH_DRAWS[0 if len(box.lower) < 8 else 1]
+    return cached(options, name, lambda: reference(box, cases[at], count))[0]
 
 
 def coverage(options: argparse.Namespace) -> None:
@@ -149,6 +151,27 @@ def coverage(options: argparse.Namespace) -> None:
         )
 
 
+def honesty(options: argparse.Namespace) -> None:
+    heading(
+        "Posteriors of truths drawn from the bounds, each from nothing", "problem", "confirmed",
+        "of those beyond 0.15", "distances", "calls",
+    )  # fmt: skip
+    for box, _ in chosen(options, TUNING + HELD_OUT):
+        cases = box.cases(options.cases or WIDTH_CASES, seed=11)
+        results = [solve(as_problem(box), case.observation, posterior=True) for case in cases]
+        confirmed = np.array([result.posterior.confirmed for result in results])
+        apart = distances(options, box, cases, results)
+        row(
+            box.name, f"{confirmed.sum()} of {len(cases)}", np.sum(confirmed & (apart > 0.15)),
+            " ".join(f"{each:.2f}" for each in apart), f"{np.mean([r.calls for r in results]):.0f}",
+        )  # fmt: skip
+
+
+def distances(options: argparse.Namespace, box: BlackBox, cases: list, results: list) -> Vector:
+    references = (reference_of(options, box, cases, at) for at in range(len(results)))
+    return np.array([*map(distance, map(draws_of, results), references)])
+
+
 def stream(options: argparse.Namespace) -> None:
     heading(
         f"Truths drawn from the bounds, through one Inverter; distances of the first {WIDTH_CASES}",
@@ -160,10 +183,7 @@ def stream(options: argparse.Namespace) -> None:
         results = Inverter(as_problem(box), posterior=True).solve_many(c.observation for c in cases)
         seconds, calls = time.process_time() - began, [result.calls for result in results]
         confirmed = np.array([result.posterior.confirmed for result in results])
-        apart = np.array([
-            distance(draws_of(result), reference_of(options, box, cases, at))
-            for at, result in enumerate(results[:WIDTH_CASES])
-        ])  # fmt: skip
+        apart = distances(options, box, cases, results[:WIDTH_CASES])
         row(
             box.name, calls[0], f"{np.mean(calls):.1f}", f"{np.mean(calls[-10:]):.1f}",
             f"{100 * confirmed.mean():.0f}", f"{np.median(apart):.3f}",
@@ -173,7 +193,7 @@ def stream(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"peers": peers, "coverage": coverage, "stream": stream}
+    parts = {"peers": peers, "coverage": coverage, "honesty": honesty, "stream": stream}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="peers")
     parser.add_argument("problems", nargs="*")

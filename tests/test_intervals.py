@@ -191,6 +191,16 @@ def test_a_prediction_follows_a_curved_valley():
         assert result.predict(function).interval == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.parametrize("level", [1.5, 0.15])
+def test_an_output_that_bends_follows_its_parameter(level):
+    def model(top, rate):
+        return {"level": saturation(top, rate), "steep": rate ** (-1.5 / level)}
+
+    result = solve(Problem(model, SATURATION, level), {"level": saturation(20, 0.3)})
+    expected = np.array(result.intervals["rate"][::-1]) ** (-1.5 / level)
+    assert result.intervals["steep"] == pytest.approx(expected, rel=0.1)
+
+
 def test_a_prediction_says_what_it_lacks():
     problem = Problem(line, LINE, 0.1)
     with pytest.raises(InputError, match="Did you mean 'slope'"):

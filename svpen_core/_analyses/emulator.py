@@ -5,9 +5,9 @@ every remembered call. Exact symmetries of the model fold all calls into one mod
 """
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -19,7 +19,7 @@ from .._numerics.finite_differences import finite_difference_jacobian
 from .._numerics.gaussian_process import GaussianProcess, Hyperparameters
 from .._numerics.trust_region import least_squares
 from .._spec.solver import Ask, Steps, Tell
-from .exchanges import Exchange
+from .exchanges import Exchange, Run
 from .misfit import Misfit
 
 T = TypeVar("T")
@@ -65,20 +65,22 @@ class Emulator:
         positive = self.space.bounded & ~self.space.log & (low > 0)
         warping = np.where(positive, WARPING * (high - low) / (high + low), 0)
         self._hyperparameters, self._nugget = Hyperparameters(warping), -1
+        self.scattered_failures = False
+        """Calls fail by chance, and not because of where they are."""
         self._steps = misfit.steps(places)[0]
 
-        self.points, self.outputs = self.anchor[:0].reshape(0, self.space.size), self.output[:0]
+        self.points, self.outputs = self.anchor[None][:0], self.output[None][:0]
         self.squares: Array = np.empty(0)
         """Of the residuals; infinite where the call failed."""
         self._changes = np.empty((0, self.search.objective.n_observed))
-        self.outputs = self.outputs.reshape(0, len(self.output))
         self._add(self.anchor[None], self.output[None])
         if self.search.problem.model.differentiable:
             moves = np.diag(TANGENT_STEP * self._x_scale)
             self._add(self.anchor + moves, self.output + moves @ misfit.jacobians(places)[0])
         archive = self.search.archive
         most = min(MAX_CALLS, max(MAX_NUMBERS // len(self.output), 4 * self.space.size))
-        self._add(*archive.since(archive.added - most))
+        self._added = archive.added - most
+        self.catch_up()
         self.refit()
 
     def places(self, points: Array) -> Indices:
@@ -98,13 +100,14 @@ class Emulator:
         if ran.any():
             residuals = self.misfit.residuals(points[ran], outputs[ran], self.places(points[ran]))
             squares[ran] = np.nan_to_num(np.vecdot(residuals, residuals), nan=1e300, posinf=1e300)
-            changes[ran] = self._weigh(outputs[ran] - self.output)
+            changes[ran] = self.weigh(outputs[ran] - self.output)
         self.points = np.vstack([self.points, points])
         self.outputs = np.vstack([self.outputs, outputs])
         self.squares = np.append(self.squares, squares)
         self._changes = np.vstack([self._changes, changes])
 
-    def _weigh(self, changes: Array) -> Array:
+    def weigh(self, changes: Array) -> Array:
+        """Changes of the output (any, outputs) in units of the noise."""
         return self.misfit.weigh(changes[None], np.array([self.place]))[0]
 
     def refit(self) -> None:
@@ -115,7 +118,7 @@ class Emulator:
         self._condition(moves[chosen])
         self.failures: Classifier | None = None
         """Where calls fail, if any has."""
-        if (failed := self.squares == np.inf).any():
+        if (failed := self.squares == np.inf).any() and not self.scattered_failures:
             lengths = FAILURE_LENGTH * self.deviations
             near = np.argsort(np.linalg.norm((self.points - self.anchor) / lengths, axis=1))
             near = near[:MAX_TRAINING]
@@ -125,7 +128,7 @@ class Emulator:
         """Calls that are far from each other, the more of them the better they fit."""
         sizes, ran = np.linalg.norm(self._changes, axis=1), self.squares < 1e300
         lengths = np.linalg.norm(moves, axis=1)
-        usual = max(np.median(sizes[ran]), np.linalg.norm(self._weigh(self.output[None])))
+        usual = max(np.median(sizes[ran]), np.linalg.norm(self.weigh(self.output[None])))
         usable = np.flatnonzero(ran & (lengths > 0) & (sizes <= WILD * usual))
         most = min(TRAINING + TRAINING_EACH * self.space.size, MAX_TRAINING)
         moves, gaps, least = moves[usable], lengths[usable], DISTINCT * lengths[usable]
@@ -186,6 +189,9 @@ class Emulator:
     def outputs_of(self, components: Array) -> Array:
         return self.output + components @ self._loadings
 
+    def outputs_at(self, points: Array) -> Array:
+        return self.outputs_of(self.predict(points)[0])
+
     def residuals(self, points: Array) -> Array:
         """With the sum of squares that `Misfit` would give, and a steep one where calls fail."""
         misfit, places, components = self.misfit, self.places(points), self.predict(points)[0]
@@ -213,6 +219,18 @@ class Emulator:
         )
         return regions.points, regions.squares
 
+    def best(self) -> Run:
+        """The call that fits best, with the emulator's Jacobian."""
+        point, output = (each[self.squares.argmin()] for each in (self.points, self.outputs))
+        slopes = finite_difference_jacobian(lambda at: self.predict(at)[0], point, self._steps)[1]
+        return Run(self.place, point, output, slopes @ self._loadings)
+
+    def catch_up(self) -> None:
+        """Take in the calls that others have made since."""
+        archive = self.search.archive
+        self._add(*archive.since(self._added))
+        self._added = archive.added
+
     def within(self, rise: Array | float) -> Mask:
         """The calls whose squares are at most this far above the least."""
         return self.squares <= self.squares.min() + rise
@@ -223,13 +241,17 @@ def on_one_thread(steps: Generator[Ask, Tell, T]) -> Steps[T]:
     with closing(steps):
         tell = None
         while True:
-            with _blas().limit(limits=1):
+            with one_thread():
                 try:
                     ask = next(steps) if tell is None else steps.send(tell)
                 except StopIteration as end:
                     value: T = end.value
                     return value
             tell = yield ask
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    return _blas().limit(limits=1)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array
 from .._base.projection import orthonormal
 from .._inference.analysis import Context
 from .._inference.driver import Requests
@@ -34,8 +34,6 @@ ON_THE_WAY, WITNESSES = 0.4, 4
 SAME = 1e-6
 # An image is a start if it is at most this many deviations outside the bounds.
 OUTSIDE = 4.0
-# So many observations of a batch are used for the tests.
-PILOTS = 3
 
 
 class Exchange(NamedTuple):
@@ -68,6 +66,20 @@ class Exchange(NamedTuple):
 SWAP = Exchange.of(2, (0, 1))
 
 
+class Run(NamedTuple):
+    """A call for the fit at some place, with the Jacobian of its output."""
+
+    place: int
+    point: Array
+    output: Array
+    jacobian: Array
+
+    @classmethod
+    def best(cls, misfit: Misfit, place: int) -> "Run":
+        fits, (jacobian,) = misfit.fits, misfit.jacobians(np.array([place]))
+        return cls(place, fits.points[place], misfit.search.outputs[fits.rows[place]], jacobian)
+
+
 class Exchanges:
     """What is known of one model."""
 
@@ -85,24 +97,23 @@ class Exchanges:
         known: Exchanges = context.shared["exchanges"]
         return known
 
-    def test(self, misfit: Misfit, places: Indices, most: int, thorough: bool) -> Steps[None]:
-        """Try the likeliest candidates at the best states, with at most so many calls.
+    def test(self, misfit: Misfit, runs: list[Run], most: int, thorough: bool) -> Steps[None]:
+        """Try the likeliest candidates at these runs, with at most so many calls.
 
         Two unknowns alone that have different bounds are tried only to be `thorough`.
         """
         ranges = {(unknown.low, unknown.high) for unknown in self.space.unknowns.values()}
         unlikely = [] if thorough or not len(ranges) == self.space.size == 2 else [SWAP]
-        for place in places[:PILOTS].tolist():
+        for run in runs:
             for exchange in self.untested[:]:
                 if most and exchange in self.untested and exchange not in unlikely:
-                    most -= yield from self._test(misfit, place, exchange)
+                    most -= yield from self._test(misfit, run, exchange)
 
-    def _test(self, misfit: Misfit, place: int, exchange: Exchange) -> Steps[int]:
-        space, places, point = self.space, np.array([place]), misfit.fits.points[place]
+    def _test(self, misfit: Misfit, run: Run, exchange: Exchange) -> Steps[int]:
+        space, places, (_, point, output, jacobian) = self.space, np.array([run.place]), run
         image, row = exchange.image(space, point), misfit.fits.rows[places]
         if (space.clip(image) != image).any():
             return 0
-        (jacobian,), output = misfit.jacobians(places), misfit.search.outputs[row]
         (weighted,) = misfit.weigh(jacobian[None], places)
         if np.linalg.norm((image - point)[:, None] * weighted) < VISIBLE:
             return 0
@@ -116,7 +127,8 @@ class Exchanges:
         self.untested.remove(exchange)
         archive, way = misfit.search.archive, image - point
         (effect,), moves = left(way[None] @ jacobian), archive.points - point
-        shares = moves @ way / (way @ way)
+        # Parameters that act linearly show no fold, so every one must have gone its way.
+        shares = np.min(moves[:, way != 0] / way[way != 0], axis=1)
         near = np.flatnonzero(shares >= ON_THE_WAY)
         near = near[np.argsort(np.vecdot(moves[near], moves[near]))[:WITNESSES]]
         if len(near):
@@ -153,12 +165,14 @@ class Exchanges:
                 found.append(self.space.clip(image))
         return found
 
-    def other_modes(self, context: Context, point: Array, deviations: Array) -> Requests[list]:
+    def other_modes(self, context: Context, run: Run, deviations: Array) -> Requests[list]:
         """For a search of one observation: the minima that loose exchanges lead to."""
-        found, search = [], context.search
-        for image in self.images(self.loose, point, deviations):
-            as_good = search.errors + search.objective.variance(search.errors)
-            other = yield from context.descend_from(image, float(as_good[0]))
+        found, objective = [], context.search.objective
+        for image in self.images(self.loose, run.point, deviations):
+            error = objective.errors(run.point[None], run.output[None])
+            other = yield from context.descend_from(
+                image, (error + objective.variance(error)).item()
+            )
             if other.errors[0] < np.inf:
                 found.append(other.points[0].copy())
         return found

@@ -9,29 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import abridged
 from .._inference.analysis import Context, Finding
 from .._inference.driver import Requests
-from .._spec.objective import Objective
 from .._spec.prediction import states_at
 from .._spec.space import Space
 from .alternatives import OtherAnswers
-from .exchanges import Exchanges
+from .exchanges import Exchanges, Run
 from .goodness_of_fit import Residuals
 from .laplace import LaplaceFit
 from .linearity import Linearity
-from .local_fits import LocalFits, extent
-from .misfit import Misfit
+from .local_fits import SIDES, LocalFits, extent, within_tangent
+from .misfit import Misfit, unobserved
 from .nuisance import NuisanceEffects
 
 if TYPE_CHECKING:
-    from .profile_ends import Ends
+    from .profile_ends import EmulatedProfiles, Ends
 
-# The most calls that one solve spends on finding out whether parameters can trade places.
-EXCHANGE_CALLS = 3
-# Beyond this many unknowns no profile is followed.
-MAX_PROFILED = 60
+# The most calls that one solve spends on finding out whether parameters can trade places, and
+# the observations of a batch that may serve for that.
+EXCHANGE_CALLS, EXCHANGE_PILOTS = 3, 3
+# Beyond so many unknowns no profile is followed, and none is trimmed by draws.
+MAX_PROFILED, MAX_TRIMMED = 60, 12
+# Up to so many values of outputs are looked up on the emulator, each at its own two ends.
+MAX_EMULATED = 500
 # An end within this share of the interval from a bound is that bound.
 AT_BOUND = 2e-3
 # The most other states from which a profile is followed, and names in a note.
@@ -125,10 +127,18 @@ class Intervals(Finding):
         if nuisance := self.context.finding(NuisanceEffects):
             direct = np.array([nuisance[row].changes[:, columns].T for row in rows])
             slopes = np.concatenate([directions, direct], axis=2)
-        reach = np.abs(np.vecdot(fits.steps(places, directions), directions[:, None]))
+        steps, size = fits.steps(places, directions), self.search.space.size
+        reach = np.abs(np.vecdot(steps, directions[:, None]))
         for index in np.flatnonzero(np.isin(places, [*self._ends])).tolist():
-            runs = self._ends[places[index]].outputs[:, columns]
-            reach[index] = np.maximum(reach[index], extent(runs - values[index]))
+            ends = self._ends[places[index]]
+            if ends.emulated and len(columns) <= MAX_EMULATED:
+                # A tangent can overshoot on the side where an output flattens.
+                changes = ends.emulated(fits.points[places[index]] + steps[index].reshape(-1, size))
+                changes = changes[:, columns].reshape(2, len(columns), -1).diagonal(0, 1, 2)
+                reach[index] = np.abs(within_tangent(changes - values[index], SIDES * reach[index]))
+            reach[index] = np.maximum(
+                reach[index], extent(ends.outputs[:, columns] - values[index])
+            )
         return values[:, None] + fits.with_extra(places, slopes, reach)
 
     def fields(self, row: int) -> dict[str, Any]:
@@ -144,15 +154,6 @@ class Intervals(Finding):
 def varying_ties(space: Space) -> list[str]:
     """The tied parameters that follow from any that is uncertain."""
     return [name for name in space.tied if space.tied.roots(name) & {*space.names, *space.nuisance}]
-
-
-def unobserved(objective: Objective) -> dict[str, slice]:
-    """The real named outputs that the data say nothing of directly, and that name no parameter."""
-    layout = objective.layout
-    observed = np.zeros(layout.size, dtype=bool)
-    observed[objective.observed] = True
-    taken = {*layout.complex, *objective.space.units}
-    return {k: at for k, at in layout.slices.items() if k not in taken and not observed[at].any()}
 
 
 def by_name(outputs: dict[str, slice], low: Array, high: Array) -> dict[str, tuple[Any, Any]]:
@@ -185,6 +186,8 @@ def local_fits(context: Context) -> tuple[LocalFits, Indices] | None:
 
 def intervals(context: Context) -> Requests[Intervals | None]:
     """Each parameter's 95 % interval. A fit that is rejected gets the linear one, at no cost."""
+    if context.options.posterior and context.fields(0).get("samples"):
+        return None  # the draws have given them
     if not (local := local_fits(context)):
         return None
     (fits, places), residuals = local, context.finding(Residuals)
@@ -197,7 +200,8 @@ def intervals(context: Context) -> Requests[Intervals | None]:
     yield from context.run(linearity.check())
     found.remark(linearity.unchecked, UNCHECKED.format(NO_CALLS))
     thorough = bool(linearity.curved.any())
-    yield from context.run(exchanges.test(misfit, places, EXCHANGE_CALLS, thorough))
+    runs = [Run.best(misfit, place) for place in places[:EXCHANGE_PILOTS].tolist()]
+    yield from context.run(exchanges.test(misfit, runs, EXCHANGE_CALLS, thorough))
     places = np.setdiff1d(places, linearity.unchecked)
     seeds = other_states(context, fits, places)
     curved = {place: seeds.get(place, []) for place in places[linearity.curved[places]].tolist()}
@@ -222,7 +226,7 @@ def _follow(
     found: Intervals, misfit: Misfit, places: Indices, seeds: dict[int, list[Array]]
 ) -> Requests[None]:
     """The profiles of the places in `seeds`, and of any other that an exchange gives a mode."""
-    from .emulator import Emulator, on_one_thread
+    from .emulator import Emulator, on_one_thread, one_thread
     from .profile_ends import DirectProfiles, EmulatedProfiles
 
     context, fits, search = misfit.context, misfit.fits, misfit.search
@@ -235,7 +239,7 @@ def _follow(
         point, deviations = fits.points[place], np.sqrt(np.abs(fits.scatter[place].diagonal()))
         images = exchanges.images(tried, point, deviations)
         if not direct:
-            images += yield from exchanges.other_modes(context, point, deviations)
+            images += yield from exchanges.other_modes(context, Run.best(misfit, place), deviations)
         if images:
             seeds[place] = images + seeds.get(place, [])
             exchanged.add(place)
@@ -249,7 +253,8 @@ def _follow(
         yield from context.run((profiles := DirectProfiles(misfit, starts)).follow())
         ends = profiles.ends
     else:
-        emulated = EmulatedProfiles(Emulator(misfit, 0, exchanges.exact), starts[0])
+        with one_thread():
+            emulated = EmulatedProfiles(Emulator(misfit, 0, exchanges.exact), starts[0])
         yield from context.run(on_one_thread(emulated.follow()))
         ends = {0: emulated.ends}
     found.remark([place for place in starts if place not in ends], UNCHECKED.format(NO_CALLS))
@@ -262,6 +267,21 @@ def _follow(
             and _holds_an_image(exchanges, fits, place)
         ):
             found.remark([place], EXCHANGED.format(abridged(exchanges.names(), MAX_NAMED)))
+    open_ = fit.unresolved[0] & ~fit.idle[0]
+    if not direct and open_.any() and search.space.bounded.all() and len(open_) <= MAX_TRIMMED:
+        yield from _trim(emulated, open_ & emulated.ends.confirmed.all())
+
+
+def _trim(profiles: "EmulatedProfiles", chosen: Mask) -> Requests[None]:
+    """Move in the ends of those parameters that only the bounds limit."""
+    from .emulator import on_one_thread
+    from .trimming import trimmed
+
+    misfit = profiles.emulator.misfit
+    steps = trimmed(profiles.emulator, profiles.ends.inside, profiles.rises.mean())
+    if chosen.any() and (ends := (yield from misfit.context.run(on_one_thread(steps)))) is not None:
+        lower, upper = misfit.fits.lower[0], misfit.fits.upper[0]
+        lower[chosen], upper[chosen] = np.clip(ends, lower, upper)[:, chosen]
 
 
 def _holds_an_image(exchanges: Exchanges, fits: LocalFits, place: int) -> bool:

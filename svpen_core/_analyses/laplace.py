@@ -52,6 +52,8 @@ class LaplaceFit(Finding):
     """The covariance before it is widened by a step that the solver has left untaken."""
     firm: Array
     """The same without a correlation that the residuals only hint at."""
+    inflation: Array
+    """The most by which that exceeds a variance under white noise, as a factor."""
     dof: Array
     """With which each parameter's variance is known: infinite under a stated noise."""
 
@@ -97,6 +99,8 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     noise = ResidualNoise(search, rows, residuals, jacobian, dof)
     covariance = inverse @ (noise.middle + priors) @ inverse
     firm = inverse @ (noise.middle - noise.doubtful + priors) @ inverse
+    plain = (inverse @ (noise.white_middle + priors) @ inverse).diagonal(0, 1, 2)
+    inflation = np.max(firm.diagonal(0, 1, 2) / plain, axis=1, where=plain > 0, initial=1)
     inefficiency = np.zeros(len(rows))
     for place in np.flatnonzero(~is_least_squares(search, rows) & noise.known).tolist():
         row, white = int(rows[place]), inverse[place] @ noise.white_middle[place] @ inverse[place]
@@ -114,7 +118,7 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     places = {row: place for place, row in enumerate(jacobians)}
     found = decrease, inefficiency, noise.known, noise.correlation, noise.varying
     variance_dof = _variance_dof(search, rows, jacobian, inverse, dof)
-    linear = information, inverse, gradient, scatter, firm, variance_dof
+    linear = information, inverse, gradient, scatter, firm, inflation, variance_dof
     return LaplaceFit(places, covariance, unresolved, idle, coupling, *found, *linear)
 
 

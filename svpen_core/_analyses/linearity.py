@@ -9,9 +9,11 @@ import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
 from .._spec.solver import Ask, Steps
-from .misfit import Misfit
+from .misfit import Misfit, unobserved
 
 MAX_HARM = 0.1
+# An output that was not observed may miss its tangent by this share of its half width.
+MAX_OUTPUT_MISS = 0.25
 # A remembered call can vouch for a parameter if it has gone this share of the way to the end of
 # its interval, and misses by less than this share of its effect: the miss then grows as a square.
 FAR_ENOUGH, QUADRATIC = 0.7, 0.25
@@ -94,18 +96,29 @@ class _Tangent:
         return self.search.space.clip(self.points[:, None] + moves)
 
     def misses(self, points: Array, outputs: Array) -> Array:
-        """Of runs (places, any, ...), in units of the noise."""
+        """Of the outputs of runs (places, any, ...)."""
         predicted = self.outputs[:, None] + (points - self.points[:, None]) @ self.jacobian
-        return self.misfit.weigh(outputs - predicted, self.places)
+        return outputs - predicted
 
     def harms(self, misses: Array, factors: Array) -> Array:
-        """Of misses (places, calls, residuals) times factors (calls, any): (places, calls, any)."""
+        """Of misses (places, calls, outputs) times factors (calls, any): (places, calls, any)."""
+        others, misses = self._output_harms(misses), self.misfit.weigh(misses, self.places)
         shifts = misses @ self.weighted.mT @ self.covariance
         left = misses - shifts @ self.weighted
         shift = np.abs(shifts / self.reach[:, None]).max(axis=2, keepdims=True)
         across = np.abs(np.matvec(left, self.residuals))[..., None]
         change = 2 * across * factors + np.vecdot(left, left)[..., None] * factors**2
-        return np.maximum(shift * factors, change / (2 * self.rise[:, None]))
+        return np.maximum(np.maximum(shift, others) * factors, change / (2 * self.rise[:, None]))
+
+    def _output_harms(self, misses: Array) -> Array:
+        harms = np.zeros((*misses.shape[:2], 1))
+        for at in unobserved(self.search.objective).values():
+            slopes = self.jacobian[..., at]
+            variances = self.rise * np.sum(slopes * (self.covariance @ slopes), axis=1)
+            least = EXACT * np.abs(self.outputs[:, at]) + 1e-300
+            reach = np.max(np.sqrt(np.abs(variances)) + least, axis=1)[:, None, None]
+            harms = np.maximum(harms, np.abs(misses[..., at]).max(axis=2, keepdims=True) / reach)
+        return harms * MAX_HARM / MAX_OUTPUT_MISS
 
     def skew(self, probes: Array) -> Array:
         """The harm of a noise or a prior that is not Gaussian, even on a linear simulator."""
@@ -131,7 +144,7 @@ class _Tangent:
             return np.inf
         moves, misses = moves[near], self.misses(archive.points[near], archive.outputs[near])
         factors = (reach / np.maximum(moves, FAR_ENOUGH * reach)) ** 2
-        sizes = np.linalg.norm(misses[0], axis=1, keepdims=True)
+        sizes = np.linalg.norm(self.misfit.weigh(misses, self.places)[0], axis=1, keepdims=True)
         # The curvatures of two parameters can cancel in a call's harm. They hardly do so in its
         # whole miss, and in another call too.
         harms = np.maximum(self.harms(misses, factors)[0], MISS_SHARE * sizes * factors)

@@ -103,10 +103,11 @@ class LocalFits:
             margins, extra, free.all(axis=1),
         )  # fmt: skip
 
-    def covariance(self, places: Indices) -> Array:
+    def covariance(self, places: Indices, hessian: Array | None = None) -> Array:
         """That of white noise, in which the bounds count as a prior of their own variance."""
         prior = 12 / (self.upper[places] - self.lower[places] + 1e-100) ** 2
-        information = self.hessian[places] + prior[:, None] * np.eye(prior.shape[1])
+        hessian = self.hessian[places] if hessian is None else hessian
+        information = hessian + prior[:, None] * np.eye(prior.shape[1])
         scale = information.diagonal(0, 1, 2) ** -0.5
         outer = scale[:, :, None] * scale[:, None]
         return np.linalg.inv(information * outer + 1e-13 * np.eye(prior.shape[1])) * outer
@@ -193,14 +194,20 @@ class LocalFits:
         steps = self.steps(places, slopes[..., :size])
         reach = changes(steps).reshape(count, 2, values.shape[1], -1).diagonal(0, 2, 3)
         tangent = np.vecdot(steps, slopes[:, None, :, :size])
-        ratio = np.where(np.isin(places, [*self.ends])[:, None, None], reach / tangent, np.nan)
-        reach = np.where((ratio > 1) | (ratio < OFF_VALLEY), tangent, reach)
+        curved = np.isin(places, [*self.ends])[:, None, None]
+        reach = np.where(curved, within_tangent(reach, tangent), reach)
         reach = extent(np.concatenate([reach, changes(ends)], axis=1))
         return values[:, None] + self.with_extra(places, slopes, reach)
 
     def spread_at(self, place: int, function: Callable[[Array], Array]) -> Array:
         """The same for one place."""
         return np.asarray(self.spread(np.array([place]), function)[0])
+
+
+def within_tangent(changes: Array, tangent: Array) -> Array:
+    """A function's changes over steps that may have left a curved valley, as far as they count."""
+    ratio = changes / tangent
+    return np.where((ratio > OFF_VALLEY) & (ratio < 1), changes, tangent)
 
 
 def extent(changes: Array) -> Array:

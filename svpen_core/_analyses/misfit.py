@@ -8,6 +8,7 @@ from .._base.arrays import Array, Indices, Mask
 from .._inference.analysis import Context
 from .._numerics.finite_differences import finite_difference_jacobian
 from .._spec.error import Priors
+from .._spec.objective import Objective
 from .custom_errors import is_least_squares
 from .local_fits import LocalFits
 
@@ -22,16 +23,18 @@ class Misfit:
 
     An error that is no likelihood, such as a robust one, has its minimum elsewhere. Its residuals
     are measured from those of its best state, and `LocalFits.rises` has the right level for them.
+    With `as_likelihood`, the noise model alone counts.
     """
 
-    def __init__(self, context: Context, fits: LocalFits) -> None:
+    def __init__(self, context: Context, fits: LocalFits, as_likelihood: bool = False) -> None:
         self.context, self.search, self.fits = context, context.search, fits
         objective = self.objective = context.search.objective
         self.requirements = [c for c in objective.effective if c.required]
         soft = [c for c in objective.effective if not (c.required or isinstance(c, Priors))]
-        self.centred = not (
+        self.other_error = not (
             all(c.fits for c in soft) and is_least_squares(self.search, fits.rows).all()
         )
+        self.centred = self.other_error and not as_likelihood
         self.near_requirement: Mask = np.zeros(len(fits.rows), dtype=bool)
         """The linear interval of a requirement's term reaches where it is violated."""
         if self.requirements:
@@ -121,3 +124,12 @@ class Misfit:
         spread = np.sqrt(np.abs(np.sum(slopes * (fits.covariance(places) @ slopes), axis=1)))
         self._weights = 1 / (STRICTNESS * np.maximum(spread, 1e-3 * np.abs(terms)) + 1e-12)
         self.near_requirement = (terms + fits.quantiles[:, :1] * spread > 0).any(axis=1)
+
+
+def unobserved(objective: Objective) -> dict[str, slice]:
+    """The real named outputs that the data say nothing of directly, and that name no parameter."""
+    layout = objective.layout
+    observed = np.zeros(layout.size, dtype=bool)
+    observed[objective.observed] = True
+    taken = {*layout.complex, *objective.space.units}
+    return {k: at for k, at in layout.slices.items() if k not in taken and not observed[at].any()}

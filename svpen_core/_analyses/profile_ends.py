@@ -4,17 +4,17 @@ A slow simulator is stood in for by an emulator, whose ends are run until it con
 that has derivatives, or is quick enough to solve many observations together, is followed directly.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._inference.convergence import trust_regions
-from .._inference.jacobian import FiniteDifferences
+from .._base.arrays import Array, Mask
 from .._numerics.profiles import Profiles
-from .._spec.solver import Ask, SearchEnded, Steps
-from .emulator import ARRIVED, DESCENT_STEPS, Emulator
+from .._spec.solver import SearchEnded, Steps
+from .direct import Simulator
+from .emulator import Emulator
 from .misfit import Misfit
 
 # The most steps of a profile, and the first trust radius of a descent, as a share of the range.
@@ -41,7 +41,9 @@ class Ends:
     inside: Array
     """States that the simulator has found within the rise."""
     outputs: Array
-    """Its output at those."""
+    """The output at the `points`."""
+    emulated: Callable[[Array], Array] | None = None
+    """Gives the output anywhere, if there is an emulator."""
 
 
 def _directions(size: int) -> Array:
@@ -88,12 +90,12 @@ class EmulatedProfiles:
         widths = reach[:size] + reach[size:]
         tolerance = np.tile(NEAR * widths, 2)
         shares = risen[:, None] / self.rises
-        walled = self._limits - reach <= tolerance
-        if emulator.failures or emulator.misfit.requirements:
-            walled |= self._held(points, floor)
+        walled = (self._limits - reach <= tolerance) | self._held(points, floor)
         near = (reach - reaches <= tolerance) & (shares <= HIGH) & ((shares >= LOW) | walled)
-        inside = emulator.within(self.rises.max())
-        self.ends = Ends(points, near.any(0), emulator.points[inside], emulator.outputs[inside])
+        inside = emulator.points[emulator.within(self.rises.max())]
+        self.ends = Ends(
+            points, near.any(0), inside, emulator.outputs_at(points), emulator.outputs_at
+        )
         emulator.deviations = np.maximum(widths / 4, emulator.deviations / 4)
 
         wanted, open_ = [*minima[squares < floor - LOWER][:1]], ~self.ends.confirmed
@@ -105,9 +107,9 @@ class EmulatedProfiles:
         return np.reshape(wanted, (-1, size))
 
     def _held(self, points: Array, floor: float) -> Mask:
-        """The ends at which a requirement or failing calls make up some of the rise."""
+        """The ends that something steep holds short of the rise: a bound, a band or failures."""
         emulator, misfit = self.emulator, self.emulator.misfit
-        outputs = emulator.outputs_of(emulator.predict(points)[0])
+        outputs = emulator.outputs_at(points)
         places = emulator.places(points)
         own = np.hstack([misfit.of_data(outputs, places), misfit.of_priors(points, places)])
         return np.vecdot(own, own) - floor < LOW * self.rises
@@ -152,7 +154,7 @@ class DirectProfiles:
 
     def __init__(self, misfit: Misfit, seeds: dict[int, Array]) -> None:
         self.misfit, self.fits, self.search, self.seeds = misfit, misfit.fits, misfit.search, seeds
-        self.differences = FiniteDifferences(misfit.search, misfit.context.step)
+        self.simulator = Simulator(misfit)
         self.ends: dict[int, Ends] = {}
 
     def follow(self) -> Steps[None]:
@@ -167,7 +169,7 @@ class DirectProfiles:
         fits, size = self.fits, self.search.space.size
         owners = np.repeat(places, [1 + len(self.seeds[place]) for place in places])
         seeds = np.vstack([np.vstack([fits.points[place], self.seeds[place]]) for place in places])
-        minima, squares = yield from self._descend(seeds, owners)
+        minima, squares = yield from self.simulator.descend(seeds, owners, RADIUS)
         floors = np.full(len(fits.rows), np.inf)
         np.minimum.at(floors, owners, squares)
         rises = fits.rises(owners, fits.axes(owners))
@@ -184,7 +186,9 @@ class DirectProfiles:
             for _ in range(PROFILE_STEPS):
                 if len(at := profiles.open):
                     trials = profiles.trials.copy()
-                    found, residuals, jacobian = yield from self._linearise(trials, each[at])
+                    found, residuals, jacobian = yield from self.simulator.linearise(
+                        trials, each[at]
+                    )
                     profiles.tell(residuals, jacobian)
                     taken = (profiles.points[at] == trials).all(axis=1)
                     outputs[at[taken]] = found[taken]
@@ -196,32 +200,3 @@ class DirectProfiles:
             best = own[reach[own].argmax(axis=0), np.arange(2 * size)]
             points = profiles.points[best]
             self.ends[place] = Ends(points, reached[best], points, outputs[best])
-
-    def _descend(self, starts: Array, places: Indices) -> Steps[tuple[Array, Array]]:
-        regions = trust_regions(self.search.space, starts, RADIUS)
-        which, trials = np.arange(len(starts)), starts
-        for step in range(DESCENT_STEPS):
-            _, residuals, jacobian = yield from self._linearise(trials, places[which])
-            residuals[~np.isfinite(jacobian.sum(axis=(1, 2)))] = np.inf
-            moved = np.isfinite(residuals[:, 0])
-            if step:
-                moved &= regions.judge(which, trials, residuals)
-            regions.linearise(which[moved], residuals[moved], jacobian[moved])
-            which = which[~regions.converged[which] & (regions.squares[which] < np.inf)]
-            if len(which):
-                which, trials = regions.propose(which, np.full(len(which), 10 * ARRIVED))
-            if not len(which):
-                break
-        return regions.points, regions.squares
-
-    def _linearise(self, points: Array, places: Indices) -> Steps[tuple[Array, Array, Array]]:
-        """The outputs, the residuals and their Jacobian; NaN where a call fails."""
-        rows, differentiable = self.fits.rows[places], self.search.problem.model.differentiable
-        tell = yield Ask(points, rows, jacobian=differentiable, scored=False)
-        outputs, jacobian = tell.outputs, tell.jacobian
-        if jacobian is None:
-            jacobian = np.full((*points.shape, outputs.shape[1]), np.nan)
-            if (ran := ~np.isnan(outputs[:, 0])).any():
-                steps = self.differences.jacobian(rows[ran], points[ran], outputs[ran])
-                jacobian[ran] = yield from steps
-        return outputs, *self.misfit.linearised(points, outputs, jacobian, places)

@@ -42,6 +42,9 @@ def solve(
     uncertainty: Annotated[
         bool | None, typer.Option(help="Spend calls on error bars.", show_default=False)
     ] = None,
+    posterior: Annotated[
+        bool | None, typer.Option(help="Also draw from the posterior.", show_default=False)
+    ] = None,
     alternatives: Annotated[
         int | None,
         typer.Option(metavar="N", help="Search from N more starts for states that also pass."),
@@ -73,7 +76,7 @@ def solve(
     settings = [*(overrides or []), *([f"threshold={threshold}"] if threshold else [])]
     source = open_problem(
         data.pop(0) if has_problem else None, example, settings, budget=budget, seed=seed,
-        uncertainty=uncertainty, alternatives=alternatives, device=device,
+        uncertainty=uncertainty, posterior=posterior, alternatives=alternatives, device=device,
         estimator=estimator and estimator.resolve(),
     )  # fmt: skip
     interrupted, read = False, ""

@@ -64,6 +64,7 @@ def svpen_analyses() -> list[Entry]:
         ("goodness-of-fit", "Tests of the residuals", "goodness_of_fit:examine_residuals"),
         ("other-answers", "Distinct states that also pass", "alternatives:other_answers"),
         ("error-bars", "Each parameter's standard deviation", "error_bars:ErrorBars"),
+        ("posterior", "Draws from the posterior, on request", "posterior:posterior"),
         ("intervals", "Each parameter's 95 % interval", "intervals:intervals"),
     )
 

@@ -1,23 +1,24 @@
 """An analysis is a step after the solver that may ask for calls, and returns a `Finding`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from .._base.arrays import Array, Mask
+from .._base.exceptions import InputError
 from .._spec.options import Options
 from .._spec.problem import Problem
 from .._spec.solver import Report, Search, Solver, Steps
 from .driver import Driver, Requests
 from .jacobian import Jacobians
 
-# They run on every solve, in this order, before those that the user names.
-STANDARD_ANALYSES = (
-    "laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars", "intervals",
-)  # fmt: skip
+# They run on every solve, in this order. Then come the posterior if it is asked for, the intervals,
+# and those that the user names.
+STANDARD_ANALYSES = ("laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars")
 DEFAULT_RESTARTS = 3
 # Of a short budget, analyses get this many calls for each unknown and two more, up to this share.
-RESERVE_EACH, RESERVE_SHARE = 5, 1 / 3
+# A posterior gets the last share.
+RESERVE_EACH, RESERVE_SHARE, POSTERIOR_SHARE = 5, 1 / 3, 2 / 3
 
 
 class Finding:
@@ -85,6 +86,18 @@ class Context:
         """The observations whose best state ran, and meets the model's own requirements."""
         self._driver, self._findings, self._solver, self._descents = driver, findings, solver, 0
 
+    @property
+    def seconds_a_call(self) -> float:
+        """The simulator's mean time for a state so far; infinite if none has run."""
+        return self._driver.evaluator.dispatcher.seconds_a_call
+
+    def raise_budget(self, calls: int) -> None:
+        """Allow so many more calls, unless the user has set the budget."""
+        if self.options.budget is None:
+            self.search = self._driver.search = replace(
+                self.search, budget=self.search.budget + calls
+            )
+
     def finding(self, kind: type[F]) -> F | None:
         """What an earlier analysis has returned, by its class."""
         return next((f for f in self._findings.values() if isinstance(f, kind)), None)
@@ -108,10 +121,18 @@ Analysis = Callable[[Context], Any]
 """It returns a `Finding` or None or, if it needs calls, is a generator that does."""
 
 
-def reserve(search: Search) -> int:
+def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
+    if options.posterior and not problem.fits:
+        raise InputError("A posterior needs data, and an error that fits them.")
+    drawn = ["posterior"] if options.posterior else []
+    return *STANDARD_ANALYSES, *drawn, "intervals", *options.analyses
+
+
+def reserve(search: Search, options: Options) -> int:
     """The calls that are kept from the solver for the analyses, once its state passes."""
     wanted = RESERVE_EACH * search.space.size + 2 if search.wants_jacobian else 0
     kept = min(wanted, int(RESERVE_SHARE * search.budget))
+    kept = int(POSTERIOR_SHARE * search.budget) if options.posterior else kept
     return kept if kept > search.space.size else 0  # fewer would not even give a Jacobian
 
 

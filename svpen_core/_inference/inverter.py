@@ -22,11 +22,11 @@ from .._spec.progress import Progress
 from .._spec.result import Result
 from .._spec.solver import Ask, Estimator, Report, Search, Solver, Steps
 from .analysis import (
-    STANDARD_ANALYSES,
     Analysis,
     Context,
     Finding,
     Outcome,
+    analysis_names,
     default_restarts,
     reserve,
 )
@@ -75,8 +75,8 @@ class Inverter:
     executor
         Any `concurrent.futures.Executor`, or a Dask `Client`.
     **options
-        `threshold`, `budget`, `seed`, `uncertainty`, `alternatives`, `analyses` and `estimator`, as
-        at the top of a problem file. They override the problem's.
+        `threshold`, `budget`, `seed`, `uncertainty`, `posterior`, `alternatives`, `analyses` and
+        `estimator`, as at the top of a problem file. They override the problem's.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class Inverter:
         self.blank_solver: Solver = build("solvers", problem.solver_table(solver), "solver")
         self.analyses: dict[str, Analysis] = {
             name: registry().load("analyses", name)
-            for name in (*STANDARD_ANALYSES, *self.options.analyses)
+            for name in analysis_names(problem, self.options)
         }
         self.evaluator = Evaluator(problem, out, workers, scheduler, executor)
         self.estimator = _load_estimator(self.options.estimator, problem)
@@ -219,7 +219,7 @@ class Inverter:
 
         def between() -> Requests[None]:
             yield from confirmation.while_searching()
-            if kept := reserve(search):
+            if kept := reserve(search, self.options):
                 driver.keep(kept)
 
         report = yield from driver.solve(self._proposals(search), threshold, between)
@@ -287,7 +287,7 @@ class Inverter:
         restarts = default_restarts(problem, self.options, observations.layout.size)
         # Correlated points are whitened for one pattern of gaps at a time.
         own = observations.correlation is not None and len(observations.noise) > 1  # type: ignore[arg-type]
-        if restarts or own or not self.solver.together(problem):
+        if restarts or own or self.options.posterior or not self.solver.together(problem):
             return 1
         terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
         numbers = max(observations.layout.size, 256) * (problem.space.size + 1) + terms**2
@@ -316,7 +316,7 @@ class Inverter:
             progress,
             waiting,
             self.estimator,
-            wants_jacobian=self.options.uncertainty and objective.fits,
+            wants_jacobian=(self.options.uncertainty or self.options.posterior) and objective.fits,
         )
         return SearchTask(Driver(search, progress, evaluator), self._flow)
 

@@ -15,7 +15,9 @@ class Options(Settings):
     seed: int = Field(default=0, ge=0)
     """The same seed gives the same result."""
     uncertainty: bool = True
-    """Spend calls on error bars."""
+    """Spend calls on error bars and intervals."""
+    posterior: bool = False
+    """Also draw from the posterior, and have the simulator confirm it."""
     alternatives: int | None = Field(default=None, ge=0)
     """Search from this many other starts for distinct states that also pass."""
     analyses: tuple[str, ...] = ()

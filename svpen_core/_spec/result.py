@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .._base.arrays import Array, Indices
+from .posterior import Posterior, to_arviz
 from .prediction import Prediction, Spread, predict
 
 if TYPE_CHECKING:
@@ -71,6 +72,13 @@ class Result:
     intervals: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """The 95 % interval `(low, high)` of each free or tied parameter, inside its bounds, and of
     each named output that was not observed. The ends of an array are arrays."""
+    samples: dict[str, Array] = field(default_factory=dict, repr=False)
+    """With `posterior=True`: equally weighted draws of the free, tied and nuisance parameters, and
+    of those of the noise that were fitted."""
+    log_evidence: float | None = None
+    """With `posterior=True` and proper priors: the log of the likelihood's mean over the prior."""
+    posterior: Posterior | None = None
+    """With `posterior=True`: whether the simulator confirms the draws, and their modes."""
     doubts: dict[str, str] = field(default_factory=dict)
     """By parameter, why it has no error bar."""
     noise: Literal["stated", "estimated"] | None = None
@@ -173,6 +181,10 @@ class Result:
         """
         return predict(self, function)
 
+    def to_arviz(self) -> Any:
+        """The draws as one chain of ArviZ's `InferenceData`. It needs the extra `arviz`."""
+        return to_arviz(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON can hold it: None stands for a number that is not finite."""
         named = self.output if isinstance(self.output, dict) else {}
@@ -186,6 +198,8 @@ class Result:
                 for name, (low, high) in self.intervals.items()
                 if isinstance(low, float)
             },
+            "log_evidence": self.log_evidence,
+            "posterior": self.posterior and self.posterior.to_dict(),
             "error": _finite(self.error),
             "threshold": self.threshold,
             "calls": self.calls,

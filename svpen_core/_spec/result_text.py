@@ -1,13 +1,14 @@
 """Results as plain text."""
 
 import math
+from typing import Any
 
 from .._base.formatting import aligned, printable, span, with_deviation, wrapped
 from .result import NOT_WANTED, Result
 
 # An interval is shown if an end is further than this share of two deviations from those.
 DIFFERENT = 0.15
-MAX_OUTPUTS = 12
+MAX_OUTPUTS, MAX_MODES = 12, 6
 
 
 def shown_interval(result: Result, name: str) -> str:
@@ -29,6 +30,25 @@ def predicted_outputs(result: Result) -> list[list[str]]:
         if name not in result.state and isinstance(low, float)
         for width, unit in [((high - low) / 4, result.problem.units.get(name, ""))]
     ]
+
+
+def posterior_in_words(result: Result) -> list[str]:
+    if not (posterior := result.posterior):
+        return []
+    said = [f"The intervals come from {len(next(iter(result.samples.values()))):,} draws."]
+    said.append(str(posterior))
+    if result.log_evidence is not None:
+        said.append(f"The log evidence is {result.log_evidence:.2f}.")
+    return [" ".join(said)]
+
+
+def mode_table(result: Result) -> list[list[Any]]:
+    """With its heading; empty unless the posterior has several modes."""
+    modes = result.posterior.modes[:MAX_MODES] if result.posterior else []
+    if len(modes) < 2:
+        return []
+    rows = [[name, *(f"{state[name]:.4g}" for _, state in modes)] for name in modes[0][1]]
+    return [["mode of weight", *(f"{weight:.1%}" for weight, _ in modes)], *rows]
 
 
 def describe_result(result: Result) -> str:
@@ -62,6 +82,8 @@ def describe_result(result: Result) -> str:
         blocks.append(aligned(listed) + (f"\n  and {more} more in the JSON" if more > 0 else ""))
     if len(result.parts) > 1:
         blocks.append(aligned([["error component", "before its weight"], *result.parts.items()]))
+    if modes := mode_table(result):
+        blocks.append(aligned(modes))
     if result.alternatives:
         states = [result.state, *result.alternatives[:4]]
         heads = ["", "best", *(f"other {i}" for i in range(1, len(states)))]
@@ -88,6 +110,7 @@ def describe_result(result: Result) -> str:
         lines.append(f"Error bars are statistical, and assume {level}.")
     if fitted and has_intervals and not all(row[3] for row in rows[1 : len(free) + 1]):
         lines.append("Where no interval is shown, it is the value +/- 2 sd.")
+    lines += posterior_in_words(result)
     if result.noise_parameters:
         fitted_noise = ", ".join(f"{k} = {v:.3g}" for k, v in result.noise_parameters.items())
         lines.append(f"Fitted noise: {fitted_noise}.")
@@ -117,4 +140,6 @@ def batch_line(result: Result, number: int) -> str:
     line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
     said = [result.reason] if result.verdict == "rejected" else []
     said += result.problem.model.remarks(result) if result.output is not None else []
+    if result.posterior and not result.posterior.confirmed:
+        said.append(str(result.posterior))
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])

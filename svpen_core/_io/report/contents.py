@@ -10,8 +10,9 @@ from ..._base.formatting import with_deviation
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
-from ..._spec.result_text import predicted_outputs, shown_interval
+from ..._spec.result_text import mode_table, posterior_in_words, predicted_outputs, shown_interval
 from ..problem_file.document import file_of
+from .corner import corner_figures
 from .page import Block, Styled
 from .plots import compared, fit_figures, search_figures, series_figure, titled
 from .records import with_unit
@@ -113,9 +114,11 @@ def _one(result: Result) -> Iterator[Block]:
         return
     yield _parameters(result)
     yield _assumptions_and_cost(result)
+    yield from posterior_in_words(result)
     yield from (Styled("note", note) for note in result.notes)
     yield from _tables(result)
     yield fit_figures(result)
+    yield corner_figures(result)
     try:
         yield from result.problem.model.details(result)
         yield result.problem.model.figures(result)
@@ -168,6 +171,8 @@ def _tables(result: Result) -> Iterator[Details]:
     if outputs := predicted_outputs(result):
         columns = ["output", "value", "95 % interval", "unit"]
         yield Details("Outputs that were not observed", columns, outputs[:MAX_ROWS])
+    if modes := mode_table(result):
+        yield Details("Modes of the posterior", modes[0], modes[1:])
     if pairs := list(result.correlations.items())[:MAX_CORRELATIONS]:
         rows = [[first, second, f"{value:+.3f}"] for (first, second), value in pairs]
         yield Details("Correlations, strongest first", ["parameter", "with", "correlation"], rows)

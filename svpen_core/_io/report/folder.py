@@ -13,7 +13,7 @@ from typing import IO, Any, Self
 from ..._base.exceptions import InputError
 from ..._spec.problem import Problem
 from ..._spec.result import Result
-from .records import Columns, is_results_file, set_aside, to_line
+from .records import Columns, draw_rows, is_results_file, set_aside, to_line
 from .series import Series
 
 log = logging.getLogger("svpen")
@@ -57,9 +57,17 @@ class OutputFolder:
             self._lines.flush()
             self._table.writerow(self._columns.row(record))
             self._csv.flush()
+            if result.samples:
+                self._add_draws(result)
         except OSError as error:
             raise self._unwritable(error) from None
         self._series.add(result)
+
+    def _add_draws(self, result: Result) -> None:
+        new = self._draws not in self.paths
+        with self._draws.open("x" if new else "a", encoding="utf-8-sig", newline="") as file:
+            self.paths += [self._draws] if new else []
+            csv.writer(file).writerows(draw_rows(result, self._series.count + 1, new))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
@@ -121,8 +129,9 @@ class OutputFolder:
     def _begin(self, result: Result, record: dict[str, Any], exports: Mapping[str, str]) -> None:
         # Only now, so that a run that ends on bad input leaves the folder as it was.
         for number in count(1):
-            if self._claim(f"-{number}" if number > 1 else "", exports):
+            if self._claim(f"-{number}" if number > 1 else "", [*exports, "draws.csv"]):
                 break
+        self._draws = self.paths.pop()  # it is written only if there are any
         for path, text in zip(self.paths[3:], exports.values(), strict=True):
             path.write_text(text, encoding="utf-8")
         outputs = record["outputs"] or self.problem.model.output_units()

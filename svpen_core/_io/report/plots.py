@@ -27,8 +27,10 @@ LEAST_COLOUR_RANGE = 3
 
 def figures(result: Result) -> dict[str, Figure]:
     """The core's figures for a result, and those of its model, by title."""
+    from .corner import corner_figures  # it takes its style from here
+
     own = {} if result.output is None else result.problem.model.figures(result)
-    return {**fit_figures(result), **own, **search_figures(result)}
+    return {**fit_figures(result), **corner_figures(result), **own, **search_figures(result)}
 
 
 def fit_figures(result: Result) -> dict[str, Figure]:
@@ -98,7 +100,7 @@ def titled(title: str, name: str) -> str:
     return f"{title}: {name}" if name else title
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Users' text, in which matplotlib must find no formula."""
     return text.replace("$", r"\$")[:60]
 
@@ -160,7 +162,7 @@ def _described(result: Result, name: str) -> tuple[Array | None, str, str]:
     shown = problem.axis_unit, unit
     across, up = (own or _bare(in_file, shown) or plain for own, in_file, plain in titles)
     up = with_unit(up if part or not name else name, unit)
-    return problem.axis, _literal(with_unit(across, problem.axis_unit)), _literal(up)
+    return problem.axis, literal(with_unit(across, problem.axis_unit)), literal(up)
 
 
 def _along(panel: Axes, result: Result, name: str, *curves: Array) -> list[Array]:
@@ -188,6 +190,16 @@ def _curves(result: Result, name: str, measured: Array, fit: Array) -> Figure:
     style: dict[str, Any] = dots if dotted else {"linewidth": 0.6}
     upper.plot(axis, measured, color=MEASURED, label="measured", **style)
     upper.plot(axis, fit, color=FIT, linewidth=1.2 if dotted else 0.7, label="fit")
+    if posterior := result.posterior:
+        place = _places(result)[name][0]
+        for band, label, alpha in (
+            (posterior.predictive_band, "95 % of new data", 0.13),
+            (posterior.fit_band, "95 % of the fit", 0.3),
+        ):
+            _, low, high = _along(lower, result, name, *band[:, place])
+            shade: dict[str, Any] = {"color": FIT, "alpha": alpha, "linewidth": 0}
+            upper.fill_between(axis, low, high, label=label, **shade)
+            lower.fill_between(axis, low - fit, high - fit, **shade)
     _legend_above(upper)
     upper.set_ylabel(_described(result, name)[2])
     lower.axhline(0, color=FIT, linewidth=0.8, zorder=3)
@@ -254,7 +266,7 @@ def _misses(values: dict[str, tuple[Array, Array]]) -> Figure:
     figure.subplots_adjust(left=min(0.4, 0.04 + 0.01 * max(map(len, names))))
     misses = 100 * (measured - fit) / np.where(measured == 0, np.nan, np.abs(measured))
     panel.barh(range(len(names)), misses, color=FIT, height=0.6)
-    panel.set_yticks(range(len(names)), [*map(_literal, names)])
+    panel.set_yticks(range(len(names)), [*map(literal, names)])
     panel.invert_yaxis()
     panel.axvline(0, color=MEASURED, linewidth=0.8)
     panel.set_xlabel("measured − fit, in % of the measured value")
@@ -304,7 +316,7 @@ def _iterations(result: Result) -> Figure:
         for at, values in enumerate(group.values()):
             dashed = at // 10 % 2  # the ten colours have come round again
             panel.plot(np.arange(1, len(values) + 1), values, "--" if dashed else "-", linewidth=1)
-        lines, names = panel.lines[:MAX_NAMES], [*map(_literal, group)][:MAX_NAMES]
+        lines, names = panel.lines[:MAX_NAMES], [*map(literal, group)][:MAX_NAMES]
         if group is states:
             room = 0.25 + 0.2 * ceil(len(names) / 4)
             figure.subplots_adjust(top=1 - room / figure.get_figheight())
@@ -314,7 +326,7 @@ def _iterations(result: Result) -> Figure:
             _log_if_wide(panel, np.concatenate(list(group.values())))
             if len(group) > 1:
                 panel.legend(lines, names, loc="upper right", fontsize="small")
-        panel.set_ylabel(_literal(title))
+        panel.set_ylabel(literal(title))
     for panel in panels[-2:]:
         _whole_numbers(panel, "iteration")
     return figure
@@ -346,7 +358,7 @@ def series_figure(series: Series, units: dict[str, str]) -> Figure:
         _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
         panel.set_xlim(0.5 - 0.01 * series.count, 1.01 * series.count + 0.5)
     for panel, name, values, sds in zip(panels, names, curves, numbers["sds"], strict=False):
-        panel.set_ylabel(_literal(with_unit(name, units.get(name, ""))))
+        panel.set_ylabel(literal(with_unit(name, units.get(name, ""))))
         if series.count <= 500:
             low, high = (values - sds)[~rejected], (values + sds)[~rejected]
             panel.vlines(places[~rejected], low, high, color=FIT, linewidth=0.8, alpha=0.6)

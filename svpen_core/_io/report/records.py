@@ -6,13 +6,16 @@ No result is overwritten: it moves to a numbered folder first.
 import json
 import re
 import shutil
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.exceptions import InputError
+
+if TYPE_CHECKING:
+    from ..._spec.result import Result
 
 FORMAT = "svpen-results"
 VERSION = 1
@@ -112,6 +115,15 @@ class Columns:
         for name in self.outputs:
             cells += record["outputs"].get(name), *interval(name)
         return [*cells, *map(record.get, _SUMMARY[:-1]), as_text(record["reason"])]
+
+
+def draw_rows(result: "Result", number: int, with_header: bool) -> Iterator[Sequence[Any]]:
+    """Of results.draws.csv, for the observation with this number."""
+    if with_header:
+        units = result.problem.units
+        yield ["observation", *(as_text(with_unit(k, units.get(k, ""))) for k in result.samples)]
+    for draw in zip(*(values.tolist() for values in result.samples.values()), strict=True):
+        yield number, *draw
 
 
 def set_aside(paths: Iterable[Path]) -> Path | None:
