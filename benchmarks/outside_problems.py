@@ -173,16 +173,17 @@ def petab(name: str) -> Outside:
     folder = Path(os.environ["SVPEN_TEST_DATA"], "petab", "benchmarks", name)
     model = load(folder / f"{name}.yaml").model
     study = model.study
-    free = {k: u for k, u in study.unknowns.items() if k not in model.noise_parameters}
+    of_noise = study.names(study.noise.places - study.observables.places) - study.dynamic
+    free = {key: unknown for key, unknown in study.unknowns.items() if key not in of_noise}
     log = np.array([unknown.log for unknown in free.values()])
 
     def observables(x: Array) -> Array:
         values = dict(zip(free, np.where(log, 10**x, x).tolist(), strict=True))
-        return study.simulate(values, model.tolerances)[study.predicted]
+        return study.values(values, study.run(values, model.tolerances))[study.predicted]
 
     bounds = np.array([(unknown.low, unknown.high) for unknown in free.values()]).T
     bounds[:, log] = np.log10(bounds[:, log])
-    published = study.simulate({}, model.tolerances)
+    published = study.values({}, study.run({}, model.tolerances))
     noise = study.noise(published)
     best = float(np.sum(((published[study.predicted] - study.measured) / noise) ** 2))
     return _real(name.partition("_")[0], observables, study.measured, bounds, best, noise)

@@ -219,10 +219,17 @@ def _unseen(descents: int, minima: int) -> float:
     return minima * (minima + 1) / max(descents * (descents - 1), 1e-9)
 
 
+def _is_unlikely(search: Search) -> bool:
+    """Whether chi-square is so high that the state passes only by the benefit of the doubt."""
+    if search.criterion.limit is None:
+        return False
+    return bool(search.criterion.test(search.points, search.outputs).p_value[0] < TUNING.unlikely)
+
+
 def _is_explored(search: Search, descents: int, minima: int) -> bool:
     unseen = _unseen(descents, minima)
     after_pass, with_threshold, otherwise = TUNING.unseen
-    if search.passed()[0]:
+    if search.passed()[0] and not _is_unlikely(search):
         most = TUNING.max_descents[0 if search.objective.fits else 1]
         return unseen < after_pass or descents >= most
     # Descents among remembered calls cost nothing, so the budget alone would not end them.
@@ -230,4 +237,4 @@ def _is_explored(search: Search, descents: int, minima: int) -> bool:
         return True
     if search.criterion.threshold is not None:
         return unseen < with_threshold
-    return unseen < otherwise or search.calls[0] > search.budget / 2
+    return unseen < otherwise or search.calls[0] > TUNING.budget_share * search.budget

@@ -122,6 +122,10 @@ class Tuning:
     # When the search ends.
     unseen: tuple[float, float, float] = (0.4, 0.015, 0.04)
     """The share of the box left in unseen basins: after a pass, short of a threshold, and else."""
+    unlikely: float = 0.01
+    """A chi-square that chance exceeds less often than this does not count as such a pass."""
+    budget_share: float = 0.85
+    """With no threshold, no descent begins once this share of the budget is spent."""
     max_descents: tuple[int, int] = (12, 6)
     """After a pass: with data, and without."""
 
