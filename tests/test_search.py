@@ -79,6 +79,13 @@ def test_a_phase_goes_on_from_the_other_bound(solver):
     assert result.state["phase"] == pytest.approx(-3, abs=0.01)
 
 
+def test_unknowns_on_plateaux_of_wide_ranges_are_brought_back():
+    wide = {"bounds": (1e-8, 1e4), "log": True, "start": 1e-7}
+    problem = Problem(decay, dict.fromkeys(("size", "rate", "floor"), wide), 0.01)
+    result = solve(problem, noisy(decay(2, 0.7, 0.3), 0.01), uncertainty=False, budget=150)
+    assert result.state == pytest.approx({"size": 2, "rate": 0.7, "floor": 0.3}, abs=0.02)
+
+
 def test_a_step_does_not_stall_the_smooth_unknowns(solver):
     places = np.arange(1000)
     measured = np.random.default_rng(6).random(1000) - 10 * (places < 253)

@@ -110,7 +110,8 @@ class LocalSearch:
         probes, merits = 0, []
         while self.radius > self.xtol and (model := (yield from self.update_model())):
             gap, least_gain = self.gap, self._least_gain(ftol, upper_quartile)
-            proposal = self.propose(model, least_gain, self.goal)
+            # Short of a goal, a minimum need not be found closely: it is a false one.
+            proposal = self.propose(model, np.inf if self.goal else least_gain, self.goal)
             stalled = self._is_stalled(proposal, least_gain)
             if stalled and self.boundary.relax():
                 continue

@@ -13,7 +13,7 @@ from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact, une
 from .local_search import LocalSearch
 from .polish import FIRST_ROW, polish, report_jacobian
 from .secondary_minimum import secondary_search
-from .starts import first_calls, first_centre, restart
+from .starts import first_calls, first_centre, leave_plateaux, restart
 from .training_set import SharedState, TrainingSet
 from .tuning import TUNING
 
@@ -104,7 +104,9 @@ class _Multistart:
         descents, resumed, folded, screened, independent = 0, None, None, None, True
         free, targeted = TUNING.ftol_squares if training.least_squares else TUNING.ftol_general
         while True:
-            yield from current.descend(free if best.target is None else targeted)
+            yield from current.descend(ftol := free if best.target is None else targeted)
+            if current.merit <= best.merit:
+                yield from _off_plateaux(current, ftol)
             descents += 1
             best = self.best = current if best.is_beaten_by(current.centre) else best
             ends += [current.centre] if independent else []
@@ -115,9 +117,11 @@ class _Multistart:
             # Descents are hasty, so the best is resumed in case it lies in a slow valley.
             near_goal, left = _is_near_goal(best), _unexplained(search)
             due = near_goal or descents % TUNING.resume_every == 0
-            due |= bool(search.space.started.all()) and left < TUNING.little[0]
+            # With no goal to tell by, the minimum nearest to a user's start is most likely meant.
+            due |= bool(search.space.started.all()) and not best.goal and left < TUNING.little[0]
             if due and _has_left(best, resumed):
                 yield from best.descend(TUNING.ftol_resumed)
+                yield from _off_plateaux(best, ftol)
                 resumed, left = best.centre, _unexplained(search)
                 if _is_good_fit(best):
                     return best
@@ -136,6 +140,11 @@ class _Multistart:
                 rival, folded = (yield from secondary_search(best)), best.centre
             current = rival or (yield from restart(best, descents))
             independent = not (rival or current.is_hop) and current.centre != best.centre
+
+
+def _off_plateaux(local: LocalSearch, ftol: float) -> Steps[None]:
+    if not (_is_near_goal(local) or _is_good_fit(local)):
+        yield from leave_plateaux(local, ftol)
 
 
 def _has_left(best: LocalSearch, row: int | None) -> bool:

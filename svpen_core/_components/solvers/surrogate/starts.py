@@ -98,6 +98,34 @@ def first_centre(training: TrainingSet) -> Steps[int | None]:
     return None
 
 
+def leave_plateaux(local: LocalSearch, ftol: float) -> Steps[None]:
+    """Try the unknowns that do little where they are across their ranges, and go on if that pays.
+
+    An unknown that is far too small or too large shows the descent no way back. A restart may
+    miss one or two such plateaux, but hardly many.
+    """
+    space, training = local.space, local.training
+    while local.model and training.least_squares:
+        before, effects = local.gap, local.model.sensitivities(local.point) ** 2
+        idle = np.flatnonzero(space.bounded & (effects < TUNING.plateau * before))
+        if len(idle) < TUNING.least_idle:
+            return
+        for axis in idle.tolist():
+            here = local.point.copy()
+            # Towards the middle and beyond it, until the output stirs.
+            way = np.copysign(TUNING.plateau_step, 0.5 - here[axis])
+            for value in np.arange(here[axis] + way, 0.5 + 1.5 * way, way):
+                here[axis], centre = value, local.centre
+                (row,) = yield from local.run(here[None])
+                change = training.features[row] - training.features[centre]
+                if not change @ change < TUNING.stirred * before and row != local.centre:
+                    break
+        local.radius, local.misses = TUNING.first_radius[0], 0
+        yield from local.descend(ftol)
+        if local.gap > (1 - TUNING.plateau_gain) * before:
+            return
+
+
 def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
     """The next descent."""
     training, search = best.training, best.search

@@ -112,10 +112,22 @@ class Tuning:
     same_minimum: tuple[float, float] = (0.1, 0.01)
     """Minima are one if their residuals, or else their merits, are this share of the gap apart."""
 
+    # Plateaux.
+    plateau: float = 1
+    """An unknown is idle if its range, at its present effect, is worth less than this many gaps."""
+    least_idle: int = 3
+    """Fewer are left to restarts."""
+    plateau_step: float = 0.15
+    """It is moved by this much at a time."""
+    stirred: float = 0.01
+    """Until the output changes by this share of the gap, and not for the better."""
+    plateau_gain: float = 0.05
+    """That is done again if the descent after it gains this share."""
+
     # Searching on without the model, by the share of the data's structure that is unexplained.
     little: tuple[float, float] = (0.3, 0.02)
     """Above this it begins early: with bounds after `screen_after` descents, and else at once."""
-    screen_after: int = 8
+    screen_after: int = 12
     worth_screening: float = 0.07
     """Inside bounds, it is not done at all below this."""
 
