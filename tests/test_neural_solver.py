@@ -86,7 +86,7 @@ def test_a_thousand_iterations_fit_the_default_budget():
 
 def test_a_minimum_that_no_other_start_confirms_does_not_blame_the_model():
     problem, wrong = Problem(decay, BOUNDS, noise=0.001), CLEAN + 0.05 * np.sin(9 * TIMES)
-    assert solve(problem, wrong, solver=svpen_solver(iterations=5)).cause == "budget"
+    assert solve(problem, wrong, solver=svpen_solver(iterations=5)).cause == "search"
     result = solve(problem, wrong, solver=svpen_solver(iterations=200))
     assert result.cause == "search" and "did not confirm this minimum" in result.reason
 
