@@ -150,7 +150,9 @@ class WindowFit:
             phase = np.arctan2(*(np.vecdot(weighted, wave(angles)) for wave in (np.sin, np.cos)))
             frequencies = np.column_stack([found.frequencies, further])[more]
             phases = np.column_stack([found.phases[more], phase])
-            found = self._refined(self._solved(states[more], frequencies, phases))
+            found = self._solved(states[more], frequencies, phases)
+            if number + 1 >= len(window.typed):
+                found = self._refined(found)
         return [*done, found]
 
     def _refined(self, found: _Further) -> _Further:

@@ -11,7 +11,9 @@ from svpen_core import Array, Mask
 _OVERSAMPLING = 4
 # A peak is compared with the median at these distances, in cycles over the window.
 _NEIGHBOURS = np.r_[-12:-1, 2:13]
-_FALSE_ALARMS = 1e-3  # a fringe in this share of the residuals that are only noise
+# A fringe in this share of the residuals that are only noise. A search looks at many, and would be
+# drawn to any state at which one more shows.
+_FALSE_ALARMS = 1e-6
 # In three of the window's four quarters, a fringe must have this share of its mean amplitude.
 _QUARTERS, _STEADY = 4, 0.4
 _TYPED = 0.05  # a frequency that the user gave may be off by this share

@@ -40,6 +40,8 @@ def solved_with_zero(gram: Array, overlaps: Array) -> tuple[Array, Array, Array]
     ridge = _RIDGE * gram[:, free, free].max(axis=(1, 2), keepdims=True, initial=0) + 1e-300
     slopes, exact = np.zeros((2, *gram.shape))
     slopes[:, free, free] = np.linalg.inv(gram[:, free, free] + ridge * unit[free, free])
+    if not gram[:, -1, -1].any():
+        return np.matvec(slopes, overlaps), np.matvec(slopes, overlaps), slopes
     exact += slopes
 
     def remainder(term: int) -> tuple[Array, Array, Array]:
