@@ -108,7 +108,7 @@ class CrossSection:
         count, speed_dependent = len(state["temperature"]), "narrowing" in per_line
         if speed_dependent not in self.blocks:
             self.blocks[speed_dependent] = list(self._blocks(speed_dependent))
-        if np.any(state.get("stretch", 0)):
+        if "stretch" in state and np.count_nonzero(state["stretch"]):
             shift, stretch = (self.backend.put(state[k][:, None]) for k in ("shift", "stretch"))
             per_line["centre"] += stretch * (per_line["centre"] - shift + self.levers[0])
             per_line["zoom"] = 1 / (1 + stretch)

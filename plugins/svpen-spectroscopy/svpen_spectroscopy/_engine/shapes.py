@@ -38,7 +38,7 @@ class Shapes:
 
     def wanted(self, state: Mapping[str, Array], names: Sequence[str]) -> list[str]:
         """The shapes to compute: perhaps mixing, and of the others all or none."""
-        stand_in = any(role in names or np.any(state.get(role, 0)) for role in STAND_INS)
+        stand_in = any(role in names or np.count_nonzero(state.get(role, ())) for role in STAND_INS)
         speed = stand_in or any(shape != "mixing" for shape in self.listed)
         return [shape for shape in SHAPES if (shape in self.listed if shape == "mixing" else speed)]
 

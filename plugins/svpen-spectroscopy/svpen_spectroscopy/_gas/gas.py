@@ -55,7 +55,8 @@ class Gas:
     def add_depth(self, total: Array, state: Mapping[str, Array], names: Sequence[str]) -> None:
         """Add the optical depth and its slopes to `total`: shape (1 + names, states, points)."""
         own = {role: state[name] for role, name in self.names.items()}
-        own.setdefault("shift", np.zeros(total.shape[1]))
+        if "shift" not in own:  # an instrument sees to it
+            own["shift"] = np.zeros(total.shape[1])
         rows = {role: 1 + names.index(name) for role, name in self.names.items() if name in names}
         shaping = [role for role in rows if role not in ("path_length", "abundance")]
         section = self._cross_section(own, shaping, total.shape[2])

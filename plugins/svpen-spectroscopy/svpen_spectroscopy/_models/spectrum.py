@@ -165,7 +165,7 @@ class Spectrum(SpectrumSettings):
     def _stack(self, state: Mapping[str, Any], names: Sequence[str]) -> Array:
         """The output and its slopes along `names`, for one state or a batch."""
         state = {**self._defaults, **state}
-        shape = np.broadcast_shapes(*{getattr(value, "shape", ()) for value in state.values()})
+        shape = max(getattr(value, "shape", ()) for value in state.values())
         table = np.empty((len(state), *(shape or (1,))))
         for row, value in enumerate(state.values()):
             table[row] = value
@@ -187,7 +187,7 @@ class Spectrum(SpectrumSettings):
             stack = self._path.radiance(state, names) * self._factor
         else:
             stack = self._path.depth(state, names)
-        zero_level = "zero_level" in names or np.any(state.get("zero_level", 0))
+        zero_level = "zero_level" in names or np.count_nonzero(state.get("zero_level", ()))
         through_light = quantity in DEPTHS and (instrument or zero_level)
         if through_light or quantity not in (*DEPTHS, "radiance"):
             stack = transmitted(stack)
@@ -209,9 +209,9 @@ class Spectrum(SpectrumSettings):
                 stack[1 + names.index("path_length")] -= stack[0] / state["path_length"][:, None]
         factor = 1.0 if quantity == "radiance" else self._factor
         unscaled = stack[0] * factor if "scale" in names else None
-        if ((gain := factor * state["scale"]) != 1).any():
+        if np.count_nonzero((gain := factor * state["scale"]) != 1):
             stack *= gain[:, None]
-        if state["offset"].any():
+        if np.count_nonzero(state["offset"]):
             stack[0] += state["offset"][:, None]
         for name, slope in (("scale", unscaled), ("offset", 1.0)):
             if name in names:
