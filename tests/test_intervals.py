@@ -121,6 +121,14 @@ def test_rates_that_trade_places_at_another_volume_are_spanned():
     assert result.intervals["volume"] == pytest.approx((0.5, 2), rel=0.06)
 
 
+def test_few_data_are_searched_for_a_twin():
+    def ranges(east, north):
+        return np.hypot(east - np.array([-2, 0, 2.5]), north - np.array([-1, 0, 1.25]))
+
+    result = solve(Problem(ranges, {"east": (-4, 4), "north": (-3.5, 4)}, 0.02), ranges(0, 2.5))
+    assert result.intervals["north"] == pytest.approx((-1.5, 2.5), abs=0.1)
+
+
 def test_few_counts_give_an_asymmetric_interval():
     problem = Problem(lambda mean: np.full(4, mean), {"mean": (0, 20)}, "poisson")
 

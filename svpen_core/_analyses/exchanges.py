@@ -177,6 +177,14 @@ class Exchanges:
                 found.append(other.points[0].copy())
         return found
 
+    def has_image(self, point: Array, lower: Array, upper: Array) -> bool:
+        """Whether the parameters that some exchange moves stay within this box."""
+        for exchange in self.exact + self.loose:
+            image = exchange.image(self.space, point)
+            if ((image >= lower) & (image <= upper))[exchange.moved].all():
+                return True
+        return False
+
     def names(self) -> list[str]:
         """The parameters that take part in any."""
         moved = {index for exchange in self.exact + self.loose for index in exchange.moved}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices
 from .._base.exceptions import abridged
 from .._inference.analysis import Context, Finding
 from .._inference.driver import Requests
@@ -25,28 +25,23 @@ from .misfit import Misfit, unobserved
 from .nuisance import NuisanceEffects
 
 if TYPE_CHECKING:
-    from .profile_ends import EmulatedProfiles, Ends
+    from .profile_ends import Ends
 
 # The most calls that one solve spends on finding out whether parameters can trade places, and
 # the observations of a batch that may serve for that.
 EXCHANGE_CALLS, EXCHANGE_PILOTS = 3, 3
-# Beyond so many unknowns no profile is followed, and none is trimmed by draws.
-MAX_PROFILED, MAX_TRIMMED = 60, 12
+# Beyond this many unknowns no profile is followed.
+MAX_PROFILED = 60
 # Up to so many values of outputs are looked up on the emulator, each at its own two ends.
 MAX_EMULATED = 500
 # An end within this share of the interval from a bound is that bound.
 AT_BOUND = 2e-3
-# The most other states from which a profile is followed, and names in a note.
-MAX_SEEDS, MAX_NAMED = 12, 6
+MAX_NAMED = 6
 
 UNCHECKED = "The intervals are linear and not confirmed: {}."
 NO_CALLS = "no calls were left to check them"
 TOO_MANY = f"the model bends within them, but has more than {MAX_PROFILED} unknowns"
 UNCONFIRMED = "The simulator has not confirmed both ends of the interval of {}."
-EXCHANGED = (
-    "{} can trade places or signs, and the intervals span every such answer. Narrow the bounds "
-    "to pick one."
-)
 
 
 class Intervals(Finding):
@@ -208,8 +203,11 @@ def intervals(context: Context) -> Requests[Intervals | None]:
     curved |= seeds
     if context.search.space.size > MAX_PROFILED:
         found.remark([*curved], UNCHECKED.format(TOO_MANY))
-    elif curved or exchanges.names():
-        yield from _follow(found, misfit, places, curved)
+    elif (few := len(places) == 1 and linearity.may_have_twin()) or curved or exchanges.names():
+        from .curved import follow
+
+        left = yield from follow(found, misfit, places, curved, few)
+        found.remark(left, UNCHECKED.format(NO_CALLS))
     return found.finish()
 
 
@@ -220,73 +218,3 @@ def other_states(context: Context, fits: LocalFits, places: Indices) -> dict[int
     answers = {place: others.get(int(fits.rows[place])) for place in places.tolist()}
     known = {place: own.rivals + own.alternatives for place, own in answers.items() if own}
     return {place: states for place, states in known.items() if states}
-
-
-def _follow(
-    found: Intervals, misfit: Misfit, places: Indices, seeds: dict[int, list[Array]]
-) -> Requests[None]:
-    """The profiles of the places in `seeds`, and of any other that an exchange gives a mode."""
-    from .emulator import Emulator, on_one_thread, one_thread
-    from .profile_ends import DirectProfiles, EmulatedProfiles
-
-    context, fits, search = misfit.context, misfit.fits, misfit.search
-    fit = context.finding(LaplaceFit)
-    assert fit
-    exchanges, model = Exchanges.of(context), search.problem.model
-    direct = model.differentiable or len(search.calls) > 1
-    tried, exchanged = exchanges.exact + (exchanges.loose if direct else []), set()
-    for place in places.tolist() if exchanges.names() else ():
-        point, deviations = fits.points[place], np.sqrt(np.abs(fits.scatter[place].diagonal()))
-        images = exchanges.images(tried, point, deviations)
-        if not direct:
-            images += yield from exchanges.other_modes(context, Run.best(misfit, place), deviations)
-        if images:
-            seeds[place] = images + seeds.get(place, [])
-            exchanged.add(place)
-    starts = {
-        at: np.reshape(seeds[at][:MAX_SEEDS], (-1, search.space.size)) for at in sorted(seeds)
-    }
-    if not starts:
-        return
-    fits.scatter[[*starts]] = fits.firm[[*starts]]
-    if direct:
-        yield from context.run((profiles := DirectProfiles(misfit, starts)).follow())
-        ends = profiles.ends
-    else:
-        with one_thread():
-            emulated = EmulatedProfiles(Emulator(misfit, 0, exchanges.exact), starts[0])
-        yield from context.run(on_one_thread(emulated.follow()))
-        ends = {0: emulated.ends}
-    found.remark([place for place in starts if place not in ends], UNCHECKED.format(NO_CALLS))
-    for place, own in ends.items():
-        found.take(place, own)
-        # Along a valley that the data leave open, an image is just one state among many.
-        if (
-            place in exchanged
-            and not fit.unresolved[place].any()
-            and _holds_an_image(exchanges, fits, place)
-        ):
-            found.remark([place], EXCHANGED.format(abridged(exchanges.names(), MAX_NAMED)))
-    open_ = fit.unresolved[0] & ~fit.idle[0]
-    if not direct and open_.any() and search.space.bounded.all() and len(open_) <= MAX_TRIMMED:
-        yield from _trim(emulated, open_ & emulated.ends.confirmed.all())
-
-
-def _trim(profiles: "EmulatedProfiles", chosen: Mask) -> Requests[None]:
-    """Move in the ends of those parameters that only the bounds limit."""
-    from .emulator import on_one_thread
-    from .trimming import trimmed
-
-    misfit = profiles.emulator.misfit
-    steps = trimmed(profiles.emulator, profiles.ends.inside, profiles.rises.mean())
-    if chosen.any() and (ends := (yield from misfit.context.run(on_one_thread(steps)))) is not None:
-        lower, upper = misfit.fits.lower[0], misfit.fits.upper[0]
-        lower[chosen], upper[chosen] = np.clip(ends, lower, upper)[:, chosen]
-
-
-def _holds_an_image(exchanges: Exchanges, fits: LocalFits, place: int) -> bool:
-    for exchange in exchanges.exact + exchanges.loose:
-        image = exchange.image(exchanges.space, fits.points[place])
-        if ((image >= fits.lower[place]) & (image <= fits.upper[place]))[exchange.moved].all():
-            return True
-    return False

@@ -23,6 +23,9 @@ MISS_SHARE = 0.15
 WITNESSES = 8
 # Intervals below this share of a parameter's scale are lost in rounding, and surely linear.
 EXACT = 1e-6
+# Data are few if they exceed the unknowns by no more than their number, or than this. So many of
+# the latest calls then show whether the model bends.
+FEW_SPARE, RECENT = 3, 100
 # Of a batch, this many fits are checked first; then twice as many, while any of them is curved.
 PILOTS = 6
 
@@ -58,6 +61,19 @@ class Linearity:
             self.unchecked = self.unchecked[count:] if self.curved[places].any() else places[:0]
             count *= 2
         self.unchecked = starved
+
+    def may_have_twin(self) -> bool:
+        """For a single fit: whether the model bends, and so few data could fit elsewhere too."""
+        search, space = self.search, self.search.space
+        few = 0 <= search.objective.dof <= max(space.size, FEW_SPARE) and space.proper.all()
+        if not few or len(search.calls) > 1 or search.criterion.threshold is not None:
+            return False
+        tangent, archive = _Tangent(self.misfit, np.array([0])), search.archive
+        changes = archive.outputs[-RECENT:] - tangent.outputs
+        misses = tangent.misses(archive.points[-RECENT:], archive.outputs[-RECENT:])[0]
+        both = self.misfit.weigh(np.array([changes, misses]), np.array([0, 0]))
+        change, miss = np.linalg.norm(both, axis=2)
+        return bool((miss > np.maximum(QUADRATIC * change, 1)).any())
 
     def _harms(self, places: Indices) -> Steps[Array]:
         tangent, search = _Tangent(self.misfit, places), self.search

@@ -28,7 +28,8 @@ from .intervals import (
 )
 from .laplace import LaplaceFit
 from .misfit import Misfit, unobserved
-from .refinement import RADIUS, RISE, UNEXPLORED, Refinement
+from .modes import RADIUS, RISE, UNEXPLORED
+from .refinement import Refinement
 from .sampling import MAX_NUMBERS, Direct, Emulated, Sampler, linearised_modes
 
 # The most calls that are spent on finding out whether parameters can trade places.
@@ -98,8 +99,8 @@ def posterior(context: Context) -> Requests[Drawn]:
         refinement = yield from _on_emulator(target, [point, *seeds])
         target = refinement.target
         sampler = refinement.sampler
-        if refinement.unexplored > UNEXPLORED:
-            remarks.append(UNEXPLORED_NOTE.format(refinement.unexplored))
+        if refinement.modes.unexplored > UNEXPLORED:
+            remarks.append(UNEXPLORED_NOTE.format(refinement.modes.unexplored))
     found = sampler and (
         yield from context.run(on_one_thread(_fields(target, sampler, refinement)))
     )

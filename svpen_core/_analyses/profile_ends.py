@@ -133,13 +133,20 @@ class EmulatedProfiles:
         images = np.vstack([points, *(each.image(space, points) for each in symmetries)])
         return images[(space.clip(images) == images).all(axis=1)]
 
-    def _ends(self, starts: Array, floor: float) -> Array:
+    def far_ends(self, factor: float) -> Array:
+        """On the emulator, for so many times the rise."""
+        return self._ends(self.ends.points, self.emulator.squares.min(), factor)
+
+    def _ends(self, starts: Array, floor: float, factor: float = 1.0) -> Array:
         """From several starts for each direction, the furthest."""
         count = len(starts) // len(self.directions)
-        directions, rises = np.tile(self.directions, (count, 1)), np.tile(self.rises, count)
+        directions, rises = (
+            np.tile(self.directions, (count, 1)),
+            factor * np.tile(self.rises, count),
+        )
         profiles = Profiles(
             np.clip(starts, *self.box), directions, np.full(len(starts), floor), rises, self.box,
-            self.emulator.deviations,
+            factor**0.5 * self.emulator.deviations,
         )  # fmt: skip
         for _ in range(PROFILE_STEPS):
             if len(profiles.open):

@@ -6,10 +6,11 @@ come from the emulator that the profiles have taught, at no further call.
 """
 
 import numpy as np
+from scipy.special import ndtri
 
 from .._base.arrays import Array, Mask
 from .._spec.solver import Steps
-from .credible import credible
+from .credible import TAIL, credible
 from .emulator import Emulator
 from .sampling import Sampler, linearised_modes
 
@@ -18,11 +19,15 @@ THICKNESS = 0.005
 DRAWS = 1500
 
 
-def trimmed(emulator: Emulator, inside: Array, rise: float) -> Steps[Array | None]:
-    """The lower and the upper ends. `rise` is that of a 95 % profile, and `inside` lie below it."""
+def trimmed(emulator: Emulator, inside: Array) -> Steps[Array | None]:
+    """The lower and the upper ends. `inside` are states within the profiles."""
     space, fits = emulator.space, emulator.misfit.fits
     steepest = np.linalg.eigvalsh(fits.hessian[emulator.place])[-1]
-    power = min(2**2 / rise, 1 / (THICKNESS**2 * steepest))
+    places = np.array([emulator.place])
+    power = min(
+        ndtri(1 - TAIL) ** 2 / fits.rises(places, fits.axes(places)).mean(),
+        1 / (THICKNESS**2 * steepest),
+    )
 
     def log_density(points: Array) -> Steps[Array]:
         yield from ()
