@@ -81,6 +81,37 @@ class Unknown:
     prior: Prior | None
 
 
+@dataclass(frozen=True)
+class GivenUnit:
+    """The unit that a user wrote a parameter in, where that is not the model's."""
+
+    name: str
+    factor: float
+    offset: float
+
+    def of(self, amount: Any) -> Any:
+        """An amount in the model's unit, expressed in this one."""
+        return amount * self.factor + self.offset
+
+
+def given_unit(name: str, written: Any, declared: Input) -> GivenUnit | None:
+    """That of its value, its start or its first bound that has one, or else of its table."""
+    table = _as_table(name, written)
+    if declared.unit is None or (isinstance(table, Mapping) and "expr" in table):
+        return None
+    table = validate(Parameter, table, f"Parameter '{name}'")
+    texts = [at for at in (table.value, table.start, *(table.bounds or ())) if isinstance(at, str)]
+    unit = next(filter(None, [*(parse_quantity(text)[1] for text in texts), table.unit]), "")
+    if unit in ("", declared.unit):
+        return None
+    one, two, four = (
+        (declared.convert or convert)(n, unit, declared.unit) for n in (1.0, 2.0, 4.0)
+    )
+    if not (one < two and math.isclose(four - two, 2 * (two - one))):
+        return None  # such as a wavelength for a wavenumber, which would bend the error bars
+    return GivenUnit(unit, 1 / (two - one), 1 - one / (two - one))
+
+
 def read_parameter(
     name: str, written: Any, declared: Input, known: Collection[str]
 ) -> tuple[Unknown | Tie | float, str, float | None]:

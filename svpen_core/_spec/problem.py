@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
 from .._base.layout import numbers
+from .._base.parameters import GivenUnit, given_unit
 from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, is_component, validate
 from .._base.units import in_unit, quantity, split_quantity
@@ -205,6 +206,18 @@ class Problem:
     def sparsity(self) -> Sparsity | None:
         """Which of those depends on which parameter."""
         return None
+
+    @cached_property
+    def given_units(self) -> dict[str, GivenUnit]:
+        """Of the parameters that were written in another unit than the model's."""
+        inputs, found = self.model.inputs() or {}, {}
+        for label, part in self.data_sets.items():
+            for name, unit in part.given_units.items():
+                found[name if name in self.parameters else f"{label}.{name}"] = unit
+        for name in self.parameters.keys() & inputs.keys():
+            if own := given_unit(name, self.parameters[name], inputs[name]):
+                found[name] = own
+        return found
 
     @cached_property
     def requirements(self) -> list[ErrorComponent]:

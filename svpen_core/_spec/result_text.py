@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from .._base.formatting import aligned, printable, span, with_deviation, wrapped
+from .given_units import InGivenUnits
 from .result import NOT_WANTED, Result
 
 # An interval is shown if an end is further than this share of two deviations from those.
@@ -51,8 +52,9 @@ def mode_table(result: Result) -> list[list[Any]]:
     return [["mode of weight", *(f"{weight:.1%}" for weight, _ in modes)], *rows]
 
 
-def describe_result(result: Result) -> str:
+def describe_result(original: Result) -> str:
     """Everything that a person needs to know of one result."""
+    result = InGivenUnits(original)
     free, units = result.problem.space.names, result.units
     rows: list[list[str]] = [["parameter", "value", "+/- 1 sd", "95 % interval", "unit", ""]]
     for name, value in result.state.items():
@@ -92,7 +94,7 @@ def describe_result(result: Result) -> str:
         # Beside intervals, the extremes of a few states would be taken for one.
         blocks.append(aligned([row[:-2] for row in table] if result.intervals else table))
     if result.output is not None:
-        for details in result.problem.model.details(result):
+        for details in result.problem.model.details(original):
             blocks.append(f"  {details.title}\n{aligned([details.columns, *details.rows])}")
 
     facts = [
@@ -122,13 +124,14 @@ def describe_result(result: Result) -> str:
     return "\n\n".join(blocks)
 
 
-def batch_line(result: Result, number: int) -> str:
+def batch_line(original: Result, number: int) -> str:
     """One observation among many, in a line."""
+    result = InGivenUnits(original)
     own_doubts = [name for name, doubt in result.doubts.items() if doubt not in NOT_WANTED]
     values = [
         f"{name} = {with_deviation(result.state[name], deviation)}"
         + (f" +/- {deviation:.2g}" if deviation and not interval else "")
-        + f" {result.problem.units.get(name, '')}".rstrip()
+        + f" {result.units[name]}".rstrip()
         + (f" (95 %: {interval})" if interval else "")
         + (f" ({result.doubts[name]})" if name in own_doubts else "")
         for name in (*result.problem.space.names, *result.problem.space.tied)
@@ -139,7 +142,7 @@ def batch_line(result: Result, number: int) -> str:
     calls = result.calls_in_words.replace("simulator ", "")
     line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
     said = [result.reason] if result.verdict == "rejected" else []
-    said += result.problem.model.remarks(result) if result.output is not None else []
+    said += result.problem.model.remarks(original) if result.output is not None else []
     if result.posterior and not result.posterior.confirmed:
         said.append(str(result.posterior))
     return "\n".join([line, *(wrapped(text, "    ") for text in said)])

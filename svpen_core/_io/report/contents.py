@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._base.exceptions import counted
 from ..._base.formatting import with_deviation
+from ..._spec.given_units import InGivenUnits
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
@@ -35,7 +36,7 @@ def report_blocks(
     if cut_short:
         yield Styled("unfinished", "The run was stopped. Run the same command again to resume.")
     if series.count > 1:
-        yield from _batch(series, problem)
+        yield from _batch(series)
     for place, result in series.in_full().items():
         if series.count > 1:
             yield Styled("heading", titled(f"Observation {place + 1}", result.label))
@@ -43,7 +44,7 @@ def report_blocks(
     yield from rerun_blocks(problem, command)
 
 
-def _batch(series: Series, problem: Problem) -> Iterator[Block]:
+def _batch(series: Series) -> Iterator[Block]:
     verdict = next(name for name in ("rejected", "unchecked", "accepted") if series.verdicts[name])
     counts = ", ".join(f"{count:,} {name}" for name, count in series.verdicts.most_common())
     mixed = verdict == "rejected" and len(series.verdicts) > 1
@@ -54,7 +55,7 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
         f"Of {series.count:,} observations: {counts}. They took {calls}{failed}.",
     )
     numbers = series.numbers()
-    titles = [with_unit(name, problem.units.get(name, "")) for name in series.names]
+    titles = [with_unit(name, series.units.get(name, "")) for name in series.names]
     sound = numbers["rejected"] == 0
     if sound.sum() > 1:
         rows: list[list[Any]] = [
@@ -66,7 +67,7 @@ def _batch(series: Series, problem: Problem) -> Iterator[Block]:
         columns = ["parameter", "median", "lowest", "highest", "typical error bar"]
         title = "Parameters, without the rejected observations" if mixed else "Parameters"
         yield Details(title, columns, rows)
-    yield {"Each parameter over the series": series_figure(series, problem.units)}
+    yield {"Each parameter over the series": series_figure(series)}
     if series.rejections:
         title = _first("Rejections", len(series.rejections), series.verdicts["rejected"])
         yield Details(title, ["observation", "label", "reason"], series.rejections)
@@ -112,11 +113,11 @@ def _one(result: Result) -> Iterator[Block]:
     if result.output is None:
         yield f"It took {result.calls_in_words}."
         return
-    yield _parameters(result)
+    yield _parameters(InGivenUnits(result))
     yield _assumptions_and_cost(result)
     yield from posterior_in_words(result)
     yield from (Styled("note", note) for note in result.notes)
-    yield from _tables(result)
+    yield from _tables(InGivenUnits(result))
     yield fit_figures(result)
     yield corner_figures(result)
     try:
@@ -133,11 +134,15 @@ def _shared_doubt(result: Result) -> str:
     return doubts[0] if len(doubts) > 1 and len(set(doubts)) == 1 else ""
 
 
-def _parameters(result: Result) -> Details:
+def _parameters(result: InGivenUnits) -> Details:
     space, shared_doubt, rows = result.problem.space, _shared_doubt(result), []
     for name, value in result.state.items():
         unknown = space.unknowns.get(name)
-        searched = f"{unknown.low:.6g} to {unknown.high:.6g}" if unknown and unknown.bounded else ""
+        searched = ""
+        if unknown and unknown.bounded:
+            searched = " to ".join(
+                f"{result.value(name, end):.6g}" for end in (unknown.low, unknown.high)
+            )
         remark = "" if unknown else result.role(name)
         if unknown and result.doubts.get(name) and not shared_doubt:
             remark = f"no error bar: {result.doubts[name]}"
@@ -180,7 +185,7 @@ def _tables(result: Result) -> Iterator[Details]:
         states = [result.state, *result.alternatives]
         columns = ["parameter", "this state", *(f"other {n}" for n in range(1, len(states)))]
         values: list[list[Any]] = [
-            [with_unit(n, units.get(n, "")), *(state[n] for state in states)] for n in names
+            [with_unit(n, result.units[n]), *(state[n] for state in states)] for n in names
         ]
         yield Details("Other states that the simulator also confirms", columns, values)
     single = [

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
 from ..._base.arrays import Array
+from ..._spec.given_units import InGivenUnits
 from ..._spec.result import Result
 from .plots import FIT, MEASURED, literal
 from .records import with_unit
@@ -19,16 +20,17 @@ SHARES = 0.95, 0.68
 
 def corner_figures(result: Result) -> dict[str, Figure]:
     """Nothing, if the result has no draws."""
-    space = result.problem.space
+    result, space = InGivenUnits(result), result.problem.space
     samples = {name: values for name, values in result.samples.items() if np.ptp(values) > 0}
     names = [name for name in samples if name not in space.tied]
     if not names:
         return {}
     title, columns = "Posterior", np.array([samples[name] for name in names])
     logs = [name in space.names and space.unknowns[name].log for name in names]
+    logs &= np.all(columns > 0, axis=1)  # a temperature may be shown in degrees Celsius
     columns[logs] = np.log10(columns[logs])
     labels = [
-        literal(with_unit(f"log10 {name}" if log else name, result.problem.units.get(name, "")))
+        literal(with_unit(f"log10 {name}" if log else name, result.units.get(name, "")))
         for name, log in zip(names, logs, strict=True)
     ]
     shown = np.arange(len(names))

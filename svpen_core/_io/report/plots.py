@@ -342,7 +342,7 @@ def _grid(count: int, height: float, columns: int = 2) -> tuple[Figure, list[Axe
     return figure, panels[:count]
 
 
-def series_figure(series: Series, units: dict[str, str]) -> Figure:
+def series_figure(series: Series) -> Figure:
     """Each parameter, and the error, over the observations."""
     numbers, names = series.numbers(), series.names[:MAX_PANELS]
     rejected, places = numbers["rejected"] > 0, np.arange(1, series.count + 1)
@@ -358,7 +358,7 @@ def series_figure(series: Series, units: dict[str, str]) -> Figure:
         _whole_numbers(panel, "observation" if panel in panels[-columns:] else "")
         panel.set_xlim(0.5 - 0.01 * series.count, 1.01 * series.count + 0.5)
     for panel, name, values, sds in zip(panels, names, curves, numbers["sds"], strict=False):
-        panel.set_ylabel(literal(with_unit(name, units.get(name, ""))))
+        panel.set_ylabel(literal(with_unit(name, series.units.get(name, ""))))
         if series.count <= 500:
             low, high = (values - sds)[~rejected], (values + sds)[~rejected]
             panel.vlines(places[~rejected], low, high, color=FIT, linewidth=0.8, alpha=0.6)

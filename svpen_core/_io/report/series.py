@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._base.arrays import Array
+from ..._spec.given_units import InGivenUnits
 from ..._spec.result import Result
 from ..._spec.result_text import shown_interval
 
@@ -26,18 +27,21 @@ class Series:
         """The label, the verdict, the failed calls and the intervals of the first results."""
         self.rejections: list[tuple[int, str, str]] = []
         """The number from 1, the label and the reason of the first rejections."""
+        self.units: dict[str, str] = {}
+        """Of the numbers: those that the user gave the parameters in."""
         self._numbers = array("d")
 
     def add(self, result: Result) -> None:
-        rejected = result.verdict == "rejected"
+        rejected, shown = result.verdict == "rejected", InGivenUnits(result)
+        self.units = self.units or shown.units
         self._numbers.extend([rejected, result.error, result.calls])
         for name in self.names:
-            value, sd = result.state.get(name, math.nan), result.uncertainty.get(name)
+            value, sd = shown.state.get(name, math.nan), shown.uncertainty.get(name)
             self._numbers.extend([value, sd or math.nan])
         if self.count < SHOWN_IN_FULL:
             self.first.append(result)
         if self.count < LISTED:
-            intervals = [shown_interval(result, name) for name in self.names]
+            intervals = [shown_interval(shown, name) for name in self.names]
             self.listed.append((result.label, result.verdict, result.failures, intervals))
         if rejected and len(self.rejections) < LISTED:
             self.rejections.append((self.count + 1, result.label, result.reason))
