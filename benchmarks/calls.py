@@ -1,6 +1,6 @@
 """Simulator calls to reach a target: the default solver beside its peers, cold and in a stream.
 
-    python benchmarks/calls.py [cold] [stream] [long] [design] [--set held-out] [--plot calls.png]
+    python benchmarks/calls.py [cold] [stream] [long] [design] [--set held-out] [--plot FILE]
 
 It needs `pip install DFO-LS cma`. Every call counts, and a failure counts as the whole budget.
 """
@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--full", action="store_true", help="all cases for cma-es and svpen too")
-    parser.add_argument("--plot", default="calls.png")
+    parser.add_argument("--plot", default="own-calls.png")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     modes = [mode for mode in ("cold", "stream") if mode in options.parts]

@@ -69,12 +69,13 @@ class Restarts:
         self.search, self.differences = search, FiniteDifferences(search)
         self.jacobians: dict[int, Jacobian] = {}
         """By observation, the latest that was found at a best state."""
-        self._repeats, self._same_state, self._others = np.zeros((3, len(search.calls)), dtype=int)
+        count = len(search.calls)
+        # Of the descents: those that ended at the best error, at the best state too, or elsewhere.
+        self._repeats, self._same_state, self._others = np.zeros((3, count), dtype=int)
+        # Of the best minimum: its descent was cut short; its plateaux and its bounds were tried.
+        self._unfinished, self._scanned, self._wrapped = np.zeros((3, count), dtype=bool)
         self._linear: Mask | None = None
         self._drawn = 0
-        self._unfinished, self._scanned, self._wrapped = np.zeros(
-            (3, len(search.calls)), dtype=bool
-        )
 
     def report(self) -> Report:
         """The Jacobians, and the observations whose best minimum other starts have confirmed."""
@@ -112,11 +113,9 @@ class Restarts:
                 break
             first, second = yield from self._screen(rows, count)
             yield from self._try(rows, first)
-            if (
-                made + 1 < most
-                and (left := self._is_open(rows, made + 1, self._drawn, confirm)).any()
-            ):
-                yield from self._try(rows[left], second[left])
+            still = self._is_open(rows, made + 1, self._drawn, confirm)
+            if made + 1 < most and still.any():
+                yield from self._try(rows[still], second[still])
             self._drawn += count
         if len(rows := (search.active & self._unfinished).nonzero()[0]):
             yield from self.descend(rows, search.points[rows])
@@ -145,12 +144,8 @@ class Restarts:
             edge &= search.objective.fits & ~is_exact(search, rows)
         doubtful = ~passed | edge | (left > np.where(self._same_state[rows] > 0, SLIGHT, 0))
         confirmed = self._is_confirmed(rows, left)
-        unanimous = (
-            confirmed
-            & (self._same_state[rows] >= REPEATS)
-            & ~edge
-            & ~self._others[rows].astype(bool)
-        )
+        alike = (self._same_state[rows] >= REPEATS) & (self._others[rows] == 0)
+        unanimous = confirmed & alike & ~edge
         worth = POINTS * left ** np.where(edge | search.space.relative.any(), *POINTS_POWERS)
         unscreened = ~unanimous & ((drawn < worth) | (made == 0))
         unconfirmed = ~confirmed & (~passed | (made < FEW_DESCENTS))
