@@ -104,7 +104,21 @@ def summarised(count):
     )
 
 
+def campbell(count):
+    return (
+        '"TOA5","Mast","CR1000","1234","CR1000.Std.32","CPU:mast.CR1","5555","Hourly"\n'
+        '"TIMESTAMP","RECORD","Elapsed","Wind"\n"TS","RN","seconds","meters/second"\n'
+        '"","","Smp","Avg"\n'
+    ) + rows('"2024-03-14 10:15:00",{n},{t},{y}', count)
+
+
+def numbered_channels(count):
+    return labview(count).replace("Voltage\tCurrent", "V1\tV2")
+
+
 EXPORTS = [
+    (campbell, "elapsed", "wind"),
+    (numbered_channels, "X_Value", "V1"),
     (ec_lab, "time", "Ewe"),
     (gamry, "T", "Vf"),
     (ch_instruments, "time", "potential"),

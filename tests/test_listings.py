@@ -72,6 +72,57 @@ def test_a_fortran_listing_is_read_across_its_pages(read, settings, expected, li
     assert read(LISTING.replace("\n", line_end), **settings).tolist() == expected
 
 
+HEAD = "1 HEATX RELEASE 4\n0 NODE      X    TEMP    FLUX\n"
+ROWS = [f"{n:6}{n / 10:7.2f}{300 + n:8.1f}{-n:8.1f}" for n in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("at", "row"),
+    [
+        (1, ROWS[1] + " *"),
+        (3, ROWS[3] + "  <-- MAX"),
+        (3, ROWS[3][:-8]),
+        (1, " " * 6 + ROWS[1][6:]),
+        (0, "0" + ROWS[0][1:]),
+        (3, ROWS[3] + "\n TOTAL   1.00  1210.0   -10.0"),
+    ],
+)
+def test_a_table_keeps_its_rows_past_remarks_blanks_and_totals(read, at, row):
+    rows = [*ROWS[:at], row, *ROWS[at + 1 :]]
+    assert read(HEAD + "\n".join(rows), column="temp").tolist() == [301, 302, 303, 304]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MASS.......55.0",
+        "MASS.......55",
+        "MASS . . . .55.0",
+        "MASS = 0.55E 02",
+        "MASS = 55\nADDED MASS = 2",
+        "TOTAL MASS = 55",
+    ],
+)
+@pytest.mark.parametrize("above", ["", HEAD + "\n".join(ROWS)])
+def test_a_label_gives_its_own_whole_number(read, above, text):
+    assert read(f"{above}\n{text}\n", column="mass") == [55]
+
+
+@pytest.mark.parametrize(
+    "text", ["MASS = -1.#IND", "MASS = 1.#INF00", "MASS = 1,234.5", "DRY MASS = 1\nWET MASS = 2"]
+)
+def test_a_doubtful_label_fails_the_call(read, text):
+    with pytest.raises(InputError, match=r"NaN|whole label"):
+        read(HEAD + "\n".join([*ROWS, text]), column="mass")
+
+
+def test_a_numbered_marker_keeps_to_its_own_part(read):
+    text = "CASE 1\nSTRESS = 4.\nCASE 2\nDIVERGED\nCASE 10\nSTRESS = 9.\n"
+    assert read(text, after="case 1", column="stress") == [4]
+    with pytest.raises(InputError, match="after 'case 2'"):
+        read(text, after="case 2", column="stress")
+
+
 def test_the_groups_of_a_pattern_are_columns(read):
     pattern = r"STEP (?P<step>\d) ENERGY= (?P<energy>\S+)"
     assert read(LISTING, [1.5], pattern=pattern, axis="step", column="energy") == [2]

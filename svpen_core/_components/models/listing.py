@@ -13,10 +13,14 @@ import numpy as np
 
 from svpen_core import Table
 
-# Fortran writes D or Q for E, and leaves the letter out when the exponent has three digits.
-_REAL = r"[-+]?(?:\d+\.\d*|\.\d+)[-+]\d{3}(?![\d.])|[-+]?(?:\d+\.?\d*|\.\d+)(?:[edq][-+]?\d+)?"
-# Stars fill a field that is too narrow for its number.
-NUMBER = rf"(?:{_REAL}|[-+]?(?:nan|inf(?:inity)?)\b|\*{{3,}})"
+# Fortran writes D or Q for E, and leaves the letter out when the exponent has three digits. Old
+# compilers write a blank for the exponent's plus.
+_REAL = (
+    r"[-+]?(?:\d+\.\d*|\.\d+)(?:[-+]\d{3}|[ed] \d\d)(?![\d.])"
+    r"|[-+]?(?:\d+\.?\d*|\.\d+)(?:[edq][-+]?\d+)?"
+)
+# Stars fill a field that is too narrow for its number, and 1.#IND is Microsoft's NaN.
+NUMBER = rf"(?:[-+]?1\.#[\w+]+|{_REAL}|[-+]?(?:nan|inf(?:inity)?)\b|\*{{3,}})"
 # In fixed columns the sign of the next number may be all that ends this one.
 _ALONE = rf"{NUMBER}(?=[\s,;|*]|$|(?<=\D\d\d)[-+][\d.]|[-+]\d*\.\d)"
 _CELL = re.compile(rf"(?P<real>{_ALONE})|[^\s,;|]+", re.IGNORECASE)
@@ -24,9 +28,11 @@ _CELL_OR_PAIR = re.compile(
     rf"\(? *(?P<re>{NUMBER}),\s*(?P<im>{NUMBER})\)?(?!\S)|{_CELL.pattern}", re.IGNORECASE
 )
 _PARTED_BY_BLANKS = re.compile(r"[^\s,]\s+[^\s,]")
-_EXPONENT = re.compile(r"[dDqQ]|(?<=[\d.])(?=[-+])")
+_EXPONENT = re.compile(r"[dDqQeE] ?|(?<=[\d.])(?=[-+])")
 _RULE = re.compile(r"[-=_+*|.:\s]*|[01]\s*")  # the digits are Fortran's carriage control
 _PAGE = re.compile(r"\f|\bpage\b", re.IGNORECASE)
+_DATA = re.compile(r"[\w.]|\s*[-+]?\.?\d")  # what follows the last column, if it is no remark
+_SUMMARY = re.compile(r"\s*(totals?|sums?|mean|average|min(imum)?|max(imum)?)\b", re.IGNORECASE)
 _NAME_WITH_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]]+)?")
 # The names and the units stand within this many lines above a table, besides rules.
 HEADING_LINES = 3
@@ -81,6 +87,14 @@ class Block:
         return not starts_again and (repeated or new_page or blank)
 
 
+def without_carriage_control(lines: list[str]) -> list[str]:
+    """If the first column holds only Fortran's marks for the printer, blank it."""
+    marked = all(re.match(r"[ \f]|[01+](?![\d.])|\s*$", line) for line in lines)
+    if not (marked and any(re.match(r"[01] *[A-Za-z]{3}\S* +[A-Za-z]", line) for line in lines)):
+        return lines
+    return [("\f" if line[:1] in ("1", "\f") else " ") + line[1:] for line in lines]
+
+
 def find_blocks(lines: list[str]) -> list[Block]:
     blocks: list[Block] = []
     for run in _runs(lines):
@@ -95,12 +109,18 @@ def find_blocks(lines: list[str]) -> list[Block]:
 def _runs(lines: list[str]) -> list[Block]:
     """The stretches of rows of one width that follow each other directly."""
     runs: list[Block] = []
+    full = ""  # the latest row with just one cell for each column
     for at, line in enumerate(lines):
         run = runs[-1] if runs and runs[-1].last == at - 1 else None
         row = _row(line)
-        if run and len(row) != len(run.rows[-1]):
-            row = _row_like(line, lines[at - 1], len(run.rows[-1])) or row
-        if not row:
+        if run and _SUMMARY.match(line) and not math.isnan(run.rows[0][0].real):
+            continue
+        misfit = run and len(row) != len(run.rows[-1])
+        if run and misfit and (aligned := _row_like(line, full, len(run.rows[-1]))):
+            row = aligned
+        elif row:
+            full = line
+        else:
             continue
         if not run or len(row) != len(run.rows[-1]):
             above = lines[runs[-1].last + 1 if runs else 0 : at]
@@ -129,13 +149,18 @@ def _value(cell: re.Match[str]) -> complex:
 
 
 def _row_like(line: str, above: str, width: int) -> Row:
-    """A row in the fixed columns of the one above, where full fields leave no blank between."""
+    """A row in the fixed columns of the one above, though its cells are more or fewer.
+
+    Full fields may leave no blank between them, a field may be empty, and a remark may follow.
+    """
     if line[:2] in ("0 ", "1 ", "+ ") and above[:1] == " " and len(row := _row(line[1:])) == width:
         return row  # after a mark of carriage control
     ends = [cell.end() for cell in _CELL.finditer(above)]
-    if len(line.rstrip()) != ends[-1]:
+    fields = [line[start:end].ljust(end - start) for start, end in pairwise([0, *ends])]
+    remark = line[ends[-1] :]
+    if any(field.strip() and field[-1].isspace() for field in fields) or _DATA.match(remark):
         return []
-    row = _row(" ".join(line[start:end] for start, end in pairwise([0, *ends])))
+    row = _row(" ".join(field if field.strip() else "NaN" for field in fields))
     return row if len(row) == width else []
 
 

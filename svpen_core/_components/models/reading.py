@@ -1,6 +1,7 @@
 """Where in a program's output a value or a column stands, and how it is read from there."""
 
 import re
+from bisect import bisect_right
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -10,7 +11,10 @@ from pydantic import Field, field_validator
 
 from svpen_core import Array, InputError, Settings, Table, read_table, read_text, unknown_name
 
-from .listing import NUMBER, Block, find_blocks, to_number
+from .listing import NUMBER, Block, find_blocks, to_number, without_carriage_control
+
+# Between a label and its number. A lone dot before digits is their decimal point.
+_UNIT_AND_LEADER = r"(?:\s*[(\[][^)\]]*[)\]])?(?:[\s=:]|\.{2,}|\.(?!\d)|\.(?=\d+\.)|\bis\b)*+"
 
 
 class Reading(Settings):
@@ -65,6 +69,13 @@ class Found(NamedTuple):
         return bool(np.isfinite(self.values).all())
 
 
+class _Labelled(NamedTuple):
+    line: int
+    word: str
+    """The word directly before the label, if there is one."""
+    number: float
+
+
 class Output:
     """One file that a call has written. It is parsed once, however much is read from it."""
 
@@ -78,11 +89,14 @@ class Output:
         if reading.after or reading.occurrence is not None:
             return self._from_listing(reading)
         try:
-            found = _from_table(self._table(reading), reading)
+            found = _from_table(table := self._table(reading), reading)
         except InputError:
             if not self._is_listing(reading):
                 raise
             return self._from_listing(reading)
+        if any(name not in table for name in reading.names):  # a label, which may have many words
+            values = self._labelled(reading)[-1:]
+            return Found(np.array(values)) if values and np.isfinite(values[0]) else found
         # In a plain table the axis does not start again, and no text stands among the numbers.
         plain = found.whole and (found.axis is None or not _starts_again(found.axis))
         return found if plain or not self._is_listing(reading) else self._from_listing(reading)
@@ -93,7 +107,7 @@ class Output:
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        return find_blocks(self._lines)
+        return find_blocks(without_carriage_control(self._lines))
 
     def _table(self, reading: Reading) -> Table:
         options = reading.model_dump(include={"skip", "separator", "decimal"})
@@ -112,7 +126,7 @@ class Output:
         skip = reading.skip or 0
         if not reading.after:
             return [skip - 1]
-        marker = re.compile(_loosely(reading.after), re.IGNORECASE)
+        marker = re.compile(_loosely(reading.after) + _ending(reading.after), re.IGNORECASE)
         found = [at for at, line in enumerate(self._lines) if at >= skip and marker.search(line)]
         if not found:
             raise InputError(f"{self.path.name} has no line with '{reading.after}'.")
@@ -130,30 +144,51 @@ class Output:
         columns = {names.get(at, str(at)): column for at, column in enumerate(np.array(rows).T)}
         return Table(columns, source="the pattern")
 
+    def _sections(self, reading: Reading) -> list[range]:
+        """The lines from each marker on, up to one that differs from it only in its numbers."""
+        markers, count = self._markers(reading), len(self._lines)
+        words = map(_loosely, re.split(r"\s*\d[\d.]*\s*", reading.after))
+        alike = re.compile(r"\s*\d[\d.]*\s*".join(words), re.IGNORECASE)
+        numbered = re.search(r"[^\W\d]", reading.after) and re.search(r"\d", reading.after)
+        others = {at for at, line in enumerate(self._lines) if numbered and alike.search(line)}
+        ends = [*sorted(others.difference(markers)), count]
+        return [range(at, ends[bisect_right(ends, at)]) for at in markers]
+
     def _labelled(self, reading: Reading) -> list[float]:
         """The numbers that follow the label, or else the marker. After a marker, only the first."""
         label = reading.column if reading.names else reading.after
         if not isinstance(label, str) or not label or reading.axis is not None:
             return []
-        unit_and_leader = r"(?:\s*[(\[][^)\]]*[)\]])?(?:[\s=:]|\.(?!\d)|\bis\b)*"
         value = re.compile(
-            rf"(?<!\w){_loosely(label)}(?!(?<=\w)\w){unit_and_leader}({NUMBER})", re.IGNORECASE
+            rf"(?:\b([^\W\d]+) )??(?<!\w){_loosely(label)}(?!(?<=\w)\w){_UNIT_AND_LEADER}"
+            rf"(\d+,\d|{NUMBER})",  # with a comma in it, a number must not be read in part
+            re.IGNORECASE,
         )
         found = [
-            (at, to_number(match[1]))
+            _Labelled(at, match[1] or "", to_number(match[2]))
             for at, line in enumerate(self._lines)
             for match in value.finditer(line)
         ]
-        markers = self._markers(reading)
+        sections = self._sections(reading)
         if not reading.after:
-            return [number for at, number in found if at > markers[0]]
-        firsts = (next((pair for pair in found if pair[0] >= at), None) for at in markers)
-        return [pair[1] for pair in dict.fromkeys(firsts) if pair]
+            return self._own(label, [each for each in found if each.line > sections[0].start])
+        starts = {section.start for section in sections}
+        found = [each for each in found if not each.word or each.line in starts] or found
+        firsts = (next((each for each in found if each.line in part), None) for part in sections)
+        return [each.number for each in dict.fromkeys(firsts) if each]
+
+    def _own(self, label: str, found: list[_Labelled]) -> list[float]:
+        """Those with just this label. A longer one serves if it is the only one that ends so."""
+        found = [each for each in found if not each.word] or found
+        if len(words := dict.fromkeys(each.word.lower() for each in found)) > 1:
+            labels = " and ".join(f"'{word} {label}'" for word in [*words][:4])
+            raise InputError(f"{self.path.name} has {labels}. Give the whole label.")
+        return [each.number for each in found]
 
     def _from_listing(self, reading: Reading) -> Found:
-        tables, values = self._fitting(reading), self._labelled(reading)
+        tables = self._fitting(reading)
         # With no column named, a number directly after the marker is what was meant.
-        if values and (not tables or reading.column is None):
+        if (not tables or reading.column is None) and (values := self._labelled(reading)):
             which = -1 if reading.occurrence is None else reading.occurrence
             return Found(np.array([_chosen(values, which, "such values")]))
         if not tables:
@@ -178,17 +213,24 @@ class Output:
                 for table in reversed(block.tables(self.path.name)):
                     if all(name in table for name in reading.names):
                         fitting[block.first] = table
-        markers = self._markers(reading)
+        sections = self._sections(reading)
         if not reading.after:
-            return {first: table for first, table in fitting.items() if first > markers[0]}
+            return {first: table for first, table in fitting.items() if first > sections[0].start}
         # A marker inside a table is only the title of its next page.
-        opening = [m for m in markers if not any(b.first < m < b.last for b in self._blocks)]
-        firsts = (next((first for first in fitting if first > at), None) for at in opening)
+        opening = [s for s in sections if not any(b.first < s.start < b.last for b in self._blocks)]
+        firsts = (next((first for first in fitting if first in part[1:]), None) for part in opening)
         return {first: fitting[first] for first in firsts if first is not None}
 
 
 def _loosely(text: str) -> str:
     return r"\s+".join(map(re.escape, text.split()))
+
+
+def _ending(marker: str) -> str:
+    """A marker that ends in a number matches no other number: case 1 is not case 10."""
+    if re.search(r"\.\d+\s*$", marker):
+        return r"0*(?!\d)"
+    return r"(?!\d|\.\d*[1-9])" if re.search(r"\d\s*$", marker) else ""
 
 
 def _starts_again(axis: Array) -> bool:
@@ -219,5 +261,8 @@ def _named(table: Table, name: str) -> Array:
         labels = [label.rstrip(" =:").casefold() for label in table.text(0)]
         if name.casefold() not in labels:
             raise unknown_name("output", name, labels)
+        between = numeric[0] + 1
+        if numeric[1:2] == [between + 1] and "=" in table.text(between):  # temp at node 12 = 5.5
+            raise InputError(f"a number is part of the label '{name} ...'. Give the whole label.")
         return table.array(numeric[0])[np.array(labels) == name.casefold()][-1:]
     return table.array(name, complex_ok=True)

@@ -6,7 +6,7 @@ from ..._base.numbers import NUMBER
 
 UNIT = re.compile(
     r"-|%[TRA]?|pp[mb]v?|a\.u\.|arb.*|counts?|(°|[Dd]eg ?)[CFK]?|[KC]|[Tt]orr|atm|psi|min|sec|h|rpm"
-    r"|[pnuμmckhMGT]?(m|s|g|V|A|W|N|J|Hz|Pa|bar|mol|eV|rad)(\^?-?\d)?"
+    r"|[pnuμmckhMGT]?(m|s|g|V|A|W|N|J|Hz|Pa|bar|mol|eV|rad)(\^-?\d|-\d|[2-9])?"
     r"|[\w^.-]{1,5}(/[\w^. -]{1,5}|/\([\w^. -]+\))+"
 )
 """The look of a unit where a name could stand too. It is no list of the units that convert."""

@@ -12,7 +12,8 @@ from .cells import UNIT
 
 _OWN_UNIT = re.compile(r"[nuμ]m|cm\^?-1|1/cm|[kMGT]?Hz|%T")  # a name that is all unit
 # In a row of units, as potentiostats write it: "#" for a count, and "V vs. Ref." for volts.
-_COUNT, _VERSUS = re.compile(r"#|bits"), re.compile(r" vs\.? .*")
+# Campbell's loggers write TS for the timestamp and RN for the record's number.
+_COUNT, _VERSUS = re.compile(r"#|bits|TS|RN"), re.compile(r" vs\.? .*")
 _BRACKETED = re.compile(r"\[[^][]*\]|\(.*\)")
 
 
@@ -49,7 +50,8 @@ def find_heading(
     for cells in found:
         setting = len(cells) == 2 and NUMBER.fullmatch(cells[1]) and not numbered
         if fits(cells) and not setting:
-            names = padded(_rejoined(cells) if len(cells) > width else cells)
+            joined = _rejoined(cells) if len(cells) > width else cells
+            names = padded(joined if fits(joined) else cells)
             return names, [name if _OWN_UNIT.fullmatch(name) else "" for name in names]
         if aligned and not numeric[0] and 1 < len(cells) == width - 1:
             return ["", *cells], []  # R writes no name above its row names
@@ -66,7 +68,7 @@ def _are_units(cells: list[str]) -> bool:
     stated = [_VERSUS.sub("", cell) for cell in cells if cell and not _COUNT.fullmatch(cell)]
     known = [bool(_BRACKETED.fullmatch(cell) or UNIT.fullmatch(cell)) for cell in stated]
     named = any(re.fullmatch(r"(?i)[xyt]|time|.+ [(\[].*", cell) for cell in stated)
-    return 2 * sum(known) >= len(known) and (all(known) or not named)
+    return cells[:2] == ["TS", "RN"] or (2 * sum(known) >= len(known) and (all(known) or not named))
 
 
 def _rejoined(cells: list[str]) -> list[str]:
