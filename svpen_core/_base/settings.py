@@ -1,5 +1,6 @@
 """Settings that refuse unknown keys, and how a `use = "name"` table becomes a component."""
 
+import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -29,6 +30,11 @@ def locate(path: str | Path) -> Path:
     path
         Relative to the problem file that is being read, or else to the working folder.
     """
+    if re.search(r"[\b\t\n\f\r]", str(path)):
+        raise InputError(
+            f"The path {str(path)!r} holds a control character, since in double quotes a backslash "
+            "starts an escape. Write it with forward slashes, or in TOML's single quotes."
+        )
     return (base_folder.get() / Path(path).expanduser()).resolve()
 
 

@@ -173,8 +173,14 @@ class Journal:
         self.close()
         names = (self.folder.with_name(f"{self.folder.name}-stale-{n}") for n in count(1))
         target = next(name for name in names if not name.exists())
-        with suppress(FileNotFoundError):  # another run has just done so
-            self.folder.rename(target)
+        try:
+            with suppress(FileNotFoundError):  # another run has just done so
+                self.folder.rename(target)
+        except PermissionError:  # Windows moves no folder in which a file is open
+            raise InputError(
+                f"The journal {self.folder} is out of date, and cannot be set aside. End any other "
+                "run that uses it, or choose another output folder."
+            ) from None
         return target
 
     def close(self) -> None:

@@ -26,6 +26,7 @@ class OutputFolder:
     this one takes the names `results-2.csv` and so on. A file system without locks cannot tell
     the two apart: there the other run's files move too, and it goes on writing to them. A file
     that cannot be moved, as it is open in a spreadsheet, gets a stand-in: `results.new.csv`.
+    That takes the proper name at the end, if the file has been closed by then.
     """
 
     def __init__(self, folder: str | Path, problem: Problem, command: Sequence[str] = ()) -> None:
@@ -38,6 +39,8 @@ class OutputFolder:
         """Set this if the run was stopped, so that the report says so. An exception does too."""
         self._series = Series(problem.space.names)
         self._open = ExitStack()
+        self._held: dict[Path, Path] = {}
+        """For each stand-in, the earlier run's file that could not be moved."""
 
     def __enter__(self) -> Self:
         try:
@@ -76,9 +79,10 @@ class OutputFolder:
                 from .page import write_report
 
                 self._follow_move()
+                stale = self._replace_held()
                 cut_short = self.cut_short or kind is not None
                 blocks = report_blocks(self._series, self.problem, self.command, cut_short)
-                write_report(self.paths[2], report_title(self.problem), *blocks)
+                write_report(self.paths[2], report_title(self.problem), *stale, *blocks)
         except InputError:
             if kind is None:  # otherwise the fault that stopped the run is the one to show
                 raise
@@ -106,7 +110,9 @@ class OutputFolder:
                     file for path in paths for file in takewhile(Path.exists, _stand_ins(path))
                 ]
                 self.earlier = set_aside([*paths, *stand_ins])
-                paths = [*map(_free_name, paths)]
+                free = [*map(_free_name, paths)]
+                self._held = {new: old for new, old in zip(free, paths, strict=True) if new != old}
+                paths = free
             elif any(map(os.path.lexists, paths)):
                 return False
             lines, table, *_ = paths
@@ -118,6 +124,20 @@ class OutputFolder:
             self._open.push(attempt.pop_all())
         self.paths = paths
         return True
+
+    def _replace_held(self) -> list[str]:
+        """Give stand-ins their names. For each that cannot have it yet, a line for the report."""
+        if self._held:
+            self._csv.close()
+        stale = []
+        for new, old in self._held.items():
+            if self.earlier and new in self.paths:
+                try:
+                    old.replace(self.earlier / old.name)  # it may have been edited meanwhile
+                    self.paths[self.paths.index(new)] = new.rename(old)
+                except OSError:
+                    stale.append(f"{old.name} is from an earlier run. This one's is {new.name}.")
+        return stale
 
     def _follow_move(self) -> None:
         """If a later run has set this one's files aside, the report belongs beside them."""
