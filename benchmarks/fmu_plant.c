@@ -47,6 +47,10 @@ static void handle_events(void) {
 }
 
 static int step(double time, double length) {
+    if (v[TROUBLE] == 5) { /* one step of Euler's method, as many exports take */
+        update(), v[X] += length * v[DER_X], v[V] += length * v[DER_V];
+        return OK;
+    }
     int parts = (int)ceil(length / v[SUBSTEP]);
     for (double h = length / parts; parts--;) {
         double x = v[X], s1 = v[V], a1 = acceleration(x, s1);

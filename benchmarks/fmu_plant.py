@@ -28,7 +28,7 @@ VARIABLES = [
     ("der(x)", "Real", "", 'unit="m/s" derivative="{x}"'),
     ("a", "Real", 'causality="output"', 'unit="m/s2" derivative="{v}"'),
     ("gap", "Real", "", ""),
-    ("scaled", "Real", "", ""),
+    ("scaled", "Real", "", 'unit="K" relativeQuantity="true"'),
 ]
 TYPES_3 = {"Real": "Float64", "Integer": "Int32", "Boolean": "Boolean"}
 STIFFNESS = 'unit="N/m" min="0.5" max="10"'

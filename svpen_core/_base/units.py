@@ -141,6 +141,9 @@ def convert(
         Also convert among wavelength (in vacuum), frequency, wavenumber and photon energy.
     """
     numbers: Any = np.asarray(values, dtype=np.float64)
+    if "delta_" in source + target:  # pint's mark for a difference of temperatures
+        source, target = source.removeprefix("delta_"), target.removeprefix("delta_")
+        difference = True
     if source != target:
         (scale, have), (wanted_scale, want) = _normalised(source), _normalised(target)
         if have == want:

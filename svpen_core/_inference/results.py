@@ -1,4 +1,4 @@
-"""Turns a finished search and its findings into results. It runs and computes nothing new."""
+"""Turns a finished search and its findings into results. Only a model's objection runs more."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,6 +9,7 @@ import numpy as np
 from .._spec.result import History, Result
 from .analysis import Finding, Outcome
 from .driver import Driver
+from .objection import hear_objection
 from .verdict import GoodnessOfFit, VerdictInputs, judge
 
 STOPPED_EARLY = "The search ended before the best fit was reached."
@@ -54,6 +55,8 @@ class ResultBuilder:
             if result.failures:
                 why = "failed or passed the model's timeout" if result.timeouts else "failed"
                 notes.append(f"Some calls {why}. A better state may lie where they did.")
+            if not self.interrupted:
+                hear_objection(result, search.objective.observations.slices)
             notes[:0] = search.problem.model.remarks(result)
         return result
 

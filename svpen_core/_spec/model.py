@@ -1,7 +1,7 @@
 """The forward model F: what a simulator's author writes."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -167,6 +167,14 @@ class ForwardModel(Settings):
     def remarks(self, result: "Result") -> Sequence[str]:
         """What this result means, such as a diagnosis."""
         return ()
+
+    def objection(self, state: Mapping[str, float], size: Callable[[Any], float]) -> str:
+        """Why the answer at this state must be rejected though it may fit, such as a coarse grid.
+
+        `size` takes a change of the output, and gives its length in units of the noise. That is
+        the most error bars by which it could move a parameter.
+        """
+        return ""
 
     def details(self, result: "Result") -> Sequence[Details]:
         """Tables to show with a result."""

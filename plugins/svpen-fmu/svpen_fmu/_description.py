@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
+from xml.etree import ElementTree
 
 import fmpy
 import numpy as np
@@ -19,6 +20,7 @@ REAL_TYPES = ("Real", "Float32", "Float64")
 NOT_NUMBERS = ("String", "Binary", "Clock")
 # Exporters write a limit of this size or more where they mean that there is none.
 NO_LIMIT = 1e30
+DIFFERENCES = {"K": "delta_degC", "degC": "delta_degC", "degF": "delta_degF"}
 MAX_UNPACKED_BYTES = 8 * 10**9
 
 
@@ -63,6 +65,12 @@ class Variable:
     def unit(self) -> str:
         return self.attribute("unit") or ""
 
+    @property
+    def data_unit(self) -> str:
+        """The unit to convert data to. A difference of temperatures must not get an offset."""
+        relative = self.attribute("relativeQuantity")
+        return DIFFERENCES.get(self.unit, self.unit) if relative else self.unit
+
     def attribute(self, name: str) -> Any:
         """Its own, or else that of its declared type."""
         return getattr(self.whole, name) or getattr(self.whole.declaredType, name, None)
@@ -76,6 +84,7 @@ class Description:
         try:
             self.members = _members(file)
             self.xml = fmpy.read_model_description(file, validate=False)
+            relative = _relative_quantities(file)
         except InputError:
             raise
         except Exception as error:  # zipfile, lxml and FMPy each have their own
@@ -86,6 +95,7 @@ class Description:
         self.variables: dict[str, Variable] = {}
         """Those that hold numbers. An array's elements go by `name[1]` or `name[2,3]`."""
         for whole in self.xml.modelVariables:
+            whole.relativeQuantity = whole.name in relative
             if whole.type not in NOT_NUMBERS and whole.causality != "independent":
                 for index, place in enumerate(np.ndindex(whole.shape or ())):
                     subscript = ",".join(str(at + 1) for at in place)
@@ -152,6 +162,17 @@ def describe(file: Path) -> Description:
 @lru_cache(maxsize=4)
 def _described(file: Path, stamp: Stamp) -> Description:
     return Description(file)
+
+
+def _relative_quantities(file: Path) -> set[str | None]:
+    """The variables that say so themselves. FMPy 0.3.32 reads this only from declared types."""
+    root = file if file.is_dir() else zipfile.Path(file)
+    variables = ElementTree.fromstring((root / "modelDescription.xml").read_bytes())
+    return {
+        variable.get("name")
+        for variable in variables.iterfind("ModelVariables/*")
+        if any(part.get("relativeQuantity") in ("true", "1") for part in variable.iter())
+    }
 
 
 def _members(file: Path) -> set[str]:

@@ -1,6 +1,6 @@
 """An FMU as a forward model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,10 +10,12 @@ from pydantic import Field, PositiveFloat
 
 from svpen_core import (
     Array,
+    CallFailed,
     ForwardModel,
     Input,
     InputError,
     InputFile,
+    Result,
     Setup,
     Table,
     convert,
@@ -33,6 +35,11 @@ LOOSEST_TOLERANCE = 1e-6
 STEPS = 500
 # A run that starts after this many seconds, three years, is timed by dates.
 DATED = 1e8
+# Half the step may change the outputs by this much in all, in units of the noise. By Euler's
+# method the whole error is twice that, and can move a parameter by one error bar.
+STEP_EFFECT = 0.5
+# A change by less than this share of an output's range is let pass, as for data with no noise.
+NEGLIGIBLE = 1e-4
 
 
 class FmuModel(ForwardModel):
@@ -60,6 +67,9 @@ class FmuModel(ForwardModel):
     step: PositiveFloat | None = None
     """The longest step of a co-simulation, in seconds. By default 1/500 of the run, or the FMU's
     own step size if that is longer."""
+    check_step: bool = True
+    """Run each answer of a co-simulation once more at half the step, and reject it if that
+    matters. Turn it off for an FMU that counts its steps, as a digital filter does."""
     tolerance: float | None = Field(default=None, gt=0, lt=1)
     """The solver's relative tolerance. By default the FMU's, but no more than 1e-6."""
     strings: dict[str, str] = {}
@@ -72,6 +82,9 @@ class FmuModel(ForwardModel):
     isolated = True
 
     _experiment: Experiment
+    _finer: Experiment | None = None
+    """The same at half the step, if that is to be tried."""
+    _guessed_linear: list[str] = []
     _times: Array
     """Those of the data, by the FMU's clock."""
     _units: dict[str, str] = {}
@@ -107,6 +120,40 @@ class FmuModel(ForwardModel):
     def notes(self) -> list[str]:
         return [self._note]
 
+    def remarks(self, result: Result) -> list[str]:
+        if result.cause not in ("model", "search") or not self._guessed_linear:
+            return []
+        held = ", ".join(f'"{name}" = "hold"' for name in self._guessed_linear)
+        return [
+            "If the inputs stayed level between samples, as those from a controller do, set "
+            f"interpolation = {{ {held} }} under [model]."
+        ]
+
+    def objection(self, state: Mapping[str, float], size: Callable[[Any], float]) -> str:
+        """Many FMUs take one step of Euler's method for each of ours. A fit hides that error."""
+        if self._finer is None:
+            return ""
+        known = self.inputs()
+        state = {name: value for name, value in state.items() if name in known}
+        try:
+            coarse, fine = (self._run(each, state) for each in (self._experiment, self._finer))
+        except CallFailed:  # it may take no step but its own
+            return ""
+        if isinstance(coarse, dict):
+            effect = size({name: _change(series, fine[name]) for name, series in coarse.items()})
+        else:
+            effect = size(_change(coarse, fine))
+        if not effect > STEP_EFFECT:
+            return ""
+        step = np.diff(self._experiment.schedule.times).max()
+        advice = f"Set step = {step * STEP_EFFECT / effect / 2:.1g}"
+        if describe(self.file).interface("model-exchange"):
+            advice += ' or interface = "model-exchange"'
+        return (
+            f"The answer depends on the FMU's step of {step:.3g} s: half of that could move it by "
+            f"{effect:.2g} times its error bars. {advice} under [model]."
+        )
+
     def input_files(self) -> list[Path]:
         return [self.file]
 
@@ -115,7 +162,7 @@ class FmuModel(ForwardModel):
         driven = {
             "signals": (self._experiment.inputs, schedule.times, schedule.at, schedule.midway)
         }
-        return super().identity() | driven | {"timeout": None}
+        return super().identity() | driven | {"timeout": None, "check_step": None}
 
     def prepare(self, setup: Setup) -> None:
         fmu = describe(self.file)
@@ -143,15 +190,26 @@ class FmuModel(ForwardModel):
         self._experiment = Experiment(
             interface, schedule, [*signals], outputs, self.strings, tolerance
         )
-        self._units = {name: unit for name in outputs if (unit := fmu.variables[name].unit)}
+        self._finer = None
+        if self.check_step and interface == "co-simulation" and not _has_one_step(fmu):
+            halves = np.interp(np.arange(2 * len(stops) - 1) / 2, np.arange(len(stops)), stops)
+            finer = Schedule.of(halves, self._times, shifted)
+            self._finer = replace(self._experiment, schedule=finer)
+        self._guessed_linear = [
+            name for name, s in signals.items() if not s.held and name not in self.interpolation
+        ]
+        self._units = {name: unit for name in outputs if (unit := fmu.variables[name].data_unit)}
         self._plain_unit = setup.unit if len(outputs) == 1 else ""
         self._note = _summary(fmu, self._experiment, signals)
         self._as_measured({name: np.zeros(1) for name in outputs})  # a wrong unit shows at once
 
     def simulate(self, /, **state: Any) -> Array | dict[str, Array]:
-        experiment = self._experiment
+        return self._run(self._experiment, state)
+
+    def _run(self, experiment: Experiment, state: Mapping[str, float]) -> Any:
         process = process_of(self.file, experiment.interface)
-        rows = process.call(experiment, state, timeout=self.timeout)
+        timeout = self.timeout * (2 if experiment is self._finer else 1)
+        rows = process.call(experiment, state, timeout=timeout)
         read = experiment.schedule.times[experiment.schedule.read]
         series = [np.interp(self._times, read, column) for column in rows.T]
         return self._as_measured(dict(zip(experiment.outputs, series, strict=True)))
@@ -241,6 +299,18 @@ class FmuModel(ForwardModel):
         usual = float(np.median(np.diff(stops)))
         step = float(able.fixedInternalStepSize or 0) or self.step or own
         return evenly_spaced(stops, step or usual / np.ceil(usual / longest), longest)
+
+
+def _change(before: Array, after: Array) -> Array:
+    change = after - before
+    return change if np.abs(change).max() > NEGLIGIBLE * np.ptp(before) else 0 * change
+
+
+def _has_one_step(fmu: Description) -> bool:
+    """Whether its maker has fixed the step, which is then part of the model."""
+    able = fmu.xml.coSimulation
+    stated = fmu.default("stepSize") and not able.canHandleVariableCommunicationStepSize
+    return bool(able.fixedInternalStepSize or stated)
 
 
 def _as_input(variable: Variable) -> Input:

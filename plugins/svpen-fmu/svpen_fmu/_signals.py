@@ -42,8 +42,7 @@ def read_signal(table: Table, variable: Variable, interpolation: Mapping[str, st
         raise InputError(f"The signal '{name}' needs a number for each of the {len(times)} times.")
     unit = table.unit(name)
     if unit and variable.unit and not name.endswith(f"[{unit}]"):  # a subscript is no unit
-        relative = bool(variable.attribute("relativeQuantity"))
-        values = convert(values, unit, variable.unit, difference=relative)
+        values = convert(values, unit, variable.data_unit)
     order = np.argsort(times, kind="stable")
     order = order[~np.isnan(values[order])]
     times, values = times[order], values[order]

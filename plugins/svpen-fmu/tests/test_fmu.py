@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -121,6 +122,41 @@ def test_initial_states_arrays_texts_and_units(fmus):
     assert plant(fmus[2], at_rest, strings={"offset": "9"}, **settings).simulate()["scaled"] == (
         pytest.approx(2 * 0.5 + 9)
     )
+
+
+@pytest.mark.parametrize(("version", "unit", "factor"), [(2, "°C", 1), (3, "°F", 1.8), (3, "K", 1)])
+def test_a_difference_of_temperatures_gets_no_offset(fmus, tmp_path, version, unit, factor):
+    (file := tmp_path / "rise.csv").write_text(f"t,scaled ({unit})\n1,{6 * factor}\n2,{6 * factor}")
+    settings = {
+        "model": {"use": "fmu", "file": fmus[version]},
+        "parameters": {"x": [0, 1], "stiffness": 2, "force": 1, "brake": 0},
+        "data": {"file": file, "axis": "t", "outputs": ["scaled"], "noise": 0.01},
+    }
+    assert solve(Problem.from_file(None, settings)).observed == pytest.approx([6, 6])
+
+
+def test_an_answer_that_depends_on_the_step_is_rejected(fmus):
+    measured = {"x": np.random.default_rng(0).normal(EXACT["x"], 0.01)}
+    unknown = {name: (value / 2, value * 2) for name, value in TRUTH.items()} | {"trouble": 5}
+
+    def problem(**settings):
+        return plant(fmus[2], unknown, noise=0.01, outputs=["x"], **settings)
+
+    exact = solve(problem(interface=MODEL_EXCHANGE), measured)
+
+    def off(result):
+        return abs(result.state["damping"] - exact.state["damping"]) / exact.uncertainty["damping"]
+
+    unchecked, checked = solve(problem(check_step=False), measured), solve(problem(), measured)
+    assert unchecked.verdict == "accepted" and off(unchecked) > 3
+    assert (checked.verdict, checked.cause) == ("rejected", "model")
+    fine = problem(step=float(re.search(r"step = (\S+)", checked.reason)[1]))
+    finer = solve(fine, measured)
+    assert finer.verdict == "accepted" and off(finer) < 1
+    joint = Problem.joint(
+        {"a": problem(step=0.01), "b": problem(interface=MODEL_EXCHANGE)}, unknown
+    )
+    assert solve(joint, {"a": measured, "b": measured}).reason.startswith("a: The answer depends")
 
 
 def test_one_unnamed_series_is_given_in_the_unit_of_the_data(fmus, tmp_path):

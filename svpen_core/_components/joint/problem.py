@@ -1,6 +1,6 @@
 """Several data sets in one fit, as one model whose outputs are named after them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -194,6 +194,13 @@ class JointModel(ForwardModel):
 
     def details(self, result: Result) -> list[Details]:
         return [Details("Data sets", ["name", "simulator runs"], list(result.runs.items()))]
+
+    def objection(self, state: Mapping[str, float], size: Callable[[Any], float]) -> str:
+        def of(label: str, model: ForwardModel) -> str:
+            return model.objection(self._own(label, {**state}), lambda c: size(_labelled(label, c)))
+
+        found = {label: of(label, part.model) for label, part in self.parts.items()}
+        return " ".join(f"{label}: {text}" for label, text in found.items() if text)
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(n for part in self.parts.values() for n in part.model.notes()))
