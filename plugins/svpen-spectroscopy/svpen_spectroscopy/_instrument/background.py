@@ -13,8 +13,8 @@ import numpy as np
 
 from svpen_core import Array, Indices, Mask
 
-from .fringes import Periodogram
-from .zero_level import ZERO_TERMS, solved_with_zero, zero_terms
+from .fringes import Periodogram, waves
+from .zero_level import solved_with_zero, zero_terms
 
 MOST_FRINGES = 4
 """No more are sought in one window."""
@@ -42,7 +42,8 @@ class Window:
         """`etalons` are in cycles per cm-1. If it `seeks`, it finds any others too."""
         self.at = slice(None) if inside.all() else np.flatnonzero(inside)
         self.span, self.zero_level = float(np.ptp(wavenumber)) or 1.0, zero_level
-        self.place = (wavenumber - wavenumber.min()) / self.span
+        place = (wavenumber - wavenumber.min()) / self.span
+        self.place = place - 0.5
         self.terms: Any = terms
         if len(terms) > _DENSE and np.count_nonzero(terms) < terms.size / 4:
             from scipy.sparse import csr_array
@@ -52,7 +53,7 @@ class Window:
         room = (len(np.unique(wavenumber)) // _POINTS_PER_TERM - len(terms)) // FRINGE_TERMS
         self.most = max(min(room, MOST_FRINGES) if seeks else 0, len(etalons))
         # The smooth terms themselves follow about a quarter of a cycle each.
-        self.periodogram = Periodogram(self.place, max(len(terms) / 4, 1)) if self.most else None
+        self.periodogram = Periodogram(place, max(len(terms) / 4, 1)) if self.most else None
         self.unknowns = len(terms) + FRINGE_TERMS * len(self.typed)
 
 
@@ -88,8 +89,10 @@ class _Further:
     states: Indices
     frequencies: Array
     phases: Array
+    """In turns."""
     multiples: Array
-    """Of the fringes' terms, and then of the zero level's."""
+    """Of the fringes' terms: (states, fringes, terms)."""
+    zero_multiples: Array
     ripple: Array
     """The sum of the fringes, as a share of the source."""
     terms: Array
@@ -113,16 +116,17 @@ class WindowFit:
         first = self.smooth.curves(target[:, None])[:, 0]
         self._left = target - first * self.smooth.weights
         self._carrier = first * self.smooth.weights if multiplies else self.weights
-        self._zero = np.zeros((len(outputs), ZERO_TERMS, 1))
+        self._zero = self._zero_left = np.empty((len(outputs), 0, outputs.shape[1]))
         if window.zero_level:
             self._zero = zero_terms(first, outputs, observed, self.noise)
+            self._zero_left = self.smooth.left(self._zero * self.weights[:, None])
         self.groups = self._fringes()
         self.values, ripple, self.dark = np.empty((3, *outputs.shape))
         self.group = np.empty((2, len(outputs)), np.intp)
         for number, group in enumerate(self.groups):
             at = group.states
             self.values[at], ripple[at] = observed[at] - group.left * self.noise[at], group.ripple
-            self.dark[at] = np.vecmat(group.multiples[:, -ZERO_TERMS:], self._zero[at])
+            self.dark[at] = np.vecmat(group.zero_multiples, self._zero[at])
             self.group[0, at], self.group[1, at] = number, np.arange(len(at))
         self.gain = np.ones(outputs.shape)
         if multiplies:
@@ -144,10 +148,11 @@ class WindowFit:
                 more &= (abs(found.frequencies - further[:, None]) > 2 * _LONGEST_STEP).all(axis=1)
             if not more.any():
                 break
-            done.append(_Further(*(part[~more] for part in vars(found).values())))
-            angles = 2 * np.pi * further[more, None] * (window.place - 0.5)
+            if not more.all():
+                done.append(_Further(*(part[~more] for part in vars(found).values())))
+            cosine, sine = waves(further[more, None] * window.place)
             weighted = found.left[more] * carrier[more]
-            phase = np.arctan2(*(np.vecdot(weighted, wave(angles)) for wave in (np.sin, np.cos)))
+            phase = np.arctan2(np.vecdot(weighted, sine), np.vecdot(weighted, cosine)) / (2 * np.pi)
             frequencies = np.column_stack([found.frequencies, further])[more]
             phases = np.column_stack([found.phases[more], phase])
             found = self._solved(states[more], frequencies, phases)
@@ -158,31 +163,37 @@ class WindowFit:
     def _refined(self, found: _Further) -> _Further:
         """After Gauss-Newton steps on the frequencies and phases."""
         for _ in range(_STEPS):
-            terms = found.multiples[:, :-ZERO_TERMS].reshape(len(found.states), -1, FRINGE_TERMS)
-            size, across, drift = terms.transpose(2, 0, 1)
+            size, across, drift = found.multiples.transpose(2, 0, 1)
             step = -drift * size / (2 * np.pi * (size**2 + across**2) + 1e-300)
             if not len(going := np.flatnonzero(abs(step).max(axis=1) > _SHORTEST_STEP)):
                 break
             frequencies = found.frequencies + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
-            phases = found.phases + np.arctan2(across, size)
+            phases = found.phases + np.arctan2(across, size) / (2 * np.pi)
             better = self._solved(found.states[going], frequencies[going], phases[going])
+            if len(going) == len(found.states):
+                found = better
+                continue
             for name, part in vars(better).items():
                 getattr(found, name)[going] = part
         return found
 
     def _solved(self, states: Indices, frequencies: Array, phases: Array) -> _Further:
-        place, (count, fringes) = self.window.place - 0.5, frequencies.shape
-        angles = 2 * np.pi * frequencies[..., None] * place - phases[..., None]
-        sine = np.sin(angles)
-        waves = np.stack([np.cos(angles), sine, sine * place], axis=2)
-        waves = waves.reshape(count, FRINGE_TERMS * fringes, len(place))
-        zero = self._zero[states] * self.weights[states, None]
-        terms = self.smooth.left(np.hstack([waves * self._carrier[states, None], zero]), states)
-        left = self._left[states]
-        multiples, taken, absorbs = solved_with_zero(terms @ terms.mT, np.matvec(terms, left))
-        left -= np.vecmat(taken, terms)
-        ripple = np.vecmat(multiples[:, :-ZERO_TERMS], waves)
-        return _Further(states, frequencies, phases, multiples, ripple, terms, absorbs, left)
+        place, (count, fringes) = self.window.place, frequencies.shape
+        at, free = states if count < len(self._left) else slice(None), FRINGE_TERMS * fringes
+        terms, shapes = self._zero_left[at], np.empty((count, free, len(place)))
+        if fringes:
+            cosine, sine = waves(frequencies[..., None] * place - phases[..., None])
+            for term, shape in enumerate((cosine, sine, sine * place)):
+                shapes[:, term::FRINGE_TERMS] = shape
+            own = self.smooth.left(shapes * self._carrier[at, None], at)
+            terms = np.concatenate([own, terms], axis=1)
+        left = self._left[at]
+        multiples, taken, absorbs = solved_with_zero(terms @ terms.mT, np.matvec(terms, left), free)
+        return _Further(
+            states, frequencies, phases, multiples[:, :free].reshape(count, fringes, FRINGE_TERMS),
+            multiples[:, free:], np.vecmat(multiples[:, :free], shapes), terms, absorbs,
+            left - np.vecmat(taken, terms),
+        )  # fmt: skip
 
     def changes(self, changes: Array, states: Indices) -> Array:
         left = self.smooth.left(
@@ -200,7 +211,7 @@ class WindowFit:
     def fringes(self, state: int) -> list[tuple[float, float]]:
         """The cycles per cm-1 and the amplitude of each."""
         group, place = self.groups[self.group[0, state]], self.group[1, state]
-        amplitudes = np.hypot(*group.multiples[place, :-ZERO_TERMS].reshape(-1, FRINGE_TERMS).T[:2])
+        amplitudes = np.hypot(*group.multiples[place].T[:2])
         return list(zip(group.frequencies[place] / self.window.span, amplitudes, strict=True))
 
 

@@ -19,13 +19,21 @@ _QUARTERS, _STEADY = 4, 0.4
 _TYPED = 0.05  # a frequency that the user gave may be off by this share
 
 
+def waves(turns: Array) -> tuple[Array, Array]:
+    """The cosine and the sine to 2e-7, in single precision, which is ten times as fast."""
+    angles = (turns - np.rint(turns)).astype(np.float32)
+    angles *= 2 * np.pi
+    return np.cos(angles), np.sin(angles)
+
+
 class Periodogram:
     """For one window. Frequencies are in cycles over its length."""
 
     def __init__(self, place: Array, lowest: float) -> None:
         """`place` runs from 0 to 1; fringes are sought from the `lowest` frequency."""
-        from scipy.fft import next_fast_len
+        from scipy.fft import next_fast_len, rfft
 
+        self._transform = rfft  # NumPy's is slow in single precision
         self.place, steps = place, np.diff(np.unique(place))
         cells = min(round(1 / np.median(steps)), 8 * len(place))
         self.length = next_fast_len(_OVERSAMPLING * cells, real=True)
@@ -51,11 +59,9 @@ class Periodogram:
         power = self._power(weighted := residuals * weights)
         frequency, found = self._peak(power, self.first, power.shape[1] - 1)
         if len(rows := np.flatnonzero(found)):
-            waves = np.exp(-2j * np.pi * frequency[rows, None] * self.place)
-            parts, shares = (
-                (weighted[rows] * waves) @ self.quarters,
-                weights[rows] ** 2 @ self.quarters,
-            )
+            own = waves(frequency[rows, None] * self.place)
+            along, across = ((weighted[rows] * wave) @ self.quarters for wave in own)
+            parts, shares = along + 1j * across, weights[rows] ** 2 @ self.quarters
             mean = parts.sum(1, keepdims=True) / shares.sum(1, keepdims=True)
             found[rows] = ((parts / mean).real > _STEADY * shares).sum(1) >= _QUARTERS - 1
         return frequency, found
@@ -70,17 +76,23 @@ class Periodogram:
 
     def _power(self, rows: Array) -> Array:
         even = rows if self.binning is None else (self.binning @ rows.T).T
-        transform = np.fft.rfft(even, self.length)
-        return transform.real**2 + transform.imag**2
+        padded = np.zeros((len(rows), self.length), np.float32)
+        padded[:, : even.shape[1]] = even / (abs(even).max(axis=1, keepdims=True) + 1e-300)
+        return abs(self._transform(padded)) ** 2
 
     def _peak(self, power: Array, first: int, last: int) -> tuple[Array, Mask]:
-        peak = first + power[:, first:last].argmax(axis=1)
-        below, top, above = np.take_along_axis(power, peak[:, None] + [-1, 0, 1], 1).T
+        peak, rows = first + power[:, first:last].argmax(axis=1), np.arange(len(power))[:, None]
+        below, top, above = power[rows, peak[:, None] + [-1, 0, 1]].T.astype(float)
         between = (above - below) / (2 * np.maximum(2 * top - above - below, 1e-300))
         # The baseline has taken the lowest frequencies, so neighbours there are mirrored upwards.
         around = peak[:, None] + self.neighbours
         outside = (around < self.first) | (around >= power.shape[1])
         around = np.where(outside, 2 * peak[:, None] - around, around).clip(0, power.shape[1] - 1)
-        nearby = np.median(np.take_along_axis(power, around, 1), axis=1)
-        level = np.maximum(nearby, np.median(power[:, :: 2 * _OVERSAMPLING], axis=1))
+        level = np.maximum(_medians(power[rows, around]), _medians(power[:, :: 2 * _OVERSAMPLING]))
         return (peak + between.clip(-0.5, 0.5)) * self.bin, top > self.threshold * level
+
+
+def _medians(rows: Array) -> Array:
+    """On short rows, several times as fast as `np.median`."""
+    ordered, count = np.sort(rows, axis=1), rows.shape[1]
+    return (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2

@@ -11,7 +11,6 @@ import numpy as np
 
 from svpen_core import Array
 
-ZERO_TERMS = 2
 # The prior's core for the common effect, and the deviation of the other: shares of the most light.
 _CORE, _USUAL = 0.006, 0.03
 # A noise that falls to this share of its greatest in the dark shows that there is no zero level.
@@ -29,19 +28,18 @@ def zero_terms(source: Array, outputs: Array, observed: Array, noise: Array) -> 
     return np.stack([_USUAL * most * along_ramp, np.broadcast_to(_CORE * most, source.shape)], 1)
 
 
-def solved_with_zero(gram: Array, overlaps: Array) -> tuple[Array, Array, Array]:
-    """Least squares on some terms, of which the last two are `zero_terms`.
+def solved_with_zero(gram: Array, overlaps: Array, count: int) -> tuple[Array, Array, Array]:
+    """Least squares on `count` terms, and on the two `zero_terms` if they follow.
 
     Returns their best multiples; the multiples to take from the residual, which are a little
     smaller so that its squares include the priors'; and the slopes of those along the overlaps.
     """
-    size, unit = gram.shape[1], np.eye(gram.shape[1])
-    free = slice(0, size - ZERO_TERMS)
+    free, unit = slice(0, count), np.eye(gram.shape[1])
     ridge = _RIDGE * gram[:, free, free].max(axis=(1, 2), keepdims=True, initial=0) + 1e-300
     slopes, exact = np.zeros((2, *gram.shape))
     slopes[:, free, free] = np.linalg.inv(gram[:, free, free] + ridge * unit[free, free])
-    if not gram[:, -1, -1].any():
-        return np.matvec(slopes, overlaps), np.matvec(slopes, overlaps), slopes
+    if count == len(unit):
+        return (multiples := np.matvec(slopes, overlaps)), multiples, slopes
     exact += slopes
 
     def remainder(term: int) -> tuple[Array, Array, Array]:
