@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices
 from .._inference.analysis import Context, Finding
 from .._inference.driver import Requests
+from .._inference.jacobian import Jacobians
 from .._numerics.covariance import invert_information
 from .._spec.solver import Ask, Search, Steps
 from .laplace import LaplaceFit, prior_terms, widened
@@ -82,14 +83,14 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
         return None
     rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
     changes = yield from context.run(_probes(search, rows))
-    for index, row in enumerate(rows.tolist()):
-        if changes is None or np.isnan(changes[index]).any():
-            unknown = np.full((search.space.size,) * 2, np.nan)
-            found[row] = Nuisance([], unknown, unknown[:0], unknown[0, :1], tested=False)
-            continue
-        usable = ~(fit.unresolved[fit.places[row]])
-        freed = _Freed(search, row, context.jacobians[row], changes[index], usable)
-        found[row], found.information[row] = freed.all(), freed.information
+    tested = np.zeros(len(rows), bool) if changes is None else ~np.isnan(changes).any(axis=(1, 2))
+    unknown = np.full((search.space.size,) * 2, np.nan)
+    for row in rows[~tested].tolist():
+        found[row] = Nuisance([], unknown, unknown[:0], unknown[0, :1], tested=False)
+    if changes is not None and len(rows := rows[tested]):
+        freed = _Freed(search, fit, context.jacobians, rows, changes[tested])
+        found.update(zip(rows.tolist(), freed.all(), strict=True))
+        found.information.update(zip(rows.tolist(), freed.information, strict=True))
     return found
 
 
@@ -107,48 +108,61 @@ def _probes(search: Search, rows: Indices) -> Steps[Array]:
 
 
 class _Freed:
-    """The linearised fit of one observation, with a choice of its nuisance parameters free."""
+    """The linearised fits, with a choice of their nuisance parameters free; a row for each."""
 
     def __init__(
-        self, search: Search, row: int, jacobian: Array, changes: Array, usable: Mask
+        self, search: Search, fit: LaplaceFit, jacobians: Jacobians, rows: Indices, changes: Array
     ) -> None:
-        objective, self.space, self.usable = search.objective, search.space, usable
-        self.changes = changes
-        design = objective.weighted_jacobian(np.vstack([jacobian, changes])[None], row)[0]
-        residual = objective.working_residuals(search.outputs[[row]], row)[0]
-        variance = 1.0
+        objective, self.space, self.changes = search.objective, search.space, changes
+        places, size = [fit.places[row] for row in rows.tolist()], search.space.size
+        jacobian = np.array([jacobians[row] for row in rows.tolist()])
+        design = objective.weighted_jacobian(np.concatenate([jacobian, changes], axis=1), rows)
+        residual = objective.working_residuals(search.outputs[rows], rows)
+        self.information, self.gradient = design @ design.mT, np.matvec(design, residual)
         if not objective.noise_stated:  # what is left once all are free is the noise
-            left = residual - np.linalg.lstsq(design.T, residual)[0] @ design
-            variance = max(left @ left / max(objective.dofs[row] - len(changes), 1), 1e-300)
-        (priors,), (pull,) = prior_terms(search, search.points[[row]])
-        size = self.space.size
-        self.information = design @ design.T / variance + np.diag([0] * size + [1] * len(changes))
-        self.information[:size, :size] += priors
-        self.gradient = design @ residual / variance + np.append(pull, np.zeros(len(changes)))
+            multiples = np.matvec(invert_information(self.information).covariance, self.gradient)
+            left = residual - np.vecmat(multiples, design)
+            spare = np.maximum(objective.dofs[rows] - changes.shape[1], 1)
+            variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
+            self.information /= variance[:, None, None]
+            self.gradient /= variance[:, None]
+        priors, pull = prior_terms(search, search.points[rows])
+        self.information[:, :size, :size] += priors
+        self.information[:, size:, size:] += np.eye(changes.shape[1])
+        self.gradient[:, :size] += pull
         self.step, self.covariance = self._solved([])
+        self.usable = ~fit.unresolved[places] & (self.covariance.diagonal(0, 1, 2) > 0)
 
     def _solved(self, freed: list[int]) -> tuple[Array, Array]:
         chosen = [*range(self.space.size), *(self.space.size + index for index in freed)]
-        covariance = invert_information(self.information[np.ix_(chosen, chosen)]).covariance
-        return -covariance @ self.gradient[chosen], covariance
+        covariance = invert_information(self.information[:, chosen][..., chosen]).covariance
+        return -np.matvec(covariance, self.gradient[:, chosen]), covariance
 
-    def _effect(self, index: int, name: str) -> Effect | None:
-        (step, covariance), variances = self._solved([index]), self.covariance.diagonal()
-        usable = self.usable & (variances > 0)
-        deviations = np.where(usable, np.abs(step[:-1] - self.step) / np.sqrt(variances), 0)
-        factors = np.where(usable, np.sqrt(covariance.diagonal()[:-1] / variances), 1)
-        worst = int(np.argmax(deviations**2 + factors**2))
-        if deviations[worst] < 1 and factors[worst] < WIDER:
-            return None
-        value = self.space.fixed[name] + step[-1] * self.space.nuisance[name][1]
-        return Effect(name, value, self.space.names[worst], deviations[worst], factors[worst])
+    def _effects(self, index: int, name: str) -> list[Effect | None]:
+        """Of freeing this one alone, where that matters."""
+        (step, covariance), variances = self._solved([index]), self.covariance.diagonal(0, 1, 2)
+        deviations = np.where(self.usable, np.abs(step[:, :-1] - self.step) / np.sqrt(variances), 0)
+        factors = np.where(
+            self.usable, np.sqrt(covariance.diagonal(0, 1, 2)[:, :-1] / variances), 1
+        )
+        at = np.arange(len(step)), np.argmax(deviations**2 + factors**2, axis=1)
+        values = self.space.fixed[name] + step[:, -1] * self.space.nuisance[name][1]
+        columns = (column.tolist() for column in (values, at[1], deviations[at], factors[at]))
+        return [
+            None
+            if far < 1 and wide < WIDER
+            else Effect(name, value, self.space.names[worst], far, wide)
+            for value, worst, far, wide in zip(*columns, strict=True)
+        ]
 
-    def all(self) -> Nuisance:
+    def all(self) -> list[Nuisance]:
         names, size = list(self.space.nuisance), self.space.size
-        if not (effects := list(filter(None, map(self._effect, range(len(names)), names)))):
-            return Nuisance([], np.zeros((size, size)), self.changes, np.zeros(size + len(names)))
-        step, covariance = self._solved(list(range(len(names))))
-        extra = covariance[:size, :size] - self.covariance
-        decrease = self.step @ self.gradient[:size] - step @ self.gradient
-        shift = step - np.pad(self.step, (0, len(names)))
-        return Nuisance(effects, widened(extra, shift[:size]), self.changes, shift, float(decrease))
+        singly = zip(*map(self._effects, range(len(names)), names), strict=True)
+        effects = [list(filter(None, own)) for own in singly]
+        shift, covariance = self._solved(list(range(len(names))))
+        decrease = np.vecdot(self.step, self.gradient[:, :size]) - np.vecdot(shift, self.gradient)
+        shift[:, :size] -= self.step
+        extra = widened(covariance[:, :size, :size] - self.covariance, shift[:, :size])
+        harmless = [not own for own in effects]
+        shift[harmless] = extra[harmless] = decrease[harmless] = 0
+        return list(map(Nuisance, effects, extra, self.changes, shift, decrease.tolist()))
