@@ -34,6 +34,7 @@ SECTIONS = {
         "_inference",
         "_numerics",
         "_spec.archive",
+        "_spec.comparison",
         "_spec.criterion",
         "_spec.objective",
         "_spec.solver",

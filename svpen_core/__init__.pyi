@@ -67,6 +67,7 @@ from ._numerics.trust_region import least_squares as least_squares
 from ._spec.archive import Archive as Archive
 from ._spec.background import Background as Background
 from ._spec.background import BackgroundFit as BackgroundFit
+from ._spec.comparison import Comparison as Comparison
 from ._spec.criterion import Criterion as Criterion
 from ._spec.error import Candidates as Candidates
 from ._spec.error import ChiSquare as ChiSquare

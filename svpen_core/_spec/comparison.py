@@ -35,7 +35,13 @@ NEARBY = 0.2
 
 
 class Comparison(ABC):
-    """The part of an `Objective` that knows nothing of the error's components."""
+    """The part of an `Objective` that knows nothing of the error's components.
+
+    Parameters
+    ----------
+    problem, observations, output_layout
+        As for `Objective`.
+    """
 
     def __init__(
         self,

@@ -27,6 +27,8 @@ FAR = 20.0
 class Objective(Comparison):
     """Scores scaled points (states, unknowns) with their outputs (states, outputs).
 
+    It is a `Comparison`, which gives the residuals.
+
     Parameters
     ----------
     problem
