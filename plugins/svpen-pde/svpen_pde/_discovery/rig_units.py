@@ -14,6 +14,7 @@ from .._rig.response import source_rate
 
 _ZERO = 3.0  # deviations within which the level that a loss leads to counts as zero
 _TIGHT = 0.02  # an end through which less than this share of the signal leaks is closed
+_FARTHEST_END = 0.4  # of the sensors' span: an end further out only stands in for a deep body
 _PROBE = 1e-4  # of a standard deviation: the step of the delta method
 
 
@@ -109,6 +110,7 @@ class Units:
         body = design.body(point.response.log, point.values, point.x)
         for end, (side, kind) in enumerate(zip(ENDS, design.ends, strict=True)):
             tight = kind in CLOSED and found.state.amplitudes[f"leak {end}"] < np.log(_TIGHT)
+            tight = tight and abs(body.ends[end] - end) < _FARTHEST_END
             if kind == "centre" or (tight and side not in design.inputs):
                 ends[side] = {"x": float(self.x(body.ends[end]))}
             if side in ends and kind == "convective":
