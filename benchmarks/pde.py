@@ -246,16 +246,8 @@ def live(seeds, data):
     """With the published estimates of the diffusivity, and two hidden sensors of each log."""
     columns = "offline", "live", "calibrated", "ridge", "inside the interval", "false alarms"
     heading("Live: RMSE at hidden sensors", "data", *columns, "ms a reading")
-    known = zip(LOGS, (6.15e-5, 6.46e-5, 6.6e-5, 9.6e-7, 2.3e-3, 2.3e-3), strict=False)
+    known = zip(LOGS, (6.15e-5, 6.46e-5, 6.6e-5, 9.6e-7, 2.3e-3), strict=False)
     cases = [(name, Equation(terms={"u_xx": value}), real_log(data, name)) for name, value in known]
-    for true in map(rig, (0, 3)):
-        cases.append(
-            (
-                f"rig, {true.kind}",
-                Equation(terms=true.terms, geometry=true.geometry),
-                true.experiments[0],
-            )
-        )
     for name, equation, samples in cases:
         samples = samples.take(samples.t <= samples.grid.t[:6000][-1])
         samples = (

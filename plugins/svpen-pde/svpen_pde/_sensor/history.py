@@ -35,6 +35,8 @@ class History:
         blocks = self.sums[: -(-self.count // self.size)]
         if len(blocks) < 3:
             return Regression(0 * target, np.inf)
+        if len(blocks) >= _BLOCKS // 2:  # in the first, the features have yet to settle
+            blocks = blocks[1:]
         found = [_ridge(blocks, target, features) for features in choices]
         errors = np.array([one.error for one in found]) + 1e-300
         shares = (errors.min() / errors) ** _SHARPNESS

@@ -26,8 +26,9 @@ from .segments import Segment, nearest_ends, outer_ends, sources, weights
 
 MAX_SENSORS = MAX_TARGETS = 24
 # In readings, of the running means that a regression sees.
-_MEMORIES = np.array([1, 1.5, 2.5, 5, 10, 27, 80, 240])
-_CHOICES = ((1, 8), (3, 8), (5, 8), (8, 4), (8, 8))  # it tries so many of them, of so many sensors
+_MEMORIES = np.array([1, 1.3, 1.8, 2.5, 5, 10, 27, 80])
+_CHOICES = ((1, 8), (4, 8), (6, 8), (8, 4), (8, 8))  # it tries so many of them, of so many sensors
+_SPANS = 100  # a history must be this many memories long, or a slow mean passes for a trend
 _REFIT_GROWTH = 1.5  # a regression is fitted again when its history has grown by this factor
 _REVIEW = 8  # readings between two choices of the predictor
 _NORMAL_95 = 1.96
@@ -233,7 +234,8 @@ class SoftSensor:
             nearest = sensors[np.argsort(abs(self._x[sensors] - x))]
             entries = 1 + np.arange(self._means.size).reshape(self._means.shape)
             further, unit = np.arange(1 + entries.size, len(target) - 1), np.eye(len(target))
-            sizes = sorted({(means, min(size, len(nearest))) for means, size in _CHOICES})
+            usable = max(1, np.count_nonzero(history.count >= _MEMORIES * _SPANS))
+            sizes = sorted({(min(a, usable), min(b, len(nearest))) for a, b in _CHOICES})
             picks = [entries[:means, nearest[:size]].ravel() for means, size in sizes]
             known = history.regress(target, [unit[np.r_[pick, further]] for pick in picks])
             if len(self._regressions) > 4 * (len(self._x) + len(self.at)):
