@@ -570,6 +570,23 @@ class TestNuisance:
         result = solve(Problem(self.Detector(), BOX, 0.01), CLEAN + 0.06 + white())
         assert result.verdict == "rejected" and "seems to be off: `offset`" in result.reason
 
+    @pytest.mark.parametrize("off", [["b2"], ["b2", "b5"]])
+    def test_of_many_only_those_that_are_off_are_named(self, off):
+        def sensors(level, **biases):
+            return np.array([level + biases[f"b{at}"] for at in range(8)])
+
+        biases = {f"b{at}": {"value": 0, "sd": 1} for at in range(8)}
+        problem = Problem(sensors, {"level": (0, 10)} | biases, 0.1)
+        result = solve(problem, sensors(5, **dict.fromkeys(biases, 0) | dict.fromkeys(off, 1)))
+        assert [name for name in biases if f"`{name}`" in result.reason] == off
+
+    def test_many_share_one_note(self):
+        offsets = {f"b{at}": {"value": 0, "sd": 0.01 * at} for at in range(1, 6)}
+        problem = Problem(lambda a, k, **b: decay(a, k) + sum(b.values()), BOX | offsets, 0.01)
+        result = solve(problem, CLEAN + white())
+        (note,) = (note for note in result.notes if "`b" in note)
+        assert "5 fixed parameters" in note and "`b5`" in note and len(result.nuisance) == 5
+
     def test_a_joint_fit_keeps_them(self):
         part = Problem(self.Detector(), BOX)
         y = {"p": CLEAN + 0.04 + white(0), "q": CLEAN + white(1)}

@@ -163,8 +163,9 @@ def _find_causes(context: Context, found: Residuals) -> None:
             weighted = search.objective.working_residuals(search.outputs[[row]], row)[0]
             found.gain[row] = fit.decrease[fit.places[row]] / max(weighted @ weighted, 1e-300)
         excess = found.statistic[row] - found.limit[row]
-        if freed and row in freed and freed[row].decrease >= excess > 0:
-            found.suspects[row] = [effect.name for effect in freed[row].effects]
+        if freed and excess > 0:
+            names = list(search.space.nuisance)
+            found.suspects[row] = [names[at] for at in freed.suspects(row, excess)]
 
 
 def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Residuals) -> None:

@@ -20,6 +20,10 @@ from .laplace import LaplaceFit, prior_terms, widened
 
 # They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
 WIDER = 1.1
+# Up to this many that matter have a note each. More share one, which names the strongest.
+MOST_NOTES = 3
+# A fall in chi-square of this much is evidence: odds of 20 for a cause, or against its rival.
+EVIDENT = 6.0
 
 
 @dataclass
@@ -34,6 +38,10 @@ class Effect:
     """How far that parameter would move."""
     factor: float
     """How many times wider its error bar would be."""
+
+    @property
+    def strength(self) -> float:
+        return self.deviations**2 + self.factor**2
 
     def __str__(self) -> str:
         name, deviations = f"`{self.name}`", float(f"{self.deviations:.2g}")
@@ -55,8 +63,6 @@ class Nuisance:
     """Of the output, for one deviation of each."""
     shift: Array
     """If any matters: of the unknowns and of themselves, in deviations, when all are freed."""
-    decrease: float = 0.0
-    """By how much chi-square would fall if all were freed."""
     tested: bool = True
     """False if the simulator failed, or the budget ended, before their effect was known."""
 
@@ -67,13 +73,48 @@ class NuisanceEffects(dict[int, Nuisance], Finding):
     def __init__(self) -> None:
         self.information: dict[int, Array] = {}
         """Of the unknowns and the nuisance parameters together, where those were tested."""
+        self.gradients: dict[int, Array] = {}
+        """Of half the chi-square, in the same way."""
 
     def fields(self, row: int) -> dict[str, Any]:
         effects = self[row].effects if row in self else []
         return {"nuisance": {effect.name: float(effect.value) for effect in effects}}
 
     def notes(self, row: int) -> list[str]:
-        return [str(effect) for effect in self[row].effects] if row in self else []
+        effects = self[row].effects if row in self else []
+        if len(effects) <= MOST_NOTES:
+            return [str(effect) for effect in effects]
+        return [
+            f"The error bars allow for {len(effects)} fixed parameters that may be off, which the "
+            f"result lists under `nuisance`. `{max(effects, key=lambda e: e.strength).name}` "
+            "matters most."
+        ]
+
+    def suspects(self, row: int, excess: float) -> list[int]:
+        """The fewest that would take `excess` off chi-square if they were freed, by their places.
+
+        The most telling are added one by one. Rivals of the last that do about as well follow it.
+        """
+        if row not in self.information:
+            return []
+        information, gradient = self.information[row], self.gradients[row]
+        size = len(gradient) - (count := len(self[row].changes))
+
+        def decrease(freed: list[int]) -> float:
+            chosen = [*range(size), *(size + index for index in freed)]
+            covariance = invert_information(information[np.ix_(chosen, chosen)]).covariance
+            return float(gradient[chosen] @ covariance @ gradient[chosen])
+
+        freed: list[int] = []
+        enough = decrease(freed) + max(excess, EVIDENT)
+        if decrease(list(range(count))) < enough:
+            return []
+        while gains := {at: decrease([*freed, at]) for at in range(count) if at not in freed}:
+            ranked = sorted(gains, key=lambda at: -gains[at])
+            if (best := gains[ranked[0]]) >= enough:
+                return freed + [at for at in ranked if gains[at] >= max(enough, best - EVIDENT)]
+            freed.append(ranked[0])
+        return freed
 
 
 def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
@@ -91,6 +132,7 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
         freed = _Freed(search, fit, context.jacobians, rows, changes[tested])
         found.update(zip(rows.tolist(), freed.all(), strict=True))
         found.information.update(zip(rows.tolist(), freed.information, strict=True))
+        found.gradients.update(zip(rows.tolist(), freed.gradient, strict=True))
     return found
 
 
@@ -160,9 +202,8 @@ class _Freed:
         singly = zip(*map(self._effects, range(len(names)), names), strict=True)
         effects = [list(filter(None, own)) for own in singly]
         shift, covariance = self._solved(list(range(len(names))))
-        decrease = np.vecdot(self.step, self.gradient[:, :size]) - np.vecdot(shift, self.gradient)
         shift[:, :size] -= self.step
         extra = widened(covariance[:, :size, :size] - self.covariance, shift[:, :size])
         harmless = [not own for own in effects]
-        shift[harmless] = extra[harmless] = decrease[harmless] = 0
-        return list(map(Nuisance, effects, extra, self.changes, shift, decrease.tolist()))
+        shift[harmless] = extra[harmless] = 0
+        return list(map(Nuisance, effects, extra, self.changes, shift))
