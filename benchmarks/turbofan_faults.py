@@ -107,7 +107,8 @@ def faults(arguments):
         pairs = (engines[kind][draw % len(engines[kind])] for draw in range(counts[kind]))
         return [model.diagnose(readings(true, rng, thrusts, **changes())) for true, model in pairs]
 
-    columns = [f"{kind}: {what}" for kind in engines for what in ("first", "alone", "loss (%)")]
+    measures = "first", "alone", "loss (%)", "stated sd", "within 2 sd"
+    columns = [f"{kind}: {what}" for kind in engines for what in measures]
     heading(f"A loss of 2 %, three points; runs: {counts}", "in", *columns)
     for fault in FAULTS:
         cells = []
@@ -115,11 +116,14 @@ def faults(arguments):
             found = diagnoses(kind, THRUSTS, lambda fault=fault: {f"{fault}_change": -2})
             right = [d for d in found if d.suspects and d.suspects[0].name == fault]
             losses = [-d.suspects[0].amount for d in right]
+            deviations = [d.suspects[0].deviation for d in right]
             alone = sum(len(d.explanations) == 1 for d in right)
             cells += [
                 len(right),
                 alone,
                 f"{np.mean(losses or 0):.2f} +/- {np.std(losses or 0):.2f}",
+                f"{np.mean(deviations or 0):.2f}",
+                sum(abs(loss - 2) < 2 * sd for loss, sd in zip(losses, deviations, strict=True)),
             ]
         row(fault, *cells)
 
@@ -128,7 +132,7 @@ def faults(arguments):
 
     wrong = {name: biased(name) for name in SENSORS}
     wrong["ambient temperature"] = lambda: {"ambient_temperature_error": rng.choice([-2, 2])}
-    cases = [("known", THRUSTS), ("known", THRUSTS[:1]), ("calibrated", THRUSTS)]
+    cases = [(kind, thrusts) for kind in engines for thrusts in (THRUSTS, THRUSTS[:1])]
     columns = [f"{kind}, {len(thrusts)} points" for kind, thrusts in cases]
     heading(f"A healthy engine: a component is blamed; runs: {counts}", "what is off", *columns)
     for name, changes in wrong.items():

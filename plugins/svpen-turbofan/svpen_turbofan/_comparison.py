@@ -1,6 +1,7 @@
 """Sets rows of readings against the healthy engine at the same operating points."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from svpen_core import Array, InputError, convert, unknown_name
 
 from ._air import SEA_LEVEL_PRESSURE, SEA_LEVEL_TEMPERATURE
 from ._diagnosis import causes_of
-from ._gas_path import GasPath, ModelError
+from ._gas_path import Cause, GasPath, ModelError
+from ._inputs import COMPRESSORS
 from ._matching import Condition, Geometry
 from ._off_design import readings_at
 from ._outputs import SENSORS
@@ -21,10 +23,18 @@ THROTTLE_DEVIATION = 20.0
 UNSTATED_TEMPERATURE, UNSTATED_PRESSURE = 15.0, 5.0
 # Air that it does state has this relative noise, unless another is given.
 AMBIENT_NOISE = 0.001
-# The prior deviations of the model's relative error in each reading: a constant, three powers of
-# the fan's speed below design, Mach number and its product with that speed, and the inlet's
-# temperature and pressure.
-MODEL_ERRORS = np.array([0.03, 0.03, 0.03, 0.03, 0.01, 0.01, 0.02, 0.005])
+# The prior deviations of the model's relative error in each reading, term by term. The powers of
+# the fan's speed below design each give about 1 % at approach, where that is 0.4.
+SPEED_ERRORS = 0.03, 0.03, 0.06, 0.15, 0.4
+# Then come Mach number, its product with that speed, and the log of the inlet's pressure...
+FLIGHT_ERRORS = 0.02, 0.02, 0.005
+# ...and that of its temperature. Specific heats rise with it, which the model leaves out, and that
+# shows most from the HPC's exit on.
+TEMPERATURE_ERROR = 0.02
+HOT_ERRORS = dict.fromkeys(("T3", "T4", "T45", "T5", "fuel_flow"), 0.06)
+# The share by which the model misjudges the size of a fault. That of a compressor's flow capacity
+# goes with the slope of its speed lines, which the calibration knows only to a third.
+SIZE_ERROR, COMPRESSOR_CAPACITY_ERROR = 0.1, 0.35
 # A reading that is further than this share from the healthy engine's is a mistake, and no fault.
 IMPLAUSIBLE = 0.2
 
@@ -84,7 +94,10 @@ def compare(
     free = len(rows) + np.count_nonzero(~warm) + np.count_nonzero(~high)
     healthy = [run(row, {}) for row in range(len(rows))]
     _refuse_mistakes(readings, healthy, conditions)
-    features = None if exact else _features(conditions, healthy, state["design_N1"])
+    features = None
+    if not exact:
+        features, error = _features(conditions, healthy, state["design_N1"]), error or _prior()
+        causes = [replace(cause, size_error=_size_error(cause)) for cause in causes]
     return GasPath(run, SENSORS, values, shares, causes, unknowns, int(free), features, error)
 
 
@@ -130,11 +143,19 @@ def _features(
     theta, delta = theta / SEA_LEVEL_TEMPERATURE, 1e3 * delta / SEA_LEVEL_PRESSURE
     below = 1 - speed / np.sqrt(theta) / design_speed
     mach = np.array([condition.ambient.mach for condition in conditions])
-    terms = [
-        *(below**power for power in range(4)),
-        mach,
-        mach * below,
-        np.log(theta),
-        np.log(delta),
-    ]
-    return np.column_stack(terms) * MODEL_ERRORS
+    powers = [below**power for power in range(len(SPEED_ERRORS))]
+    return np.column_stack([*powers, mach, mach * below, np.log(delta), np.log(theta)])
+
+
+def _size_error(cause: Cause) -> float:
+    if cause.component in COMPRESSORS and "flow_capacity" in cause.name:
+        return COMPRESSOR_CAPACITY_ERROR
+    return SIZE_ERROR if cause.component else 0.0
+
+
+def _prior() -> ModelError:
+    """For the weights of `_features`."""
+    deviations = np.ravel(
+        [(*SPEED_ERRORS, *FLIGHT_ERRORS, HOT_ERRORS.get(n, TEMPERATURE_ERROR)) for n in SENSORS]
+    )
+    return ModelError(np.zeros(len(deviations)), np.diag(deviations))

@@ -11,7 +11,7 @@ from svpen_core import Array, Details
 
 from ._gas_path import Cause, GasPath, Whitened
 from ._inputs import COMPRESSORS, FAULT_SIZE, HEALTH, SUSPECTS
-from ._rivals import SETTLES, WIDTHS, Rival, deciding_sensors, weigh
+from ._rivals import AT_ONCE, SETTLES, WIDTHS, Rival, deciding_sensors, weigh
 
 # The share of right explanations that are disowned because the noise left too much over.
 FALSE_ALARMS = 1e-3
@@ -66,8 +66,10 @@ class Explanation:
     def __str__(self) -> str:
         if len(self.changes) < 2:
             return str(self.changes[0]) if self.changes else "nothing has changed"
-        clear = [change for change in self.changes if abs(change.amount) > 2 * change.deviation]
-        return f"more than one thing has changed: {'; '.join(map(str, clear or self.changes))}"
+        shown = self.changes
+        if len(shown) > AT_ONCE:  # general wear, in which not every component stands out
+            shown = [each for each in shown if abs(each.amount) > 2 * each.deviation] or shown
+        return f"more than one thing has changed: {'; '.join(map(str, shown))}"
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,8 @@ def causes_of(deviations: Mapping[str, float], read: Collection[str]) -> list[Ca
 def change_of(cause: Cause, size: float, deviation: float) -> Change:
     """From a size in prior deviations."""
     name = cause.name.removesuffix("_change")
-    return Change(name, float(size * cause.sd), float(deviation * cause.sd), cause.unit)
+    deviation = float(np.hypot(deviation, cause.size_error * size))
+    return Change(name, float(size * cause.sd), deviation * cause.sd, cause.unit)
 
 
 def explain(path: GasPath) -> Diagnosis:

@@ -25,6 +25,13 @@ UNREAD = 1e4
 CORRECTIONS, SETTLED = 6, 0.2
 # A model that has errors also misjudges each sensor's response to a fault, by about this share.
 RESPONSE_ERROR = 0.15
+# Even where it expects no response, it may be wrong by a share of the sensors' rms response. That
+# is largest for the spools' speeds, which rest wholly on generic speed lines.
+STRAY_RESPONSE, STRAY_SPEED = 0.15, 0.4
+SPEEDS = ("N1", "N2")
+# A fault moves the other components over their maps, so each efficiency may follow by this share
+# of that response. More would hide a real second fault.
+KNOCK_ON = 0.15
 
 Found = TypeVar("Found")
 Run = Callable[[int, Mapping[str, float]], Mapping[str, float]]
@@ -47,6 +54,8 @@ class Cause:
     """It is far likelier to drop than to rise."""
     frequency: float = 1.0
     """How often it occurs, against most causes."""
+    size_error: float = 0.0
+    """The share by which the model may misjudge its size, which no readings can show."""
 
 
 class ModelError(NamedTuple):
@@ -124,7 +133,7 @@ class GasPath:
         spread = self._error.root.reshape(*shape, len(self._error.root))[self.used]
         self._errors = self._level_errors = np.einsum("rf,sfw->rsw", features, spread)
         self._biases = np.array([bool(cause.sensor) for cause in causes], dtype=bool)
-        self._doubts = np.zeros((rows, len(self.used)))
+        self._responses = np.zeros((rows, len(self.used), len(causes)))
         self._residuals = np.nan_to_num(self.departures - self._expected)
 
     def whitened(self, extra: int | None = None) -> Whitened:
@@ -186,12 +195,22 @@ class GasPath:
         self._residuals = np.nan_to_num(self._measured - simulated + linear - self._expected)
         change = np.abs(self._residuals - before)[:, used]
         if self._level_errors.size:
-            responses = np.matvec(self._effects, np.where(self._biases, 0, sizes))[:, used]
-            change += np.abs(RESPONSE_ERROR * responses - self._doubts)
-            self._doubts = RESPONSE_ERROR * responses
-            each_sensor = self._doubts[..., None] * np.eye(len(used))
-            self._errors = np.dstack([self._level_errors, each_sensor])
+            responses = self._effects[:, used] * np.where(self._biases, 0, sizes)[:, None]
+            change += RESPONSE_ERROR * np.abs((responses - self._responses).sum(axis=2))
+            self._responses = responses
+            self._errors = np.dstack([self._level_errors, self._response_errors()])
         return float((change / self._noise[:, used]).max())
+
+    def _response_errors(self) -> Array:
+        """Further terms of the model's error, which grow with its response to the faults found."""
+        used, responses = self.used, self._responses.sum(axis=2)
+        # The errors that come with several faults are independent.
+        rms = np.sqrt(np.mean(self._responses**2, axis=1).sum(axis=1))[:, None, None]
+        stray = np.where(np.isin(self.sensors, SPEEDS), STRAY_SPEED, STRAY_RESPONSE)[used]
+        efficiencies = [at for at, cause in enumerate(self.causes) if "efficiency" in cause.name]
+        influences = (100 * self._effects[:, used] / self._scales)[..., efficiencies]
+        each_sensor = RESPONSE_ERROR * responses[..., None] * np.eye(len(used))
+        return np.dstack([each_sensor, rms * np.diag(stray), rms * KNOCK_ON * influences])
 
     def _logs(self, row: int, shifts: Mapping[str, float]) -> Array:
         outputs = self._run(row, shifts)

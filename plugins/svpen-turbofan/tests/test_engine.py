@@ -139,8 +139,39 @@ def test_readings_that_nothing_explains_give_no_diagnosis(rng):
     assert str(ENGINE.diagnose(rows)).startswith("No diagnosis")
 
 
-def test_healthy_readings_cancel_the_errors_of_the_model(rng):
-    true, engine = unknown_engine(rng)
+@pytest.fixture(scope="module")
+def unknown():
+    return unknown_engine(np.random.default_rng(0))
+
+
+def test_a_real_gas_on_another_day_is_no_fault():
+    def rows(theta):
+        day = {"ambient_temperature": 288.15 * theta, "ambient_pressure": 101}
+        # A specific heat that rises with temperature does this.
+        gas = {"T3_bias": -9 * np.log(theta), "fuel_flow_bias": 7 * np.log(theta)}
+        runs = [ENGINE.run(thrust=f"{thrust} %", **day, **gas) for thrust in (100, 85, 30)]
+        return [day | {name: outputs[name] for name in SENSORS} for outputs in runs]
+
+    engine = Engine(DESIGN, healthy=rows(1), noise="0.1 %")
+    for theta in (0.87, 1.1):
+        assert not engine.diagnose(rows(theta)).explanations[0].changes
+
+
+def test_a_speed_that_responds_otherwise_does_not_move_the_blame(unknown, rng):
+    true, engine = unknown
+    rows = readings(true, rng, hpc_efficiency_change=-2, N2_bias=-0.4)
+    assert engine.diagnose(rows).suspects[0].name == "hpc_efficiency"
+
+
+@pytest.mark.parametrize("fault", ["hpt_efficiency", "fan_flow_capacity", "hpt_flow_capacity"])
+def test_the_size_of_a_fault_allows_for_the_errors_of_the_model(unknown, fault, rng):
+    true, engine = unknown
+    found = engine.diagnose(readings(true, rng, **{f"{fault}_change": -2})).suspects[0]
+    assert found.name == fault and abs(found.amount + 2) < 1.5 * found.deviation < 1.1
+
+
+def test_healthy_readings_cancel_the_errors_of_the_model(unknown, rng):
+    true, engine = unknown
     assert not engine.diagnose(readings(true, rng)).changed
     for fault in ("hpc_efficiency", "lpt_flow_capacity"):
         rows = readings(true, rng, (95, 80, 35), **{f"{fault}_change": -2})
