@@ -116,6 +116,10 @@ def test_a_doubtful_label_fails_the_call(read, text):
         read(HEAD + "\n".join([*ROWS, text]), column="mass")
 
 
+def test_a_title_is_no_label_in_a_plain_table(read):
+    assert read("Wing lift 2024\n\nlift,1.25\ndrag,0.5\nmass,3.5\n", column="lift") == [1.25]
+
+
 def test_a_numbered_marker_keeps_to_its_own_part(read):
     text = "CASE 1\nSTRESS = 4.\nCASE 2\nDIVERGED\nCASE 10\nSTRESS = 9.\n"
     assert read(text, after="case 1", column="stress") == [4]

@@ -89,14 +89,11 @@ class Output:
         if reading.after or reading.occurrence is not None:
             return self._from_listing(reading)
         try:
-            found = _from_table(table := self._table(reading), reading)
+            found = _from_table(self._table(reading), reading)
         except InputError:
             if not self._is_listing(reading):
                 raise
             return self._from_listing(reading)
-        if any(name not in table for name in reading.names):  # a label, which may have many words
-            values = self._labelled(reading)[-1:]
-            return Found(np.array(values)) if values and np.isfinite(values[0]) else found
         # In a plain table the axis does not start again, and no text stands among the numbers.
         plain = found.whole and (found.axis is None or not _starts_again(found.axis))
         return found if plain or not self._is_listing(reading) else self._from_listing(reading)
@@ -261,8 +258,11 @@ def _named(table: Table, name: str) -> Array:
         labels = [label.rstrip(" =:").casefold() for label in table.text(0)]
         if name.casefold() not in labels:
             raise unknown_name("output", name, labels)
-        between = numeric[0] + 1
-        if numeric[1:2] == [between + 1] and "=" in table.text(between):  # temp at node 12 = 5.5
-            raise InputError(f"a number is part of the label '{name} ...'. Give the whole label.")
-        return table.array(numeric[0])[np.array(labels) == name.casefold()][-1:]
+        row = max(at for at, label in enumerate(labels) if label == name.casefold())
+        cells = [table.text(at)[row] for at in range(len(table.names))]
+        before, after = cells[1 : numeric[0]], cells[numeric[0] + 1 :]
+        # As in `mass = 0.5E 02`, or `temp at node 12 = 5.5`.
+        if any(re.match(NUMBER, cell) for cell in before) or after[:1] == ["="]:
+            raise InputError(f"several numbers follow '{name}'. Give the whole label.")
+        return table.array(numeric[0])[[row]]
     return table.array(name, complex_ok=True)
