@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from svpen_core import Array, InputError
 
 from .etalon import fringe_count
-from .record import folded, period_of, sweep_of
+from .record import folded, period_of, scatter, sweep_of
 
 _AVERAGED = 16  # scans from which the axis is found; over more, a laser's drift would blur it
 _SHORTEST = 32  # points of a record
+_DIM = 0.2  # of the most light; below it, noise and a zero level would pass for deep lines
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,9 @@ def cut_scans(
         raise InputError("The record holds no whole sweep. Record from before its start.")
     source, deepest = _ramp_and_deepest(rows[:: max(len(rows) // _AVERAGED, 1)].mean(axis=0))
     sign = -1 if (source[-1] > source[0]) != reverse else 1
-    noise = 1.48 * np.median(abs(np.diff(rows[:_AVERAGED], 2))) / np.sqrt(6)
+    noise = scatter(rows[:_AVERAGED])
     wavenumber = line + sign * fsr * (number - number[deepest])
-    return Scans(wavenumber, rows, np.round(starts[: len(rows)]), period, miss * fsr, float(noise))
+    return Scans(wavenumber, rows, np.round(starts[: len(rows)]), period, miss * fsr, noise)
 
 
 def _ramp_and_deepest(scan: Array) -> tuple[Array, int]:
@@ -99,5 +100,5 @@ def _ramp_and_deepest(scan: Array) -> tuple[Array, int]:
     for _ in range(8):
         ramp = Polynomial.fit(place[upper], scan[upper], 2)(place)
         upper = scan - ramp >= np.quantile(scan - ramp, 0.4)
-    light = scan / np.maximum(ramp, 0.05 * ramp.max())
-    return ramp, int(gaussian_filter1d(light, len(scan) / 200).argmin())
+    depth = (ramp - scan) / np.maximum(ramp, _DIM * ramp.max())
+    return ramp, int(gaussian_filter1d(depth, len(scan) / 200).argmax())

@@ -5,10 +5,12 @@ from numpy.polynomial import Polynomial
 
 from svpen_core import Array, InputError
 
-from .record import vertex
+from .record import scatter, vertex
 
 _FEWEST = 6  # maxima and minima
-_PROMINENCE = 0.3  # of a fringe, against that of the typical one
+# A fringe stands out by this many deviations of the smoothed noise, so that it is followed towards
+# the laser's threshold; but by no less and no more than these shares of the typical one.
+_CLEAR, _PROMINENCE = 10, (0.03, 0.3)
 _JUMP = 1.3  # from one fringe's length to the next, beyond which the sweep is broken
 _HIGHEST_DEGREE = 9
 _WORST_MISS = 0.1  # of the curve from the fringes, as an rms in fringes
@@ -24,18 +26,19 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
     spectrum = abs(np.fft.rfft(wavy * np.hanning(len(wavy))))
     typical = len(wavy) / (2 + int(spectrum[2:].argmax()))
     smooth = gaussian_filter1d(wavy, typical / 12, mode="nearest")
-    marks = []
+    # A Gaussian of this deviation averages white noise over 2 sqrt(pi) times as many points.
+    noise, marks = scatter(trace) / np.sqrt(2 * np.sqrt(np.pi) * typical / 12), []
     for side in (smooth, -smooth):
         peaks = find_peaks(side)[0]
         heights = peak_prominences(side, peaks)[0]
         usual = np.sum(heights**2) / (heights.sum() + 1e-300)
-        peaks = peaks[heights > _PROMINENCE * usual]
+        peaks = peaks[heights > np.clip(_CLEAR * noise, *usual * np.array(_PROMINENCE))]
         marks.append(peaks + vertex(side[peaks - 1], side[peaks], side[peaks + 1]))
     at = _regular(np.sort(np.concatenate(marks)))
     if len(at) < _FEWEST:
         raise InputError(
             f"The etalon's trace shows fewer than {_FEWEST // 2} regular fringes in a sweep. Check "
-            "its column, or use a longer etalon."
+            "its column, that the record holds a whole sweep, and that lines lower the signal."
         )
     number = np.arange(len(at)) / 2
     degrees = range(1, min(len(at) // 3, _HIGHEST_DEGREE) + 1)

@@ -10,6 +10,7 @@ _ALIKE = 0.8  # a lag is a period if the record resembles itself this well there
 _GROWTH = 4  # the period is refined over this many times more of them in each step
 _SMOOTHING = 200  # the ramp is judged by its mean over one part in this many of a period
 _LONGER = 0.6  # a falling sweep is the scan if it takes more than this share of the period
+_WILD = 5  # deviations
 
 
 def period_of(signal: Array) -> float | None:
@@ -46,6 +47,14 @@ def vertex(before: Array, at: Array, after: Array) -> Array:
     return np.clip((after - before) / (2 * (2 * at - before - after) + 1e-300), -1, 1)
 
 
+def scatter(signal: Array) -> float:
+    """The deviation of white noise. A median would give none for a coarse digitiser."""
+    kinks = np.diff(signal, 2).ravel() / np.sqrt(6)
+    for _ in range(3):  # lines and flybacks are no noise
+        kinks = kinks[abs(kinks) <= _WILD * kinks.std() + abs(kinks.mean())]
+    return float(kinks.std())
+
+
 def _edges(signal: Array, period: int) -> Array:
     """Its slope, smoothed against the noise."""
     width = max(period // _SMOOTHING, 1)
@@ -70,7 +79,7 @@ def sweep_of(scan: Array, falling: bool | None) -> tuple[int, int]:
 
     length = len(scan)
     smooth = uniform_filter1d(scan, max(length // _SMOOTHING, 1), mode="wrap")
-    if np.ptp(smooth) < 5 * np.median(abs(np.diff(scan))):
+    if np.ptp(smooth) < 5 * scatter(scan):
         raise InputError("The detector's signal shows no ramp. Check its column.")
     peak = int(smooth.argmax())
     turned, place = np.roll(smooth, -peak), np.arange(length)
