@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from svpen_core import InputError, read_table, solve
+from svpen_core import InputError, Problem, read_table, solve
 
 APODISATIONS = {
     "boxcar": lambda u: 1 + 0 * u,
@@ -64,3 +64,15 @@ def test_a_numbered_file_is_opus_or_text(data_dir, tmp_path):
     assert np.log10(reference / sample) == pytest.approx(absorbance, abs=1e-5)
     (text := tmp_path / "scan.0").write_text("x,y\n1,2\n3,4\n")
     assert read_table(text).column("y").tolist() == [2, 4]
+
+
+def test_an_omnic_file_brings_its_resolution(data_dir):
+    model = {"use": "absorption", "molecule": "CO", "lines": "builtin", "quantity": "absorbance10"}
+    state = {"temperature": 296, "pressure": 1, "path_length": 10, "mole_fraction": (0, 0.1)}
+    tables = {"model": model, "parameters": state, "data": {"windows": [2100, 2200]}}
+    files = [data_dir / "formats/omnic.SPA"]
+    with pytest.raises(InputError, match="no apodisation"):
+        Problem.from_file(None, tables, files)
+    made = Problem.from_file(None, tables | {"model": model | {"slit": "happ-genzel"}}, files)
+    # Its header has 8192 samples before the centre burst, two to a wave of 15798.67 cm-1.
+    assert made.model.slit.resolution == pytest.approx(0.9 * 2 * 15798.67 / 8192, rel=1e-3)

@@ -12,6 +12,7 @@ import numpy as np
 
 from svpen_core import Array, InputError, Table
 
+from .._instrument.apodisation import RESOLUTION
 from .._instrument.slit import Slit
 from .._quiet import quiet
 
@@ -31,6 +32,10 @@ _APODISATIONS = {
 _SPC_AXES = {1: "cm-1", 2: "um", 3: "nm", 6: "Hz", 7: "kHz", 8: "MHz", 26: "GHz"}
 _SPC_VALUES = {2: "AU", 11: "%"}
 _OLD_SPC, _OLD_HEADER, _SUBHEADER = 0x4D, 224, 32
+# An Omnic file lists its blocks, and that of the acquisition holds the resolution. Omnic's 1 cm-1
+# is a path difference of 2^14 wavelengths of its laser, and so is finer than Bruker's.
+_OMNIC_COUNT, _OMNIC_BLOCKS, _OMNIC_ENTRY = 294, 304, struct.Struct("<HI10x")
+_OMNIC_ACQUISITION, _OMNIC_RESOLUTION, _OMNIC_PATH = 106, 44, 2**14 / 15798
 
 
 def _opus(path: Path) -> Any:
@@ -112,6 +117,16 @@ def read_omnic(path: Path) -> Table:
     return Table({"x": omnic.x, "y": omnic.data}, {"x": axis, "y": values})
 
 
+def _omnic_resolution(data: bytes) -> float | None:
+    """In cm-1 by Bruker's definition, if the file states one."""
+    (count,) = struct.unpack_from("<H", data, _OMNIC_COUNT)
+    entries = data[_OMNIC_BLOCKS : _OMNIC_BLOCKS + count * _OMNIC_ENTRY.size]
+    if not (start := dict(_OMNIC_ENTRY.iter_unpack(entries)).get(_OMNIC_ACQUISITION)):
+        return None
+    (stated,) = struct.unpack_from("<f", data, start + _OMNIC_RESOLUTION)
+    return stated * RESOLUTION / _OMNIC_PATH if stated > 0 else None
+
+
 def slit_of(files: Sequence[Path], axis: Array | None, given: Slit | None) -> Slit | None:
     """The user's slit, with what it leaves open taken from the data files that have this axis."""
     if given and (given.shape or given.file or (given.apodisation and given.resolution)):
@@ -131,8 +146,8 @@ def slit_of(files: Sequence[Path], axis: Array | None, given: Slit | None) -> Sl
         return None
     if not apodisation:
         raise InputError(
-            f"The spectrum has a resolution of {resolution:g} cm-1, and its file names no "
-            'apodisation that is known here. State it, as in slit = "happ-genzel".'
+            "The spectrum has a resolution, and its file names no apodisation that is known here. "
+            'State it, as in slit = "happ-genzel".'
         )
     return Slit(apodisation=apodisation, resolution=resolution)
 
@@ -144,6 +159,8 @@ def _stated(path: Path, version: int) -> tuple[Array, float | None, str | None]:
         opus = _opus(path)
         resolution, code = opus.params.res, opus.params.apf
         return read_opus(path).column("x"), float(resolution), _APODISATIONS.get(code)
+    if path.suffix.lower() in (".spa", ".spg"):
+        return read_omnic(path).column("x"), _omnic_resolution(path.read_bytes()), None
     if path.suffix.lower() != ".spc" or (table := read_spc(path)).unit("x") != "cm-1":
         return np.empty(0), None, None
     data = path.read_bytes()
