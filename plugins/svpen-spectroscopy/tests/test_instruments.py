@@ -104,12 +104,12 @@ def test_order_and_repeats_of_the_axis_do_not_matter(spectrum):
 def test_slits_match_a_direct_convolution(spectrum, tmp_path, shape, response, tolerance):
     fine, axis = np.arange(2050, 2250, 0.005), np.linspace(2160, 2140, 60)
     weights = response((axis[:, None] - 0.1 - fine) / 0.5)
-    expected = weights @ spectrum(fine, quantity="absorptivity") / weights.sum(1)
+    expected = weights @ spectrum(fine, quantity="absorptivity", exact="all") / weights.sum(1)
     slit, state = shape, {"shift": 0.1, "slit_width": 0.5}
     if shape == "file":
         (file := tmp_path / "slit.csv").write_text("99.6,0\n99.9,7\n100.1,7\n100.4,0\n")
         slit, state = {"file": file}, {"shift": 0.1}
-    found = spectrum(axis, state, quantity="absorptivity", slit=slit)
+    found = spectrum(axis, state, quantity="absorptivity", slit=slit, exact="all")
     assert abs(found - expected).max() < tolerance * expected.max()
 
 

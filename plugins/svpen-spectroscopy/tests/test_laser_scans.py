@@ -1,8 +1,5 @@
 """Raw scans of a tunable laser: ramps, zero levels, stretched axes, fringes, records and 2f/1f."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from svpen_spectroscopy import cut_scans
@@ -78,14 +75,26 @@ def test_etalons_alone_keep_the_baseline_and_are_refined(problem, spectrum):
     assert result.problem.model.details(result)[0].rows[0][2] == pytest.approx(29.2, abs=0.01)
 
 
+@pytest.mark.parametrize("quantity", ["absorbance", "absorptivity"])
 @pytest.mark.parametrize("fault", [{"stretch": 0.02}, {"zero_level": 0.03}, {"width_scale": 1.07}])
-def test_a_fault_in_an_absorbance_is_covered_or_named(problem, spectrum, fault):
+def test_a_fault_in_a_ratio_is_covered_or_named(problem, spectrum, fault, quantity):
     axis = np.linspace(2059.6, 2060.5, 300)
-    result = solve(problem(axis, FREE, options=NOISE), noisy(spectrum(axis, GAS | fault)))
+    measured = noisy(spectrum(axis, GAS | fault, quantity=quantity))
+    result = solve(problem(axis, FREE, quantity=quantity, options=NOISE), measured)
     if result.verdict == "accepted":
-        covers(result, widest=0.2)
+        for name in ("temperature", "mole_fraction"):
+            low, high = result.intervals[name]
+            assert 0.7 * GAS[name] < low < GAS[name] < high < 1.3 * GAS[name]
     else:
-        assert f"`{next(iter(fault))}`" in result.reason
+        assert f"seems to be off: `{next(iter(fault))}`" in result.reason
+
+
+def test_only_what_would_mend_the_fit_is_blamed(problem, spectrum):
+    axis = np.linspace(2059.6, 2060.5, 300)
+    result = solve(
+        problem(axis, FREE, options=NOISE), noisy(spectrum(axis, GAS | {"shift": 0.002}))
+    )
+    assert "seems to be off: `shift`. " in result.reason
 
 
 def test_each_data_set_has_its_own_source(problem, light):
@@ -129,20 +138,29 @@ def test_a_record_is_cut_into_scans_on_the_etalon_s_axis(problem, light, rise, s
         assert abs(result.state["stretch"]) < 0.004
 
 
-def test_the_command_writes_what_solve_reads(light, tmp_path):
+@pytest.mark.parametrize("zero", [0.03, -0.2])
+def test_a_ramp_from_below_the_laser_s_threshold(light, zero):
+    ramp = np.arange(6000) / 1500 % 1
+    wavenumber, power = 2060.5 - 1.8 * ramp, 2.5 * np.maximum(ramp - 0.12, 0)
+    etalon = noisy(power * (1 + 0.25 * np.cos(2 * np.pi * wavenumber / 0.04)))
+    found = cut_scans(noisy(power * light(wavenumber) + zero), etalon, 0.04, 2059.915)
+    true = wavenumber[int(found.starts[0]) :][: len(found.wavenumber)]
+    assert found.wavenumber == pytest.approx(true, abs=0.005) and np.ptp(true) > 1.4
+
+
+def test_the_noise_of_a_coarse_digitiser(light):
+    signal, etalon = recorded(light, 0.97, period=3000, scans=3)
+    steps = np.round(signal / 0.012) * 0.012
+    expected = np.hypot(0.002, 0.012 / 12**0.5)
+    assert cut_scans(steps, etalon, 0.06, 2059.91).noise == pytest.approx(expected, rel=0.15)
+
+
+def test_the_command_writes_what_solve_reads(svpen, light, tmp_path):
     table = np.column_stack(recorded(light, 0.97, 4))
     np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="PD (V),Etalon (V)", comments="")
-    command = [
-        sys.executable,
-        "-m",
-        "svpen_core",
-        "scans",
-        "a.csv",
-        "--signal=PD",
-        "--etalon=Etalon",
-    ]
-    command += ["--fsr=1.79875 GHz", "--line=4854.58 nm", "--out=scans.npz"]
-    assert "3 scans" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    options = "--signal=PD", "--etalon=Etalon", "--fsr=1.79875 GHz", "--line=4854.58 nm"
+    run = svpen("scans", tmp_path / "a.csv", *options, "--out", tmp_path / "scans.npz")
+    assert run.status == 0 and "3 scans" in run.out
     model = {"use": "absorption", "molecule": "CO", "lines": "builtin", "quantity": "intensity"}
     tables = {"model": model, "parameters": FREE | {"path_length": 10}, "data": NOISE}
     made = Problem.from_file(None, tables, [tmp_path / "scans.npz"])

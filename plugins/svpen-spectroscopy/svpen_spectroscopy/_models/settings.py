@@ -114,9 +114,9 @@ class SpectrumSettings(ForwardModel):
     baseline: Baseline | None = None
     """A polynomial or a spline, and etalons. It multiplies transmittance and intensity, and adds
     to the rest. Intensity gets a spline by default, and ring-down times a straight line."""
-    exact: Annotated[list[Nuisance] | None, BeforeValidator(_as_names)] = None
+    exact: Annotated[list[Nuisance], BeforeValidator(_as_names)] = []
     """Nuisance parameters that are known exactly, or "all". The others are fitted or widen the
-    error bars. By default none is exact, except that all are for absorptivity."""
+    error bars."""
     slit: Slit | None = None
     """The instrument's slit function: a shape's name, or a table. An OPUS file brings its own."""
     medium: Annotated[Literal["vacuum", "air"] | None, ANY_CASE] = None
@@ -138,8 +138,6 @@ class SpectrumSettings(ForwardModel):
 
     def doubt(self, name: str, sd: float) -> float | None:
         """The deviation of a nuisance parameter, unless it is exact."""
-        if self.exact is None:
-            return None if self.quantity == "absorptivity" else sd
         return None if name in self.exact else sd
 
     def default_parameters(self) -> dict[str, Any]:
