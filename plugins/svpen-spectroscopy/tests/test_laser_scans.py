@@ -174,6 +174,8 @@ def test_records_that_cannot_be_cut(light):
         cut_scans(signal, signal, 0.06, 2059.91)
     with pytest.raises(InputError, match="no ramp"):
         cut_scans(noisy(np.ones(3000)), etalon, 0.06, 2059.91)
+    with pytest.raises(InputError, match="units of fsr"):
+        cut_scans(signal, etalon, 1800, 2059.91)
     with pytest.raises(InputError, match="one column"):
         cut_scans(np.r_[signal, np.nan], etalon, 0.06, 2059.91)
 

@@ -59,6 +59,13 @@ def test_hapi_s_names_and_the_stand_ins_give_the_same_shape(spectrum, mats, reco
     assert spectrum(AXIS, TRACE, lines=table, extra_fields=False).max() < 0.99 * expected.max()
 
 
+def test_a_list_whose_headings_were_retyped(spectrum, mats):
+    expected = spectrum(AXIS, lines=mats())
+    heading, row = (file := mats()).read_text().split("\n")
+    file.write_text(f"{heading.replace('_', ' ').title()}\n{row}")
+    assert spectrum(AXIS, lines=file) == pytest.approx(expected)
+
+
 def test_a_bath_gas_takes_the_place_of_air(spectrum, mats):
     plain = dict.fromkeys(["SD_gamma_air", "SD_delta_air", "nuVC_air", "y_air", "delta0_air"], 0)
     width = 0.75 * 0.04 * (296 / 800) ** 0.3 + 0.25 * 0.06 * (296 / 800) ** 0.7

@@ -132,7 +132,7 @@ def _mats(path: Path) -> dict[str, Array]:
     if "sw_scale_factor" in table:
         values["sw"] *= table.column("sw_scale_factor")
     for heading in table.names:
-        if width := re.fullmatch(r"gamma0_([a-z0-9]+)", heading.strip().lower()):
+        if width := re.fullmatch(r"gamma0[\W_]*([a-z0-9]+)", heading.strip().lower()):
             for theirs, ours in _MATS.items():
                 if (name := theirs.format(width[1])) in table:
                     needs_all = ours.format(width[1]) in _HITRAN

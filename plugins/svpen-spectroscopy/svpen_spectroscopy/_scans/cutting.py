@@ -89,6 +89,11 @@ def cut_scans(
     sign = -1 if (source[-1] > source[0]) != reverse else 1
     noise = scatter(rows[:_AVERAGED])
     wavenumber = line + sign * fsr * (number - number[deepest])
+    if np.ptp(wavenumber) > line / 2:
+        raise InputError(
+            f"With a free spectral range of {fsr:g} cm-1, the sweep would span "
+            f"{np.ptp(wavenumber):.0f} cm-1. Check the units of fsr and line."
+        )
     return Scans(wavenumber, rows, np.round(starts[: len(rows)]), period, miss * fsr, noise)
 
 
