@@ -24,6 +24,8 @@ WIDER = 1.1
 MOST_NOTES = 3
 # A fall in chi-square of this much is evidence: odds of 20 for a cause, or against its rival.
 EVIDENT = 6.0
+# A linearised fit can leave this share of a large misfit, for which nothing else is to blame.
+CURVED = 0.02
 
 
 @dataclass
@@ -109,6 +111,7 @@ class NuisanceEffects(dict[int, Nuisance], Finding):
         enough = decrease(freed) + max(excess, EVIDENT)
         if decrease(list(range(count))) < enough:
             return []
+        enough -= CURVED * excess
         while gains := {at: decrease([*freed, at]) for at in range(count) if at not in freed}:
             ranked = sorted(gains, key=lambda at: -gains[at])
             if (best := gains[ranked[0]]) >= enough:
