@@ -85,6 +85,7 @@ def test_the_temperature_of_oxygen(solved, torr, pressure):
     free = {"parameters.temperature": [250, 350], "parameters.pressure": pressure}
     files = {"file": f"spectra/crds_O2_{torr}Torr.csv", "lines": "lines/O2_Aband_MATS_linelist.csv"}
     (result,) = solved("o2-ringdown", **files, **free)
+    assert result.verdict == "accepted"
     assert abs(result.state["temperature"] - 297.87) < 3 * result.uncertainty["temperature"] < 15
 
 

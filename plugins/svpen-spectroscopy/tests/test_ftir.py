@@ -25,7 +25,7 @@ def test_an_apodisation_weighs_the_interferogram(spectrum, name):
     ]
     slit = {"apodisation": name, "resolution": 0.5}
     found = spectrum(fine[19000:21000:9], quantity="absorptivity", slit=slit)
-    assert abs(found - expected).max() < 6e-3 * expected.max()
+    assert abs(found - expected).max() < (6e-3 if name == "boxcar" else 3e-3) * expected.max()
 
 
 def test_lines_that_ring_below_zero_keep_their_error_bars(problem):

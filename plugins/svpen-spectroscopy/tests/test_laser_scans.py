@@ -55,7 +55,7 @@ def test_a_weak_line_on_a_ramp_is_not_moved_by_what_might_be_wrong(problem, spec
     measured = noisy(4 * (1 + 0.4 * PLACE) * spectrum(AXIS, GAS | weak, quantity="transmittance"))
     made = problem(AXIS, GAS | {"mole_fraction": (0, 0.5)}, quantity="intensity", options=NOISE)
     result = solve(made, measured)
-    assert result.state["mole_fraction"] == pytest.approx(0.002, rel=0.006)
+    assert result.state["mole_fraction"] == pytest.approx(0.002, rel=0.005)
     assert result.uncertainty["mole_fraction"] > 0.02 * 0.002  # a zero level would not show
 
 
@@ -193,3 +193,15 @@ def test_2f_over_1f_is_what_a_lock_in_gives(problem, spectrum, light, subtracted
     assert abs(spectrum(axis, GAS | laser, **settings) - expected).max() < 1e-3 * expected.max()
     if subtracted:
         covers(solve(problem(axis, FREE | laser, options=NOISE, **settings), noisy(expected)))
+
+
+def test_a_laser_whose_intensity_modulation_is_a_little_off(problem, spectrum):
+    laser = {"modulation_depth": 0.06, "intensity_modulation": 0.12, "intensity_phase": 215}
+    axis, settings = np.linspace(2059.7, 2060.5, 120), {"use": "wms", "quantity": "2f/1f"}
+    thin = {"mole_fraction": 2e-4}
+    measured = spectrum(axis, GAS | thin | laser | {"intensity_modulation": 0.125}, **settings)
+    free = GAS | laser | {"mole_fraction": (0, 0.1)}
+    settings |= {"exact": ["width_scale", "speed_dependence", "stretch"], "options": NOISE}
+    result = solve(problem(axis, free, **settings), noisy(measured))
+    low, high = result.intervals["mole_fraction"]
+    assert result.verdict == "accepted" and 1.7e-4 < low < 2e-4 < high

@@ -100,7 +100,7 @@ def test_a_line_s_own_parameters_from_spectra_at_several_pressures(problem, spec
     result = solve(Problem.joint(parts, list(free)), data)
     assert result.verdict == "accepted"
     for name, value in zip(free, true.values(), strict=True):
-        assert abs(result.state[name] - value) < 4 * result.uncertainty[name] < 0.1 * value
+        assert abs(result.state[name] - value) < 3 * result.uncertainty[name] < 0.1 * value
     with pytest.raises(InputError, match=r"nearest one is at 2151\.0000"):
         problem(AXIS, lines=listed, free_lines={"a": 2150.9})
 

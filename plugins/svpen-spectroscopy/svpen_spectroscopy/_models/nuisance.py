@@ -7,13 +7,17 @@ import numpy as np
 
 from svpen_core import Array
 
-Nuisance = Literal["shift", "stretch", "zero_level", "width_scale", "speed_dependence"]
+Nuisance = Literal[
+    "shift", "stretch", "zero_level", "width_scale", "speed_dependence", "slit_width", "scale"
+]
 
 # One standard deviation of each.
 WIDTH_SCALE = 0.05
 SPEED_DEPENDENCE = 0.1  # its usual size, where a list leaves it out
 ZERO_OF_A_RATIO = 0.02  # of the light; data that are a ratio have had a dark signal subtracted
 ZERO_OF_A_DETECTOR = 0.04
+SLIT_WIDTH = 0.03  # of an FTIR's nominal width, which its aperture and alignment add to
+SCALE_OF_2F_OVER_1F = 0.03  # from the measured intensity modulation, and the gain at each harmonic
 _SHIFT = 0.003  # cm-1, on a calibrated axis
 _STRETCH = 0.02  # on an axis from an etalon or a tuning rate
 # Such an axis comes from one sweep of a laser, which spans no more than this many cm-1.

@@ -35,7 +35,6 @@ _ROLES = "temperature", "pressure", "mole_fraction", "path_length", "width_scale
 _SHAPES = "speed_dependence", "narrowing"
 _VIBRATIONAL = (1.0, 30_000.0)
 _MOST_STRETCH = 0.2
-_SLIT_ERROR = 0.03  # of an FTIR's nominal width, which its aperture and alignment add to
 
 
 def _listed(value: object) -> object:
@@ -197,7 +196,8 @@ class SpectrumSettings(ForwardModel):
             summary = "The signal with no light, as a share of the source's"
             found["zero_level"] = Input("", 0.0, (-0.5, float("inf")), summary)
         if slit := self.slit:
-            sd = _SLIT_ERROR * slit.width if slit.resolution and slit.width else None
+            nominal = slit.width if slit.resolution else None
+            sd = self.doubt("slit_width", nuisance.SLIT_WIDTH * nominal) if nominal else None
             found["slit_width"] = _interval(
                 slit.unit or "cm-1", slit.width, _POSITIVE, "Full width at half maximum", sd=sd
             )

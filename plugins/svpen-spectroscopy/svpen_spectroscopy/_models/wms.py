@@ -1,11 +1,13 @@
 """The `wms` model."""
 
+from dataclasses import replace
 from typing import Literal
 
 from svpen_core import Input, InputError
 
 from .._instrument.axis import convert_interval
 from .._instrument.modulation import Modulation
+from .nuisance import SCALE_OF_2F_OVER_1F
 from .spectrum import Absorption
 
 _POSITIVE = (0.0, float("inf"))
@@ -27,7 +29,9 @@ class Wms(Absorption):
         if self.slit:
             raise InputError("A modulated laser has no slit. For its own width, free added_width.")
         summary = "The amplitude of the wavenumber"
-        return super()._instrument_inputs() | {
+        usual = super()._instrument_inputs()
+        return usual | {
+            "scale": replace(usual["scale"], sd=self.doubt("scale", SCALE_OF_2F_OVER_1F)),
             "modulation_depth": Input("cm-1", None, _POSITIVE, summary, convert=convert_interval),
             "intensity_modulation": Input("", None, (0.0, 2.0), "Its amplitude over the mean"),
             "intensity_phase": Input("degree", None, summary="Its lead on the wavenumber"),
