@@ -84,11 +84,10 @@ def test_a_thousand_iterations_fit_the_default_budget():
     assert Standing.budget >= 1 + 16 + 3 * 1000 + 2
 
 
-def test_a_minimum_that_no_other_start_confirms_does_not_blame_the_model():
+def test_the_model_is_blamed_only_at_a_minimum():
     problem, wrong = Problem(decay, BOUNDS, noise=0.001), CLEAN + 0.05 * np.sin(9 * TIMES)
     assert solve(problem, wrong, solver=svpen_solver(iterations=5)).cause == "search"
-    result = solve(problem, wrong, solver=svpen_solver(iterations=200))
-    assert result.cause == "search" and "did not confirm this minimum" in result.reason
+    assert solve(problem, wrong, solver=svpen_solver(iterations=200)).cause == "model"
 
 
 def test_a_minimum_beyond_the_bounds_is_reported_and_never_run():

@@ -35,6 +35,7 @@ def shrinking():
         (BOUNDS, 0.01, "accepted", None),
         (BOUNDS, None, "unchecked", None),
         (BOUNDS | {"rate": (0.1, 1.2)}, 0.01, "rejected", "bounds"),
+        (BOUNDS, 0.004, "rejected", "model"),
     ],
 )
 def test_it_gets_the_verdict_and_error_bars_of_gauss_newton(
@@ -50,10 +51,11 @@ def test_it_gets_the_verdict_and_error_bars_of_gauss_newton(
     assert (sample.doubts, sample.notes) == (built_in.doubts, built_in.notes)
 
 
-def test_without_other_starts_it_cannot_blame_the_model(shrinking):
+def test_other_starts_stay_within_the_budget(shrinking):
     problem = Problem(decay, BOUNDS, noise=0.004)
-    assert solve(problem, MEASURED, solver=shrinking(rounds=60)).cause == "search"
-    assert solve(problem, MEASURED, solver="gauss-newton").cause == "model"
+    result = solve(problem, MEASURED, solver=shrinking(rounds=60), budget=250)
+    assert result.cause == "search" and "did not confirm this minimum" in result.reason
+    assert result.calls <= 250
 
 
 def test_it_is_told_when_it_stops_short_of_the_minimum(shrinking):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from svpen_core import Ask, Inverter, Problem, Solver, solve
+from svpen_core import Ask, FiniteDifferences, Inverter, Problem, Solver, descend, solve
 
 X = np.linspace(0, 10, 50)
 
@@ -125,6 +125,26 @@ def test_a_minimum_that_was_found_once_does_not_blame_the_model():
     problem = Problem(lambda pitch: np.sin(pitch * X), {"pitch": (1, 12)}, 0.01)
     result = solve(problem, np.sin(11 * X), solver={"use": "gauss-newton", "restarts": 0})
     assert (result.verdict, result.cause) == ("rejected", "search")
+
+
+class Nearest(Solver):
+    """Descends from the start for all observations, and keeps no tally."""
+
+    def search(self, search):
+        rows = search.active.nonzero()[0]
+        yield from descend(FiniteDifferences(search), rows, search.space.start[None][0 * rows])
+
+    def together(self, problem):
+        return True
+
+
+def test_the_loop_makes_the_other_starts_that_a_solver_has_not():
+    problem = Problem(lambda pitch: np.sin(pitch * X), {"pitch": (1, 4)}, 0.01)
+    good, missed = np.sin(2.5 * X), np.sin(3.8 * X)
+    results = Inverter(problem, Nearest).solve_many([good, missed, good + 0.1 * np.cos(9 * X)])
+    assert [result.cause for result in results] == [None, "search", "model"]
+    assert results[1].state["pitch"] < 3.5
+    assert any("Another start reached" in note for note in results[1].notes)
 
 
 class Once(Solver):

@@ -62,6 +62,7 @@ def svpen_analyses() -> list[Entry]:
         ("laplace", "The fit, linearised at the best state", "laplace:laplace_fit"),
         ("nuisance", "Fixed parameters that may be a little off", "nuisance:nuisance_effects"),
         ("goodness-of-fit", "Tests of the residuals", "goodness_of_fit:examine_residuals"),
+        ("other-starts", "Evidence for blaming the model", "other_starts:other_starts"),
         ("other-answers", "Distinct states that also pass", "alternatives:other_answers"),
         ("error-bars", "Each parameter's standard deviation", "error_bars:ErrorBars"),
         ("posterior", "Draws from the posterior, on request", "posterior:posterior"),

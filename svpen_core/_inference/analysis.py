@@ -1,20 +1,29 @@
 """An analysis is a step after the solver that may ask for calls, and returns a `Finding`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from .._base.arrays import Array, Mask
+import numpy as np
+
+from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError
 from .._spec.options import Options
 from .._spec.problem import Problem
 from .._spec.solver import Report, Search, Solver, Steps
-from .driver import Driver, Requests
+from .driver import Driver, Requests, steps_of
 from .jacobian import Jacobians
 
 # They run on every solve, in this order. Then come the posterior if it is asked for, the intervals,
 # and those that the user names.
-STANDARD_ANALYSES = ("laplace", "nuisance", "goodness-of-fit", "other-answers", "error-bars")
+STANDARD_ANALYSES = (
+    "laplace",
+    "nuisance",
+    "goodness-of-fit",
+    "other-starts",
+    "other-answers",
+    "error-bars",
+)
 DEFAULT_RESTARTS = 3
 # Of a short budget, analyses get this many calls for each unknown and two more, up to this share.
 # A posterior gets the last share.
@@ -50,7 +59,7 @@ class Outcome:
 
 
 class Context:
-    """What an analysis may read, and its two ways to have the simulator run. The loop makes it.
+    """What an analysis may read, and its ways to have the simulator run. The loop makes it.
 
     Parameters
     ----------
@@ -82,6 +91,8 @@ class Context:
         """Whether the best state is a minimum, for each observation that has a Jacobian."""
         self.step: float | None = outcome.report.step
         """The step of finite differences that the solver found the simulator to need."""
+        self.found_again: Collection[int] | None = outcome.report.found_again
+        """As in the solver's `Report`."""
         self.possible: Mask = ~driver.progress.impossible
         """The observations whose best state ran, and meets the model's own requirements."""
         self._driver, self._findings, self._solver, self._descents = driver, findings, solver, 0
@@ -114,7 +125,26 @@ class Context:
     def descend_from(self, origin: Array, target: float) -> Requests[Search]:
         """With `yield from`: go from `origin` to the nearest minimum, or to an error `target`."""
         self._descents += 1
-        return self._driver.descend_from(origin, self._solver, target, self._descents)
+        left = self.search.budget - int(self.search.calls[0])
+
+        def steps(apart: Search) -> Steps[Report | None]:
+            return steps_of(self._solver, replace(apart, origin=origin[None]))
+
+        first = np.zeros(1, np.intp)
+        return (yield from self._driver.search_apart(steps, first, left, target, self._descents))[0]
+
+    def search_apart(
+        self, steps: Callable[[Search], Steps[T]], rows: Indices, calls: int
+    ) -> Requests[tuple[Search, T | None]]:
+        """With `yield from`: a search with best states of its own, and the value of its `steps`.
+
+        Each of these observations gets so many `calls`, or what is left of a user's budget.
+        """
+        self._descents += 1
+        if self.options.budget is not None:
+            calls = min(calls, self.search.budget - int(self.search.calls[rows].max()))
+        threshold = self.search.criterion.threshold
+        return self._driver.search_apart(steps, rows, calls, threshold, self._descents)
 
 
 Analysis = Callable[[Context], Any]

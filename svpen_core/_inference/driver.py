@@ -85,30 +85,33 @@ class Driver:
         self.progress.active = (self.progress.errors < np.inf) & (not self.evaluator.keeps_failing)
         return self._drive(steps, None, None, keep_best=False)
 
-    def descend_from(
-        self, origin: Array, solver: Any, target: float, turn: int
-    ) -> Requests[Search]:
-        """A further search, for the minimum nearest to `origin`, at the expense of this one."""
-        own, progress = self.progress, Progress(*self.progress.points.shape)
-        progress.width, left = own.width, self.search.budget - int(own.calls[0])
-        progress.spared = own.spared
+    def search_apart(
+        self,
+        steps: Callable[[Search], Steps[T]],
+        rows: Indices,
+        budget: int,
+        target: float | None,
+        turn: int,
+    ) -> Requests[tuple[Search, T | None]]:
+        """A further search for these observations, at the expense of this one."""
+        own, progress, value = self.progress, Progress(*self.progress.points.shape), None
+        progress.width, progress.spared = own.width, own.spared
         search = replace(
             self.search,
-            budget=left,
+            budget=budget,
             seed=(*self.search.seed, turn),
             _progress=progress,
             estimator=None,
-            origin=origin[None],
             wants_jacobian=False,
         )
-        if left > 0:
-            yield from Driver(search, progress, self.evaluator).solve(
-                steps_of(solver, search), target
-            )
+        if budget > 0:
+            driver = Driver(search, progress, self.evaluator)
+            progress.active &= np.isin(np.arange(len(own.calls)), rows)
+            value = yield from driver.solve(steps(search), target)
         own.calls += progress.calls
         own.failures += progress.failures
         own.timeouts += progress.timeouts
-        return search
+        return search, value
 
     def resume(self, solver: Any, rows: Mask) -> Requests[Any]:
         """Have the solver take the best states of these observations to the nearest minimum."""

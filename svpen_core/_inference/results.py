@@ -10,7 +10,7 @@ from .._spec.result import History, Result
 from .analysis import Finding, Outcome
 from .driver import Driver
 from .objection import hear_objection
-from .verdict import GoodnessOfFit, VerdictInputs, judge
+from .verdict import GoodnessOfFit, OtherStarts, VerdictInputs, judge
 
 STOPPED_EARLY = "The search ended before the best fit was reached."
 
@@ -24,6 +24,10 @@ class ResultBuilder:
         self.driver, self.outcome, self.findings = driver, outcome, findings
         self.search, self.best, self.interrupted = driver.search, driver.progress, interrupted
         self.test = next(found for found in findings if isinstance(found, GoodnessOfFit))
+        tally = next(
+            (found for found in findings if isinstance(found, OtherStarts)), outcome.report
+        )
+        self.found_again = tally.found_again or ()
         objective, best = self.search.objective, self.best
         self.titles = _numbered([component.title() for component in objective.components])
         self.parts = np.full((len(best.errors), len(objective.components)), np.nan)
@@ -39,7 +43,7 @@ class ResultBuilder:
 
     def _result(self, row: int, history: History) -> Result:
         converged, search = self.outcome.converged.get(row), self.search
-        found_again = row in self.outcome.report.found_again
+        found_again = row in self.found_again
         inputs = VerdictInputs(
             self.driver, row, self.interrupted, converged, found_again, self.parts[row], self.test
         )

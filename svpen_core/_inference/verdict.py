@@ -1,15 +1,15 @@
 """The verdict on one observation, with its reason and, for a rejection, what to try."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._base.arrays import Array, Mask
+from .._base.arrays import Array, Indices, Mask
 from .._spec.error import violations
 from .._spec.result import Cause, Verdict
 from .._spec.solver import Search
-from .analysis import Finding
+from .analysis import Context, Finding
 from .driver import Driver
 
 # A state from which the linearised fit would shed this share of the misfit is no minimum, however
@@ -37,6 +37,13 @@ class GoodnessOfFit(Finding):
     """By observation: the outputs that fail their own test, and their misfit over the noise."""
     suspects: dict[int, list[str]] = field(default_factory=dict)
     """By observation: the fixed parameters that would let it pass if they were freed."""
+
+
+@dataclass
+class OtherStarts(Finding):
+    """Stands in for the tally of a solver that keeps none."""
+
+    found_again: set[int]
 
 
 @dataclass
@@ -95,6 +102,17 @@ def judge(state: VerdictInputs) -> tuple[Verdict, Cause | None, str]:
     ran = search.errors[state.row] < math.inf
     standing = f"At the best state found, {_in_words(state)}.{outliers}" if ran else ""
     return "rejected", cause, " ".join(filter(None, [finding, standing, advice]))
+
+
+def unconfirmed(context: Context, test: GoodnessOfFit) -> Indices:
+    """The observations whose cause would be the model, if their minimum were found again."""
+    rows, no_parts = [], np.empty(0)
+    for row in np.flatnonzero(~test.passed & context.possible).tolist():
+        minimum = context.converged.get(row)
+        once = VerdictInputs(context._driver, row, False, minimum, False, no_parts, test)
+        if _cause(once) != _cause(replace(once, found_again=True)):
+            rows.append(row)
+    return np.array(rows, dtype=np.intp)
 
 
 def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str:

@@ -89,9 +89,9 @@ class Report:
     """The step of finite differences that the simulator has been found to need."""
     trace: Mapping[str, list[float]] = field(default_factory=dict)
     """Series to plot, with an entry for each iteration."""
-    found_again: Collection[int] = ()
+    found_again: Collection[int] | None = None
     """The observations whose best minimum descents from independent starts have reached again.
-    Only for them can the cause of a rejection be the model."""
+    Only for them can the cause of a rejection be the model. If None, the loop makes such starts."""
 
 
 class Estimator(Protocol):
