@@ -21,6 +21,12 @@ class Simulator:
 
     def linearise(self, points: Array, places: Indices) -> Steps[tuple[Array, Array, Array]]:
         """The outputs, the residuals and their Jacobian; NaN where a call fails."""
+        # The profiles of one fit all begin at its minimum.
+        fresh = np.r_[True, (np.diff(places) != 0) | np.diff(points, axis=0).any(axis=1)]
+        if not fresh.all():
+            outputs, residuals, slopes = yield from self.linearise(points[fresh], places[fresh])
+            each = fresh.cumsum() - 1
+            return outputs[each], residuals[each], slopes[each]
         rows = self.misfit.fits.rows[places]
         tell = yield Ask(points, rows, self.search.problem.model.differentiable, scored=False)
         outputs, jacobian = tell.outputs, tell.jacobian

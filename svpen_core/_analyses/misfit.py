@@ -88,6 +88,10 @@ class Misfit:
         self, points: Array, outputs: Array, jacobian: Array, places: Indices
     ) -> tuple[Array, Array]:
         """The residuals of these runs and their Jacobian, from that of the output."""
+        if self.objective.gaussian and not (self.requirements or self.other_error):
+            rows, units = self.fits.rows[places], self.fits.units[places, None, None]
+            slopes = self.objective.chi_square_jacobian(points, outputs, jacobian, rows)
+            return self.residuals(points, outputs, places), slopes / units
         function = self._on_tangent(self.residuals, points, outputs, jacobian, places)
         return finite_difference_jacobian(function, points, self.steps(places))
 

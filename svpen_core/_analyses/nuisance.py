@@ -15,8 +15,9 @@ from .._inference.analysis import Context, Finding
 from .._inference.driver import Requests
 from .._inference.jacobian import Jacobians
 from .._numerics.covariance import invert_information
-from .._spec.solver import Ask, Search, Steps
+from .._spec.solver import Search
 from .laplace import LaplaceFit, prior_terms, widened
+from .nuisance_probes import probes
 
 # They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
 WIDER = 1.1
@@ -126,7 +127,7 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     if not search.space.nuisance or fit is None or not context.jacobians:
         return None
     rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
-    changes = yield from context.run(_probes(search, rows))
+    changes = yield from context.run(probes(search, rows))
     tested = np.zeros(len(rows), bool) if changes is None else ~np.isnan(changes).any(axis=(1, 2))
     unknown = np.full((search.space.size,) * 2, np.nan)
     for row in rows[~tested].tolist():
@@ -137,19 +138,6 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
         found.information.update(zip(rows.tolist(), freed.information, strict=True))
         found.gradients.update(zip(rows.tolist(), freed.gradient, strict=True))
     return found
-
-
-def _probes(search: Search, rows: Indices) -> Steps[Array]:
-    """The change of the output for one deviation of each: (rows, parameters, outputs)."""
-    changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
-    for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
-        value = search.space.fixed[name]
-        for tried in (probe, 2 * value - probe):  # the other side, where the first fails
-            if len(open_ := rows[lacking := np.isnan(changes[:, index, 0])]):
-                tell = yield Ask(search.points[open_], open_, scored=False, fixed={name: tried})
-                change = tell.outputs - search.outputs[open_]
-                changes[lacking, index] = change * sd / (tried - value)
-    return changes
 
 
 class _Freed:

@@ -57,7 +57,8 @@ class Backgrounds:
         for age, (kept_rows, kept_outputs, fits) in enumerate(self._kept):
             places = np.arange(len(rows))
             if not np.array_equal(rows, kept_rows):
-                places = np.minimum(kept_rows.searchsorted(rows), len(kept_rows) - 1)
+                order = kept_rows.argsort(kind="stable")
+                places = order.take(kept_rows.searchsorted(rows, sorter=order), mode="clip")
             if (kept_rows[places] == rows).all() and np.array_equal(kept_outputs[places], outputs):
                 self._kept.rotate(-age)
                 return fits, places

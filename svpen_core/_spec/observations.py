@@ -45,7 +45,7 @@ class Observations:
     def slices(self) -> dict[str, slice]:
         return self.layout.slices
 
-    @property
+    @cached_property
     def counts(self) -> Indices:
         """How many points of each observation are no gap."""
         if self.likelihood is None or self.likelihood.valid is None:

@@ -205,3 +205,18 @@ def test_a_laser_whose_intensity_modulation_is_a_little_off(problem, spectrum):
     result = solve(problem(axis, free, **settings), noisy(measured))
     low, high = result.intervals["mole_fraction"]
     assert result.verdict == "accepted" and 1.7e-4 < low < 2e-4 < high
+
+
+def test_like_scans_share_their_starts_and_get_the_answers_of_single_ones(problem, light):
+    source = (1 + 0.4 * PLACE) * (1 + 0.004 * np.sin(2 * np.pi * 7.3 * AXIS))
+    rows = noisy(np.tile(source * light(), (64, 1)))
+    made = problem(AXIS, FREE, quantity="intensity", exact="zero_level", options=NOISE)
+    results = Inverter(made).solve_many(rows)
+    assert np.median([r.calls for r in results]) < np.median([r.calls for r in results[::8]])
+    for row in (3, 61):
+        alone, shared = solve(made, rows[row]), results[row]
+        bar = alone.uncertainty["temperature"]
+        assert shared.uncertainty["temperature"] == pytest.approx(bar, rel=0.02)
+        assert shared.state["temperature"] == pytest.approx(
+            alone.state["temperature"], abs=bar / 10
+        )

@@ -34,6 +34,8 @@ JACOBIAN_ERROR, JACOBIAN_TOLERANCE = 30, 0.02
 # This many observations try the table first. It serves the rest if it settles this share of them.
 PILOTS, PILOT_SUCCESS = 8, 0.3
 REMEMBERED_STARTS = 128
+# A background rules out a table. From this many observations, a few are solved ahead of the rest.
+LIKE_BATCH = 64
 
 
 class GaussNewton(Solver):
@@ -69,6 +71,8 @@ class GaussNewton(Solver):
                 rows, starts = rows[left], starts[left]
             else:
                 starts = _starts(search, rows)
+                if search.objective.backgrounds and len(rows) >= LIKE_BATCH:
+                    rows, starts = yield from _after_pilots(descents, rows, starts)
             if len(rows):
                 yield from descents.descend(rows, starts, "first")
             yield from descents.search_on(self.restarts)
@@ -101,6 +105,20 @@ def _starts(search: Search, rows: Indices) -> Array:
             measured = objective.weigh(objective.observations.values[rows], int(rows[0]))
             starts = points[ran][nearest(known, measured)]
     return np.where(np.isnan(search.points[rows]), starts, search.points[rows])
+
+
+def _after_pilots(descents: Restarts, rows: Indices, starts: Array) -> Steps[tuple[Indices, Array]]:
+    """Solve a few, and return the rest. They start at the likest one's answer if it is better."""
+    search, objective = descents.search, descents.search.objective
+    ahead = np.arange(len(rows)) % math.isqrt(len(rows)) == 0
+    yield from descents.descend(rows[ahead], starts[ahead], "first")
+    pilots, rows, starts = rows[ahead], rows[~ahead], starts[~ahead]
+    if len(pilots := pilots[search.errors[pilots] < np.inf]):
+        values = np.nan_to_num(objective.observations.values)
+        likest = pilots[nearest(values[pilots], values[rows])]
+        errors = objective.errors(search.points[likest], search.outputs[likest], rows)
+        starts = np.where((errors < search.errors[rows])[:, None], search.points[likest], starts)
+    return rows, starts
 
 
 def _confirm(

@@ -1,0 +1,41 @@
+"""A large batch shares the calls that measure its nuisance parameters, where that is safe."""
+
+import numpy as np
+import pytest
+
+from svpen_core import ForwardModel, Inverter, Problem, solve
+
+TIMES = np.linspace(0, 4, 40)
+
+
+class Decay(ForwardModel):
+    batched = True
+    differentiable = True
+    wiggle: float = 0.0
+    """How fast the effect of `leak` changes with `k`."""
+
+    def simulate(self, k, leak):
+        k, leak = np.asarray(k)[..., None], np.asarray(leak)[..., None]
+        return np.exp(-k * TIMES) * (1 + leak * np.cos(self.wiggle * k) * TIMES)
+
+    def derivatives(self, names, k, leak):
+        output = self.simulate(k, leak)
+        return output, (-TIMES * output)[..., None, :]
+
+
+@pytest.mark.parametrize(("wiggle", "shared"), [(0, True), (300, False)])
+def test_a_batch_has_the_error_bars_of_single_fits(wiggle, shared):
+    rng = np.random.default_rng(0)
+    rates = rng.uniform(1, 1.3, 200)
+    rates[7] = 4  # too far from the sample for its polynomial
+    rows = rng.normal(np.exp(-np.outer(rates, TIMES)), 0.003)
+
+    def problem(sd):
+        return Problem(Decay(wiggle=wiggle), {"k": (0.5, 5), "leak": {"value": 0, "sd": sd}}, 0.003)
+
+    results, exact = (Inverter(problem(sd)).solve_many(rows) for sd in (0.05, 0))
+    probes = np.array([own.calls - other.calls for own, other in zip(results, exact, strict=True)])
+    assert probes[7] == 1 and (probes.mean() < 0.4) == shared
+    for row in (3, 7, 50, 199):
+        alone = solve(problem(0.05), rows[row])
+        assert results[row].uncertainty["k"] == pytest.approx(alone.uncertainty["k"], rel=0.03)
