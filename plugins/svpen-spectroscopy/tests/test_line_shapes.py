@@ -105,6 +105,16 @@ def test_a_line_s_own_parameters_from_spectra_at_several_pressures(problem, spec
         problem(AXIS, lines=listed, free_lines={"a": 2150.9})
 
 
+def test_a_line_s_own_width_does_not_inherit_the_list_s_error(spectrum, mats):
+    alone = [
+        spectrum(
+            AXIS, {"a_width": 0.07, "width_scale": scale}, lines=mats(), free_lines={"a": 2150}
+        )
+        for scale in (1, 1.2)
+    ]
+    assert alone[0] == pytest.approx(alone[1])
+
+
 @pytest.mark.parametrize("quantity", ["absorbance", "radiance"])
 @pytest.mark.parametrize("vibration", ["boltzmann", "treanor"])
 def test_equal_temperatures_are_equilibrium(spectrum, quantity, vibration):

@@ -97,6 +97,8 @@ class OwnLine:
         gas = {role: state[name] for role, name in self.names.items()}
         own = {key: state[name] for key, name in self.own.items()}
         count = len(gas["temperature"])
+        if own.keys() & {"width", "self_width"}:  # the scale is the list's error, and not theirs
+            gas["width_scale"] = np.ones(count)
         zero, strength = np.zeros(count), own.pop("strength", self.source.lines.strength)
         lines = _altered(self.source.lines[np.zeros(count, np.intp)], own)
         unit = replace(lines, strength=np.full(count, AREA_UNIT))
