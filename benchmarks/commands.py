@@ -60,7 +60,7 @@ WORK = [
     ("solve, points", 10_000, "", f"svpen solve ring.toml {POINTS}"),
     ("solve, observations", 100, "", f"svpen solve ring.toml {COPIES}"),
     ("solve --out, observations", 100, "", f"svpen solve ring.toml {COPIES} --out run{{n}}"),
-    ("solve, spectra", 1000, "", f"svpen solve --example co2 {COPIES} --json"),
+    ("solve, spectra", 1000, "", f"svpen solve --example co2 --set model.exact=all {COPIES} --json"),
     ("solve, engines", 5, "", f"svpen solve --example turbofan-diagnose {COPIES}"),
     ("train, samples", 1000, "", "svpen train ring.toml --samples {n} --out g{n}.safetensors"),
     ("pde discover, times", 100, ROD, "svpen pde discover rod{n}.csv --out rod{n}"),

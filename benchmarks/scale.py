@@ -206,7 +206,7 @@ def batch(options):
 
     count = options.count or 20_000
     path = registry().load("examples", "co2") / "problem.toml"
-    problem = Problem.from_file(path, {"data.simulate.count": count})
+    problem = Problem.from_file(path, {"data.simulate.count": count, "model.exact": "all"})
     rows = problem.observe()
     print(f"{count} spectra: CPU seconds of this process, calls, and the journal's MB")
     with TemporaryDirectory() as name:
