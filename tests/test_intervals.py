@@ -227,3 +227,28 @@ def test_every_form_of_a_result_has_the_interval(svpen, tmp_path):
     cells = {name.split(" ")[0]: cell for name, cell in row.items()}
     assert (float(cells["rate_low"]), float(cells["rate_high"])) == (low, high)
     assert "95 % interval" in (tmp_path / "a/report.html").read_text()
+
+
+@pytest.mark.parametrize("shared", [[], ["rate"]])
+def test_the_profiles_of_a_joint_fit_serve_all_data_sets_at_once(shared):
+    data = {f"set{i}": saturation(16 + 2 * i, 0.3) + 1.5 * noise(i, 6) for i in range(6)}
+    joint = Problem.joint(dict.fromkeys(data, Problem(saturation, SATURATION, 1.5)), shared)
+    result, measured = solve(joint, data), np.array([*data.values()])
+
+    def squares(rate, top=None):
+        """With the first set's top held, and all others at their best."""
+        shape = saturation(1, rate)
+        tops = measured @ shape / (shape @ shape)
+        tops[0] = top or tops[0]
+        return np.sum((tops[:, None] * shape - measured) ** 2) / 1.5**2
+
+    def least(top=None):
+        return minimize_scalar(squares, args=(top,), bounds=(0.02, 2)).fun
+
+    if shared:
+        rises = [least(end) - least() for end in result.intervals["set0.top"]]
+        assert np.sqrt(rises) == pytest.approx([Z, Z], abs=0.06)
+    else:
+        expected = profile_of_top(measured[0], result.state["set0.top"])
+        assert result.intervals["set0.top"] == pytest.approx(expected, rel=0.02)
+    assert "confirmed" not in " ".join(result.notes) and max(result.runs.values()) < 45

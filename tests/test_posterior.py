@@ -57,12 +57,33 @@ def test_a_curved_posterior_its_evidence_and_its_predictions():
     assert (low < result.posterior.fit_band[0]).all() and ((low < RISING) & (high > RISING)).all()
 
 
-def test_a_quick_batched_model_is_sampled_directly(monkeypatch):
-    monkeypatch.setattr("svpen_core._analyses.posterior.QUICK", 1.0)
-    model = {"use": "function", "target": saturation, "vectorized": True}
-    result = solve(Problem(model, SATURATION, 1.5), RISING, posterior=True)
+VECTORISED = {"use": "function", "target": saturation, "vectorized": True}
+
+
+def test_a_batched_model_is_sampled_directly_if_the_budget_allows():
+    result = solve(Problem(VECTORISED, SATURATION, 1.5), RISING, posterior=True, budget=10**6)
     assert result.posterior.direct
     assert_like_grid(result, SATURATION, rising)
+
+
+def test_the_speed_of_a_model_changes_only_a_posterior_that_is_not_confirmed(monkeypatch):
+    monkeypatch.setattr("svpen_core._analyses.posterior.QUICK", 1.0)
+    problem = Problem(VECTORISED, SATURATION, 1.5)
+    assert not solve(problem, RISING, posterior=True).posterior.direct
+    monkeypatch.setattr("svpen_core._analyses.refinement.MAX_CALLS_EACH", -99)
+    result = solve(problem, RISING, posterior=True)
+    assert result.posterior.direct
+    assert_like_grid(result, SATURATION, rising)
+
+
+def test_a_best_fit_on_the_edge_of_failures_has_no_draws_beyond_it():
+    def walled(top, rate):
+        if top > 16:
+            raise RuntimeError("out of range")
+        return saturation(top, rate)
+
+    result = solve(Problem(walled, SATURATION, 1.5), RISING, posterior=True)
+    assert result.posterior.confirmed and np.mean(result.samples["top"] > 16.05) < 0.01
 
 
 def test_a_posterior_that_the_budget_cuts_short_says_so():

@@ -34,8 +34,8 @@ from .sampling import MAX_NUMBERS, Direct, Emulated, Sampler, linearised_modes
 
 # The most calls that are spent on finding out whether parameters can trade places.
 EXCHANGE_CALLS = 8
-# A model that takes less than this many seconds a state is sampled directly. One that has so far
-# taken less than the second value is timed on a batch of so many states.
+# If its emulator is not confirmed, a model that takes less than this many seconds a state is
+# sampled directly. One that has so far taken less than the second value is timed on so many states.
 QUICK, PERHAPS_QUICK, TIMED_STATES = 2e-5, 1e-3, 256
 # Direct sampling starts from so many descents. It may take so many calls for each coordinate.
 DIRECT_STARTS, DIRECT_CALLS = 64, 500_000
@@ -91,16 +91,28 @@ def posterior(context: Context) -> Requests[Drawn]:
     remarks = [TEMPERED.format(inflation**0.5)] if inflation > 1 else []
     remarks += [OTHER_ERROR] if misfit.other_error else []
     seeds = other_states(context, fits, places).get(0, [])
-    refinement, target = None, Direct(density, 1 / inflation)
+    starts, direct = np.array([point, *seeds]), Direct(density, 1 / inflation)
+    model, budget = context.search.problem.model, context.options.budget
+    calls = DIRECT_CALLS * density.size
+    may_be_direct = (model.batched or model.differentiable) and (not budget or budget >= calls)
 
-    if (yield from _is_quick(context, DIRECT_CALLS * density.size)):
-        sampler = yield from context.run(_directly(target, np.array([point, *seeds])))
-    else:
-        refinement = yield from _on_emulator(target, [point, *seeds])
-        target = refinement.target
-        sampler = refinement.sampler
+    # The clock never decides between two results that would both hold, so a seed repeats them.
+    refinement = None if may_be_direct and budget else (yield from _on_emulator(direct, [*starts]))
+    if (
+        refinement
+        and not refinement.confirmed
+        and may_be_direct
+        and (yield from _is_quick(context))
+    ):
+        context.raise_budget(calls)
+        refinement, starts = None, np.vstack([starts, refinement.modes.minima])
+    if refinement:
+        target: Direct = refinement.target
+        sampler: Sampler | None = refinement.sampler
         if refinement.modes.unexplored > UNEXPLORED:
             remarks.append(UNEXPLORED_NOTE.format(refinement.modes.unexplored))
+    else:
+        target, sampler = direct, (yield from context.run(_directly(direct, starts)))
     found = sampler and (
         yield from context.run(on_one_thread(_fields(target, sampler, refinement)))
     )
@@ -150,16 +162,12 @@ def _on_emulator(direct: Direct, seeds: list[Array]) -> Requests[Refinement]:
     return refinement
 
 
-def _is_quick(context: Context, calls: int) -> Requests[bool]:
-    """Whether the simulator is quicker than its emulator, and the budget allows so many calls."""
-    search, model, budget = context.search, context.search.problem.model, context.options.budget
-    if not (model.batched or model.differentiable) or (budget and budget < calls):
-        return False
-    if model.batched and QUICK <= context.seconds_a_call < PERHAPS_QUICK:
-        yield from context.run(_timed(search))
-    if quick := context.seconds_a_call < QUICK:
-        context.raise_budget(calls)
-    return quick
+def _is_quick(context: Context) -> Requests[bool]:
+    """Whether sampling the simulator itself takes only seconds."""
+    if context.search.problem.model.batched and context.seconds_a_call < PERHAPS_QUICK:
+        context.raise_budget(TIMED_STATES)
+        yield from context.run(_timed(context.search))
+    return context.seconds_a_call < QUICK
 
 
 def _timed(search: Search) -> Steps[None]:

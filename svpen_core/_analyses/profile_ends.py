@@ -30,6 +30,9 @@ LOWER = 0.3
 MAX_NUMBERS = 2**23
 # A call that failed is not asked for again, but one this many deviations beside it.
 JITTER = 1e-3
+# In a joint fit, a call that is near an end in the parameters of one data set confirms it if the
+# emulator's variance at the end is below this, in units of the noise.
+SURE = 0.02
 
 
 @dataclass
@@ -60,6 +63,10 @@ class EmulatedProfiles:
         self.rises = np.tile(fits.rises(places, fits.axes(places))[0], 2)
         self.box = fits.lower[emulator.place], fits.upper[emulator.place]
         self._limits = np.concatenate([-self.box[0], self.box[1]])
+        sparsity = emulator.search.problem.sparsity
+        own = sparsity.own if sparsity else np.zeros((0, emulator.space.size), dtype=bool)
+        self._own: Mask = np.tile(own.T @ own, (2, 1))
+        """For the end of a parameter that one data set has for itself: all such of that set."""
         self._next = self._plan()
 
     def follow(self) -> Steps[None]:
@@ -93,18 +100,42 @@ class EmulatedProfiles:
         walled = (self._limits - reach <= tolerance) | self._held(points, floor)
         near = (reach - reaches <= tolerance) & (shares <= HIGH) & ((shares >= LOW) | walled)
         inside = emulator.points[emulator.within(self.rises.max())]
-        self.ends = Ends(
-            points, near.any(0), inside, emulator.outputs_at(points), emulator.outputs_at
-        )
+        visited, confirmed = self._visited(points, NEAR * widths), near.any(axis=0)
+        confirmed |= visited & (emulator.predict(points)[1] < SURE)
+        outputs = emulator.outputs_at(points)
+        self.ends = Ends(points, confirmed, inside, outputs, emulator.outputs_at)
         emulator.deviations = np.maximum(widths / 4, emulator.deviations / 4)
 
-        wanted, open_ = [*minima[squares < floor - LOWER][:1]], ~self.ends.confirmed
+        wanted, open_ = [*minima[squares < floor - LOWER][:1]], ~confirmed
+        # A call that fails would not tell which data set is at fault.
+        if (together := open_ & ~visited & self._own.any(axis=1)).any() and not emulator.failures:
+            wanted += self._side_by_side(points[together], self._own[together])
+            open_ &= ~together
         for index in np.flatnonzero(open_).tolist():
             if open_[index]:  # one call may serve the ends of several parameters
                 wanted.append(points[index])
                 images = self._with_images(points[[index]]) @ self.directions.T
                 open_ &= reach - images.max(axis=0) > tolerance / 2
         return np.reshape(wanted, (-1, size))
+
+    def _visited(self, points: Array, tolerance: Array) -> Mask:
+        """The ends that some call is near, in all the own parameters of their data set."""
+        calls, visited = self.emulator.points[self.emulator.squares < np.inf], self._own.any(axis=1)
+        for index in np.flatnonzero(visited).tolist():
+            near = np.abs(calls - points[index]) <= tolerance
+            visited[index] = near[:, self._own[index]].all(axis=1).any()
+        return visited
+
+    def _side_by_side(self, points: Array, own: Mask) -> list[Array]:
+        """Calls that each take one end of every data set. The shared parameters stay."""
+        calls: list[Array] = []
+        taken = np.zeros(points.shape[1], dtype=np.intp)
+        for point, moved in zip(points, own, strict=True):
+            if (turn := taken[moved][0]) == len(calls):
+                calls.append(self.emulator.anchor.copy())
+            calls[turn][moved] = point[moved]
+            taken[moved] += 1
+        return calls
 
     def _held(self, points: Array, floor: float) -> Mask:
         """The ends that something steep holds short of the rise: a bound, a band or failures."""

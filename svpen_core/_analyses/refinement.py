@@ -30,7 +30,8 @@ TEST_DRAWS, AGREEMENT, FIRST_DRAWS, CLOSE_AGREEMENT = 7, 0.4, 4, 0.12
 # The prior is explored with at most so many calls, over the square root of the unknowns.
 EXPLORING = 40
 
-# A failed call within this many deviations is tried again this far beside it, up to so many times.
+# A failed call within this many deviations is tried again beside it, by this share of its distance
+# from the nearest that ran, up to so many times.
 NEAR_FAILURE, BESIDE, RETRIES = 10.0, 1e-3, 3
 # Draws whose log odds of failing are above this lie at the edge of a region of failures. It is
 # refined while they are more than this share.
@@ -147,8 +148,11 @@ class Refinement:
         near = failed[np.argsort(distances)][: np.count_nonzero(distances < NEAR_FAILURE)]
         if not len(near) or self._retries:
             return
-        beside = np.resize(near, (RETRIES, self.space.size))
-        beside += BESIDE * emulator.deviations * self.rng.normal(size=beside.shape)
+        beside, ran = np.resize(near, (RETRIES, self.space.size)), emulator.squares < np.inf
+        # A search ends on the edge of a region of failures, and a retry must not cross that.
+        apart = np.abs((beside[:, None] - emulator.points[ran]) / emulator.deviations).max(axis=2)
+        steps = BESIDE * apart.min(axis=1, keepdims=True).clip(max=1) * emulator.deviations
+        beside += steps * self.rng.normal(size=beside.shape)
         outputs = yield from emulator.run(self.space.clip(beside))
         self._retries = len(outputs)
         emulator.scattered_failures = bool(np.mean(np.isnan(outputs[:, 0])) < 0.5)
