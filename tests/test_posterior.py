@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 from svpen_core import Band, InputError, Inverter, Problem, solve
+from svpen_core._analyses.modes import ModeSearch
 
 X = np.linspace(-1, 1, 12)
 TIMES = np.array([1.0, 2, 3, 4, 5, 7])
@@ -84,6 +85,19 @@ def test_a_best_fit_on_the_edge_of_failures_has_no_draws_beyond_it():
 
     result = solve(Problem(walled, SATURATION, 1.5), RISING, posterior=True)
     assert result.posterior.confirmed and np.mean(result.samples["top"] > 16.05) < 0.01
+
+
+def test_minima_that_keep_holding_no_mass_are_given_up_with_a_note(monkeypatch):
+    descend = ModeSearch.descend
+
+    def never_sure(self, *arguments):
+        descend(self, *arguments)
+        self.doubtful = self.rng.uniform(0.8, 1, (8, 2))
+
+    monkeypatch.setattr(ModeSearch, "descend", never_sure)
+    result = solve(Problem(saturation, SATURATION, 1.5), RISING, posterior=True)
+    assert_like_grid(result, SATURATION, rising)
+    assert 42 < result.calls < 100 and "could not rule out other modes" in " ".join(result.notes)
 
 
 def test_a_posterior_that_the_budget_cuts_short_says_so():

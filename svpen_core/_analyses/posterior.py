@@ -47,6 +47,8 @@ OUTPUT_DRAWS = 60, 1000
 MAX_DRIFT = 0.1
 # A mode with less weight than this is not listed.
 LEAST_WEIGHT = 0.005
+# A share of the prior is shown as no less than this.
+LEAST_SHOWN = 0.01
 
 NOT_CONFIRMED = (
     "The posterior is not confirmed, so do not rely on its draws, evidence or intervals. Raise the "
@@ -105,12 +107,13 @@ def posterior(context: Context) -> Requests[Drawn]:
         and (yield from _is_quick(context))
     ):
         context.raise_budget(calls)
-        refinement, starts = None, np.vstack([starts, refinement.modes.minima])
+        starts = np.vstack([starts, refinement.modes.minima])
+        refinement = None
     if refinement:
         target: Direct = refinement.target
         sampler: Sampler | None = refinement.sampler
-        if refinement.modes.unexplored > UNEXPLORED:
-            remarks.append(UNEXPLORED_NOTE.format(refinement.modes.unexplored))
+        if refinement.modes.unexplored > UNEXPLORED or len(refinement.modes.doubtful):
+            remarks.append(UNEXPLORED_NOTE.format(max(refinement.modes.unexplored, LEAST_SHOWN)))
     else:
         target, sampler = direct, (yield from context.run(_directly(direct, starts)))
     found = sampler and (

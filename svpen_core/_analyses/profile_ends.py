@@ -120,8 +120,9 @@ class EmulatedProfiles:
 
     def _visited(self, points: Array, tolerance: Array) -> Mask:
         """The ends that some call is near, in all the own parameters of their data set."""
-        calls, visited = self.emulator.points[self.emulator.squares < np.inf], self._own.any(axis=1)
-        for index in np.flatnonzero(visited).tolist():
+        calls = self.emulator.points[self.emulator.squares < np.inf]
+        visited = np.zeros(len(points), dtype=bool)
+        for index in np.flatnonzero(self._own.any(axis=1)).tolist():
             near = np.abs(calls - points[index]) <= tolerance
             visited[index] = near[:, self._own[index]].all(axis=1).any()
         return visited

@@ -12,7 +12,7 @@ from .._base.arrays import Array
 from .._numerics.mixture import Mixture
 from .._numerics.smc import Draws
 from .._spec.solver import Steps
-from .modes import ModeSearch, spread_out
+from .modes import RISE, ModeSearch, spread_out
 from .sampling import CAUTION, Emulated, Sampler, linearised_modes
 
 # The most calls: so many, and so many more for each unknown.
@@ -29,6 +29,10 @@ LIKELY = 0.1
 TEST_DRAWS, AGREEMENT, FIRST_DRAWS, CLOSE_AGREEMENT = 7, 0.4, 4, 0.12
 # The prior is explored with at most so many calls, over the square root of the unknowns.
 EXPLORING = 40
+# Over many decades an emulator never runs out of doubtful minima. They are given up when so many in
+# a row, and so many more for each unknown, have held no mass, if at most this share of the prior is
+# open. A note then says so.
+IN_VAIN, IN_VAIN_EACH, MAX_OPEN = 30, 6, 0.25
 
 # A failed call within this many deviations is tried again beside it, by this share of its distance
 # from the nearest that ran, up to so many times.
@@ -48,7 +52,7 @@ class Refinement:
         self.errors: Array = np.empty(0)
         """Of the log-likelihood, at the draws of the last test."""
         self.modes, self._others = ModeSearch(self.emulator), target.density.deviations()
-        self._retries = 0
+        self._retries = self._in_vain = 0
         self.sampler = Sampler(
             target.log_density, target.density.inside, self.rng, self._near(seeds)
         )
@@ -65,15 +69,24 @@ class Refinement:
             points = draws.points[:, :size]
             emulator.deviations = points.std(axis=0) + 1e-3 * emulator.deviations
             exploring -= len(unknown := self.modes.open_points(min(batch, exploring)))
-            wanted = [*self.modes.doubtful[:batch], *unknown, *self._edge(points)]
+            doubtful, known = self._doubtful()[:batch], len(emulator.points)
+            wanted = [*doubtful, *unknown, *self._edge(points)]
             if len(wanted := wanted + self._least_known(draws, batch)):
                 yield from self.modes.run(np.array(wanted))
+                found = emulator.within(RISE + 2 * size)[known : known + len(doubtful)].any()
+                self._in_vain = 0 if found else self._in_vain + len(doubtful)
             else:
                 yield from self._test(draws.points)
             self.learn()
-            if self.confirmed and not len(self.modes.doubtful):
+            if self.confirmed and not len(self._doubtful()):
                 return
             self.confirmed = False
+
+    def _doubtful(self) -> Array:
+        """The minima that are still to be run."""
+        modes, enough = self.modes, IN_VAIN + IN_VAIN_EACH * self.space.size
+        given_up = self._in_vain >= enough and modes.unexplored <= MAX_OPEN
+        return modes.doubtful[:0] if given_up else modes.doubtful
 
     def learn(self, seeds: Sequence[Array] = ()) -> None:
         """From the calls since. Descents also start from these `seeds`."""
