@@ -129,8 +129,10 @@ class Diagnosis:
         if not others:
             return f"Diagnosis: {first}."
         advice = "No single further sensor would settle it, but more readings may."
-        if self.sensors:
-            advice = f"To tell the first two apart, measure {' or '.join([*self.sensors][:NAMED])}."
+        if sensors := " or ".join([*self.sensors][:NAMED]):
+            advice = f"To tell the first two apart, measure {sensors}."
+            if max(self.sensors.values()) <= SETTLES:
+                advice = f"No single further sensor is sure to settle it, but {sensors} would help."
         rivals = [(str(each), each.probability) for each in self.explanations]
         return f"Diagnosis: {either(rivals)}. {advice}"
 

@@ -27,8 +27,9 @@ AT_ONCE, BEAM = 4, 40
 COVERED = 0.99
 # Explanations that are this many times less likely than the best are left out.
 WINDOW = 1e4
-# A sensor settles a tie if the rivals would be this many deviations apart on it.
-SETTLES = 4.0
+# A sensor settles a tie if the rivals would be this many deviations apart on it. Where none
+# does, those that help are named.
+SETTLES, HELPS = 4.0, 2.0
 # No sensor survives at the burner's exit.
 TOO_HOT = ("T4", "P4")
 
@@ -131,6 +132,7 @@ def deciding_sensors(path: GasPath, first: Rival, second: Rival) -> dict[str, fl
 
     now, apart = misfits(None), {}
     for at, name in enumerate(path.sensors):
-        if name not in TOO_HOT and (gain := (misfits(at) - now).min()) > SETTLES**2:
+        if name not in TOO_HOT and (gain := (misfits(at) - now).min()) > HELPS**2:
             apart[f"a second {name}" if at in path.used else name] = float(np.sqrt(gain))
-    return dict(sorted(apart.items(), key=lambda item: -item[1]))
+    ranked = sorted(apart.items(), key=lambda item: -item[1])
+    return dict([item for item in ranked if item[1] > SETTLES] or ranked)
