@@ -645,3 +645,11 @@ def test_boehms_three_noise_levels(data_dir):
     assert result.log_likelihood == pytest.approx(-138.22, abs=0.01)
     published = {f"{name}.sd": nominal[f"sd_{name}"] for name in measured}
     assert result.noise_parameters == pytest.approx(published, rel=0.02)
+
+
+def test_a_residual_with_no_variance_in_structure_is_white():
+    x = np.linspace(-1, 1, 30)
+    box = {name: {"start": 0.1} for name in "abcd"}
+    problem = Problem(lambda a, b, c, d: a + b * x + c * x**2 + d * x**3, box)
+    result = solve(problem, np.random.default_rng(1235).normal(size=30))
+    assert result.structured is None and "structured" not in " ".join(result.notes)

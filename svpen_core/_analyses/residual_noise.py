@@ -19,6 +19,8 @@ ROUNDING = 1e-7
 FEW_GAPS = 0.1
 # From this Bayes factor the evidence for a correlation is strong (Kass and Raftery, 1995).
 STRONG = 20.0
+# A residual with less than this share of its variance in structure is white.
+LEAST_SHARE = 0.01
 
 
 @dataclass
@@ -105,14 +107,14 @@ class ResidualNoise:
             if terms is not None and own.shape[1] < residuals.shape[1] and terms.any():
                 terms = orthonormal(terms)
             structure = noise_structure.correlation(own, design, shape, terms)
-            if (chosen := structure.found & matters[fits]).any():
+            share = 1 - structure.white / (np.mean(own**2, axis=1) + 1e-300)
+            if (chosen := structure.found & matters[fits] & (share >= LEAST_SHARE)).any():
                 at = indices[chosen]
                 coloured = scaled_like(structure.middle[chosen], varied[at], white[at])
                 middle[at] = at_least(coloured, middle[at])
                 strong = at[structure.evidence[chosen] > np.log(STRONG)]
                 firm[strong] = middle[strong]
-                share = 1 - structure.white[chosen] / np.mean(own[chosen] ** 2, axis=1)
-                self._note(at, share, structure.white[chosen], structure.dof[chosen])
+                self._note(at, share[chosen], structure.white[chosen], structure.dof[chosen])
         self.doubtful += middle - firm
         return middle
 
