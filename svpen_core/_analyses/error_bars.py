@@ -32,6 +32,7 @@ class ErrorBars(Finding):
     def __init__(self, context: Context) -> None:
         self.context, self.search, self.fit = context, context.search, context.finding(LaplaceFit)
         self.nuisance = context.finding(NuisanceEffects) or NuisanceEffects()
+        self.residuals = context.finding(Residuals)
         self.on_bound = self.search.space.on_bound(self.search.points)
         self.covariances: dict[int, Array] = {}
         """By observation, in the parameters' own units; NaN where there is no error bar."""
@@ -89,7 +90,7 @@ class ErrorBars(Finding):
         return found
 
     def notes(self, row: int) -> list[str]:
-        residuals, fit = self.context.finding(Residuals), self.fit
+        residuals, fit = self.residuals, self.fit
         if row not in self.covariances or not (residuals and fit):
             return []
         notes = [VARYING] if fit.varying[fit.places[row]] else []

@@ -91,7 +91,7 @@ class Residuals(GoodnessOfFit):
         return notes
 
     def _gaps(self, row: int) -> int:
-        return int(self.objective.n_observed - self.objective.observations.counts[row])
+        return self.objective.n_observed - self.objective.observations.counts.item(row)
 
 
 def examine_residuals(context: Context) -> Residuals:

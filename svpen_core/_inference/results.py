@@ -71,15 +71,16 @@ class ResultBuilder:
         # Past a model's own requirements its outputs only guide solvers, and are not shown.
         shown = not best.impossible[row]
         parts = zip(self.titles, self.parts[row].tolist(), objective.physical.tolist(), strict=True)
-        runs = np.full(len(self.search.problem.data_sets), best.calls[row]) - best.spared.get(
-            row, 0
-        )
+        runs = {}
+        if data_sets := self.search.problem.data_sets:
+            counts = np.full(len(data_sets), best.calls[row]) - best.spared.get(row, 0)
+            runs = dict(zip(data_sets, counts.tolist(), strict=True))
         return {
             "state": space.named(self.states[row]),
             "error": float(best.errors[row]),
             "threshold": self.thresholds[row],
             "calls": int(best.calls[row]),
-            "runs": dict(zip(self.search.problem.data_sets, runs.tolist(), strict=True)),
+            "runs": runs,
             "mode": "inverse" if inverse_mode is not None and inverse_mode[row] else "optimization",
             "problem": self.search.problem,
             "label": observations.labels[row] if observations.labels else "",
