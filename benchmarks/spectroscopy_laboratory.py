@@ -130,7 +130,7 @@ def write_record(path, count, period=500.3):
     return 1400 - 500 * np.arange(1, count + 1) / scan[-1]
 
 
-def record(count=300):
+def record(count=1000):
     def spent(*arguments):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         command = [sys.executable, "-m", "svpen_core", *arguments]
