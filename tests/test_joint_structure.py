@@ -122,6 +122,25 @@ def test_each_data_set_finds_its_own_peak():
     assert [result.state[f"{label}.centre"] for label in data] == pytest.approx(centres, abs=0.02)
 
 
+def test_a_shared_frequency_on_a_trend_is_found_with_no_noise_stated():
+    x, rng = np.linspace(0, 10, 50), np.random.default_rng(0)
+
+    def wave(x, size, pitch, phase, slope):
+        return size * np.sin(pitch * x + phase) + slope * x
+
+    box = {"size": (0, 3), "pitch": (0.5, 10), "phase": (-np.pi, np.pi), "slope": (-2, 2)}
+    data = {f"s{i}": rng.normal(wave(x, 0.8, 2.1, i - 1.5, 1.2), 0.1) for i in range(4)}
+    problem = Problem.joint(dict.fromkeys(data, Problem(wave, box, axis=x)), ["pitch"])
+    assert solve(problem, data, uncertainty=False).state["pitch"] == pytest.approx(2.1, abs=0.02)
+
+
+def test_a_rate_that_is_wrongly_shared_is_blamed_on_the_model():
+    parts, data = subjects(4)
+    data["s0"] = decay("s0", 3, 0.6, 0)
+    result = solve(Problem.joint(parts, ["rate"]), data, solver="blockwise", uncertainty=False)
+    assert result.cause == "model"
+
+
 def test_blockwise_needs_data_sets():
     parts, data = subjects(1)
     with pytest.raises(InputError, match="needs a joint fit"):

@@ -12,20 +12,19 @@ import numpy as np
 from svpen_core import (
     Array,
     Ask,
-    FiniteDifferences,
     ForwardModel,
     Input,
     InputError,
-    Jacobian,
     Mask,
     NestedSearch,
     Problem,
     Report,
+    Restarts,
     Search,
     SearchEnded,
     Solver,
     Steps,
-    descend,
+    unexplained,
 )
 
 # The latest calls, of which the best is the start, and which each set's search is handed.
@@ -35,7 +34,13 @@ GAIN, MAX_SWEEPS = 4.0, 4
 # While the fit is poor, so many of the worst sets search the shared parameters for themselves.
 PILOTS = 2
 # With no noise stated, a fit is poor that leaves this share of the variance of the data.
-UNEXPLAINED = 0.2
+POOR = 0.2
+# If it only leaves structure, a set of so many points looks for a state with this share of its
+# residual, in at most so many calls for each unknown. The others follow only if it finds one.
+LEAST_POINTS, AIM, PILOT_CALLS = 12, 0.5, 60
+# The most descents of the whole from other starts, before it is rejected.
+RESTARTS = 12
+ONLY_ROW = np.zeros(1, np.intp)
 
 
 class Blockwise(Solver):
@@ -50,7 +55,8 @@ class Blockwise(Solver):
                 yield from fit.descend(search.origin[0])
             else:
                 yield from fit.run()
-        return Report(fit.jacobians, fit.differences.step)
+                yield from fit.confirm()
+        return fit.restarts.report()
 
 
 class _StandIn(ForwardModel):
@@ -66,8 +72,7 @@ class _JointSearch:
     def __init__(self, search: Search) -> None:
         assert search.problem.sparsity
         self.search, self.sparsity = search, search.problem.sparsity
-        self.differences = FiniteDifferences(search)
-        self.jacobians: dict[int, Jacobian] = {}
+        self.restarts = Restarts(search)
         objective, self._inputs = search.objective, search.problem.model.inputs() or {}
         self._values = objective.observations.values[0]
         self._sd = np.broadcast_to(objective.whitening.sd(0)[0], self._values.shape)
@@ -85,19 +90,33 @@ class _JointSearch:
                 yield from self.descend(point)
             return
         yield from self._alternate((yield from self.descend(search.points[0].copy())))
-        for number in np.argsort(-self._misfits())[:PILOTS]:
-            if not self._is_poor():
-                return
-            free = np.zeros_like(self.sparsity.uses)
-            free[number] = self.sparsity.uses[number]
-            point = yield from self._side_by_side(search.points[0].copy(), free)
+        for number in np.argsort(-self._misfits(search.outputs))[:PILOTS]:
+            if (point := (yield from self._pilot(number))) is None:
+                continue
             point = yield from self._side_by_side(point, self.sparsity.own)
             yield from self._alternate((yield from self.descend(point)))
 
     def descend(self, start: Array) -> Steps[Array]:
-        points, jacobians = yield from descend(self.differences, np.zeros(1, np.intp), start[None])
-        self.jacobians |= jacobians
-        return points[0]
+        return (yield from self.restarts.descend(ONLY_ROW, start[None]))[0]
+
+    def confirm(self) -> Steps[None]:
+        """Before a rejection, see whether other starts find the same minimum, or a better one."""
+        if not self.search.passed()[0]:
+            yield from self.descend(self.search.points[0].copy())
+            yield from self.restarts.search_on(RESTARTS)
+
+    def _pilot(self, number: int) -> Steps[Array | None]:
+        """Have one set search the shared parameters too. Returns a point worth following."""
+        search, free = self.search, np.zeros_like(self.sparsity.uses)
+        free[number], start = self.sparsity.uses[number], search.points[0].copy()
+        if self._is_poor():
+            return (yield from self._side_by_side(start, free))
+        if len(self._places[number]) < LEAST_POINTS or not unexplained(search, ONLY_ROW)[0]:
+            return None
+        aim = AIM * self._misfits(search.outputs)[number] ** 0.5
+        point = yield from self._side_by_side(start, free, aim)
+        reached = self._misfits((yield Ask(point[None])).outputs)[number] ** 0.5
+        return point if reached < aim else None
 
     def _first_calls(self) -> Steps[None]:
         """The best of the remembered calls, or else the start, or else any state that runs."""
@@ -119,25 +138,28 @@ class _JointSearch:
             if not before - after > GAIN * self.search.objective.variance(after):
                 return
 
-    def _misfits(self) -> Array:
-        """Of each set at the best state: the mean square of its weighted residuals."""
-        residuals = self.search.objective.weighted(self.search.outputs)[0]
+    def _misfits(self, outputs: Array) -> Array:
+        """Of each set in one run: the mean square of its weighted residuals."""
+        (residuals,) = self._weighted(outputs)
         return np.array([np.mean(residuals[place] ** 2) for place in self._places])
 
     def _is_poor(self) -> bool:
         if self.search.criterion.given:
             return not self.search.passed()[0]
         variances = [np.var(self._values[at]) / np.mean(self._sd[at] ** 2) for at in self._places]
-        return bool(np.median(self._misfits() / variances) > UNEXPLAINED)
+        return bool(np.median(self._misfits(self.search.outputs) / variances) > POOR)
 
-    def _side_by_side(self, start: Array, free: Mask) -> Steps[Array]:
-        """Have each set search the parameters in its row of `free`. Returns all their best."""
+    def _side_by_side(self, start: Array, free: Mask, aim: float | None = None) -> Steps[Array]:
+        """Have each set search the parameters in its row of `free`. Returns all their best.
+
+        An `aim` is a root mean square of the weighted residuals, which stands in for the noise.
+        """
         search, point = self.search, start.copy()
         (output,) = (yield Ask(start[None])).outputs
         if np.isnan(output[0]):
             return start
         sets = np.flatnonzero(free.any(axis=1)).tolist()
-        searches = {number: self._nested(number, free[number], start, output) for number in sets}
+        searches = {k: self._nested(k, free[k], start, output, aim) for k in sets}
         # The last call is kept for putting their best points together.
         while search.calls[0] + search.width < search.budget:
             wanted = {k: s.wanted for k, s in searches.items() if s.wanted is not None}
@@ -162,16 +184,18 @@ class _JointSearch:
         yield Ask(point[None])
         return point
 
-    def _nested(self, number: int, free: Mask, start: Array, output: Array) -> NestedSearch:
+    def _nested(
+        self, number: int, free: Mask, start: Array, output: Array, aim: float | None
+    ) -> NestedSearch:
         """The search of one set, which knows every call that held its other parameters there."""
         search, place = self.search, self._places[number]
         names = [name for name, chosen in zip(search.space.names, free, strict=True) if chosen]
         model = _StandIn(declared={name: self._inputs.get(name, Input(None)) for name in names})
-        weighed = search.objective.noise_stated or search.space.priors.keys() & names
+        weighed = aim or search.objective.noise_stated or search.space.priors.keys() & names
         problem = Problem(
             model,
             {name: search.problem.parameters[name] for name in names},
-            {"use": "gaussian", "sd": self._sd[place]} if weighed else None,
+            {"use": "gaussian", "sd": self._sd[place] * (aim or 1)} if weighed else None,
         )
         held = self.sparsity.uses[number] & ~free
         points, outputs = search.archive.points[-REMEMBERED:], search.archive.outputs[-REMEMBERED:]
@@ -180,6 +204,7 @@ class _JointSearch:
         firsts = np.sort(np.unique(points[:, free], axis=0, return_index=True)[1])
         known = points[firsts][:, free], self._seen_by(number, self._weighted(outputs[firsts]))
         budget, seed = search.budget - int(search.calls[0]), search.rng.integers(2**32)
+        budget = min(budget, PILOT_CALLS * len(names)) if aim else budget
         return NestedSearch(problem, self._values[place], known, budget, (int(seed),))
 
     def _weighted(self, outputs: Array) -> Array:
