@@ -127,6 +127,19 @@ def test_a_minimum_that_was_found_once_does_not_blame_the_model():
     assert (result.verdict, result.cause) == ("rejected", "search")
 
 
+@pytest.mark.parametrize(("solver", "seed"), [("gauss-newton", 7), ("surrogate", 3)])
+def test_a_wave_that_several_descents_miss_does_not_blame_the_model(solver, seed):
+    def wave(x, size, pitch, phase, slope):
+        return size * np.sin(pitch * x + phase) + slope * x
+
+    x, rng = np.linspace(0, 10, 80), np.random.default_rng(seed)
+    truth = rng.uniform([0.5, 1, -3, 0.8], [1, 9.5, 3, 1.5])
+    box = {"size": (0, 3), "pitch": (0.5, 10), "phase": (-np.pi, np.pi), "slope": (-2, 2)}
+    measured = rng.normal(wave(x, *truth), 0.1)
+    result = solve(Problem(wave, box, 0.1, axis=x), measured, solver=solver, uncertainty=False)
+    assert result.state["pitch"] == pytest.approx(truth[1], abs=0.03)
+
+
 class Nearest(Solver):
     """Descends from the start for all observations, and keeps no tally."""
 

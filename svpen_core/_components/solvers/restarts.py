@@ -46,6 +46,8 @@ PROMISING = 10
 SAME_VARIANCES, SAME_SHARE, SAME_STATE = 1.0, 0.01, 0.05
 # A minimum must be found again so often, and once more for every two descents that end elsewhere.
 REPEATS = 2
+# Before a rejection, this often if the states differ: a peak or a wave may have missed each time.
+SCATTERED_REPEATS = 5
 # The most descents for a fit that passes and explains much.
 FEW_DESCENTS = 4
 # The output is linear in an unknown if a move of this share of its scale is predicted this well.
@@ -159,8 +161,10 @@ class Restarts:
         # Descents that find nothing end with one error too: anywhere on a plateau, or along a
         # valley with no end. And without bounds, no starts can stand for all.
         plain = covered & (left <= LITTLE)
-        repeats = np.where(plain, self._repeats[rows], self._same_state[rows])
-        return (repeats >= REPEATS + self._others[rows] // 2) & (covered | (left <= LITTLE))
+        needed, repeats = REPEATS + self._others[rows] // 2, self._repeats[rows]
+        enough = self.search.passed()[rows] | (repeats >= SCATTERED_REPEATS)
+        confirmed = (plain & enough & (repeats >= needed)) | (self._same_state[rows] >= needed)
+        return confirmed & (covered | (left <= LITTLE))
 
     def _found_again(self) -> set[int]:
         rows = (self._repeats >= REPEATS).nonzero()[0]

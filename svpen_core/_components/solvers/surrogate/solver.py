@@ -134,6 +134,9 @@ class _Multistart:
                     return best
             if explored:
                 self.found_again = _is_found_again(best, ends, _unseen(descents, len(minima)))
+                if self.found_again and _is_scattered(best, ends):
+                    self.found_again = False
+                    best = self.best = yield from _restart_on_simulator(best, confirm=True)
                 return best
             rival = None
             if near_goal and folded != best.centre:
@@ -160,15 +163,20 @@ def _is_lost(search: Search, descents: int, left: float) -> bool:
 
 def _screen(best: LocalSearch) -> Steps[LocalSearch]:
     """Search on without the model, which cannot see a narrow feature or a wrong scale."""
-    training, search = best.training, best.search
+    search = best.search
     left, space = unexplained(search, FIRST_ROW)[0], search.space
     unsure = space.relative.any() or space.on_bound(search.points[0]).any()
     if left <= (0 if unsure else TUNING.worth_screening):
         return best
+    return (yield from _restart_on_simulator(best, confirm=False))
+
+
+def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch]:
+    training, search = best.training, best.search
     if not training.simulator_noise:
         training.differences.step = None
     yield from training.restarts.descend(FIRST_ROW, search.points, "first")
-    yield from training.restarts.search_on(TUNING.max_descents[0], confirm=False)
+    yield from training.restarts.search_on(TUNING.max_descents[0], confirm)
     training.refresh()
     row = training.row(search.points[0], search.outputs[0])
     return LocalSearch(training, row, best.target) if best.is_beaten_by(row) else best
@@ -187,6 +195,17 @@ def _is_found_again(best: LocalSearch, ends: list[int], unseen: float) -> bool:
         # So do all along a valley that has no end.
         same = [row for row in same if best.distance(best.training.points[row]) < TUNING.basin[1]]
     return len(same) > 2 + (0 if unseen < TUNING.unseen[2] else (len(ends) - len(same)) // 2)
+
+
+def _is_scattered(best: LocalSearch, ends: list[int]) -> bool:
+    """Whether a failed fit came back mostly at other states, as when a wave misses each time."""
+    search, points = best.search, best.training.points
+    if search.criterion.limit is None or search.passed()[0] or not _unexplained(search):
+        return False
+    near = [
+        best.distance(points[row]) < TUNING.basin[1] for row in ends if _same_minimum(best, row)
+    ]
+    return bool(2 * sum(near) <= len(near))
 
 
 def _is_measured(training: TrainingSet) -> bool:
