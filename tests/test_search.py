@@ -113,6 +113,13 @@ def test_an_equality_is_met(solver, power):
     assert [*result.state.values()] == pytest.approx(shares, abs=0.015)
 
 
+def test_an_equality_that_the_data_refute_is_not_blamed_on_single_points(solver):
+    x, band = np.linspace(0, 10, 80), {"use": "band", "of": "a", "min": 2.5, "max": 2.5}
+    errors, box = ["chi-square", band | {"required": True}], {"a": (0, 5), "k": (0.01, 5)}
+    problem = Problem(lambda a, k: a * np.exp(-k * x), box, 0.02, errors)
+    assert solve(problem, noisy(2 * np.exp(-0.7 * x), 0.02), solver=solver).cause == "requirement"
+
+
 def test_a_wrong_model_is_blamed_at_little_cost_in_a_batch():
     rows = [noisy(decay(2, 0.7) + 0.1 * np.sin(3 * X), 0.01, seed) for seed in range(40)]
     problem = Problem(decay, {"size": (0.5, 4), "rate": (0.1, 5)}, 0.01)

@@ -15,6 +15,8 @@ from .driver import Driver
 # A state from which the linearised fit would shed this share of the misfit is no minimum, however
 # far away that fit lies.
 NEARLY_ALL = 0.9
+# If that fit would shed this share, single points are not what is wrong.
+MOST = 0.5
 MAX_NAMED = 3
 
 
@@ -160,7 +162,8 @@ def _cause(state: VerdictInputs) -> tuple[Cause, str, str]:
     mend = f"Mend it, or narrow the bounds to where it runs. {evaluator.last_failure}"
     if state.interrupted:
         return "interrupted", "The search was interrupted.", ""
-    if row in state.test.spiked:
+    # Points also stand out where a bound or a requirement holds the fit away from them.
+    if row in state.test.spiked and not state.test.gain[row] > MOST:
         advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
         return "data", "The noise cannot explain every point.", advice
     if not ran and not failing and not np.count_nonzero(search.scored().rows == row):
