@@ -149,3 +149,9 @@ def test_data_sets_of_a_file_are_tied_through_shared_helpers(tmp_path):
 def test_a_faulty_tie_is_explained(parameters, message):
     with pytest.raises(InputError, match=message):
         Problem(Line, parameters)
+
+
+def test_an_expression_with_no_value_has_no_error_bar():
+    parameters = {"a": (0, 5), "root": {"expr": "sqrt(a - 2.5)"}}
+    result = solve(Problem(lambda a: np.full(10, a), parameters, 0.1), np.full(10, 2.0))
+    assert np.isnan(result.state["root"]) and result.uncertainty["root"] is None

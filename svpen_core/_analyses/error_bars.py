@@ -86,7 +86,7 @@ class ErrorBars(Finding):
         for name, slopes in space.tied.slopes(state, along).items():
             used = np.flatnonzero([key in space.tied.roots(name) for key in along])
             variance = slopes[used] @ covariance[np.ix_(used, used)] @ slopes[used]
-            found[name] = float(np.sqrt(variance))
+            found[name] = np.nan if np.isnan(state[name]) else float(np.sqrt(variance))
         return found
 
     def notes(self, row: int) -> list[str]:
