@@ -91,10 +91,9 @@ class _JointSearch:
             return
         yield from self._alternate((yield from self.descend(search.points[0].copy())))
         for number in np.argsort(-self._misfits(search.outputs))[:PILOTS]:
-            if (point := (yield from self._pilot(number))) is None:
-                continue
-            point = yield from self._side_by_side(point, self.sparsity.own)
-            yield from self._alternate((yield from self.descend(point)))
+            if (lead := (yield from self._pilot(number))) is not None:
+                point = yield from self._side_by_side(lead, self.sparsity.own)
+                yield from self._alternate((yield from self.descend(point)))
 
     def descend(self, start: Array) -> Steps[Array]:
         return (yield from self.restarts.descend(ONLY_ROW, start[None]))[0]
