@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples
@@ -28,9 +30,9 @@ def assert_found(found, name):
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        ("static", (6, 101)),
+        ("static", (6, 51)),
         ("warm ends", 400),
-        ("localised", (6, 101)),
+        ("localised", (6, 51)),
         ("wave", 400),
         ("advection", (6, 101)),
         ("fisher", 400),
@@ -57,14 +59,15 @@ def test_the_papers_case_is_accepted_until_u_is_a_candidate():
 
 def test_cpinn_chooses_by_aic():
     options = PAPER | {"terms": "u_x,u_xx", "source": "static"}
-    found = discover(Samples.of(*paper_samples(1)), method=Cpinn(iterations=50), **options)
+    method = Cpinn(iterations=50, points=200)
+    found = discover(Samples.of(*paper_samples(1)), method=method, **options)
     assert (found.verdict, found.terms) == ("accepted", {"u_xx": pytest.approx(1, 0.05)})
     scores = [row["aic"] for row in found.candidates]
     assert len(scores) > 1 and scores == sorted(scores)
 
 
 def test_a_moving_source_is_rejected():
-    assert discover_case("moving", measure("moving", (6, 101), 0.05)).verdict == "rejected"
+    assert discover_case("moving", measure("moving", (6, 41), 0.05)).verdict == "rejected"
 
 
 def test_a_single_forced_mode_is_not_accepted():
@@ -91,11 +94,15 @@ def test_noise_is_rejected():
     assert discover(Samples.of(x, t, u), terms="u,u_xx", lhs="u_t").verdict == "rejected"
 
 
+@cache
+def burgers_in_units(factors):
+    samples = map(np.multiply, measure("burgers", 300, 0.01), factors)
+    return discover_case("burgers", samples, lhs="u_t", source="none")
+
+
 @pytest.mark.parametrize("factors", [(1e6, 1, 1), (1, 1e-6, 1), (1e-6, 1e6, 1e6)])
 def test_units_change_no_structure(factors):
-    samples, options = measure("burgers", 300, 0.01), {"lhs": "u_t", "source": "none"}
-    plain = discover_case("burgers", samples, **options)
-    scaled = discover_case("burgers", map(np.multiply, samples, factors), **options)
+    plain, scaled = burgers_in_units((1, 1, 1)), burgers_in_units(factors)
     assert_found(plain, "burgers")
     x, t, u = factors
     expected = {"u_xx": plain.terms["u_xx"] * x**2 / t, "u*u_x": plain.terms["u*u_x"] * x / t / u}
