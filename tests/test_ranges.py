@@ -52,3 +52,11 @@ def test_ranges_that_were_not_sought_or_not_finished_say_so():
     short = solve(problem, {"product": 6}, alternatives=1, budget=budget)
     assert short.calls <= budget
     assert "too narrow" in " ".join(short.notes)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5])
+def test_a_state_on_the_slope_of_the_only_minimum_is_no_other_answer(seed):
+    t = np.linspace(0, 4, 12)
+    measured = 2 * np.exp(-1.3 * t) + np.random.default_rng(seed).normal(0, 0.3, t.size)
+    problem = Problem(lambda a, k: a * np.exp(-k * t), {"a": (0.1, 10), "k": (0.1, 20)}, 0.3)
+    assert solve(problem, measured).alternatives == []

@@ -114,7 +114,11 @@ def other_answers(context: Context) -> Requests[OtherAnswers | None]:
         gaps = _gaps(search, fit, row, searched=bool(others))
         kept = _distinct(search.points[row], candidates, gaps, max(restarts, MAX_LISTED), len(ends))
         confirmed = yield from context.run(_confirmed(kept, row, float(level[row])))
-        answers.setdefault(row, Answers()).alternatives = kept if confirmed is None else confirmed
+        kept = kept if confirmed is None else confirmed
+        if kept and not others and objective.chi_square and search.criterion.threshold is None:
+            separate = yield from context.run(_beyond_the_slope(search, row, kept, level[row]))
+            kept = kept if separate is None else separate
+        answers.setdefault(row, Answers()).alternatives = kept
     return answers
 
 
@@ -177,6 +181,22 @@ def _confirmed(points: list[Array], row: int, level: float) -> Steps[list[Array]
         return []
     tell = yield Ask(np.array(points), np.full(len(points), row), fresh=True)
     return list(tell.points[(tell.errors <= level) & (tell.violations == 0)])
+
+
+def _beyond_the_slope(
+    search: Search, row: int, points: list[Array], level: float
+) -> Steps[list[Array]]:
+    """Without those that are clearly worse, and from which the error falls towards the best state.
+
+    The solver passed them on its way down, and the intervals say how far that valley reaches.
+    """
+    best, rows = search.errors[row], np.full(len(points), row)
+    tell = yield Ask(np.array(points), rows)
+    worse = np.flatnonzero(tell.errors > best + (level - best) * RIVAL / RULED_OUT)
+    if not len(worse):
+        return points
+    halfway = yield Ask((tell.points[worse] + search.points[row]) / 2, rows[worse])
+    return list(np.delete(tell.points, worse[halfway.errors < tell.errors[worse]], axis=0))
 
 
 def _good_enough(search: Search, limits: Array) -> Array:

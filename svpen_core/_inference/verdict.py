@@ -125,8 +125,8 @@ def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str
     for place, deviations in outliers[:MAX_NAMED]:
         where = layout.position(place)
         if axis is not None and axis.size == layout.size:
-            where += f", at {axis.flat[place]:.8g} {search.problem.axis_unit}".rstrip()
-        named.append(f"{where}, is {deviations:.0f} deviations off")
+            where += f", at {axis.flat[place]:.8g} {search.problem.axis_unit}".rstrip() + ","
+        named.append(f"{where} is {deviations:.0f} deviations off")
     more = f"; and {len(outliers) - MAX_NAMED} more" if len(outliers) > MAX_NAMED else ""
     return f" Outliers: {'; '.join(named)}{more}."
 
