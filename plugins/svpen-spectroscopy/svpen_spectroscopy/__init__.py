@@ -27,6 +27,7 @@ _MODELS = {
 }
 _EXAMPLES = {
     "co2": "Temperature and mole fraction of hot CO2 from a noisy spectrum",
+    "wms": "Mole fraction of CO by wavelength modulation (2f/1f)",
     "paper-mismatch": "The paper's spectrum that the model cannot explain",
     "paper-cold": "The paper's cold outlier: CO2 at 300 K",
     "paper-hot": "The paper's hot outlier: CO2 at 3000 K",
