@@ -160,6 +160,8 @@ def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
 
 def reserve(search: Search, options: Options) -> int:
     """The calls that are kept from the solver for the analyses, once its state passes."""
+    if options.budget is None and not options.posterior:
+        return 0  # a solver's own budget is what it needs, such as for a set number of iterations
     wanted = RESERVE_EACH * search.space.size + 2 if search.wants_jacobian else 0
     kept = min(wanted, int(RESERVE_SHARE * search.budget))
     kept = int(POSTERIOR_SHARE * search.budget) if options.posterior else kept
