@@ -161,8 +161,9 @@ def test_a_random_simulator_keeps_its_journal():
     assert not list(Path().glob("run/journal/*stale*"))
 
 
-def test_a_random_simulator_that_has_changed_does_not_keep_its_answer():
-    rng, settings = np.random.default_rng(0), {"gain": 1}
+@pytest.mark.parametrize("seed", range(5))
+def test_a_random_simulator_that_has_changed_does_not_keep_its_answer(seed):
+    rng, settings = np.random.default_rng(seed), {"gain": 1}
     model = {"use": "function", "noisy": True}
     model["target"] = lambda a, k: rng.normal(settings["gain"] * decay(a, k), 1e-3)
     inverter, y = Inverter(Problem(model, BOX, NOISE)), noisy(decay(2, 1.3))

@@ -135,8 +135,20 @@ class Confirmation:
                 point = points[[distances.argmin()]]
                 held = np.array([evaluator.archive.recall(point.tobytes())])
                 runs = yield from self._run_again(point, held, row)
-                if runs is not None and (point == search.points[row]).all():
+                if runs is None:
+                    return
+                if self._has_drifted(int(row[0]), point[0], held[0], runs.outputs[0]):
+                    evaluator.set_aside(for_good=True)
+                elif (point == search.points[row]).all():
                     self.driver.replace_best(row, runs)
+
+    def _has_drifted(self, row: int, point: Array, old: Array, new: Array) -> bool:
+        """`_moves_the_fit` before there is a Jacobian: a plane through the calls stands in."""
+        search, archive = self.search, self.evaluator.archive
+        if search.problem.model.repeatable or search.errors[row] == np.inf:
+            return False
+        plane = np.linalg.lstsq(archive.points - point, np.nan_to_num(archive.outputs - old))[0]
+        return self._moves_the_fit({row: plane}, row, new - old)
 
     def _run_again(self, points: Array, held: Array, rows: Indices) -> Requests[Runs | None]:
         """New runs at these points, or None if the memory has been set aside."""
