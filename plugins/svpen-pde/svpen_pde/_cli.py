@@ -289,7 +289,9 @@ def live(
 
     sensor = SoftSensor(model, x := numbers(positions, "--positions"), numbers(at, "--at"))
     columns = Columns(t, _names(sensors), _names(reference), len(x))
-    for line in follow(sensor, sys.stdin, columns, separator, _say):
+    # A serial line brings stray bytes, which must spoil no more than their own line.
+    lines = (line.decode(errors="replace") for line in sys.stdin.buffer)
+    for line in follow(sensor, lines, columns, separator, _say):
         print(line, flush=True)
 
 

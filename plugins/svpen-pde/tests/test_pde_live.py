@@ -61,6 +61,27 @@ def test_a_drifting_sensor_is_set_aside():
     assert abs(errors[600:]).max() < 0.1
 
 
+@pytest.mark.parametrize(("sensor", "last"), [(2, 401), (2, 600), (0, 401)])
+def test_a_spike_reaches_neither_the_estimate_nor_the_interval(sensor, last):
+    rows = readings()
+    rows[400:last, sensor] = 85
+    found, errors = run(rows)
+    assert found[400].faults == {X[sensor]: "jumping"} and not found[last + 1].faults
+    assert abs(errors[400:]).max() < 0.1 and found[-1].high[0] - found[-1].u[0] < 5 * NOISE
+
+
+def test_a_true_step_at_an_end_is_believed_from_its_second_reading():
+    rows = readings()
+    rows[400:, 0] += 30
+    assert not run(rows)[0][401].faults
+
+
+def test_a_stuck_sensor_stays_aside():
+    rows = readings()
+    rows[400:, 1] = rows[400, 1]
+    assert all(one.faults == {0.15: "drifting"} for one in run(rows)[0][500:])
+
+
 def test_calibration_removes_what_the_sensors_get_wrong():
     rows = 20 + (readings() - 20) * [1, 1.1, 0.9, 1, 1, 1] + [0, 0.2, 0.1, 0, 0, 0]
     assert abs(run(rows)[1][400:]).mean() > 0.1
@@ -70,12 +91,24 @@ def test_calibration_removes_what_the_sensors_get_wrong():
 def test_standard_input(svpen, monkeypatch):
     HEAT.save("model.json")
     text = "time,A,B,C\n2024-03-15 12:00:00,1,2,3\nnonsense\n2024-03-15 12:00:01,1,,3\n"
-    monkeypatch.setattr("sys.stdin", io.StringIO(text))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     done = svpen("pde", "live", "model.json", "--positions", "0,0.5,1", "--at", "0.25")
     header, first, second = (line.split(",") for line in done.out.splitlines())
     assert (done.status, header[2], float(second[1]) - float(first[1])) == (0, "u", 1)
     assert float(second[2]) == pytest.approx(1.5) and second[-1] == "missing at 0.5"
     assert "Row 2 was skipped" in done.err
+
+
+def test_a_serial_line_with_its_faults(svpen, monkeypatch):
+    HEAT.save("model.json")
+    start = b"# logger 2\r\nt,A \xb0C,B,C,\r\n10,1,2,3,\r\n"
+    spoilt = b"11,1,212,1,2,3,\n13,1,\n\xff14,1,2,3,\n"
+    restart = b"15,1,2,3,\n0,1,2,3,\n1,1,2,3,\n2,1,2,3,\n"
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(start + spoilt + restart)))
+    done = svpen("pde", "live", "model.json", "--positions", "0,0.5,1", "--at", "0.25")
+    t, u = np.loadtxt(done.out.splitlines()[1:], delimiter=",", usecols=(1, 2)).T
+    assert list(t) == [10, 15, 1, 2] and u == pytest.approx(1.5)
+    assert done.err.count("was skipped") == 4 and "clock went back" in done.err
 
 
 def test_refusals():

@@ -1,4 +1,4 @@
-"""Notice a sensor that parts from its neighbours, and tell which one it is."""
+"""Notice a sensor that drifts or jumps away from its neighbours, and tell which one it is."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ RECENT = 20  # readings over which residuals are averaged
 _FIRST_BASELINE = 32  # readings
 _DEVIATIONS = 6.0  # of a residual's earlier scatter, from which it has drifted
 _ISOLATED = 0.9  # the share of the residuals' change that one sensor's fault must explain
+_JUMP = 6.0  # times the largest step so far
 
 
 class DriftMonitor:
@@ -49,3 +50,34 @@ class DriftMonitor:
             return None
         self.recent = mean.copy()
         return suspect, float(sizes[suspect])
+
+
+class JumpMonitor:
+    """Notices a reading that jumps while the others do not, before it is used.
+
+    Where u can truly step, as at an end, the next reading confirms it. Any other sensor stays
+    aside until half of its jump is gone.
+    """
+
+    def __init__(self, may_step: Array) -> None:
+        self.may_step, self.count = may_step, 0
+        self.last, self.largest = np.full(len(may_step), np.nan), np.zeros(len(may_step))
+        self.jumps: dict[int, float] = {}
+
+    def jumping(self, readings: Array, used: Array) -> list[int]:
+        """`used` holds the last values that were used, with the stand-ins among them."""
+        away = abs(readings - used)
+        steps = np.nan_to_num(np.minimum(abs(readings - self.last), away))
+        self.last, self.count = readings, self.count + 1
+        for sensor, size in list(self.jumps.items()):
+            if away[sensor] < size / 2:
+                del self.jumps[sensor]
+            elif self.may_step[sensor]:
+                self.largest[sensor] = self.jumps.pop(sensor)
+        second, first = np.argsort(steps)[-2:].tolist()
+        usual = max(self.largest[first], steps[second], np.sort(self.largest)[len(steps) // 2])
+        if self.count > _FIRST_BASELINE and 0 < _JUMP * usual < steps[first]:
+            self.jumps[first] = steps[first]
+        else:
+            self.largest = np.maximum(self.largest, steps)
+        return list(self.jumps)

@@ -19,7 +19,7 @@ from .._data.samples import placeholders
 from .._equations.equation import End, Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
-from .health import RECENT, DriftMonitor
+from .health import RECENT, DriftMonitor, JumpMonitor
 from .history import History, Regression
 from .predict import by_merit, check_range, margins
 from .segments import Segment, nearest_ends, outer_ends, sources, weights
@@ -45,7 +45,7 @@ class Estimate:
     u, low, high : ndarray
         The estimate at each wanted position, and its 95 % interval.
     faults : dict
-        By position, each sensor that is not being used: "missing" or "drifting".
+        By position, each sensor that is not being used: "missing", "jumping" or "drifting".
     notes : list of str
         What has changed with this reading, such as a sensor that dropped out or came back.
     """
@@ -130,8 +130,10 @@ class SoftSensor:
         self.predictor, self._time, self._count = "", -np.inf, 0
         self._sources = dict.fromkeys(sources(self.equation), 0.0)
         self._faults: dict[int, str] = {}
-        self._drifts: dict[int, Array] = {}  # when it was found, and now
+        self._drifts: dict[int, Array] = {}  # when it was found, now, and the reading then
         self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(_MEMORIES))
+        heated = bool(self._sources) or self.equation.source != "none"
+        self._jumps = JumpMonitor(np.isin(x, x[[0, -1]]) | heated | (not self.equation.transport))
         self._calibrations: dict[int, History] = {}
         self._regressions: dict[object, tuple[int, Regression]] = {}
 
@@ -169,11 +171,14 @@ class SoftSensor:
                 raise InputError(f"The equation needs the measured input {name}.")
             if inputs is not None and np.isfinite(inputs[name]):
                 self._sources[name] = float(inputs[name])
-        absent = ~np.isfinite(raw) | placeholders(
-            raw, self._drives[: len(raw)] if self._count else raw
+        used = self._drives[: len(raw)] if self._count else raw
+        absent = ~np.isfinite(raw) | placeholders(raw, used)
+        raw[absent], before = np.nan, self._faults
+        self._faults = (
+            dict.fromkeys(self._jumps.jumping(raw, used), "jumping")
+            | dict.fromkeys(self._drifts, "drifting")
+            | dict.fromkeys(np.flatnonzero(absent).tolist(), "missing")
         )
-        before, drifting = self._faults, dict.fromkeys(self._drifts, "drifting")
-        self._faults = drifting | dict.fromkeys(np.flatnonzero(absent).tolist(), "missing")
         if len(self._faults) == len(raw):  # nothing is known, and the next step will be longer
             u, margin, notes = np.full(len(self.at), np.nan), np.array(np.inf), []
         else:
@@ -181,7 +186,7 @@ class SoftSensor:
             values, doubt = self._completed(raw)
             u, margin = self._estimate(t, values, truth)
             margin = np.hypot(margin, _NORMAL_95 * doubt)
-            self._watch(np.where(absent, np.nan, raw), values)
+            self._watch(raw, values)
         for sensor in sorted(before.keys() | self._faults.keys()):
             if (state := self._faults.get(sensor)) != before.get(sensor):
                 what = f"is {state}, and the others stand in for it" if state else "is used again"
@@ -306,11 +311,12 @@ class SoftSensor:
         """Set aside a sensor that has drifted, until half of its drift is gone."""
         for sensor, drift in list(self._drifts.items()):
             drift[1] += np.nan_to_num(raw[sensor] - values[sensor] - drift[1]) / RECENT
-            if abs(drift[1]) < abs(drift[0]) / 2:
+            stuck = raw[sensor] == drift[2]  # and so right only in passing
+            if abs(drift[1]) < abs(drift[0]) / 2 and not stuck:
                 del self._drifts[sensor]
         found = self._monitor.drifting(values, self._errors[0])
         if found and found[0] not in self._faults and len(values) - len(self._faults) > 3:
-            self._drifts[found[0]] = np.array([found[1], 2 * found[1]])
+            self._drifts[found[0]] = np.array([found[1], 2 * found[1], raw[found[0]]])
 
 
 def _numbers(given: ArrayLike, what: str, count: int | None = None) -> Array:

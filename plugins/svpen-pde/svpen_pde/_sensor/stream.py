@@ -23,6 +23,24 @@ class Columns:
     count: int
 
 
+class _Clock:
+    """Keeps time running on when a logger restarts, or its clock is set back or has misread."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.say, self.offset = say, 0.0
+        self.latest = self.previous = -math.inf
+
+    def elapsed(self, t: float) -> float:
+        previous, self.previous = self.previous, t
+        if previous < t < self.latest:  # two rows agree on the earlier time
+            self.say(f"The clock went back from {self.latest:.15g}, and is followed from here.")
+            self.offset += self.latest - previous
+        elif t <= self.latest:
+            raise InputError(f"The time {t} is not later than the last one, {self.latest}.")
+        self.latest = t
+        return t + self.offset
+
+
 def _number(cell: str) -> float:
     try:
         return float(cell.replace(",", "."))
@@ -52,12 +70,15 @@ def follow(
     if len(separator := separator.replace("\\t", "\t")) != 1:
         raise InputError("The separator is one character.")
     # Each line is read alone, so that a stray quotation mark cannot swallow the next ones.
-    cleaned = (line.removeprefix("\ufeff") for line in lines if line.strip())
+    parts = (part for line in lines for part in line.removeprefix("\ufeff").splitlines())
+    cleaned = (part for part in parts if part.strip() and not part.startswith("# "))
     rows = (
         next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in cleaned
     )
     if (first := next(rows, None)) is None:
         raise InputError("No readings came on standard input.")
+    if not first[-1].strip() and len(first) > 1 + columns.count + len(columns.reference):
+        first.pop()  # each line ends with a separator
     has_header = all(math.isnan(_seconds(cell)) for cell in first[:2])
     names = [
         cell.strip() if has_header and first.count(cell) == 1 else str(at)
@@ -80,14 +101,17 @@ def follow(
         )
     say(f"The time is column {names[time]}. Sensors: {', '.join(names[at] for at in sensors)}.")
     yield "x,t,u,low,high,faults"
+    clock, needed = _Clock(say), 1 + max(time, *sensors, *inputs.values())
     for number, row in enumerate(rows if has_header else chain([first], rows), 1):
-        row = row + [""] * (len(first) - len(row))
-        values = [_number(cell) for cell in row]
+        values = [_number(cell) for cell in row] + [math.nan] * len(first)
         try:
-            if math.isnan(t := _seconds(row[time])):
+            # Where a line was cut short or joined to the next, its numbers cannot be trusted.
+            if len(row) < needed or "".join(row[len(first) :]).strip():
+                raise InputError(f"It has {len(row)} columns, and the first had {len(first)}.")
+            if not math.isfinite(t := _seconds(row[time])):
                 raise InputError(f"{row[time]!r} is neither a number nor an ISO date and time.")
             found = sensor.update(
-                t,
+                clock.elapsed(t),
                 [values[at] for at in sensors],
                 {name: values[at] for name, at in inputs.items()},
                 [values[at] for at in references] or None,
