@@ -66,6 +66,14 @@ def test_rigs_of_an_independent_solver(seed, tmp_path):
     assert Equation.load(tmp_path) == found.equation
 
 
+def test_a_lagging_end_sensor_is_not_taken_for_a_source():
+    x, t, u = rod()
+    waves = (np.exp(1j * omega * t[:, 0]) / (1 + 0.3j * omega) for omega in (0.7, 2.3))
+    u[:, 0] = np.random.default_rng(1).normal(20 + sum(waves).imag, 0.005)
+    found = discover(Samples.of(x, t, u), **PLAIN | {"source": "localised", "terms": "u_xx"})
+    assert found.verdict == "ambiguous" and "Only the sensor at 0 shows" in found.reason
+
+
 def test_a_core_noise_model_and_a_stated_noise():
     x, t, u = rod(noise=0)
     samples = Samples.of(x, t, u + 0.003 * np.random.default_rng(0).standard_t(2, u.shape))

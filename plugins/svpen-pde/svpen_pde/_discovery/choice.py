@@ -17,6 +17,7 @@ _PART_COST = 4.6  # prior odds of 10 to 1
 _SOURCE_PARTS = {"none": 0, "static": 1}  # a hidden function of time counts as three
 _SIGNAL_PARTS = 3
 _SAME = 2.0  # within this, neither has done better
+_AT_AN_END = 0.75  # the share of a source's square beyond which only the outermost sensor shows it
 
 
 def _operator(found: Discovery) -> tuple[object, ...]:
@@ -59,11 +60,27 @@ def challenged(found: Discovery, rig: RigAnswer | None) -> Discovery:
     return _doubted(found, other) if better and _operator(other) != _operator(found) else found
 
 
+def witnessed(found: Discovery) -> Discovery:
+    """A hidden source beside an outermost sensor can stand for any fault of that one sensor."""
+    sensors, trusted = found.samples.sensors, found.verdict in ("accepted", "approximate")
+    if sensors is None or not trusted or found.source not in ("localised", "rank-one"):
+        return found
+    x, places, squares = found.forcing.x, sensors[0], np.sum(found.forcing.u**2, axis=0)
+    for outermost, beside in ((places[0], x < places[1]), (places[-1], x > places[-2])):
+        if squares[beside].sum() > _AT_AN_END * squares.sum():
+            return _ambiguous(
+                found,
+                f"Only the sensor at {outermost:g} shows the source, and a lag or another fault "
+                "of that sensor would look the same. Check it, or leave it out.",
+            )
+    return found
+
+
 def _doubted(found: Discovery, other: Discovery) -> Discovery:
-    return replace(
-        found,
-        equation=found.equation.model_copy(update={"verdict": "ambiguous"}),
-        verdict="ambiguous",
-        reason=found.reason if found.verdict == "ambiguous" else TIES,
-        equivalents=[other.candidates[0], *found.equivalents],
-    )
+    found = found if found.verdict == "ambiguous" else _ambiguous(found, TIES)
+    return replace(found, equivalents=[other.candidates[0], *found.equivalents])
+
+
+def _ambiguous(found: Discovery, reason: str) -> Discovery:
+    equation = found.equation.model_copy(update={"verdict": "ambiguous"})
+    return replace(found, equation=equation, verdict="ambiguous", reason=reason)

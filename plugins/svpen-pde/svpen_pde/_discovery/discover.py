@@ -19,7 +19,7 @@ from .._regression.weak_form import WeakForm
 from .._rig.records import MIN_ROWS
 from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import Findings
-from .choice import better_answer, challenged
+from .choice import better_answer, challenged, witnessed
 from .forward_pipeline import forward_findings
 from .options import (
     Amount,
@@ -132,7 +132,7 @@ def discover(
     with threadpool_limits(1), np.errstate(all="ignore"):
         found = _with_noise(experiments, options, noise) if noise is not None else None
         found = found or _answer(experiments, options, networks, seed)
-    return replace(found, notes=notes + found.notes, samples=experiments[0])
+    return witnessed(replace(found, notes=notes + found.notes, samples=experiments[0]))
 
 
 def _rig_options(experiments: list[Samples], options: Options) -> list[str]:
