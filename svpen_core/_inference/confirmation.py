@@ -147,7 +147,8 @@ class Confirmation:
         search, archive = self.search, self.evaluator.archive
         if search.problem.model.repeatable or search.errors[row] == np.inf:
             return False
-        plane = np.linalg.lstsq(archive.points - point, np.nan_to_num(archive.outputs - old))[0]
+        changes = np.nan_to_num(archive.outputs - old)
+        plane = np.asarray(np.linalg.lstsq(archive.points - point, changes)[0], dtype=float)
         return self._moves_the_fit({row: plane}, row, new - old)
 
     def _run_again(self, points: Array, held: Array, rows: Indices) -> Requests[Runs | None]:
