@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 from svpen_core import Band, InputError, Inverter, Problem, solve
-from svpen_core._analyses.modes import ModeSearch
+from svpen_core._analyses.emulation.modes import ModeSearch
 
 X = np.linspace(-1, 1, 12)
 TIMES = np.array([1.0, 2, 3, 4, 5, 7])
@@ -68,10 +68,10 @@ def test_a_batched_model_is_sampled_directly_if_the_budget_allows():
 
 
 def test_the_speed_of_a_model_changes_only_a_posterior_that_is_not_confirmed(monkeypatch):
-    monkeypatch.setattr("svpen_core._analyses.posterior.QUICK", 1.0)
+    monkeypatch.setattr("svpen_core._analyses.posterior.analysis.QUICK", 1.0)
     problem = Problem(VECTORISED, SATURATION, 1.5)
     assert not solve(problem, RISING, posterior=True).posterior.direct
-    monkeypatch.setattr("svpen_core._analyses.refinement.MAX_CALLS_EACH", -99)
+    monkeypatch.setattr("svpen_core._analyses.posterior.refinement.MAX_CALLS_EACH", -99)
     result = solve(problem, RISING, posterior=True)
     assert result.posterior.direct
     assert_like_grid(result, SATURATION, rising)

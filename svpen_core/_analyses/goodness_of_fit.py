@@ -15,8 +15,8 @@ from .._numerics.covariance import leverage
 from .._spec.criterion import FALSE_ALARMS, ChiSquareTest
 from .._spec.likelihood import MIN_POINTS
 from .._spec.solver import Search
-from .laplace import LaplaceFit
-from .nuisance import NuisanceEffects
+from .uncertainty.laplace import LaplaceFit
+from .uncertainty.nuisance import NuisanceEffects
 
 # However the residuals are correlated, a misfit of this many times the stated noise is rejected.
 MAX_RATIO = 1.5

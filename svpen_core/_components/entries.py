@@ -59,14 +59,18 @@ def svpen_solvers() -> list[Entry]:
 def svpen_analyses() -> list[Entry]:
     return _entries(
         "_analyses",
-        ("laplace", "The fit, linearised at the best state", "laplace:laplace_fit"),
-        ("nuisance", "Fixed parameters that may be a little off", "nuisance:nuisance_effects"),
+        ("laplace", "The fit, linearised at the best state", "uncertainty.laplace:laplace_fit"),
+        (
+            "nuisance",
+            "Fixed parameters that may be a little off",
+            "uncertainty.nuisance:nuisance_effects",
+        ),
         ("goodness-of-fit", "Tests of the residuals", "goodness_of_fit:examine_residuals"),
-        ("other-starts", "Evidence for blaming the model", "other_starts:other_starts"),
-        ("other-answers", "Distinct states that also pass", "alternatives:other_answers"),
-        ("error-bars", "Each parameter's standard deviation", "error_bars:ErrorBars"),
-        ("posterior", "Draws from the posterior, on request", "posterior:posterior"),
-        ("intervals", "Each parameter's 95 % interval", "intervals:intervals"),
+        ("other-starts", "Evidence for blaming the model", "answers.other_starts:other_starts"),
+        ("other-answers", "Distinct states that also pass", "answers.alternatives:other_answers"),
+        ("error-bars", "Each parameter's standard deviation", "uncertainty.error_bars:ErrorBars"),
+        ("posterior", "Draws from the posterior, on request", "posterior.analysis:posterior"),
+        ("intervals", "Each parameter's 95 % interval", "intervals.analysis:intervals"),
     )
 
 

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .._base.arrays import Array, Indices, Mask
-from .._inference.convergence import trust_regions
-from .._numerics.classifier import Classifier
-from .._numerics.finite_differences import finite_difference_jacobian
-from .._numerics.trust_region import least_squares
-from .._spec.solver import Ask, Search, Steps, Tell
+from ..._base.arrays import Array, Indices, Mask
+from ..._inference.convergence import trust_regions
+from ..._numerics.classifier import Classifier
+from ..._numerics.finite_differences import finite_difference_jacobian
+from ..._numerics.trust_region import least_squares
+from ..._spec.solver import Ask, Search, Steps, Tell
+from ..intervals.misfit import Misfit
 from .exchanges import Exchange, Run
-from .misfit import Misfit
 from .output_process import MAX_TRAINING, OutputProcess
 
 T = TypeVar("T")

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.projection import orthonormal
-from .._inference.analysis import Context
-from .._inference.driver import Requests
-from .._spec.solver import Ask, Steps
-from .._spec.space import Space
-from .misfit import Misfit
+from ..._base.arrays import Array
+from ..._base.projection import orthonormal
+from ..._inference.analysis import Context
+from ..._inference.driver import Requests
+from ..._spec.solver import Ask, Steps
+from ..._spec.space import Space
+from ..intervals.misfit import Misfit
 
 # More parameters than this with the same bounds are a field, and not terms of a sum.
 MAX_ALIKE = 4

@@ -9,8 +9,8 @@ from math import comb
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._spec.solver import Ask, Search, Steps
+from ..._base.arrays import Array, Indices, Mask
+from ..._spec.solver import Ask, Search, Steps
 
 # One state in so many is in the sample, which must have so many for each term of the polynomial.
 SAMPLED_ONE_IN, STATES_PER_TERM = 16, 3

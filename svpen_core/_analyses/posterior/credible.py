@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._spec.prediction import LEVEL
-from .._spec.space import Space
+from ..._base.arrays import Array
+from ..._spec.prediction import LEVEL
+from ..._spec.space import Space
 
 TAIL = (1 - LEVEL) / 2
 # The draws reach a bound if the last tail lies within this share of the span of the three before

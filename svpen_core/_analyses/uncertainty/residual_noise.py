@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._base.projection import orthonormal
-from .._numerics import noise_structure
-from .._numerics.covariance import at_least, leverage
-from .._spec.likelihood import Segment
-from .._spec.solver import Search
+from ..._base.arrays import Array, Indices, Mask
+from ..._base.projection import orthonormal
+from ..._numerics import noise_structure
+from ..._numerics.covariance import at_least, leverage
+from ..._spec.likelihood import Segment
+from ..._spec.solver import Search
 
 # A residual of less than this share of the data is rounding error, and shows no structure.
 ROUNDING = 1e-7

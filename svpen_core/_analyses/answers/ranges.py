@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._inference.jacobian import FiniteDifferences
-from .._numerics.nonsmooth import minimise
-from .._spec.error import Candidates, ErrorComponent, Form
-from .._spec.solver import Ask, Search, Steps
+from ..._base.arrays import Array
+from ..._inference.jacobian import FiniteDifferences
+from ..._numerics.nonsmooth import minimise
+from ..._spec.error import Candidates, ErrorComponent, Form
+from ..._spec.solver import Ask, Search, Steps
 
 MAX_SWEEPS = 5
 MAX_STEPS = 12

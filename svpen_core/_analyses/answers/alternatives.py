@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._inference.analysis import Context, Finding, default_restarts
-from .._inference.driver import Requests
-from .._spec.solver import Ask, Search, Steps
-from .goodness_of_fit import Residuals
-from .laplace import LaplaceFit
+from ..._base.arrays import Array, Indices
+from ..._inference.analysis import Context, Finding, default_restarts
+from ..._inference.driver import Requests
+from ..._spec.solver import Ask, Search, Steps
+from ..goodness_of_fit import Residuals
+from ..uncertainty.laplace import LaplaceFit
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
 # of its standard deviations where it has one.

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.exceptions import abridged
-from .._inference.analysis import Context, Finding
-from .._spec.result import NOT_ASKED, NOT_FITTED
-from .alternatives import OtherAnswers
-from .goodness_of_fit import Residuals
+from ..._base.arrays import Array
+from ..._base.exceptions import abridged
+from ..._inference.analysis import Context, Finding
+from ..._spec.result import NOT_ASKED, NOT_FITTED
+from ..answers.alternatives import OtherAnswers
+from ..goodness_of_fit import Residuals
 from .laplace import LaplaceFit, widened
 from .nuisance import NuisanceEffects
 

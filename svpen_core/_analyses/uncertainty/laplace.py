@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._inference.analysis import Context, Finding
-from .._inference.jacobian import Jacobians
-from .._inference.reweighting import prior_terms
-from .._numerics.covariance import invert_information, leverage
-from .._spec.solver import Search
+from ..._base.arrays import Array, Indices, Mask
+from ..._inference.analysis import Context, Finding
+from ..._inference.jacobian import Jacobians
+from ..._inference.reweighting import prior_terms
+from ..._numerics.covariance import invert_information, leverage
+from ..._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
 from .residual_noise import Correlation, ResidualNoise, scaled_like
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._inference.convergence import trust_regions
-from .._inference.jacobian import FiniteDifferences
-from .._spec.solver import Ask, Steps
+from ..._base.arrays import Array, Indices
+from ..._inference.convergence import trust_regions
+from ..._inference.jacobian import FiniteDifferences
+from ..._spec.solver import Ask, Steps
 from .misfit import Misfit
 
 # A descent ends when it promises less than this many variances, or after so many steps.

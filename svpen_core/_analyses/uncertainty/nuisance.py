@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._inference.analysis import Context, Finding
-from .._inference.driver import Requests
-from .._inference.jacobian import Jacobians
-from .._numerics.covariance import invert_information
-from .._spec.solver import Search
+from ..._base.arrays import Array, Indices
+from ..._inference.analysis import Context, Finding
+from ..._inference.driver import Requests
+from ..._inference.jacobian import Jacobians
+from ..._numerics.covariance import invert_information
+from ..._spec.solver import Search
 from .laplace import LaplaceFit, prior_terms, widened
 from .nuisance_probes import probes
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._numerics.gaussian_process import GaussianProcess, Hyperparameters
+from ..._base.arrays import Array, Indices, Mask
+from ..._numerics.gaussian_process import GaussianProcess, Hyperparameters
 
 if TYPE_CHECKING:
     from .emulator import Emulator

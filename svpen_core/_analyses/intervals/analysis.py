@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._base.exceptions import abridged
-from .._inference.analysis import Context, Finding
-from .._inference.driver import Requests
-from .._spec.prediction import states_at
-from .._spec.space import Space
-from .alternatives import OtherAnswers
-from .exchanges import Exchanges, Run
-from .goodness_of_fit import Residuals
-from .laplace import LaplaceFit
+from ..._base.arrays import Array, Indices
+from ..._base.exceptions import abridged
+from ..._inference.analysis import Context, Finding
+from ..._inference.driver import Requests
+from ..._spec.prediction import states_at
+from ..._spec.space import Space
+from ..answers.alternatives import OtherAnswers
+from ..emulation.exchanges import Exchanges, Run
+from ..goodness_of_fit import Residuals
+from ..uncertainty.laplace import LaplaceFit
+from ..uncertainty.nuisance import NuisanceEffects
 from .linearity import Linearity
 from .local_fits import SIDES, LocalFits, extent, within_tangent
 from .misfit import Misfit, unobserved
-from .nuisance import NuisanceEffects
 
 if TYPE_CHECKING:
     from .profile_ends import Ends

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.arrays import Array, Mask
-from .._numerics.profiles import Profiles
-from .._spec.solver import SearchEnded, Steps
+from ..._base.arrays import Array, Mask
+from ..._numerics.profiles import Profiles
+from ..._spec.solver import SearchEnded, Steps
+from ..emulation.emulator import Emulator
 from .direct import Simulator
-from .emulator import Emulator
 from .misfit import Misfit
 
 # The most steps of a profile, and the first trust radius of a descent, as a share of the range.

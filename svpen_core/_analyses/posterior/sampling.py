@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._numerics.mixture import Mixture
-from .._numerics.smc import Draws, LogDensity, sample
-from .._spec.solver import Ask, Steps
+from ..._base.arrays import Array
+from ..._numerics.mixture import Mixture
+from ..._numerics.smc import Draws, LogDensity, sample
+from ..._spec.solver import Ask, Steps
+from ..emulation.emulator import Emulator
+from ..intervals.local_fits import LocalFits
 from .density import Density
-from .emulator import Emulator
-from .local_fits import LocalFits
 
 # Particles while the proposal adapts: at least, and for each coordinate. And the draws at the end.
 PARTICLES, PARTICLES_EACH, DRAWS = 600, 80, 4000

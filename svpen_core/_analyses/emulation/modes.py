@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._spec.solver import Steps
+from ..._base.arrays import Array
+from ..._spec.solver import Steps
 from .emulator import Emulator
 
 # Descents on the emulator start from this many draws of the prior, with this first trust radius.

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.settings import build
-from .._inference.analysis import Context
-from .._inference.driver import Requests, steps_of
-from .._inference.verdict import GoodnessOfFit, OtherStarts, unconfirmed
-from .._spec.solver import Ask, Report, Search, Steps
+from ..._base.settings import build
+from ..._inference.analysis import Context
+from ..._inference.driver import Requests, steps_of
+from ..._inference.verdict import GoodnessOfFit, OtherStarts, unconfirmed
+from ..._spec.solver import Ask, Report, Search, Steps
 
 # The most calls, for each unknown and one more.
 CALLS_EACH = 150

@@ -8,11 +8,11 @@ come from the emulator that the profiles have taught, at no further call.
 import numpy as np
 from scipy.special import ndtri
 
-from .._base.arrays import Array, Mask
-from .._spec.solver import Steps
-from .credible import TAIL, credible
-from .emulator import Emulator
-from .sampling import Sampler, linearised_modes
+from ..._base.arrays import Array, Mask
+from ..._spec.solver import Steps
+from ..emulation.emulator import Emulator
+from ..posterior.credible import TAIL, credible
+from ..posterior.sampling import Sampler, linearised_modes
 
 # A valley is thickened to this share of the bounds, so that the draws can travel along it.
 THICKNESS = 0.005

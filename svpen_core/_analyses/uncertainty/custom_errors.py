@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._numerics.m_estimator import matched, resampled, sandwich
-from .._spec.error import Priors
-from .._spec.solver import Search
+from ..._base.arrays import Array, Indices, Mask
+from ..._numerics.m_estimator import matched, resampled, sandwich
+from ..._spec.error import Priors
+from ..._spec.solver import Search
 
 # Draws of the noise, and the numbers that they may hold; of those, some serve the Hessian.
 DRAWS, FEWEST_DRAWS, DRAWN_NUMBERS = 1000, 100, 400_000

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._numerics.mixture import Mixture
-from .._numerics.smc import Draws
-from .._spec.solver import Steps
-from .modes import RISE, ModeSearch, spread_out
+from ..._base.arrays import Array
+from ..._numerics.mixture import Mixture
+from ..._numerics.smc import Draws
+from ..._spec.solver import Steps
+from ..emulation.modes import RISE, ModeSearch, spread_out
 from .sampling import CAUTION, Emulated, Sampler, linearised_modes
 
 # The most calls: so many, and so many more for each unknown.

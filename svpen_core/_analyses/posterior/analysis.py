@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.exceptions import abridged
-from .._inference.analysis import Context, Finding
-from .._inference.driver import Requests
-from .._spec.posterior import Posterior
-from .._spec.prediction import states_at
-from .._spec.solver import Ask, Search, Steps
-from .credible import central, credible, spread_over
-from .density import Density
-from .direct import Simulator
-from .emulator import Emulator, on_one_thread, one_thread
-from .exchanges import Exchanges, Run
-from .intervals import (
+from ..._base.arrays import Array
+from ..._base.exceptions import abridged
+from ..._inference.analysis import Context, Finding
+from ..._inference.driver import Requests
+from ..._spec.posterior import Posterior
+from ..._spec.prediction import states_at
+from ..._spec.solver import Ask, Search, Steps
+from ..emulation.emulator import Emulator, on_one_thread, one_thread
+from ..emulation.exchanges import Exchanges, Run
+from ..emulation.modes import RADIUS, RISE, UNEXPLORED
+from ..intervals.analysis import (
     MAX_NAMED,
     by_name,
     limits,
@@ -26,9 +24,11 @@ from .intervals import (
     other_states,
     varying_ties,
 )
-from .laplace import LaplaceFit
-from .misfit import Misfit, unobserved
-from .modes import RADIUS, RISE, UNEXPLORED
+from ..intervals.direct import Simulator
+from ..intervals.misfit import Misfit, unobserved
+from ..uncertainty.laplace import LaplaceFit
+from .credible import central, credible, spread_over
+from .density import Density
 from .refinement import Refinement
 from .sampling import MAX_NUMBERS, Direct, Emulated, Sampler, linearised_modes
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._inference.analysis import Context
-from .._numerics.finite_differences import finite_difference_jacobian
-from .._spec.error import Priors
-from .._spec.objective import Objective
-from .custom_errors import is_least_squares
+from ..._base.arrays import Array, Indices, Mask
+from ..._inference.analysis import Context
+from ..._numerics.finite_differences import finite_difference_jacobian
+from ..._spec.error import Priors
+from ..._spec.objective import Objective
+from ..uncertainty.custom_errors import is_least_squares
 from .local_fits import LocalFits
 
 # A requirement that is violated by this share of its own deviation counts as one of the noise.

@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from ..._base.arrays import Array, Indices, Mask
+from ..goodness_of_fit import Residuals
+from ..intervals.misfit import Misfit
+from ..uncertainty.nuisance import NuisanceEffects
 from .credible import central
-from .goodness_of_fit import Residuals
-from .misfit import Misfit
-from .nuisance import NuisanceEffects
 
 # A fitted noise parameter is log-uniform within this factor of its estimate, besides any prior of
 # its noise model.

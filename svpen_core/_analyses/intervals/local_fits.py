@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import stdtrit
 
-from .._base.arrays import Array, Indices, Mask
-from .._numerics.covariance import invert_information
-from .._numerics.finite_differences import finite_difference_jacobian
-from .._numerics.profiles import furthest
-from .._spec.prediction import LEVEL
-from .._spec.solver import Search
-from .laplace import LaplaceFit, widened
-from .nuisance import NuisanceEffects
+from ..._base.arrays import Array, Indices, Mask
+from ..._numerics.covariance import invert_information
+from ..._numerics.finite_differences import finite_difference_jacobian
+from ..._numerics.profiles import furthest
+from ..._spec.prediction import LEVEL
+from ..._spec.solver import Search
+from ..uncertainty.laplace import LaplaceFit, widened
+from ..uncertainty.nuisance import NuisanceEffects
 
 # An unbounded parameter is followed to this many times its size, or to this many of its linear
 # intervals; on a logarithmic scale no further than this. An interval that gets there has no end.

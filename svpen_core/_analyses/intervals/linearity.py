@@ -7,8 +7,8 @@ half width. A valley that bends only across itself does none.
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
-from .._spec.solver import Ask, Steps
+from ..._base.arrays import Array, Indices, Mask
+from ..._spec.solver import Ask, Steps
 from .misfit import Misfit, unobserved
 
 MAX_HARM = 0.1

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._base.exceptions import abridged
-from .._inference.driver import Requests
-from .._spec.solver import Steps
-from .emulator import Emulator, on_one_thread, one_thread
-from .exchanges import Exchanges, Run
-from .intervals import MAX_NAMED, Intervals
-from .laplace import LaplaceFit
+from ..._base.arrays import Array, Indices
+from ..._base.exceptions import abridged
+from ..._inference.driver import Requests
+from ..._spec.solver import Steps
+from ..emulation.emulator import Emulator, on_one_thread, one_thread
+from ..emulation.exchanges import Exchanges, Run
+from ..emulation.modes import ModeSearch
+from ..uncertainty.laplace import LaplaceFit
+from .analysis import MAX_NAMED, Intervals
 from .misfit import Misfit
-from .modes import ModeSearch
 from .profile_ends import DirectProfiles, EmulatedProfiles, Ends
 
 # The most other states from which a profile is followed.

@@ -1,0 +1,1 @@
+"""Whether other states fit as well or better."""

@@ -1,0 +1,1 @@
+"""Intervals: of the linearised fit where that holds, else of the profile likelihood."""

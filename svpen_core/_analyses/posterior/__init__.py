@@ -1,0 +1,1 @@
+"""The posterior: its density, its draws, and the calls that confirm them."""

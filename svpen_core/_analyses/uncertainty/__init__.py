@@ -1,0 +1,1 @@
+"""Error bars: the Laplace approximation, widened for the noise and for nuisance parameters."""
