@@ -85,9 +85,9 @@ from ._spec.noise import NoiseModel as NoiseModel
 from ._spec.objective import Objective as Objective
 from ._spec.observations import Observations as Observations
 from ._spec.posterior import Posterior as Posterior
-from ._spec.prediction import Prediction as Prediction
 from ._spec.problem import Problem as Problem
 from ._spec.problem import error_components as error_components
+from ._spec.result import Prediction as Prediction
 from ._spec.result import Result as Result
 from ._spec.solver import Ask as Ask
 from ._spec.solver import Estimator as Estimator

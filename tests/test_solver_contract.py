@@ -7,6 +7,7 @@ from svpen_core import (
     Ask,
     ChiSquare,
     ErrorComponent,
+    Finding,
     ForwardModel,
     InputError,
     Inverter,
@@ -245,3 +246,26 @@ def test_the_noise_of_a_simulator_does_not_refute_a_right_jacobian():
 
     rng = np.random.default_rng(1)
     assert solve(Problem(noisy, BOUNDS, NOISE), DATA, solver=solver_of(search)).calls == 5 + CHECKS
+
+
+class Vote(Finding):
+    def __init__(self, vote):
+        self.vote = vote
+
+    def passes(self, row):
+        return self.vote
+
+    def fields(self, row):
+        return {} if self.vote else {"reason": "Too steep.", "cause": "requirement"}
+
+
+@pytest.mark.parametrize(
+    ("vote", "noise", "verdict"),
+    [(False, NOISE, "rejected"), (True, NOISE, "accepted"), (True, NOISE / 10, "rejected")],
+)
+def test_an_analysis_can_reject_a_state_but_not_save_one(vote, noise, verdict):
+    inverter = Inverter(Problem(decay, BOUNDS, noise))
+    inverter.analyses["vote"] = lambda context: Vote(vote)
+    result = inverter.solve(DATA)
+    assert result.verdict == verdict
+    assert (result.reason == "Too steep.") == (not vote)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from .._base.arrays import Array, Indices
-from .._inference.analysis import Context
+from .._base.arrays import Array, Indices, Mask
+from .._inference.analysis import Context, Finding
 from .._inference.convergence import EXACT
 from .._inference.reweighting import fit_noise, predictions
-from .._inference.verdict import GoodnessOfFit
 from .._numerics.covariance import leverage
 from .._spec.criterion import FALSE_ALARMS, ChiSquareTest
 from .._spec.likelihood import MIN_POINTS
@@ -40,13 +39,26 @@ STRUCTURED = (
 )
 
 
-class Residuals(GoodnessOfFit):
-    """Every array has a row for each observation."""
+class Residuals(Finding):
+    """The finding that the verdict rests on. Every array has a row for each observation."""
 
     def __init__(self, context: Context) -> None:
         self.objective, self.fit = context.search.objective, context.finding(LaplaceFit)
         shape, self.possible = self.objective.observations.values.shape, context.possible
-        super().__init__(context.search.passed(), *np.full((4, shape[0]), np.nan))
+        self.criterion = context.search.criterion
+        self.passed: Mask = context.search.passed()
+        self.statistic, self.dof, self.limit = np.full((3, shape[0]), np.nan)
+        """Chi-square, if the noise is the criterion; and its degrees of freedom and its limit."""
+        self.gain: Array = np.full(shape[0], np.nan)
+        """The share of chi-square that a fit with no bounds would shed; NaN if not known."""
+        self.outliers: dict[int, list[tuple[int, float]]] = {}
+        """By observation: the place and deviations of each point that stands out, worst first."""
+        self.spiked: set[int] = set()
+        """The observations that only such a point keeps from passing."""
+        self.unfit: dict[int, dict[str, float]] = {}
+        """By observation: the outputs that fail their own test, and their misfit over the noise."""
+        self.suspects: dict[int, list[str]] = {}
+        """By observation: the fixed parameters that would let it pass if they were freed."""
         self.misfit: Array = np.full(shape, np.nan)
         """The simulator's output less the observation."""
         self.standardised: Array = np.full(shape, np.nan)
@@ -55,15 +67,22 @@ class Residuals(GoodnessOfFit):
         self.parameters: dict[str, Array] = {}
         """Those of the noise that were fitted."""
 
+    def passes(self, row: int) -> bool:
+        return bool(self.passed[row])
+
     def fields(self, row: int) -> dict[str, Any]:
+        # Where the error is chi-square, each observation has the limit of its own test.
+        own_limit = self.criterion.tests_the_error and self.limit.item(row) > 0
+        threshold = self.limit.item(row) if own_limit else self.criterion.target
         if not (self.possible[row] and self.objective.n_observed):
-            return {}
+            return {"threshold": threshold}
         observed, residual = self.objective.observations.values[row], -self.misfit[row]
         measured, log_likelihood = residual, float(self.log_likelihood[row])
         if gaps := self._gaps(row):
             observed = np.where(np.isnan(residual), np.nan, observed)
             measured = residual[~np.isnan(residual)]
         return {
+            "threshold": threshold,
             "observed": observed,
             "residual": residual,
             "standardised": -self.standardised[row],

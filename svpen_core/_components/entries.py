@@ -66,11 +66,13 @@ def svpen_analyses() -> list[Entry]:
             "uncertainty.nuisance:nuisance_effects",
         ),
         ("goodness-of-fit", "Tests of the residuals", "goodness_of_fit:examine_residuals"),
-        ("other-starts", "Evidence for blaming the model", "answers.other_starts:other_starts"),
+        ("other-starts", "Evidence for blaming the model", "diagnosis.other_starts:other_starts"),
         ("other-answers", "Distinct states that also pass", "answers.alternatives:other_answers"),
         ("error-bars", "Each parameter's standard deviation", "uncertainty.error_bars:ErrorBars"),
         ("posterior", "Draws from the posterior, on request", "posterior.analysis:posterior"),
         ("intervals", "Each parameter's 95 % interval", "intervals.analysis:intervals"),
+        ("diagnosis", "The reason and the cause of the verdict", "diagnosis.reasons:Diagnosis"),
+        ("objection", "The model's own veto", "diagnosis.objection:hear_objections"),
     )
 
 

@@ -10,12 +10,12 @@ from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError
 from .._spec.options import Options
 from .._spec.problem import Problem
+from .._spec.result import Verdict
 from .._spec.solver import Report, Search, Solver, Steps
 from .driver import Driver, Requests, steps_of
 from .jacobian import Jacobians
 
-# They run on every solve, in this order. Then come the posterior if it is asked for, the intervals,
-# and those that the user names.
+# They run in this order, the posterior only on request. Then come those that the user names.
 STANDARD_ANALYSES = (
     "laplace",
     "nuisance",
@@ -23,6 +23,10 @@ STANDARD_ANALYSES = (
     "other-starts",
     "other-answers",
     "error-bars",
+    "posterior",
+    "intervals",
+    "diagnosis",
+    "objection",
 )
 DEFAULT_RESTARTS = 3
 # Of a short budget, analyses get this many calls for each unknown and two more, up to this share.
@@ -32,6 +36,10 @@ RESERVE_EACH, RESERVE_SHARE, POSTERIOR_SHARE = 5, 1 / 3, 2 / 3
 
 class Finding:
     """The value that an analysis returns, for all observations of a search."""
+
+    def passes(self, row: int) -> bool | None:
+        """False rejects this observation, and `fields` should then give a `reason` and `cause`."""
+        return None
 
     def fields(self, row: int) -> Mapping[str, Any]:
         """Values for fields of this observation's `Result`, by name."""
@@ -56,6 +64,7 @@ class Outcome:
     jacobians: Jacobians | None = None
     converged: Mapping[int, bool] = field(default_factory=dict)
     """Whether the best state is a minimum, for each observation that has a Jacobian."""
+    interrupted: bool = False
 
 
 class Context:
@@ -95,7 +104,19 @@ class Context:
         """As in the solver's `Report`."""
         self.possible: Mask = ~driver.progress.impossible
         """The observations whose best state ran, and meets the model's own requirements."""
+        self.interrupted: bool = outcome.interrupted
+        """The user has ended the run. Only analyses that need no call are made then."""
         self._driver, self._findings, self._solver, self._descents = driver, findings, solver, 0
+
+    @property
+    def keeps_failing(self) -> bool:
+        """Whether the simulator has failed so often in a row that it is no longer called."""
+        return self._driver.evaluator.keeps_failing
+
+    @property
+    def last_failure(self) -> str:
+        """The message of the latest call that failed."""
+        return self._driver.evaluator.last_failure
 
     @property
     def seconds_a_call(self) -> float:
@@ -115,8 +136,26 @@ class Context:
 
     def fields(self, row: int) -> dict[str, Any]:
         """Those that the earlier analyses give to an observation's `Result`, to add to."""
-        found = [f.fields(row) for f in self._findings.values() if f is not None]
-        return {name: value for fields in found for name, value in fields.items()}
+        fields: dict[str, Any] = {}
+        for found in self._found():
+            fields.update(found.fields(row))
+        return fields
+
+    def notes(self, row: int) -> list[str]:
+        """Their remarks on an observation."""
+        return [note for found in self._found() for note in found.notes(row)]
+
+    def _found(self) -> list[Finding]:
+        return [found for found in self._findings.values() if found is not None]
+
+    def verdict(self, row: int) -> Verdict:
+        """By the findings so far: one of them must pass the state, and none may reject it."""
+        votes = {found.passes(row) for found in self._found()}
+        if False in votes or True not in votes:
+            return "rejected"
+        if self.search.criterion.given:
+            return "accepted"
+        return "rejected" if self.interrupted and not self.converged.get(row) else "unchecked"
 
     def run(self, steps: Steps[T]) -> Requests[T | None]:
         """With `yield from`: answer these asks and give their value; None if the budget ends."""
@@ -154,8 +193,8 @@ Analysis = Callable[[Context], Any]
 def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
     if options.posterior and not problem.fits:
         raise InputError("A posterior needs data, and an error that fits them.")
-    drawn = ["posterior"] if options.posterior else []
-    return *STANDARD_ANALYSES, *drawn, "intervals", *options.analyses
+    standard = [name for name in STANDARD_ANALYSES if name != "posterior" or options.posterior]
+    return *standard, *options.analyses
 
 
 def reserve(search: Search, options: Options) -> int:

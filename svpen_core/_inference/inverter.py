@@ -1,6 +1,7 @@
 """The one loop: inverse mode, optimization mode, confirmation and analyses."""
 
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from inspect import isgeneratorfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -192,6 +193,8 @@ class Inverter:
             with np.errstate(all="ignore"):
                 searching = task.outcome.jacobians is None
                 task.driver.break_off(task.request if searching else None)
+                judged = "diagnosis" in task.findings
+                task.outcome = replace(task.outcome, interrupted=not judged)
                 context = self._context(task)
                 for name, analysis in self.analyses.items():
                     if name not in task.findings and not isgeneratorfunction(analysis):
@@ -321,9 +324,8 @@ class Inverter:
         return SearchTask(Driver(search, progress, evaluator), self._flow)
 
     def _built(self, task: SearchTask) -> list[Result]:
-        findings = [finding for finding in task.findings.values() if finding is not None]
         with np.errstate(all="ignore"):
-            return ResultBuilder(task.driver, task.outcome, findings, not task.done).results()
+            return ResultBuilder(self._context(task), task.progress, task.outcome).results()
 
 
 def _load_estimator(path: Path | None, problem: Problem) -> Estimator | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._base.arrays import Array, Indices
+from .._base.exceptions import InputError
 from .posterior import Posterior, to_arviz
-from .prediction import Prediction, Spread, predict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,6 +33,15 @@ class History:
     """The free parameters, shape (entries, unknowns)."""
     errors: Array
     """Infinite where the simulator failed."""
+
+
+class Prediction(NamedTuple):
+    """What `Result.predict` returns: numbers, or arrays of the shape that the function gives."""
+
+    value: Any
+    """At the result's state."""
+    interval: tuple[Any, Any]
+    """The lowest and the highest value, at 95 %."""
 
 
 @dataclass(eq=False)
@@ -115,7 +124,7 @@ class Result:
     """The names of the parts of `observed`, if they have names."""
     trace: dict[str, list[float]] = field(default_factory=dict, repr=False)
     """The solver's own series, with an entry for each iteration."""
-    _spread: Spread | None = field(default=None, repr=False)
+    _predict: Callable[..., Prediction] | None = field(default=None, repr=False)
 
     @property
     def calls_in_words(self) -> str:
@@ -179,7 +188,10 @@ class Result:
         function
             Takes any of the parameters by name, as numbers, and returns a number or an array.
         """
-        return predict(self, function)
+        if self._predict is None:
+            why = next(iter(self.doubts.values()), "the search was interrupted")
+            raise InputError(f"This result has no intervals to predict from: {why}.")
+        return self._predict(self, function)
 
     def to_arviz(self) -> Any:
         """The draws as one chain of ArviZ's `InferenceData`. It needs the extra `arviz`."""

@@ -166,6 +166,11 @@ class Search:
         return read_only(self._progress.failures)
 
     @property
+    def timeouts(self) -> Indices:
+        """How many of those were ended at the model's timeout."""
+        return read_only(self._progress.timeouts)
+
+    @property
     def points(self) -> Array:
         """The best point of each; NaN until one has run."""
         return read_only(self._progress.points)

@@ -13,7 +13,6 @@ from ..._base.arrays import Array, Indices
 from ..._base.exceptions import abridged
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
-from ..._spec.prediction import states_at
 from ..._spec.space import Space
 from ..answers.alternatives import OtherAnswers
 from ..emulation.exchanges import Exchanges, Run
@@ -23,6 +22,7 @@ from ..uncertainty.nuisance import NuisanceEffects
 from .linearity import Linearity
 from .local_fits import SIDES, LocalFits, extent, within_tangent
 from .misfit import Misfit, unobserved
+from .prediction import predict, states_at
 
 if TYPE_CHECKING:
     from .profile_ends import Ends
@@ -140,7 +140,8 @@ class Intervals(Finding):
         if row not in self._found:
             return {}
         place, intervals = self._found[row]
-        return {"intervals": intervals, "_spread": partial(self.fits.spread_at, place)}
+        spread = partial(self.fits.spread_at, place)
+        return {"intervals": intervals, "_predict": partial(predict, spread)}
 
     def notes(self, row: int) -> list[str]:
         return self.remarks.get(row, [])

@@ -13,10 +13,10 @@ from ..._base.arrays import Array, Indices, Mask
 from ..._numerics.covariance import invert_information
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._numerics.profiles import furthest
-from ..._spec.prediction import LEVEL
 from ..._spec.solver import Search
 from ..uncertainty.laplace import LaplaceFit, widened
 from ..uncertainty.nuisance import NuisanceEffects
+from .prediction import LEVEL
 
 # An unbounded parameter is followed to this many times its size, or to this many of its linear
 # intervals; on a logarithmic scale no further than this. An interval that gets there has no end.

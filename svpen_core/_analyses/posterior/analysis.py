@@ -11,7 +11,6 @@ from ..._base.exceptions import abridged
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
 from ..._spec.posterior import Posterior
-from ..._spec.prediction import states_at
 from ..._spec.solver import Ask, Search, Steps
 from ..emulation.emulator import Emulator, on_one_thread, one_thread
 from ..emulation.exchanges import Exchanges, Run
@@ -26,6 +25,7 @@ from ..intervals.analysis import (
 )
 from ..intervals.direct import Simulator
 from ..intervals.misfit import Misfit, unobserved
+from ..intervals.prediction import predict, states_at
 from ..uncertainty.laplace import LaplaceFit
 from .credible import central, credible, spread_over
 from .density import Density
@@ -244,5 +244,5 @@ def _fields(
         "intervals": intervals,
         "log_evidence": draws.log_integral,
         "posterior": summary,
-        "_spread": partial(spread_over, physical),
+        "_predict": partial(predict, partial(spread_over, physical)),
     }

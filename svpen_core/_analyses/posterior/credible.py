@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._spec.prediction import LEVEL
 from ..._spec.space import Space
+from ..intervals.prediction import LEVEL
 
 TAIL = (1 - LEVEL) / 2
 # The draws reach a bound if the last tail lies within this share of the span of the three before

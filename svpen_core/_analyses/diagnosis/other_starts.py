@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._base.arrays import Indices
 from ..._base.settings import build
-from ..._inference.analysis import Context
+from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests, steps_of
-from ..._inference.verdict import GoodnessOfFit, OtherStarts, unconfirmed
 from ..._spec.solver import Ask, Report, Search, Steps
+from ..goodness_of_fit import Residuals
+from .causes import Standing, cause_of
 
 # The most calls, for each unknown and one more.
 CALLS_EACH = 150
@@ -17,7 +19,10 @@ SAME_SHARE = 0.01
 
 
 @dataclass
-class Restarted(OtherStarts):
+class Restarted(Finding):
+    """Stands in for the tally of a solver that keeps none."""
+
+    found_again: set[int]
     lower: dict[int, float]
     """By observation, the error of a better state than the solver's."""
 
@@ -30,9 +35,7 @@ class Restarted(OtherStarts):
 def other_starts(context: Context) -> Requests[Restarted | None]:
     """Have `gauss-newton` restart where only that stands between a rejection and the model."""
     search, objective = context.search, context.search.objective
-    test = context.finding(GoodnessOfFit)
-    assert test
-    if context.found_again is not None or not len(rows := unconfirmed(context, test)):
+    if context.found_again is not None or not len(rows := _unconfirmed(context)):
         return None
     solver = build("solvers", {"use": "gauss-newton", "table": False}, "solver")
     if len(search.calls) > 1 and not solver.together(search.problem):
@@ -53,3 +56,16 @@ def other_starts(context: Context) -> Requests[Restarted | None]:
         {row for row in confirmed if not lower[row]},
         {row: float(apart.errors[row]) for row in lower.nonzero()[0].tolist()},
     )
+
+
+def _unconfirmed(context: Context) -> Indices:
+    """The observations whose cause would be the model, if their minimum were found again."""
+    test = context.finding(Residuals)
+    assert test
+    rows = [
+        row
+        for row in np.flatnonzero(~test.passed & context.possible).tolist()
+        if cause_of(Standing(context, test, row, found_again=False))
+        != cause_of(Standing(context, test, row, found_again=True))
+    ]
+    return np.array(rows, dtype=np.intp)

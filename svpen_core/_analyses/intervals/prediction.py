@@ -2,17 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.exceptions import InputError, unknown_name
-from .._base.layout import numbers
-
-if TYPE_CHECKING:
-    from .result import Result
-    from .space import Space
+from ..._base.arrays import Array
+from ..._base.exceptions import InputError, unknown_name
+from ..._base.layout import numbers
+from ..._spec.result import Prediction, Result
+from ..._spec.space import Space
 
 # The chance that an interval holds the truth.
 LEVEL = 0.95
@@ -21,16 +19,7 @@ Spread = Callable[[Callable[[Array], Array]], Array]
 """Gives the interval of a function of scaled points, which end in the nuisance parameters."""
 
 
-class Prediction(NamedTuple):
-    """What `Result.predict` returns: numbers, or arrays of the shape that the function gives."""
-
-    value: Any
-    """At the result's state."""
-    interval: tuple[Any, Any]
-    """The lowest and the highest value, at 95 %."""
-
-
-def states_at(space: "Space", points: Array) -> dict[str, Array]:
+def states_at(space: Space, points: Array) -> dict[str, Array]:
     """Every parameter at scaled points, which end in the nuisance ones' shifts in deviations."""
     states = {name: np.full(len(points), value) for name, value in space.fixed.items()}
     states.update(zip(space.names, space.states(points[:, : space.size]).T, strict=True))
@@ -39,11 +28,8 @@ def states_at(space: "Space", points: Array) -> dict[str, Array]:
     return {k: np.broadcast_to(v, len(points)) for k, v in space.tied.completed(states).items()}
 
 
-def predict(result: "Result", function: Callable[..., Any]) -> Prediction:
+def predict(spread: Spread, result: Result, function: Callable[..., Any]) -> Prediction:
     space = result.problem.space
-    if result._spread is None:
-        why = next(iter(result.doubts.values()), "the search was interrupted")
-        raise InputError(f"This result has no intervals to predict from: {why}.")
     best = space.fixed | result.state
     taken = _arguments(function, best)
 
@@ -57,7 +43,7 @@ def predict(result: "Result", function: Callable[..., Any]) -> Prediction:
 
     value = at(best)
     with np.errstate(all="ignore"):
-        low, high = (end.reshape(value.shape) for end in result._spread(of_points))
+        low, high = (end.reshape(value.shape) for end in spread(of_points))
     if value.ndim:
         return Prediction(value, (low, high))
     return Prediction(value.item(), (low.item(), high.item()))

@@ -1,0 +1,123 @@
+"""The cause of a rejection, with what was found and what to try."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._inference.analysis import Context
+from ..._spec.result import Cause
+from ..._spec.solver import Search
+from ..goodness_of_fit import Residuals
+
+# A state from which the linearised fit would shed this share of the misfit is no minimum, however
+# far away that fit lies.
+NEARLY_ALL = 0.9
+# If that fit would shed this share, single points are not what is wrong.
+MOST = 0.5
+
+
+@dataclass
+class Standing:
+    """Where the best state of one observation stands."""
+
+    context: Context
+    test: Residuals
+    row: int
+    found_again: bool
+    """Descents from independent starts have ended there too."""
+
+    @property
+    def search(self) -> Search:
+        return self.context.search
+
+    @property
+    def converged(self) -> bool | None:
+        """Whether it is a minimum; None if there was no Jacobian to tell by."""
+        return self.context.converged.get(self.row)
+
+    @property
+    def edges(self) -> list[str]:
+        """The parameters that are on a bound, in words."""
+        space, point = self.search.space, self.search.points[self.row]
+        indices = space.on_bound(point).nonzero()[0].tolist()
+        return [f"{space.names[index]} is {space.which_bound(point, index)}" for index in indices]
+
+    @property
+    def budget_spent(self) -> bool:
+        return bool(self.search.calls[self.row] >= self.search.budget)
+
+    @property
+    def stopped_early(self) -> bool:
+        if self.converged is None:
+            return self.context.interrupted or self.budget_spent
+        return not self.converged
+
+
+def cause_of(state: Standing) -> tuple[Cause, str, str]:
+    """The kind of rejection, what was found and what to do."""
+    search, context, row = state.search, state.context, state.row
+    calls, failures, ran = search.calls[row], search.failures[row], search.errors[row] < math.inf
+    failing = context.keeps_failing or 2 * failures > calls
+    mend = f"Mend it, or narrow the bounds to where it runs. {context.last_failure}"
+    if context.interrupted:
+        return "interrupted", "The search was interrupted.", ""
+    # Points also stand out where a bound or a requirement holds the fit away from them.
+    if row in state.test.spiked and not state.test.gain[row] > MOST:
+        advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
+        return "data", "The noise cannot explain every point.", advice
+    if not ran and not failing and not np.count_nonzero(search.scored().rows == row):
+        finding = "The solver had no state compared with the observation."
+        return "search", finding, "Raise the budget, or try another solver."
+    if not ran and not failing:
+        finding = "The error is not a finite number at any state that was tried."
+        return "simulator", finding, "Check the simulator's output and the error components."
+    if failing and not state.converged:
+        return "simulator", f"The simulator keeps failing: {failures} of {calls} calls.", mend
+    if state.budget_spent and not state.converged:
+        finding = f"The budget of {search.budget} calls is spent."
+        return "budget", finding, "Raise the budget, or narrow the bounds."
+    if search.violations[row] > 0:
+        finding = "No state was found that meets every requirement."
+        return "requirement", finding, "Relax a requirement, or change the bounds."
+    if failures and not state.converged:
+        return "simulator", "The error still falls, towards states where calls fail.", mend
+    gain, edges = state.test.gain[row], state.edges
+    held = search.objective.constrained or not search.objective.chi_square
+    if held and state.converged and not edges and gain > _excess(state) / 2:
+        finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
+        return "requirement", finding, "Relax it, or compare with the default error."
+    if not state.converged or (not edges and gain > NEARLY_ALL):
+        advice = "Give it bounds or a start of the right size, or try another solver."
+        return "search", "The solver stopped before it reached a minimum.", advice
+    if edges and (math.isnan(gain) or gain > _excess(state) / 2):
+        finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
+        return "bounds", finding, "Widen the bounds."
+    if suspects := state.test.suspects.get(row):
+        names = ", ".join(f"`{name}`" for name in suspects)
+        return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
+    if not state.found_again:
+        finding = "No passing state was found, but other starts did not confirm this minimum."
+        advice = (
+            "A better one may exist: give a closer start or narrower bounds, or raise the budget. "
+            "If the same state keeps coming back, check the model."
+        )
+        return "search", finding, advice
+    if not search.objective.fits:
+        return "model", "No state was found with so low an error.", "Raise the threshold."
+    level = "noise" if search.criterion.threshold is None else "threshold"
+    advice = (
+        "Check the model's settings, the fixed parameters and the units, and that the "
+        f"{level} allows for model error."
+    )
+    also = "".join(f" Also, {edge}." for edge in edges[:3])
+    return "model", "The model cannot explain the data.", advice + also
+
+
+def _excess(state: Standing) -> float:
+    """The share of the misfit that would have to go for the state to pass."""
+    search, test, row = state.search, state.test, state.row
+    if search.criterion.limit:
+        return 1 - test.limit[row] / test.statistic[row]
+    target = search.criterion.target
+    return 1 - target / search.errors[row] if target and search.objective.chi_square else 1

@@ -1,0 +1,109 @@
+"""The verdict in words."""
+
+import math
+from typing import Any
+
+from ..._inference.analysis import Context, Finding
+from ..._spec.error import violations
+from ..._spec.result import Cause, Verdict
+from ..._spec.solver import Search
+from ..goodness_of_fit import Residuals
+from .causes import Standing, cause_of
+from .other_starts import Restarted
+
+MAX_NAMED = 3
+STOPPED_EARLY = "The search ended before the best fit was reached."
+
+
+class Diagnosis(Finding):
+    """The `reason` and the `cause` of each result."""
+
+    def __init__(self, context: Context) -> None:
+        test, restarted = context.finding(Residuals), context.finding(Restarted)
+        assert test
+        again = restarted.found_again if restarted else context.found_again or ()
+        self._explained: list[tuple[Cause | None, str]] = []
+        self._notes: list[list[str]] = []
+        for row in range(len(context.search.calls)):
+            state, verdict = Standing(context, test, row, row in again), context.verdict(row)
+            self._explained.append(_explain(state, verdict))
+            self._notes.append(_notes(state, verdict))
+
+    def fields(self, row: int) -> dict[str, Any]:
+        cause, reason = self._explained[row]
+        return {"cause": cause, "reason": reason}
+
+    def notes(self, row: int) -> list[str]:
+        return self._notes[row]
+
+
+def _explain(state: Standing, verdict: Verdict) -> tuple[Cause | None, str]:
+    search = state.search
+    if fault := search.objective.observations.faults.get(state.row):
+        return "data", fault
+    outliers = _outliers_in_words(search, state.test.outliers.get(state.row, []))
+    if verdict == "accepted":
+        return None, f"The simulator confirms this state: {_in_words(state)}.{outliers}"
+    if verdict == "unchecked":
+        return None, _unchecked_in_words(state) + outliers
+    cause, finding, advice = cause_of(state)
+    ran = search.errors[state.row] < math.inf
+    standing = f"At the best state found, {_in_words(state)}.{outliers}" if ran else ""
+    return cause, " ".join(filter(None, [finding, standing, advice]))
+
+
+def _notes(state: Standing, verdict: Verdict) -> list[str]:
+    context, row, notes = state.context, state.row, []
+    if state.search.criterion.threshold is None and verdict != "rejected" and state.stopped_early:
+        notes.append(STOPPED_EARLY)
+    if context.possible[row] and state.search.failures[row]:
+        why = "failed or passed the model's timeout" if state.search.timeouts[row] else "failed"
+        notes.append(f"Some calls {why}. A better state may lie where they did.")
+    return notes
+
+
+def _unchecked_in_words(state: Standing) -> str:
+    if not state.search.objective.fits:
+        return "This is the best state found. State a threshold to have it checked."
+    if state.stopped_early:
+        advice = "Raise the budget" if state.budget_spent else "Give a closer start"
+        return f"The search stopped short of a minimum. {advice}."
+    return "This is the best fit found. State a noise or a threshold to have it checked."
+
+
+def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str:
+    if not outliers:
+        return ""
+    layout, axis = search.objective.observations.layout, search.problem.axis
+    named = []
+    for place, deviations in outliers[:MAX_NAMED]:
+        where = layout.position(place)
+        if axis is not None and axis.size == layout.size:
+            where += f", at {axis.flat[place]:.8g} {search.problem.axis_unit}".rstrip() + ","
+        named.append(f"{where} is {deviations:.0f} deviations off")
+    more = f"; and {len(outliers) - MAX_NAMED} more" if len(outliers) > MAX_NAMED else ""
+    return f" Outliers: {'; '.join(named)}{more}."
+
+
+def _in_words(state: Standing) -> str:
+    search, row = state.search, state.row
+    criterion, objective, error = search.criterion, search.objective, search.errors[row]
+    if search.violations[row] > 0:
+        parts = objective.parts(search.points[[row]], search.outputs[[row]], row)[0]
+        if state.context.possible[row]:
+            return f"this is violated: {violations(objective.components, parts)}"
+        broken = violations(objective.components, parts * objective.physical)
+        return f"which is physically impossible, {broken}"
+    if criterion.threshold is not None:
+        side = "within" if state.test.passed[row] else "above"
+        return f"the error {error:.4g} is {side} the threshold {criterion.threshold:.4g}"
+    if criterion.limit is None:
+        return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
+    statistic, limit = state.test.statistic.item(row), state.test.limit.item(row)
+    ratio = (statistic / state.test.dof.item(row)) ** 0.5
+    words = (
+        f"the misfit is {ratio:.3g} times the noise (chi-square {statistic:.5g}, limit {limit:.5g})"
+    )
+    for name, own in state.test.unfit.get(row, {}).items():
+        words += f", and that of '{name}' is {own:.3g} times"
+    return words
