@@ -29,17 +29,18 @@ SECTIONS = {
         "_training",
     ),
     SOLVERS: (
+        "_base.archive",
         "_base.arrays.latin_hypercube",
+        "_base.parameters.space",
+        "_base.parameters.sparsity",
         "_components.solvers",
         "_inference",
+        "_nested",
         "_numerics",
-        "_spec.archive",
         "_spec.comparison",
         "_spec.criterion",
         "_spec.objective",
         "_spec.solver",
-        "_spec.space",
-        "_spec.sparsity",
     ),
 }
 INTRODUCTION = """\

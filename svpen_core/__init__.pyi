@@ -1,7 +1,10 @@
+from ._base.archive import Archive as Archive
 from ._base.arrays import Array as Array
 from ._base.arrays import Indices as Indices
 from ._base.arrays import Mask as Mask
 from ._base.arrays import latin_hypercube as latin_hypercube
+from ._base.background import Background as Background
+from ._base.background import BackgroundFit as BackgroundFit
 from ._base.exceptions import InputError as InputError
 from ._base.exceptions import match_case as match_case
 from ._base.exceptions import unknown_name as unknown_name
@@ -9,7 +12,10 @@ from ._base.hooks import Entry as Entry
 from ._base.hooks import hookimpl as hookimpl
 from ._base.layout import Layout as Layout
 from ._base.layout import flatten as flatten
-from ._base.parameters import Input as Input
+from ._base.parameters.parameter import Input as Input
+from ._base.parameters.parameter import inputs_of as inputs_of
+from ._base.parameters.space import Space as Space
+from ._base.parameters.sparsity import Sparsity as Sparsity
 from ._base.settings import InputFile as InputFile
 from ._base.settings import Settings as Settings
 from ._base.settings import build as build
@@ -49,13 +55,13 @@ from ._inference.inverter import Inverter as Inverter
 from ._inference.inverter import solve as solve
 from ._inference.jacobian import FiniteDifferences as FiniteDifferences
 from ._inference.jacobian import residual_jacobian as residual_jacobian
-from ._inference.nested import NestedSearch as NestedSearch
 from ._io.problem_file.toml import override as override
 from ._io.problem_file.toml import parse_setting as parse_setting
 from ._io.report.page import write_report as write_report
 from ._io.report.records import read_results as read_results
 from ._io.tables.table import Table as Table
 from ._io.tables.table import read_table as read_table
+from ._nested import NestedSearch as NestedSearch
 from ._numerics.covariance import invert_information as invert_information
 from ._numerics.finite_differences import finite_difference_jacobian as finite_difference_jacobian
 from ._numerics.gaussian_process import GaussianProcess as GaussianProcess
@@ -64,9 +70,6 @@ from ._numerics.nonsmooth import minimise as minimise
 from ._numerics.trust_region import TrustRegions as TrustRegions
 from ._numerics.trust_region import damping_for as damping_for
 from ._numerics.trust_region import least_squares as least_squares
-from ._spec.archive import Archive as Archive
-from ._spec.background import Background as Background
-from ._spec.background import BackgroundFit as BackgroundFit
 from ._spec.comparison import Comparison as Comparison
 from ._spec.criterion import Criterion as Criterion
 from ._spec.error import Candidates as Candidates
@@ -77,7 +80,6 @@ from ._spec.likelihood import Likelihood as Likelihood
 from ._spec.model import Details as Details
 from ._spec.model import ForwardModel as ForwardModel
 from ._spec.model import Setup as Setup
-from ._spec.model import inputs_of as inputs_of
 from ._spec.network import Buffer as Buffer
 from ._spec.network import Network as Network
 from ._spec.network import Region as Region
@@ -98,7 +100,5 @@ from ._spec.solver import SearchEnded as SearchEnded
 from ._spec.solver import Solver as Solver
 from ._spec.solver import Steps as Steps
 from ._spec.solver import Tell as Tell
-from ._spec.space import Space as Space
-from ._spec.sparsity import Sparsity as Sparsity
 from ._training.training import Training as Training
 from ._training.training import train as train

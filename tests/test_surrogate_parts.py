@@ -6,10 +6,10 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from svpen_core import Inverter, Problem
+from svpen_core._base.archive import MAX_CALLS, Archive
 from svpen_core._components.solvers.surrogate.reduced_basis import ReducedBasis, ReducedResiduals
 from svpen_core._numerics.gaussian_process import GaussianProcess, Hyperparameters
 from svpen_core._numerics.nonsmooth import minimise
-from svpen_core._spec.archive import MAX_CALLS, Archive
 from svpen_core._spec.objective import Objective
 
 ANCHOR = np.array([0.3, 0.6, 0.5])

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from .._base.arrays import Array, Indices, Mask
+from .._base.chi_square import FALSE_ALARMS, ChiSquareTest
 from .._inference.analysis import Context, Finding
 from .._inference.convergence import EXACT
 from .._inference.reweighting import fit_noise, predictions
 from .._numerics.covariance import leverage
-from .._spec.criterion import FALSE_ALARMS, ChiSquareTest
 from .._spec.likelihood import MIN_POINTS
 from .._spec.solver import Search
 from .uncertainty.laplace import LaplaceFit

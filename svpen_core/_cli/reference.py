@@ -34,7 +34,7 @@ def describe_entry(kind: str, name: str) -> str:
 
 
 def describe_problem_file() -> str:
-    from .._base.parameters import Parameter
+    from .._base.parameters.parameter import Parameter
     from .._io.problem_file.data_section import Data
     from .._io.problem_file.document import Document
     from .._training.settings import TrainingSettings

@@ -6,9 +6,9 @@ from itertools import compress
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
+from .._base.parameters.sparsity import Sparsity
 from .._spec.problem import Problem
 from .._spec.progress import Age
-from .._spec.sparsity import Sparsity
 from .memory import Memory
 
 

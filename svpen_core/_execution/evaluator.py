@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.archive import Archive
 from .._base.arrays import Array, Mask
 from .._base.exceptions import InputError
 from .._base.layout import Layout
-from .._spec.archive import Archive
 from .._spec.problem import Problem
 from .._spec.progress import Age
 from .batch import Batch, mismatch
@@ -163,7 +163,7 @@ class Evaluator:
             batch.known = self.data_sets.recall(self.memory, points, fixed)[0]
         self.try_out(batch)
         self._inputs.require_unchanged()
-        runs = self._runs(points, batch)
+        runs = Runs.of(batch, self.problem.space, points, self._size)
         self._count(batch, runs.paid)
         for point, output in zip(points, runs.outputs, strict=True):
             if not (fixed or np.isnan(output[0])):
@@ -217,7 +217,7 @@ class Evaluator:
             self._keep_finished(points, batch, ages)
             raise
         self.memory.learn(batch)
-        runs = self._runs(points, batch)
+        runs = Runs.of(batch, self.problem.space, points, self._size)
         runs.ages, runs.paid = ages, ages != Age.EARLIER.value
         self._count(batch, runs.paid)
         self.archive.add(points, runs.outputs)
@@ -225,21 +225,6 @@ class Evaluator:
         if self.data_sets:
             self.data_sets.add(self.memory, points, runs.outputs, ages)
         return runs
-
-    def _runs(self, points: Array, batch: Batch) -> Runs:
-        space, count = self.problem.space, len(points)
-        outputs, jacobian, kinds = batch.outputs, batch.jacobian, np.zeros(count, "U9")
-        if outputs is None:
-            outputs = np.full((count, self._size), np.nan)
-            jacobian = (
-                np.full((count, space.size, self._size), np.nan) if batch.with_jacobian else None
-            )
-        if jacobian is not None:
-            jacobian = jacobian * space.dvalue_dx(points)[:, :, None]
-            jacobian[list(batch.failures)] = np.nan
-        for row, failure in batch.failures.items():
-            kinds[row] = failure.kind
-        return Runs(outputs, jacobian, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
 
     def _keep_finished(self, points: Array, batch: Batch, ages: NDArray[np.int8]) -> None:
         if batch.outputs is not None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.archive import MAX_CALLS, Archive
 from .._base.arrays import Array
 from .._base.layout import Layout
-from .._spec.archive import MAX_CALLS, Archive
 from .._spec.problem import Problem
 from .._spec.progress import Age
 from .batch import Batch

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.arrays import Array, Mask
+from .._base.parameters.space import Space
+from .batch import Batch
 
 
 class Request(NamedTuple):
@@ -38,6 +40,21 @@ class Runs:
         """Fresh, unpaid and without outputs."""
         paid, ages, kinds = (np.zeros(count, dtype) for dtype in (bool, np.int8, "U9"))
         return cls(np.full((count, width), np.nan), None, paid, ages, kinds)
+
+    @classmethod
+    def of(cls, batch: Batch, space: Space, points: Array, width: int) -> "Runs":
+        """Fresh and unpaid, from a batch that has run. `width` serves if every call failed."""
+        count, outputs, jacobian = len(points), batch.outputs, batch.jacobian
+        if outputs is None:
+            outputs = np.full((count, width), np.nan)
+            jacobian = np.full((count, space.size, width), np.nan) if batch.with_jacobian else None
+        if jacobian is not None:
+            jacobian = jacobian * space.dvalue_dx(points)[:, :, None]
+            jacobian[list(batch.failures)] = np.nan
+        kinds = np.zeros(count, "U9")
+        for row, failure in batch.failures.items():
+            kinds[row] = failure.kind
+        return cls(outputs, jacobian, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
 
     @classmethod
     def joined(cls, parts: list["Runs"]) -> "Runs":

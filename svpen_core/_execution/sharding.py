@@ -15,6 +15,10 @@ from .batch import CallFailed
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+# Numbers that the Jacobians of one group of observations may take up.
+GROUP_NUMBERS = 2**21
+# Results of a group come all at once, which must not take for ever with a slow simulator.
+MAX_UNBATCHED = 256
 # Workers solve whole shards if this many observations are left, and calls are this quick.
 MIN_OBSERVATIONS = 256
 MAX_SECONDS_A_CALL = 0.01
@@ -23,6 +27,17 @@ TRIAL_GROUP = 8
 # Observed values in one shard. Its results hold three times as many.
 SHARD_NUMBERS = 2**22
 MAX_IN_A_SHARD = 5000
+
+
+def largest_group(problem: Problem, observations: Observations) -> int:
+    """How many observations one search can hold."""
+    # Correlated points are whitened for one pattern of gaps at a time.
+    if observations.correlation is not None and len(observations.noise) > 1:  # type: ignore[arg-type]
+        return 1
+    terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
+    numbers = max(observations.layout.size, 256) * (problem.space.size + 1) + terms**2
+    size = max(GROUP_NUMBERS // numbers, 1)
+    return size if problem.model.batched else min(size, MAX_UNBATCHED)
 
 
 class Sharding:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._base.arrays import Array, Mask
+from .._base.parameters.space import Space
 from .._numerics.trust_region import TrustRegions
 from .._spec.solver import Search
-from .._spec.space import Space
 from .jacobian import Jacobians, residual_jacobian
 
 # A state is a minimum if the linearised simulator promises less than this many variances, which

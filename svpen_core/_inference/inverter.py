@@ -13,7 +13,7 @@ from .._base.registry import registry
 from .._base.settings import build, validate
 from .._execution.evaluator import Evaluator
 from .._execution.scheduling import Scheduler, Task
-from .._execution.sharding import Sharding
+from .._execution.sharding import Sharding, largest_group
 from .._spec.criterion import Criterion
 from .._spec.objective import Objective
 from .._spec.observations import Observations
@@ -40,11 +40,6 @@ from .reweighting import is_reweighted, settle_noise
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-# Numbers that the Jacobians of one group of observations may take up.
-GROUP_NUMBERS = 2**21
-# Results of a group come all at once, which must not take for ever with a slow simulator.
-MAX_UNBATCHED = 256
 
 
 class SearchTask(Task):
@@ -288,14 +283,8 @@ class Inverter:
     def _group_size(self, observations: Observations) -> int:
         problem = self.problem
         restarts = default_restarts(problem, self.options, observations.layout.size)
-        # Correlated points are whitened for one pattern of gaps at a time.
-        own = observations.correlation is not None and len(observations.noise) > 1  # type: ignore[arg-type]
-        if restarts or own or self.options.posterior or not self.solver.together(problem):
-            return 1
-        terms = 0 if problem.linear_basis is None else len(problem.linear_basis)
-        numbers = max(observations.layout.size, 256) * (problem.space.size + 1) + terms**2
-        size = max(GROUP_NUMBERS // numbers, 1)
-        return size if problem.model.batched else min(size, MAX_UNBATCHED)
+        alone = restarts or self.options.posterior or not self.solver.together(problem)
+        return 1 if alone else largest_group(problem, observations)
 
     def _task(self, group: Observations, threshold: float | None, waiting: int) -> SearchTask:
         problem, evaluator = self.problem, self.evaluator

@@ -104,18 +104,6 @@ def fit_noise(
     return likelihood.refitted(predicted, np.array(able))
 
 
-def prior_terms(search: Search, points: Array) -> tuple[Array, Array]:
-    """What the priors add to the information matrix and to the gradient."""
-    space = search.space
-    information, gradient = np.zeros((*points.shape, space.size)), np.zeros(points.shape)
-    for name, prior in space.priors.items():
-        i = space.names.index(name)
-        slope, curvature = prior.derivatives(space.values(points)[:, i])
-        scale = space.dvalue_dx(points)[:, i]
-        information[:, i, i], gradient[:, i] = curvature * scale**2, slope * scale
-    return information, gradient
-
-
 def _weights_differ(old: Objective, new: Objective) -> Mask:
     rows = np.arange(len(old.observations))
     ratios = np.log(new.whitening.sd(rows) / old.whitening.sd(rows))
@@ -132,7 +120,7 @@ def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
     if not jacobians:
         return moved
     rows, matrices = jacobians.rows, jacobians.stacked
-    priors, pull = prior_terms(search, search.points[rows])
+    priors, pull = search.space.prior_terms(search.points[rows])
     for objective in (old, search.objective):
         jacobian = objective.weighted_jacobian(matrices, rows)
         gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))

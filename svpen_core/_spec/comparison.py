@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from .._base.arrays import Array, Indices
+from .._base.background import Backgrounds, Fits
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
 from .._base.projection import LinearFit, Whitening
-from .background import Backgrounds, Fits
 from .conversion import slope
 from .likelihood import Rows
 from .observations import Observations
@@ -28,10 +28,6 @@ SCORING_STEPS = 8
 SCORE_STEP = 1e-4
 # Under such noise or a robust error, a background is refitted with new weights at most this often.
 REWEIGHTINGS = 8
-# Outputs that differ by less than this share of their range are probes of a finite difference.
-ALIKE = 1e-3
-# Under a robust error, those within this share of the best follow its background to first order.
-NEARBY = 0.2
 
 
 class Comparison(ABC):
@@ -62,8 +58,6 @@ class Comparison(ABC):
         self.linear = 0 if basis is None else len(basis)
         self.backgrounds = _backgrounds(problem, observations) if self.n_observed else None
         """The model's, if it has any. The misfit is then not linear in the output."""
-        self._best: dict[int, tuple[float, Array]] = {}
-        self._origin: Array | None = None
 
     @cached_property
     @abstractmethod
@@ -111,8 +105,7 @@ class Comparison(ABC):
         from `outputs`, by default from the best of each observation so far.
         """
         if self.backgrounds and outputs is None:
-            flat = np.inf, np.ones(self.layout.size)
-            outputs = np.array([self._best.get(row, flat)[1] for row in np.ravel(rows).tolist()])
+            outputs = self.backgrounds.best(np.ravel(rows), self.layout.size)
         if self.backgrounds and outputs is not None:
             fits, places = self._fitted_backgrounds(outputs, rows)
             stacked = changes.reshape(len(outputs), -1, changes.shape[-1])
@@ -123,7 +116,8 @@ class Comparison(ABC):
         """Output less observation, with the model's background but without its linear terms."""
         if not self.backgrounds:
             return outputs[:, self.observed] - self.observations.values[rows]
-        origins, rows = self._origins(outputs, np.broadcast_to(rows, len(outputs)))
+        rows = np.broadcast_to(rows, len(outputs))
+        origins, rows = self.backgrounds.origins(outputs, rows, self.space.size, self._robust_terms)
         fits, places = self._fitted_backgrounds(origins, rows)
         differences = fits.values[places] - self.observations.values[rows]
         if origins is outputs:
@@ -132,36 +126,11 @@ class Comparison(ABC):
         changes = differences[:, None] + fits.changes(changes[..., self.observed], places)
         return changes.reshape(len(outputs), -1)
 
-    def _origins(self, outputs: Array, rows: Indices) -> tuple[Array, Indices]:
-        """Those to fit a background to. Probes of a finite difference share that of the first."""
-        if self._origin is not None:
-            return self._origin, rows[:1]
-        # A robust fit takes many rounds, and its solvers try thousands of nearby outputs.
-        best = self._best.get(int(rows[0])) if self._robust_terms and not np.ptp(rows) else None
-        if best and np.abs(outputs - best[1]).max() < NEARBY * np.ptp(best[1]):
-            return best[1][None], rows[:1]
-        run = self.space.size + 1
-        if len(outputs) % run or np.ptp(rows.reshape(-1, run), axis=1).any():
-            return outputs, rows
-        first = outputs[::run]
-        apart = np.abs(outputs.reshape(len(first), run, -1) - first[:, None]).max(axis=(1, 2))
-        return (
-            (first, rows[::run])
-            if (apart < ALIKE * np.ptp(first, axis=1)).all()
-            else (outputs, rows)
-        )
-
     def near(self, output: Array) -> Self:
         """For many outputs close to this one: a background then follows them to first order."""
         near = copy(self)
-        near._origin, near._best = output[None], {}
+        near.backgrounds = self.backgrounds and self.backgrounds.near(output)
         return near
-
-    def _note_best(self, outputs: Array, errors: Array, rows: Rows) -> None:
-        owners = np.broadcast_to(rows, len(outputs)).tolist()
-        for row, error, output in zip(owners, errors.tolist(), outputs, strict=True):
-            if error < self._best.get(row, (np.inf,))[0]:
-                self._best[row] = error, output.copy()
 
     def _fitted_backgrounds(self, outputs: Array, rows: Rows) -> tuple[Fits, Indices]:
         """A fit that holds these outputs, and their places in it."""

@@ -1,43 +1,12 @@
 """When a state is good enough."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import chdtri
 
 from .._base.arrays import Array, Mask
+from .._base.chi_square import FALSE_ALARMS, ChiSquareTest, excused
 from .likelihood import Rows
 from .objective import Objective
-
-# The share of right answers that are rejected because their noise happened to be large.
-FALSE_ALARMS = 1e-4
-# A robust error is tested without the points that are this many deviations off, up to this share.
-OUTLIER, MAX_OUTLIERS = 4.0, 0.25
-# So many of them in a row are no outliers but a feature that the model lacks, if chance would give
-# such a run in fewer than this share of observations.
-LONG_RUN, RUN_CHANCE = 6, 1e-3
-
-
-class ChiSquareTest(NamedTuple):
-    """The misfit of some states, scaled so that it follows chi-square if the model is right."""
-
-    statistic: Array
-    dof: Array
-
-    @classmethod
-    def matched(cls, squares: Array, moments: Array, tested: Mask) -> "ChiSquareTest":
-        """A sum of squares, by its first two `moments` (Satterthwaite)."""
-        total, mean, variance = (np.sum(a, axis=1, where=tested) for a in (squares, *moments))
-        scale = variance / np.maximum(2 * mean, 1e-300) + 1e-300
-        return cls(total / scale, np.maximum(mean / scale, 1.0))
-
-    @property
-    def limit(self) -> Array:
-        return chdtri(self.dof, FALSE_ALARMS)
-
-    @property
-    def p_value(self) -> Array:
-        return chdtrc(self.dof, self.statistic)
 
 
 class Criterion:
@@ -91,9 +60,7 @@ class Criterion:
         objective, likelihood = self.objective, self.objective.observations.likelihood
         assert likelihood
         weighted = objective.weighted(outputs, rows) if weighted is None else weighted
-        space, priors = objective.space, np.zeros(len(points))
-        for name, prior in space.priors.items():
-            priors += prior.chi_square(space.values(points)[:, space.names.index(name)])
+        priors = objective.space.prior_chi_square(points)
         dofs = np.broadcast_to(objective.dofs[rows], len(points))
         if self.tests_the_error:
             return ChiSquareTest(np.vecdot(weighted, weighted) + priors, np.maximum(dofs, 1.0))
@@ -111,17 +78,5 @@ class Criterion:
         moments = likelihood.moments(self.objective.predicted(outputs, rows), rows)
         tested = moments[0] > 0
         if self.objective.is_robust(points[:1], outputs[:1], np.ravel(rows)[0]):
-            tested &= ~np.array([_excused(residuals) for residuals in weighted])
+            tested &= ~np.array([excused(residuals) for residuals in weighted])
         return moments, tested
-
-
-def _excused(residuals: Array) -> Mask:
-    """The outliers that a robust error may leave unexplained."""
-    sizes = np.abs(residuals)
-    far = sizes > max(np.quantile(sizes, 1 - MAX_OUTLIERS), OUTLIER)
-    # Gaps, whose residual is zero, do not end a run.
-    sides = (np.sign(residuals) * (sizes > OUTLIER))[sizes > 0]
-    starts = np.flatnonzero(np.diff(sides, prepend=np.nan))
-    longest = np.diff(starts, append=len(sides))[sides[starts] != 0].max(initial=0)
-    feature = longest >= LONG_RUN and len(sides) * np.mean(sides != 0) ** longest < RUN_CHANCE
-    return np.zeros_like(far) if feature else far

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError
 from .._base.layout import Layout
+from .._base.rows import fill_gaps
 from .._base.settings import build
 from .._base.units import split_quantity
 from .noise import NoiseModel, NoiseParameters
@@ -85,7 +86,7 @@ class Likelihood:
     ) -> "Likelihood":
         """From the `noise` of a problem, for these measured rows."""
         assigned, segments = list(_assigned(noise, values, layout)), []
-        values, valid = _filled(values)
+        values, valid = fill_gaps(values)
         for segment in assigned:
             segments.append(segment.started(values, units.get(segment.name, "")))
             place = segment.place
@@ -232,16 +233,6 @@ class Likelihood:
         for segment, part in zip(self.segments, parts, strict=True):
             joined[:, segment.place] = part
         return joined
-
-
-def _filled(values: Array) -> tuple[Array, Mask | None]:
-    """The values with a straight line across each gap, and where they are no gap."""
-    if not np.isnan(values.sum()) or (valid := ~np.isnan(values)).all():
-        return values, None
-    values, places = values.copy(), np.arange(values.shape[1])
-    for row in np.flatnonzero(valid.any(axis=1) & ~valid.all(axis=1)):
-        values[row] = np.interp(places, places[valid[row]], values[row, valid[row]])
-    return values, valid
 
 
 def _model(noise: Any, values: Array) -> NoiseModel:

@@ -1,6 +1,5 @@
 """The forward model F: what a simulator's author writes."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -10,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from numpy.typing import ArrayLike
 
 from .._base.arrays import Array
-from .._base.parameters import Input
+from .._base.parameters.parameter import Input, inputs_of
 from .._base.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .background import Background
+    from .._base.background import Background
     from .error import ErrorComponent
     from .result import Result
 
@@ -210,22 +209,3 @@ class ForwardModel(Settings):
     def identity(self) -> dict[str, Any]:
         """What decides the output, and so names the model's journal. By default, its settings."""
         return {name: getattr(self, name) for name in type(self).model_fields}
-
-
-def inputs_of(function: Any) -> dict[str, Input] | None:
-    """A function's arguments as parameters, or None if it takes any keyword.
-
-    Parameters
-    ----------
-    function
-        Any callable. Its numeric defaults become those of the parameters.
-    """
-    found = {}
-    for name, argument in inspect.signature(function).parameters.items():
-        if argument.kind is argument.VAR_KEYWORD:
-            return None
-        if argument.kind is argument.VAR_POSITIONAL:
-            continue
-        default = argument.default if isinstance(argument.default, int | float) else None
-        found[name] = Input(None, default, optional=argument.default is not argument.empty)
-    return found

@@ -18,8 +18,6 @@ from .observations import Observations
 if TYPE_CHECKING:
     from .problem import Problem
 
-# Of the differences that give the derivative of a prior's residual, in scaled coordinates.
-PRIOR_STEP = 1e-7
 # An error is robust if doubling a residual of this many deviations does not triple it.
 FAR = 20.0
 
@@ -90,13 +88,7 @@ class Objective(Comparison):
         weighted = self.weigh(jacobian[..., self.observed], rows, outputs)
         if not self.space.priors:
             return weighted
-        of_priors = np.zeros((*points.shape, len(self.space.priors)))
-        below, above = (self.space.values(points + step) for step in (-PRIOR_STEP, PRIOR_STEP))
-        for column, (name, prior) in enumerate(self.space.priors.items()):
-            at = self.space.names.index(name)
-            change = prior.residuals(above[:, at]) - prior.residuals(below[:, at])
-            of_priors[:, at, column] = change / (2 * PRIOR_STEP)
-        return np.concatenate([weighted, of_priors], axis=-1)
+        return np.concatenate([weighted, self.space.prior_jacobian(points)], axis=-1)
 
     def is_robust(self, point: Array, output: Array, row: int) -> bool:
         """Whether the error lets a wild point count little, and so leaves it unexplained."""
@@ -139,7 +131,7 @@ class Objective(Comparison):
         for column, terms in enumerate(self.terms(points, outputs, rows, self.components)):
             parts[:, column] = self.components[column].value(terms)
         if self.backgrounds:
-            self._note_best(outputs, parts @ self.weights, rows)
+            self.backgrounds.note_best(outputs, parts @ self.weights, rows)
         return parts
 
     def errors(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:

@@ -9,11 +9,9 @@ import numpy as np
 
 from .._base.arrays import Array, Indices, lock_arrays
 from .._base.exceptions import InputError
-from .._base.layout import Layout, flatten, numbers, side_by_side
-from .._base.units import in_unit, quantity
+from .._base.layout import Layout
+from .._base.rows import stack_rows
 from .likelihood import Likelihood
-
-MAX_POINTS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -75,34 +73,8 @@ NOTHING = Observations(np.empty((1, 0)), Layout((0,)))
 
 def gather(rows: Any, units: Mapping[str, str]) -> Observations:
     """Observations from arrays or from mappings of named values, which may carry units."""
-    heads = getattr(rows, "columns", ())
-    if not isinstance(rows, list | tuple):
-        rows = in_unit(rows, units[""])
-    if hasattr(rows, "to_numpy"):
-        rows = rows.to_numpy()
-    if isinstance(rows, Mapping | str) or not hasattr(rows, "__iter__"):
-        raise InputError("Give one observation a row; `solve` takes a single one.")
-    if not isinstance(rows, np.ndarray):
-        rows = list(rows)
-    if len(rows) == 0:
-        return Observations(np.empty((0, 0)), Layout((0,)))
-    if isinstance(rows[0], Mapping):
-        values, layout = _named(rows, units)
-    else:
-        if isinstance(rows, list):
-            heads = rows[0].keys() if hasattr(rows[0], "keys") else ()
-            rows = [
-                numbers(in_unit(row, units[""]), "The observation", complex_ok=True) for row in rows
-            ]
-            if odd := next((i for i, row in enumerate(rows) if row.shape != rows[0].shape), None):
-                first = flatten(rows[0], "The observation")[1]
-                raise InputError(f"Row {odd} has {rows[odd].size} values, and row 0 has {first}.")
-        rows = numbers(rows, "The observations", complex_ok=True)
-        layout = flatten(rows[0], "The observation")[1]
-        values = side_by_side(rows, 1).reshape(len(rows), layout.size)
-    if not 0 < layout.size <= MAX_POINTS:
-        raise InputError(f"An observation needs 1 to {MAX_POINTS:,} values, not {layout.size:,}.")
-    return Observations(values, layout, heads=tuple(h for h in heads if isinstance(h, str)))
+    values, layout, heads = stack_rows(rows, units)
+    return Observations(values, layout, heads=heads)
 
 
 def screen(observations: Observations) -> Observations:
@@ -122,18 +94,3 @@ def screen(observations: Observations) -> Observations:
     if faults and len(observations) == 1:
         raise InputError(faults[0])
     return replace(observations, faults=faults)
-
-
-def _named(rows: Sequence[Mapping[str, Any]], units: Mapping[str, str]) -> tuple[Array, Layout]:
-    vectors, layout = [], None
-    for row in rows:
-        plain = {
-            name: (quantity if isinstance(value, str) else in_unit)(value, units.get(name, ""))
-            for name, value in row.items()
-        }
-        vector, found = flatten(plain, "The observed value", layout)
-        if layout not in (None, found):
-            raise InputError(f"One observation has {layout} and another {found}. Make them alike.")
-        vectors.append(vector)
-        layout = found
-    return np.array(vectors), found

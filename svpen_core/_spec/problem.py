@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
 from .._base.layout import numbers
-from .._base.parameters import GivenUnit, given_unit
+from .._base.parameters.parameter import GivenUnit, given_unit
+from .._base.parameters.space import Space
+from .._base.parameters.sparsity import Sparsity
 from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, is_component, validate
-from .._base.units import in_unit, quantity, split_quantity
+from .._base.units import in_unit, split_quantity
 from .conversion import converted
 from .error import ChiSquare, ErrorComponent, Priors
 from .likelihood import Likelihood
@@ -23,8 +25,6 @@ from .model import ForwardModel, Setup
 from .observations import NOTHING, Observations, gather, screen
 from .options import Options
 from .source import Source
-from .space import Space
-from .sparsity import Sparsity
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -327,36 +327,19 @@ class Problem:
 
     def state_at(self, state: Mapping[str, Any]) -> dict[str, float]:
         """`state` in the model's units, completed from the starts and the fixed values."""
-        space = Space(self._fixing(state), self.model.inputs())
-        for name, given in match_case(state, space.units).items():
-            if name in space.tied:
-                tied, unit = space.named([])[name], space.units[name]
-                stated = quantity(in_unit(given, unit), unit)
-                if not np.isclose(stated, tied, rtol=1e-5, atol=0, equal_nan=True):
-                    raise InputError(
-                        f"'{name}' is tied to {space.tied[name].text}, which is {tied:.6g} here. "
-                        "Leave it out, and set the parameters that it follows from."
-                    )
-        return space.given
+        return self.space.completed(state, self.model.inputs())
 
     def fixed_at(self, state: Mapping[str, Any], model: Any = None) -> "Problem":
         """This problem with nothing free, and perhaps another model."""
         return Problem(
             model or self._unprepared,
-            self._fixing(state),
+            self.space.fixing(state),
             axis=self.axis,
             axis_unit=self.axis_unit,
             unit=self.unit,
             windows=self.windows,
             device=self.device,
         )
-
-    def _fixing(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        starts = {name: unknown.start for name, unknown in self.space.unknowns.items()}
-        values = {**starts, **self.space.given, **match_case(state, self.space.units)}
-        tables = {name: {"value": value} for name, value in values.items()}
-        tables |= {name: {"expr": tie} for name, tie in self.space.tied.items()}
-        return {k: table | {"unit": self.space.units.get(k, "")} for k, table in tables.items()}
 
 
 def error_components(errors: Any) -> list[ErrorComponent]:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from .._base.archive import Archive
 from .._base.arrays import Array, Indices, Mask, read_only
+from .._base.parameters.space import Space
 from .._base.settings import Settings
-from .archive import Archive
 from .criterion import Criterion
 from .objective import Objective
 from .progress import Progress, Scored
-from .space import Space
 
 if TYPE_CHECKING:
     from .problem import Problem

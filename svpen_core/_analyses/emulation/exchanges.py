@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.arrays import Array
+from ..._base.parameters.space import Space
 from ..._base.projection import orthonormal
 from ..._inference.analysis import Context
 from ..._inference.driver import Requests
 from ..._spec.solver import Ask, Steps
-from ..._spec.space import Space
 from ..intervals.misfit import Misfit
 
 # More parameters than this with the same bounds are a field, and not terms of a sum.

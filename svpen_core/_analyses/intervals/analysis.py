@@ -11,9 +11,9 @@ import numpy as np
 
 from ..._base.arrays import Array, Indices
 from ..._base.exceptions import abridged
+from ..._base.parameters.space import Space
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
-from ..._spec.space import Space
 from ..answers.alternatives import OtherAnswers
 from ..emulation.exchanges import Exchanges, Run
 from ..goodness_of_fit import Residuals

@@ -9,8 +9,8 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError, unknown_name
 from ..._base.layout import numbers
+from ..._base.parameters.space import Space
 from ..._spec.result import Prediction, Result
-from ..._spec.space import Space
 
 # The chance that an interval holds the truth.
 LEVEL = 0.95

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.arrays import Array
-from ..._spec.space import Space
+from ..._base.parameters.space import Space
 from ..intervals.prediction import LEVEL
 
 TAIL = (1 - LEVEL) / 2

@@ -12,7 +12,6 @@ import numpy as np
 from ..._base.arrays import Array, Indices, Mask
 from ..._inference.analysis import Context, Finding
 from ..._inference.jacobian import Jacobians
-from ..._inference.reweighting import prior_terms
 from ..._numerics.covariance import invert_information, leverage
 from ..._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
@@ -81,7 +80,7 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     rows, jacobian = jacobians.rows, jacobians.weighted
     points, outputs = search.points[rows], search.outputs[rows]
     residuals = objective.working_residuals(outputs, rows)
-    priors, gradient = prior_terms(search, points)
+    priors, gradient = search.space.prior_terms(points)
     information = jacobian @ jacobian.mT + priors
     gradient += np.matvec(jacobian, residuals)
     inverse, loose, nullity, coupling = invert_information(information)

@@ -16,7 +16,7 @@ from ..._inference.driver import Requests
 from ..._inference.jacobian import Jacobians
 from ..._numerics.covariance import invert_information
 from ..._spec.solver import Search
-from .laplace import LaplaceFit, prior_terms, widened
+from .laplace import LaplaceFit, widened
 from .nuisance_probes import probes
 
 # They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
@@ -159,7 +159,7 @@ class _Freed:
             variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
             self.information /= variance[:, None, None]
             self.gradient /= variance[:, None]
-        priors, pull = prior_terms(search, search.points[rows])
+        priors, pull = search.space.prior_terms(search.points[rows])
         self.information[:, :size, :size] += priors
         self.information[:, size:, size:] += np.eye(changes.shape[1])
         self.gradient[:, :size] += pull

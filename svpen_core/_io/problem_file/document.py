@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._base.exceptions import InputError, match_case
 from ..._base.layout import Layout
-from ..._base.parameters import Input
+from ..._base.parameters.parameter import Input
 from ..._base.registry import registry
 from ..._base.settings import Settings, base_folder, build, validate
 from ..._spec.model import ForwardModel

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..._base.exceptions import InputError, match_case
-from ..._base.parameters import Input, Parameter
+from ..._base.parameters.parameter import Input, Parameter
 from ..._base.settings import validate
 from ..._base.units import is_unit
 from ..tables.header_units import unit_of

@@ -10,11 +10,11 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 from ..._base.numbers import NUMBER, tidy
+from ..._base.rows import MAX_POINTS
 from ..._base.settings import Settings
 from ..._base.units import quantity, split_quantity
 from .table import Table, name_index
 
-MAX_POINTS = 10_000_000
 ALL = ("all", "all others")
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from ..._base.arrays import Array
 from ..._base.exceptions import InputError
+from ..._base.rows import MAX_POINTS
 from ..._base.units import convert
 from .by_array import from_arrays, orient
 from .by_column import from_columns
 from .by_row import from_rows, lies_in_rows
-from .choices import MAX_POINTS, Axis, Noise, Value, positions
+from .choices import Axis, Noise, Value, positions
 from .conditions import readings
 from .header_units import refuse_unlike, split_unit, understood, unit_of, unit_suffix
 from .measurements import Measurements, name_of

@@ -15,9 +15,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .arrays import Array
-from .exceptions import InputError, match_case, unknown_name
-from .settings import Settings
+from ..arrays import Array
+from ..exceptions import InputError, match_case, unknown_name
+from ..settings import Settings
 
 Number = int | float | str
 Scale = Literal["value", "log", "log10"]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Mask, latin_hypercube, lock_arrays
-from .._base.parameter_set import ParameterSet
-from .._base.parameters import Input, Unknown
+from ..arrays import Array, Mask, latin_hypercube, lock_arrays
+from .parameter import Input, Unknown
+from .parameter_set import ParameterSet
 
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
@@ -19,6 +19,8 @@ ON_BOUND = 1e-13
 NO_LIMIT, NO_LIMIT_AROUND_ZERO = 1e6, 1e10
 # Steps between bounds are measured by at most this many times the size of the value.
 SIZES_IN_RANGE = 30
+# Of the differences that give the derivative of a prior's residual, in scaled coordinates.
+PRIOR_STEP = 1e-7
 
 
 class Space(ParameterSet):
@@ -128,6 +130,33 @@ class Space(ParameterSet):
                 terms[..., i] = -math.log(self.upper[i] - self.lower[i])
         inside = (points >= self.lower) & (points <= self.upper)
         return np.where(inside, terms, -np.inf).sum(axis=-1)
+
+    def prior_chi_square(self, points: Array) -> Array:
+        """What the priors add to the statistic of a chi-square test, at each point."""
+        total = np.zeros(len(points))
+        for name, prior in self.priors.items():
+            total += prior.chi_square(self.values(points)[:, self.names.index(name)])
+        return total
+
+    def prior_jacobian(self, points: Array) -> Array:
+        """Of the priors' residuals: shape (points, unknowns, priors)."""
+        jacobian = np.zeros((*points.shape, len(self.priors)))
+        below, above = (self.values(points + step) for step in (-PRIOR_STEP, PRIOR_STEP))
+        for column, (name, prior) in enumerate(self.priors.items()):
+            at = self.names.index(name)
+            change = prior.residuals(above[:, at]) - prior.residuals(below[:, at])
+            jacobian[:, at, column] = change / (2 * PRIOR_STEP)
+        return jacobian
+
+    def prior_terms(self, points: Array) -> tuple[Array, Array]:
+        """What the priors add to the information matrix and to the gradient, at each point."""
+        information, gradient = np.zeros((*points.shape, self.size)), np.zeros(points.shape)
+        for name, prior in self.priors.items():
+            i = self.names.index(name)
+            slope, curvature = prior.derivatives(self.values(points)[:, i])
+            scale = self.dvalue_dx(points)[:, i]
+            information[:, i, i], gradient[:, i] = curvature * scale**2, slope * scale
+        return information, gradient
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Scaled points, drawn independently from the prior; as by `sample` where not `proper`."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._base.arrays import Array, read_only
+from .arrays import Array, read_only
 
 MAX_CALLS = 4096
 MAX_BYTES = 256 * 2**20

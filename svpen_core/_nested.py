@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array
-from .._base.settings import build
-from .._execution.evaluator import Evaluator
-from .._execution.runs import Runs
-from .._execution.scheduling import Task
-from .._spec.criterion import Criterion
-from .._spec.objective import Objective
-from .._spec.problem import Problem
-from .._spec.progress import Progress
-from .._spec.solver import Ask, Search, Solver, Steps
-from .driver import Driver, Requests, steps_of
+from ._base.arrays import Array
+from ._base.settings import build
+from ._execution.evaluator import Evaluator
+from ._execution.runs import Runs
+from ._execution.scheduling import Task
+from ._inference.driver import Driver, Requests, steps_of
+from ._spec.criterion import Criterion
+from ._spec.objective import Objective
+from ._spec.problem import Problem
+from ._spec.progress import Progress
+from ._spec.solver import Ask, Search, Solver, Steps
 
 
 class NestedSearch:

@@ -1,11 +1,12 @@
 """Which data set of a joint fit depends on which parameter."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from .._base.arrays import Indices, Mask, lock_arrays
-from .._base.layout import Layout
+from ..arrays import Array, Indices, Mask, lock_arrays
+from ..layout import Layout
 
 
 class Sparsity:
@@ -49,6 +50,36 @@ class Sparsity:
         for name, place in layout.slices.items():
             owners[place] = self._numbers[self.owner(name)]
         return owners
+
+
+class PackedProbes:
+    """The probes of finite differences, in as few calls as the data sets allow.
+
+    `probes` move each of the `points` along each unknown in turn. Any further ones stay as they
+    are. `rows` has the observation of each, and `width` calls can run at once.
+    """
+
+    def __init__(
+        self, sparsity: Sparsity, probes: Array, rows: Indices, points: Array, width: int
+    ) -> None:
+        (count, size), self._sparsity = points.shape, sparsity
+        # The sets of one call run in turn, so each worker gets a call of its own.
+        shares = math.ceil(width / (count * (sparsity.groups.max() + 1)))
+        labels = sparsity.groups * shares + sparsity.uses.argmax(axis=0) % shares
+        self._groups = np.unique(labels, return_inverse=True)[1]
+        self._calls, axes, end = self._groups.max() + 1, np.arange(size), count * size
+        joined = points[:, None].repeat(self._calls, axis=1)
+        joined[:, self._groups, axes] = probes[:end].reshape(count, size, size)[:, axes, axes]
+        self.probes = np.vstack([joined.reshape(-1, size), probes[end:]])
+        self.rows = np.concatenate([rows[:end:size].repeat(self._calls), rows[end:]])
+
+    def unpack(self, found: Array, outputs: Array, layout: Layout) -> Array:
+        """What the original probes would give, from what these gave and the points' outputs."""
+        end = len(outputs) * self._calls
+        each = found[:end].reshape(len(outputs), self._calls, -1)[:, self._groups]
+        reached = self._sparsity.uses[self._sparsity.owners(layout)].T
+        each = np.where(reached | np.isnan(each), each, outputs[:, None])
+        return np.vstack([each.reshape(-1, found.shape[1]), found[end:]])
 
 
 def _grouped(uses: Mask) -> Indices:

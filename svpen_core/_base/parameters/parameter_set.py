@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .exceptions import InputError, unknown_name
-from .parameters import Input, Unknown, read_parameter
+from ..arrays import Array
+from ..exceptions import InputError, match_case, unknown_name
+from ..units import in_unit, quantity
+from .parameter import Input, Unknown, read_parameter
 from .ties import Tie, Ties
 
 MAX_UNKNOWNS = 1000
@@ -104,6 +105,30 @@ class ParameterSet:
         slopes = dict(zip(self.names, np.eye(self.size), strict=True))
         slopes |= self.tied.slopes(state, self.names)
         return np.stack(np.broadcast_arrays(*map(slopes.__getitem__, self.varying)), -1) @ jacobian
+
+    def fixing(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Parameter tables with nothing free: `state`, and else the starts and fixed values."""
+        starts = {name: unknown.start for name, unknown in self.unknowns.items()}
+        values = {**starts, **self.given, **match_case(state, self.units)}
+        tables = {name: {"value": value} for name, value in values.items()}
+        tables |= {name: {"expr": tie} for name, tie in self.tied.items()}
+        return {k: table | {"unit": self.units.get(k, "")} for k, table in tables.items()}
+
+    def completed(
+        self, state: Mapping[str, Any], inputs: dict[str, Input] | None
+    ) -> dict[str, float]:
+        """The values of those tables in the model's units. A tied one in `state` must agree."""
+        fixed = ParameterSet(self.fixing(state), inputs)
+        for name, given in match_case(state, fixed.units).items():
+            if name in fixed.tied:
+                tied, unit = fixed.named([])[name], fixed.units[name]
+                stated = quantity(in_unit(given, unit), unit)
+                if not np.isclose(stated, tied, rtol=1e-5, atol=0, equal_nan=True):
+                    raise InputError(
+                        f"'{name}' is tied to {fixed.tied[name].text}, which is {tied:.6g} here. "
+                        "Leave it out, and set the parameters that it follows from."
+                    )
+        return fixed.given
 
     def _tie_fault(self, name: str, values: Any) -> str:
         tie = self.tied[name]

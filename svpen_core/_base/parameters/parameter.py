@@ -1,5 +1,6 @@
 """Parameters as models declare them and as users write them: tables, units and checks."""
 
+import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from .exceptions import InputError
+from ..exceptions import InputError
+from ..settings import Settings, validate
+from ..units import convert, parse_quantity, split_quantity
 from .priors import Number, Prior, PriorTable, as_prior_table, read_prior
-from .settings import Settings, validate
 from .ties import Tie
-from .units import convert, parse_quantity, split_quantity
 
 
 @dataclass(frozen=True)
@@ -243,3 +244,22 @@ def _read(table: Parameter, unit: str, declared: Input) -> Unknown | float:
     if log and start <= 0:
         raise InputError("log = true needs a positive start.")
     return Unknown(low, high, start, log, bounded, table.start is not None, prior)
+
+
+def inputs_of(function: Any) -> dict[str, Input] | None:
+    """A function's arguments as parameters, or None if it takes any keyword.
+
+    Parameters
+    ----------
+    function
+        Any callable. Its numeric defaults become those of the parameters.
+    """
+    found = {}
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.VAR_KEYWORD:
+            return None
+        if argument.kind is argument.VAR_POSITIONAL:
+            continue
+        default = argument.default if isinstance(argument.default, int | float) else None
+        found[name] = Input(None, default, optional=argument.default is not argument.empty)
+    return found

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
-from .exceptions import InputError, match_case, unknown_name
-from .expressions import CONSTANTS, evaluate, symbols_in
+from ..arrays import Array
+from ..exceptions import InputError, match_case, unknown_name
+from ..expressions import CONSTANTS, evaluate, symbols_in
 
 # Its square vanishes beside any value, and its products with slopes do not underflow.
 COMPLEX_STEP = 1e-100

@@ -6,14 +6,19 @@ through that fit to first order, which keeps the gradient of the misfit exact (K
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from copy import copy
+from typing import Protocol, Self
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .arrays import Array, Indices
 
 # A step asks for the same fit several times, with at most one other in between.
 KEPT_FITS = 2
+# Outputs that differ by less than this share of their range are probes of a finite difference.
+ALIKE = 1e-3
+# Under a robust error, those within this share of the best follow its background to first order.
+NEARBY = 0.2
 
 
 class BackgroundFit(Protocol):
@@ -51,6 +56,44 @@ class Backgrounds:
         self.parts = parts
         self.unknowns = sum(background.unknowns for _, background in parts)
         self._kept: deque[tuple[Indices, Array, Fits]] = deque(maxlen=KEPT_FITS)
+        self._best: dict[int, tuple[float, Array]] = {}
+        self._origin: Array | None = None
+
+    def note_best(self, outputs: Array, errors: Array, rows: Indices | int) -> None:
+        owners = np.broadcast_to(rows, len(outputs)).tolist()
+        for row, error, output in zip(owners, errors.tolist(), outputs, strict=True):
+            if error < self._best.get(row, (np.inf,))[0]:
+                self._best[row] = error, output.copy()
+
+    def best(self, rows: Indices, size: int) -> Array:
+        """The best output of each observation so far, or a flat one of this size."""
+        flat = np.inf, np.ones(size)
+        return np.array([self._best.get(row, flat)[1] for row in rows.tolist()])
+
+    def near(self, output: Array) -> Self:
+        """These backgrounds, with this output as the origin of all others."""
+        near = copy(self)
+        near._origin, near._best = output[None], {}
+        return near
+
+    def origins(
+        self, outputs: Array, rows: Indices, unknowns: int, robust: bool
+    ) -> tuple[Array, Indices]:
+        """Those to fit a background to. Probes of a finite difference share that of the first."""
+        if self._origin is not None:
+            return self._origin, rows[:1]
+        # A robust fit takes many rounds, and its solvers try thousands of nearby outputs.
+        best = self._best.get(int(rows[0])) if robust and not np.ptp(rows) else None
+        if best and np.abs(outputs - best[1]).max() < NEARBY * np.ptp(best[1]):
+            return best[1][None], rows[:1]
+        run = unknowns + 1
+        if len(outputs) % run or np.ptp(rows.reshape(-1, run), axis=1).any():
+            return outputs, rows
+        first = outputs[::run]
+        apart = np.abs(outputs.reshape(len(first), run, -1) - first[:, None]).max(axis=(1, 2))
+        if (apart < ALIKE * np.ptp(first, axis=1)).all():
+            return first, rows[::run]
+        return outputs, rows
 
     def recall(self, outputs: Array, rows: Indices) -> "tuple[Fits, Indices] | None":
         """A recent fit that holds these outputs of these observations, and their places in it."""
