@@ -197,6 +197,17 @@ def test_failing_calls_rule_out_a_region_but_not_chance_points(scattered):
     assert_like_grid(result, SATURATION | {"top": (5, 60 if scattered else 21)}, rising, False)
 
 
+@pytest.mark.parametrize("edge", [21, 60])
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.3])
+def test_chance_failures_are_told_from_a_region_beside_them(share, edge):
+    def fragile(top, rate):
+        unlucky = np.random.default_rng(hash(top)).random() < share
+        return 1 / 0 if unlucky or top > edge else saturation(top, rate)
+
+    result = solve(Problem(fragile, SATURATION, 1.5), RISING, posterior=True)
+    assert_like_grid(result, SATURATION | {"top": (5, edge)}, rising, False)
+
+
 def test_a_joint_fit_with_a_nuisance_parameter_a_tie_and_an_output():
     def bar(length, gain):
         return {"reading": np.full(8, gain * length), "area": length**2}

@@ -14,20 +14,18 @@ from threadpoolctl import ThreadpoolController
 
 from ..._base.arrays import Array, Indices, Mask
 from ..._inference.convergence import trust_regions
-from ..._numerics.classifier import Classifier
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._numerics.trust_region import least_squares
 from ..._spec.solver import Ask, Search, Steps, Tell
 from ..intervals.misfit import Misfit
 from .exchanges import Exchange, Run
-from .output_process import MAX_TRAINING, OutputProcess
+from .failures import Failures
+from .output_process import OutputProcess
 
 T = TypeVar("T")
 
 # The most calls that are kept at hand, and the numbers that their outputs may hold.
 MAX_CALLS, MAX_NUMBERS = 2000, 2**24
-# Where calls fail is taken to change over this many deviations.
-FAILURE_LENGTH = 8.0
 # A descent on the process ends when it promises less than this many variances.
 ARRIVED, DESCENT_STEPS = 0.01, 25
 # Of the differences that stand in for a model's own derivatives.
@@ -49,8 +47,7 @@ class Emulator:
         )
         self._sets = _data_sets(self.search)
         self._processes = [OutputProcess(self, *masks) for masks in self._sets]
-        self.scattered_failures = False
-        """Calls fail by chance, and not because of where they are."""
+        self.failures = Failures(self)
         self._steps = misfit.steps(places)[0]
 
         self.points, self.outputs = self.anchor[None][:0], self.output[None][:0]
@@ -71,7 +68,17 @@ class Emulator:
         return np.full(len(points), self.place)
 
     def run(self, points: Array) -> Steps[Array]:
-        """Call the simulator, and give the outputs. `refit` learns from them."""
+        """Call the simulator, and give the outputs. `refit` learns from them.
+
+        A call that fails by chance is replaced by one just beside it.
+        """
+        first = len(self.points)
+        outputs = (yield from self.run_once(points)).copy()
+        if len(failed := np.flatnonzero(np.isnan(outputs[:, 0]))):
+            outputs[failed] = yield from self.failures.retry(first + failed)
+        return outputs
+
+    def run_once(self, points: Array) -> Steps[Array]:
         search = self.search
         points = points[: max(search.budget - int(search.calls[self.row]), 1)]
         tell = yield Ask(points, np.full(len(points), self.row), scored=False)
@@ -107,13 +114,7 @@ class Emulator:
         self._loadings = np.vstack([process.loadings for process in self._processes])
         at_anchor = self.misfit.of_data(self.output[None], places)
         self._design = np.transpose(np.linalg.qr(np.vstack([self.basis, at_anchor]).T, mode="r"))
-        self.failures: Classifier | None = None
-        """Where calls fail, if any has."""
-        if (failed := self.squares == np.inf).any() and not self.scattered_failures:
-            lengths = FAILURE_LENGTH * self.deviations
-            near = np.argsort(np.linalg.norm((self.points - self.anchor) / lengths, axis=1))
-            near = near[:MAX_TRAINING]
-            self.failures = Classifier(self.points[near], failed[near], lengths)
+        self.failures.refit()
 
     def fold(self, points: Array) -> Array:
         """Of each point and its images under the symmetries, the nearest to the best state."""
@@ -142,8 +143,8 @@ class Emulator:
         if misfit.requirements or not gaussian:
             outputs = self.outputs_of(components)
             parts.append(misfit.of_requirements(points, outputs, places))
-        if self.failures:
-            parts.append(np.maximum(self.failures.log_odds(points), 0)[:, None])
+        if region := self.failures.region:
+            parts.append(np.maximum(region.log_odds(points), 0)[:, None])
         if gaussian:
             return np.hstack([components @ self._design[:-1] + self._design[-1], *parts])
         return np.hstack([misfit.of_data(outputs, places), *parts])

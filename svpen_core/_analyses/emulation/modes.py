@@ -54,7 +54,7 @@ class ModeSearch:
         origins = np.vstack([best, *seeds, self.space.draw_prior(STARTS, self.rng)[:starts]])
         minima, squares = emulator.descend(origins, RADIUS)
         variances = emulator.predict(minima)[1]
-        misses, known = self._misses(squares, variances), variances < KNOWN
+        misses, known = self._misses(minima, squares, variances), variances < KNOWN
         if len(doubtful := np.flatnonzero(~known & (misses < RULED_OUT))):
             folded = emulator.fold(minima[doubtful]) / emulator.deviations
             doubtful = doubtful[spread_out(folded, np.exp(-misses[doubtful].clip(0)), STARTS)]
@@ -66,7 +66,7 @@ class ModeSearch:
         """Draws of the prior where the emulator knows too little to rule a mode out."""
         emulator, candidates = self.emulator, self.space.draw_prior(CANDIDATES, self.rng)
         residuals, variances = emulator.residuals(candidates), emulator.predict(candidates)[1]
-        misses = self._misses(np.vecdot(residuals, residuals), variances)
+        misses = self._misses(candidates, np.vecdot(residuals, residuals), variances)
         open_ = np.flatnonzero((misses < RULED_OUT) & (variances > KNOWN))
         self.unexplored = len(open_) / CANDIDATES
         if self.unexplored <= UNEXPLORED:
@@ -85,11 +85,12 @@ class ModeSearch:
             self.emulator.refit()
             calls -= len(wanted)
 
-    def _misses(self, squares: Array, variances: Array) -> Array:
+    def _misses(self, points: Array, squares: Array, variances: Array) -> Array:
         """By how many of the emulator's deviations a point misses holding any mass."""
         rise = np.sqrt(np.maximum(squares - self.emulator.squares.min(), 0))
         reach = np.sqrt(RISE + 2 * self.space.size)
-        return np.asarray((rise - reach) / np.sqrt(self.calibration * variances + 1e-12))
+        misses = (rise - reach) / np.sqrt(self.calibration * variances + 1e-12)
+        return np.where(self.emulator.failures.rule_out(points), np.inf, misses)
 
 
 def spread_out(points: Array, scores: Array, most: int) -> list[int]:

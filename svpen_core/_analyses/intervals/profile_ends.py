@@ -73,9 +73,12 @@ class EmulatedProfiles:
         emulator = self.emulator
         most = len(emulator.points) + MAX_CALLS + MAX_CALLS_EACH * emulator.space.size
         for _ in range(MAX_ROUNDS):
+            if (yield from emulator.failures.review()):
+                emulator.refit()
+                self._next = self._plan()
             if not len(points := self._next[: most - len(emulator.points)]):
                 return
-            if emulator.failures:
+            if emulator.failures.region:
                 jitter = JITTER * emulator.deviations * self.rng.normal(size=points.shape)
                 points = np.clip(points + jitter, *self.box)
             yield from emulator.run(points)
@@ -108,7 +111,9 @@ class EmulatedProfiles:
 
         wanted, open_ = [*minima[squares < floor - LOWER][:1]], ~confirmed
         # A call that fails would not tell which data set is at fault.
-        if (together := open_ & ~visited & self._own.any(axis=1)).any() and not emulator.failures:
+        if (
+            together := open_ & ~visited & self._own.any(axis=1)
+        ).any() and not emulator.failures.region:
             wanted += self._side_by_side(points[together], self._own[together])
             open_ &= ~together
         for index in np.flatnonzero(open_).tolist():

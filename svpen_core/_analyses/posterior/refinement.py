@@ -34,12 +34,10 @@ EXPLORING = 40
 # open. A note then says so.
 IN_VAIN, IN_VAIN_EACH, MAX_OPEN = 30, 6, 0.25
 
-# A failed call within this many deviations is tried again beside it, by this share of its distance
-# from the nearest that ran, up to so many times.
-NEAR_FAILURE, BESIDE, RETRIES = 10.0, 1e-3, 3
 # Draws whose log odds of failing are above this lie at the edge of a region of failures. It is
-# refined while they are more than this share.
-EDGE, EDGE_SHARE = -5.0, 0.03
+# refined while they are more than this share. A ragged edge never gets there, and so has at most so
+# many calls for each unknown.
+EDGE, EDGE_SHARE, EDGE_CALLS_EACH = -5.0, 0.03, 25
 
 
 class Refinement:
@@ -52,7 +50,7 @@ class Refinement:
         self.errors: Array = np.empty(0)
         """Of the log-likelihood, at the draws of the last test."""
         self.modes, self._others = ModeSearch(self.emulator), target.density.deviations()
-        self._retries = self._in_vain = 0
+        self._in_vain, self._edge_calls = 0, EDGE_CALLS_EACH * self.space.size
         self.sampler = Sampler(
             target.log_density, target.density.inside, self.rng, self._near(seeds)
         )
@@ -60,10 +58,11 @@ class Refinement:
     def refine(self) -> Steps[None]:
         emulator, size = self.emulator, self.space.size
         self.confirmed, exploring = False, int(EXPLORING / size**0.5)
-        first = len(emulator.points)
-        while (spent := len(emulator.points) - first) < MAX_CALLS + MAX_CALLS_EACH * size:
+        first = self._calls()
+        while (spent := self._calls() - first) < MAX_CALLS + MAX_CALLS_EACH * size:
             batch = max(2, int(BATCH_EACH * size), int(BATCH_SHARE * spent), emulator.search.width)
-            yield from self._retry_failures()
+            if (yield from emulator.failures.review()):
+                self.learn()
             if not (draws := (yield from self.sampler.draw())):
                 return
             points = draws.points[:, :size]
@@ -78,9 +77,13 @@ class Refinement:
             else:
                 yield from self._test(draws.points)
             self.learn()
-            if self.confirmed and not len(self._doubtful()):
+            if self.confirmed and not (len(self._doubtful()) or emulator.failures.in_doubt):
                 return
             self.confirmed = False
+
+    def _calls(self) -> int:
+        """Those that have taught the emulator anything new."""
+        return len(self.emulator.points) - self.emulator.failures.retries
 
     def _doubtful(self) -> Array:
         """The minima that are still to be run."""
@@ -120,7 +123,7 @@ class Refinement:
                     true = target.density.log_likelihood(part[ran], outputs[ran])
                     true = target.density.tempered(part[ran], true, target.power)
                     self.errors = np.append(self.errors, true - target.log_likelihood(part[ran]))
-                failed += 0 if self.emulator.scattered_failures else int(np.sum(~ran))
+                failed += int(np.sum(~ran))
             enough = len(self.errors) >= FIRST_DRAWS and not failed
             if enough and np.sqrt(np.mean(self.errors**2)) <= limit:
                 self.confirmed = True
@@ -144,29 +147,11 @@ class Refinement:
 
     def _edge(self, points: Array) -> list[Array]:
         """The draws that are nearest to failing, while many are near."""
-        if not (failures := self.emulator.failures):
+        if not (region := self.emulator.failures.region) or self._edge_calls <= 0:
             return []
-        odds = failures.log_odds(points)
+        odds = region.log_odds(points)
         if np.mean(odds > EDGE) <= EDGE_SHARE:
             return []
-        return list(
-            points[spread_out(points / self.emulator.deviations, odds.clip(EDGE) - EDGE, 2)]
-        )
-
-    def _retry_failures(self) -> Steps[None]:
-        """Failures that a call beside them does not share are chance, and rule nothing out."""
-        emulator = self.emulator
-        failed = emulator.points[emulator.squares == np.inf]
-        distances = np.abs((failed - emulator.anchor) / emulator.deviations).max(axis=1)
-        near = failed[np.argsort(distances)][: np.count_nonzero(distances < NEAR_FAILURE)]
-        if not len(near) or self._retries:
-            return
-        beside, ran = np.resize(near, (RETRIES, self.space.size)), emulator.squares < np.inf
-        # A search ends on the edge of a region of failures, and a retry must not cross that.
-        apart = np.abs((beside[:, None] - emulator.points[ran]) / emulator.deviations).max(axis=2)
-        steps = BESIDE * apart.min(axis=1, keepdims=True).clip(max=1) * emulator.deviations
-        beside += steps * self.rng.normal(size=beside.shape)
-        outputs = yield from emulator.run(self.space.clip(beside))
-        self._retries = len(outputs)
-        emulator.scattered_failures = bool(np.mean(np.isnan(outputs[:, 0])) < 0.5)
-        self.learn()
+        chosen = spread_out(points / self.emulator.deviations, odds.clip(EDGE) - EDGE, 2)
+        self._edge_calls -= len(chosen)
+        return list(points[chosen])

@@ -169,6 +169,6 @@ class Emulated(Direct):
     def log_density(self, draws: Array) -> Steps[Array]:
         yield from ()
         values = self.log_likelihood(draws) + self.density.log_prior(draws)
-        if failures := self.emulator.failures:
-            values[failures.log_odds(draws[:, : self.density.space.size]) > 0] = -np.inf
+        if region := self.emulator.failures.region:
+            values[region.log_odds(draws[:, : self.density.space.size]) > 0] = -np.inf
         return values
