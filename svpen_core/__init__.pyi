@@ -33,6 +33,9 @@ from ._base.units import split_quantity as split_quantity
 from ._checks import model_checks as model_checks
 from ._cli.model_command import solve_command as solve_command
 from ._components.errors.penalties import Band as Band
+from ._components.neural.contracts import Buffer as Buffer
+from ._components.neural.contracts import Network as Network
+from ._components.neural.contracts import Region as Region
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
 from ._components.solvers.descent import descend as descend
@@ -80,9 +83,6 @@ from ._spec.likelihood import Likelihood as Likelihood
 from ._spec.model import Details as Details
 from ._spec.model import ForwardModel as ForwardModel
 from ._spec.model import Setup as Setup
-from ._spec.network import Buffer as Buffer
-from ._spec.network import Network as Network
-from ._spec.network import Region as Region
 from ._spec.noise import NoiseModel as NoiseModel
 from ._spec.objective import Objective as Objective
 from ._spec.observations import Observations as Observations

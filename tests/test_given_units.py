@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from svpen_core import ForwardModel, Input, Problem, solve
+from svpen_core._cli.batch_line import batch_line
 from svpen_core._io.report.contents import report_blocks
 from svpen_core._io.report.series import Series
-from svpen_core._spec.result_text import batch_line
 
 X = np.linspace(0, 1, 30)
 

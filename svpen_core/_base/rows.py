@@ -8,9 +8,11 @@ import numpy as np
 from .arrays import Array, Mask
 from .exceptions import InputError
 from .layout import Layout, flatten, numbers, side_by_side
-from .units import in_unit, quantity
+from .units import in_unit, quantity, split_quantity
 
 MAX_POINTS = 10_000_000
+# Fewer values than this may be the roots of their counts by chance.
+MIN_COUNTS = 6
 
 
 def stack_rows(rows: Any, units: Mapping[str, str]) -> tuple[Array, Layout, tuple[str, ...]]:
@@ -68,3 +70,18 @@ def fill_gaps(values: Array) -> tuple[Array, Mask | None]:
     for row in np.flatnonzero(valid.any(axis=1) & ~valid.all(axis=1)):
         values[row] = np.interp(places, places[valid[row]], values[row, valid[row]])
     return values, valid
+
+
+def is_root_of_counts(noise: Any, values: Array) -> bool:
+    """Such a noise stands for Poisson's. Taken as Gaussian, it would favour the low counts."""
+    noise = split_quantity(noise)[0]
+    if np.size(noise) < MIN_COUNTS:
+        return False
+    if np.size(noise) != values.size or np.asarray(noise).dtype.kind not in "fiu":
+        return False
+    known = ~np.isnan(values.ravel())
+    counts, variance = values.ravel()[known], np.ravel(noise)[known] ** 2
+    if not len(counts) or (counts % 1).any() or counts.min() < 0 or not np.ptp(variance):
+        return False
+    # People add 1 to every count, or put 1 in place of 0; and files round the root.
+    return bool((np.abs(variance - counts - 0.5) <= 0.52 + 0.02 * counts).all())

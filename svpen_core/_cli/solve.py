@@ -143,7 +143,7 @@ class _Printer:
         inverter.progress = report
 
     def add(self, result: "Result") -> None:
-        from .._spec.result_text import batch_line
+        from .batch_line import batch_line
 
         self.verdicts[result.verdict] += 1
         self._calls += result.calls

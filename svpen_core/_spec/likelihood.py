@@ -10,9 +10,8 @@ import numpy as np
 from .._base.arrays import Array, Indices, Mask
 from .._base.exceptions import InputError
 from .._base.layout import Layout
-from .._base.rows import fill_gaps
+from .._base.rows import fill_gaps, is_root_of_counts
 from .._base.settings import build
-from .._base.units import split_quantity
 from .noise import NoiseModel, NoiseParameters
 
 Rows = Indices | int
@@ -95,20 +94,6 @@ class Likelihood:
                     valid = np.ones(values.shape, dtype=bool) if valid is None else valid
                     valid[:, place] &= ~np.isnan(value)
         return cls(values, tuple(segments), valid)
-
-    @classmethod
-    def joined(cls, parts: Mapping[str, "Likelihood"]) -> "Likelihood":
-        """Those of several data sets, side by side."""
-        segments, valid, start = [], [], 0
-        for label, part in parts.items():
-            places = np.arange(start, start := start + part.measured.shape[1])
-            for s in part.segments:
-                segments.append(
-                    replace(s, name=f"{label}.{s.name}".rstrip("."), place=places[s.place])
-                )
-            valid.append(part.present)
-        measured, whole = np.hstack([part.measured for part in parts.values()]), np.hstack(valid)
-        return cls(measured, tuple(segments), None if whole.all() else whole)
 
     @property
     def stated(self) -> bool:
@@ -238,23 +223,8 @@ class Likelihood:
 def _model(noise: Any, values: Array) -> NoiseModel:
     is_word = isinstance(noise, str) and noise[:1].isalpha() and noise.lower() != "estimate"
     if not (is_word or isinstance(noise, Mapping | NoiseModel | type)):
-        noise = "poisson" if _root_of_counts(noise, values) else {"use": "gaussian", "sd": noise}
+        noise = "poisson" if is_root_of_counts(noise, values) else {"use": "gaussian", "sd": noise}
     return build("noise_models", noise, "noise")
-
-
-def _root_of_counts(noise: Any, values: Array) -> bool:
-    """Such a noise stands for Poisson's. Taken as Gaussian, it would favour the low counts."""
-    noise = split_quantity(noise)[0]
-    if np.size(noise) < MIN_POINTS:
-        return False
-    if np.size(noise) != values.size or np.asarray(noise).dtype.kind not in "fiu":
-        return False
-    known = ~np.isnan(values.ravel())
-    counts, variance = values.ravel()[known], np.ravel(noise)[known] ** 2
-    if not len(counts) or (counts % 1).any() or counts.min() < 0 or not np.ptp(variance):
-        return False
-    # People add 1 to every count, or put 1 in place of 0; and files round the root.
-    return bool((np.abs(variance - counts - 0.5) <= 0.52 + 0.02 * counts).all())
 
 
 def _assigned(noise: Any, values: Array, layout: Layout) -> Iterator[Segment]:

@@ -1,11 +1,10 @@
 """Results as plain text."""
 
-import math
 from typing import Any
 
-from .._base.formatting import aligned, printable, span, with_deviation, wrapped
+from .._base.formatting import aligned, span, with_deviation, wrapped
 from .given_units import InGivenUnits
-from .result import NOT_WANTED, Result
+from .result import Result
 
 # An interval is shown if an end is further than this share of two deviations from those.
 DIFFERENT = 0.15
@@ -122,27 +121,3 @@ def describe_result(original: Result) -> str:
         )
     blocks.append("\n".join(wrapped(line, "  ") for line in lines + result.notes))
     return "\n\n".join(blocks)
-
-
-def batch_line(original: Result, number: int) -> str:
-    """One observation among many, in a line."""
-    result = InGivenUnits(original)
-    own_doubts = [name for name, doubt in result.doubts.items() if doubt not in NOT_WANTED]
-    values = [
-        f"{name} = {with_deviation(result.state[name], deviation)}"
-        + (f" +/- {deviation:.2g}" if deviation and not interval else "")
-        + f" {result.units[name]}".rstrip()
-        + (f" (95 %: {interval})" if interval else "")
-        + (f" ({result.doubts[name]})" if name in own_doubts else "")
-        for name in (*result.problem.space.names, *result.problem.space.tied)
-        for deviation, interval in [(result.uncertainty[name], shown_interval(result, name))]
-        if result.error < math.inf
-    ]
-    label = printable(result.label) or number
-    calls = result.calls_in_words.replace("simulator ", "")
-    line = f"{label}  {result.verdict}  {', '.join(values)}  ({calls})"
-    said = [result.reason] if result.verdict == "rejected" else []
-    said += result.problem.model.remarks(original) if result.output is not None else []
-    if result.posterior and not result.posterior.confirmed:
-        said.append(str(result.posterior))
-    return "\n".join([line, *(wrapped(text, "    ") for text in said)])

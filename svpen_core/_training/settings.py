@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from .._base.settings import InputFile, Settings, picks
+from .._components.neural.contracts import Network
 from .._components.neural.networks import Small
-from .._spec.network import Network
 
 
 class TrainingSettings(Settings):

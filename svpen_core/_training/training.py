@@ -14,11 +14,11 @@ from .._base.formatting import wrapped
 from .._base.registry import registry
 from .._base.settings import build, validate
 from .._components.neural import storage
+from .._components.neural.contracts import Network
 from .._components.neural.estimator import TrainedEstimator
 from .._components.neural.solver import Svpen
 from .._execution.evaluator import Evaluator
 from .._io.problem_file.document import file_of
-from .._spec.network import Network
 from .._spec.problem import Problem
 from . import dataset
 from .settings import TrainingSettings

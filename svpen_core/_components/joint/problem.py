@@ -266,7 +266,7 @@ class JointProblem(Problem):
         ]
         noise = np.hstack(noises) if any(o.noise is not None for o in each.values()) else None
         layout = Layout(values.shape[1:], slices, tuple(complex_names))
-        joint = Observations(values, layout, noise, (), faults, Likelihood.joined(likelihoods))
+        joint = Observations(values, layout, noise, (), faults, _side_by_side(likelihoods))
         assert joint.likelihood
         # An unknown noise beside a stated one cannot be left at 1.
         mixed = not (joint.likelihood.stated or joint.likelihood.unit_weights)
@@ -310,3 +310,16 @@ def join(parts: Mapping[str, Problem], shared: Sequence[str], options: dict[str,
     if all(part.correlated is False for part in parts.values()):
         options.setdefault("correlated", False)
     return JointProblem(model, parameters, **options)
+
+
+def _side_by_side(parts: Mapping[str, Likelihood]) -> Likelihood:
+    segments, start = [], 0
+    for label, part in parts.items():
+        places = np.arange(start, start + part.measured.shape[1])
+        start += len(places)
+        for segment in part.segments:
+            name = f"{label}.{segment.name}".rstrip(".")
+            segments.append(replace(segment, name=name, place=places[segment.place]))
+    measured = np.hstack([part.measured for part in parts.values()])
+    valid = np.hstack([part.present for part in parts.values()])
+    return Likelihood(measured, tuple(segments), None if valid.all() else valid)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
-from .._base.settings import Settings
+from svpen_core import Array, Indices, Settings
 
 if TYPE_CHECKING:
     from torch.nn import Module
