@@ -70,9 +70,9 @@ def _look_ahead(driver: Driver, jacobians: Jacobians) -> None:
         search, objective, rows = driver.search, driver.search.objective, jacobians.rows
         jacobians, points = Jacobians(objective, jacobians), search.points[rows]
         outputs = search.outputs[rows]
-        slopes = residual_jacobian(objective, points, outputs, jacobians.stacked, rows)
-        gradient = np.matvec(slopes, objective.residuals(points, outputs, rows))
-        step = -np.matvec(invert_information(slopes @ slopes.mT).covariance, gradient)
+        jacobian = residual_jacobian(objective, points, outputs, jacobians.stacked, rows)
+        gradient = np.matvec(jacobian, objective.residuals(points, outputs, rows))
+        step = -np.matvec(invert_information(jacobian @ jacobian.mT).covariance, gradient)
         if (search.space.clip(points + step) != points + step).any():
             return
         outputs = outputs + np.vecmat(step, jacobians.stacked)
