@@ -12,6 +12,8 @@ from ..._spec.solver import Ask, Steps
 from .misfit import Misfit, unobserved
 
 MAX_HARM = 0.1
+# What nuisance parameters add to an interval does not bend, and dilutes a harm to at most this.
+MOST_DILUTED = 1 / 3
 # An output that was not observed may miss its tangent by this share of its half width.
 MAX_OUTPUT_MISS = 0.25
 # A remembered call can vouch for a parameter if it has gone this share of the way to the end of
@@ -84,7 +86,8 @@ class Linearity:
         rows, flat = self.fits.rows[places].repeat(2), probes.reshape(-1, probes.shape[2])
         tell = yield Ask(flat, rows, scored=False)
         misses = tangent.misses(probes, tell.outputs.reshape(len(places), 2, -1))
-        return np.maximum(tangent.harms(misses, np.ones(1)).max(axis=(1, 2)), skew)
+        harms = tangent.harms(misses, np.ones(1), tangent.own_share(probes))
+        return np.maximum(harms.max(axis=(1, 2)), skew)
 
 
 class _Tangent:
@@ -116,7 +119,14 @@ class _Tangent:
         predicted = self.outputs[:, None] + (points - self.points[:, None]) @ self.jacobian
         return outputs - predicted
 
-    def harms(self, misses: Array, factors: Array) -> Array:
+    def own_share(self, probes: Array) -> Array:
+        """Of the variance of the parameters that each probe moves, the share that is the fit's."""
+        variances = self.covariance.diagonal(0, 1, 2)
+        shares = variances / (variances + np.maximum(self.misfit.fits.margins[self.places], 0))
+        weights = ((probes - self.points[:, None]) / self.reach[:, None]) ** 2 + 1e-300
+        return np.maximum(np.matvec(weights, shares) / weights.sum(axis=2), MOST_DILUTED)[..., None]
+
+    def harms(self, misses: Array, factors: Array, share: Array | float = 1.0) -> Array:
         """Of misses (places, calls, outputs) times factors (calls, any): (places, calls, any)."""
         others, misses = self._output_harms(misses), self.misfit.weigh(misses, self.places)
         shifts = misses @ self.weighted.mT @ self.covariance
@@ -124,7 +134,9 @@ class _Tangent:
         shift = np.abs(shifts / self.reach[:, None]).max(axis=2, keepdims=True)
         across = np.abs(np.matvec(left, self.residuals))[..., None]
         change = 2 * across * factors + np.vecdot(left, left)[..., None] * factors**2
-        return np.maximum(np.maximum(shift, others) * factors, change / (2 * self.rise[:, None]))
+        return np.maximum(
+            np.maximum(shift, others) * factors, share * change / (2 * self.rise[:, None])
+        )
 
     def _output_harms(self, misses: Array) -> Array:
         harms = np.zeros((*misses.shape[:2], 1))
@@ -144,7 +156,13 @@ class _Tangent:
         moves = np.concatenate([0 * probes[:, :1], probes - self.points[:, None]], axis=1)
         outputs = (self.outputs[:, None] + moves @ self.jacobian).reshape(-1, self.outputs.shape[1])
         points = (self.points[:, None] + moves).reshape(-1, moves.shape[2])
-        squares = np.sum(misfit.residuals(points, outputs, self.places.repeat(3)) ** 2, axis=1)
+        places = self.places.repeat(3)
+        if objective.gaussian:  # a background follows to first order, as it does in `harms`
+            data = (self.residuals[:, None] + moves @ self.weighted).reshape(len(points), -1)
+        else:
+            data = misfit.of_data(outputs, places)
+        others = misfit.of_priors(points, places), misfit.of_requirements(points, outputs, places)
+        squares = np.sum(np.hstack([data, *others]) ** 2, axis=1)
         rises = (squares.reshape(-1, 3) - squares[::3, None])[:, 1:]
         pull = 2 * misfit.fits.gradient[self.places, None]
         expected = np.vecdot(moves @ misfit.fits.hessian[self.places] + pull, moves)[:, 1:]
