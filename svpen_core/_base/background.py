@@ -4,7 +4,6 @@ They are fitted anew to each output and observation (variable projection). A Jac
 through that fit to first order, which keeps the gradient of the misfit exact (Kaufman, 1975).
 """
 
-from collections import deque
 from collections.abc import Sequence
 from copy import copy
 from typing import Protocol, Self
@@ -13,7 +12,8 @@ import numpy as np
 
 from .arrays import Array, Indices
 
-# A step asks for the same fit several times, with at most one other in between.
+# A step asks for the same fit several times, with at most one other in between. The latest
+# of the most states is kept too, so that it outlasts further searches for a few of them.
 KEPT_FITS = 2
 # Outputs that differ by less than this share of their range are probes of a finite difference.
 ALIKE = 1e-3
@@ -55,7 +55,7 @@ class Backgrounds:
     def __init__(self, parts: Sequence[tuple[slice, Background]]) -> None:
         self.parts = parts
         self.unknowns = sum(background.unknowns for _, background in parts)
-        self._kept: deque[tuple[Indices, Array, Fits]] = deque(maxlen=KEPT_FITS)
+        self._kept: list[tuple[Indices, Array, Fits]] = []
         self._best: dict[int, tuple[float, Array]] = {}
         self._origin: Array | None = None
 
@@ -103,12 +103,14 @@ class Backgrounds:
                 order = kept_rows.argsort(kind="stable")
                 places = order.take(kept_rows.searchsorted(rows, sorter=order), mode="clip")
             if (kept_rows[places] == rows).all() and np.array_equal(kept_outputs[places], outputs):
-                self._kept.rotate(-age)
+                self._kept.insert(0, self._kept.pop(age))
                 return fits, places
         return None
 
     def keep(self, outputs: Array, rows: Indices, fits: "Fits") -> None:
-        self._kept.appendleft((rows.copy(), outputs.copy(), fits))
+        kept = [(rows.copy(), outputs.copy(), fits), *self._kept]
+        widest = max(kept, key=lambda fit: len(fit[0]))
+        self._kept[:] = [fit for age, fit in enumerate(kept) if age < KEPT_FITS or fit is widest]
 
     def fit(self, outputs: Array, observed: Array, noise: Array) -> "Fits":
         # A failed call or a faulty observation must not stop the algebra of the others.

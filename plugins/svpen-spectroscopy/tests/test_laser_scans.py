@@ -212,7 +212,7 @@ def test_like_scans_share_their_starts_and_get_the_answers_of_single_ones(proble
     rows = noisy(np.tile(source * light(), (64, 1)))
     made = problem(AXIS, FREE, quantity="intensity", exact="zero_level", options=NOISE)
     results = Inverter(made).solve_many(rows)
-    assert np.median([r.calls for r in results]) < np.median([r.calls for r in results[::8]])
+    assert np.median([r.calls for r in results]) < Inverter(made).solve(rows[0]).calls
     for row in (3, 61):
         alone, shared = solve(made, rows[row]), results[row]
         bar = alone.uncertainty["temperature"]

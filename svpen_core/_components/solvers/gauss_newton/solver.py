@@ -34,8 +34,9 @@ JACOBIAN_ERROR, JACOBIAN_TOLERANCE = 30, 0.02
 # This many observations try the table first. It serves the rest if it settles this share of them.
 PILOTS, PILOT_SUCCESS = 8, 0.3
 REMEMBERED_STARTS = 128
-# A background rules out a table. From this many observations, a few are solved ahead of the rest.
-LIKE_BATCH = 64
+# With a background, a few of this many observations are solved ahead of the rest. The table then
+# covers only their answers, widened on each side by this share, at this many calls for each other.
+LIKE_BATCH, LIKE_MARGIN, LIKE_CALLS = 64, 0.4, 0.5
 
 
 class GaussNewton(Solver):
@@ -72,7 +73,7 @@ class GaussNewton(Solver):
             else:
                 starts = _starts(search, rows)
                 if search.objective.backgrounds and len(rows) >= LIKE_BATCH:
-                    rows, starts = yield from _after_pilots(descents, rows, starts)
+                    rows, starts = yield from _after_pilots(descents, rows, starts, self.table)
             if len(rows):
                 yield from descents.descend(rows, starts, "first")
             yield from descents.search_on(self.restarts)
@@ -82,15 +83,19 @@ class GaussNewton(Solver):
         space, waiting = search.space, search.waiting
         if not self.table or waiting < TABLE_BATCH * space.size or not space.bounded.all():
             return self._table
-        width = search.objective.layout.size
-        calls = min(int(TABLE_CALLS * waiting), MAX_TERMS, MAX_TABLE_NUMBERS // width)
-        affordable = calls < int(TABLE_BUDGET * len(rows) * search.budget)
+        calls = _table_calls(search, rows, TABLE_CALLS * waiting)
         suitable = search.objective.least_squares and search.objective.fits
-        suitable &= not search.objective.backgrounds  # a table is compared with the data linearly
-        if affordable and suitable and calls > 2 * self._table_calls:
-            self._table = yield from tabulate(search, rows, calls)
+        suitable &= not search.objective.backgrounds  # `fit` compares it with the data linearly
+        if suitable and calls > 2 * self._table_calls:
+            self._table = yield from tabulate(search, rows, calls, space.lower, space.upper)
             self._table_calls = calls
         return self._table
+
+
+def _table_calls(search: Search, rows: Indices, worth: float) -> int:
+    """The calls that a table may take; none if these observations cannot afford them."""
+    calls = min(int(worth), MAX_TERMS, MAX_TABLE_NUMBERS // search.objective.layout.size)
+    return calls if calls < int(TABLE_BUDGET * len(rows) * search.budget) else 0
 
 
 def _starts(search: Search, rows: Indices) -> Array:
@@ -107,18 +112,30 @@ def _starts(search: Search, rows: Indices) -> Array:
     return np.where(np.isnan(search.points[rows]), starts, search.points[rows])
 
 
-def _after_pilots(descents: Restarts, rows: Indices, starts: Array) -> Steps[tuple[Indices, Array]]:
-    """Solve a few, and return the rest. They start at the likest one's answer if it is better."""
+def _after_pilots(
+    descents: Restarts, rows: Indices, starts: Array, with_table: bool
+) -> Steps[tuple[Indices, Array]]:
+    """Solve a few, and those of the rest that a table can settle. Return what is still open."""
     search, objective = descents.search, descents.search.objective
-    ahead = np.arange(len(rows)) % math.isqrt(len(rows)) == 0
+    # At random, as a fixed stride can fall in step with a cycle in the record.
+    ahead = search.rng.permutation(len(rows)) < math.isqrt(len(rows))
     yield from descents.descend(rows[ahead], starts[ahead], "first")
     pilots, rows, starts = rows[ahead], rows[~ahead], starts[~ahead]
-    if len(pilots := pilots[search.errors[pilots] < np.inf]):
-        values = np.nan_to_num(objective.observations.values)
-        likest = pilots[nearest(values[pilots], values[rows])]
-        errors = objective.errors(search.points[likest], search.outputs[likest], rows)
-        starts = np.where((errors < search.errors[rows])[:, None], search.points[likest], starts)
-    return rows, starts
+    if not len(pilots := pilots[search.passed()[pilots]]):
+        return rows, starts
+    values, answers = np.nan_to_num(objective.observations.values), search.points[pilots]
+    likest = pilots[nearest(values[pilots], values[rows])]
+    margin = LIKE_MARGIN * np.ptp(answers, axis=0)
+    box = search.space.clip(np.array([answers.min(axis=0) - margin, answers.max(axis=0) + margin]))
+    calls = _table_calls(search, rows, LIKE_CALLS * len(rows)) if with_table else 0
+    payers = np.r_[pilots, rows]  # terms are weighed under the background of the first
+    if calls and margin.all() and (table := (yield from tabulate(search, payers, calls, *box))):
+        ends = table.descend(search, rows, search.points[likest])
+        left = yield from _confirm(descents, table, rows, ends)
+        best = search.points[rows[left]]
+        return rows[left], np.where(np.isnan(best), starts[left], best)
+    errors = objective.errors(search.points[likest], search.outputs[likest], rows)
+    return rows, np.where((errors < search.errors[rows])[:, None], search.points[likest], starts)
 
 
 def _confirm(
@@ -140,8 +157,8 @@ def _confirm(
         regions.linearise(everyone, objective.residuals(here, outputs, owners), jacobian)
         regions.propose(everyone, objective.tolerance(regions.squares))
 
-        miss = objective.weigh((predicted - outputs)[:, objective.observed], owners)
-        miss = np.sqrt(np.vecdot(miss, miss))
+        miss = objective.weigh((predicted - outputs)[:, objective.observed], owners, outputs)
+        miss, jacobian = np.sqrt(np.vecdot(miss, miss)), jacobian * table.widths[:, None]
         weakest = np.sqrt(np.abs(np.linalg.eigvalsh(jacobian @ jacobian.mT)[:, 0]))
         sound = JACOBIAN_ERROR * np.maximum(miss, np.median(miss)) < JACOBIAN_TOLERANCE * weakest
         done = regions.converged & sound & (here == search.points[owners]).all(axis=1)

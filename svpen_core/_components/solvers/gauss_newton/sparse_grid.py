@@ -1,4 +1,4 @@
-"""A polynomial table of the simulator over the box, which proposes states for large batches.
+"""A polynomial table of the simulator over a box, which proposes states for large batches.
 
 It is a sparse Newton interpolant on Leja nodes: each call adds one term, and terms are added
 next to the largest ones, so its order rises only along the parameters that need it.
@@ -9,7 +9,18 @@ from functools import cache
 
 import numpy as np
 
-from svpen_core import Array, Ask, Indices, Search, Space, Steps, least_squares, trust_regions
+from svpen_core import (
+    Array,
+    Ask,
+    Indices,
+    Search,
+    Space,
+    Steps,
+    TrustRegions,
+    least_squares,
+    residual_jacobian,
+    trust_regions,
+)
 
 HIGHEST_ORDER = 48
 # Terms this far below the largest are near single precision, and far below any noise.
@@ -21,6 +32,8 @@ GROWTH, LEAST_GROWTH = 0.25, 4
 # A fit on the table starts at the nearest of this many random points, with this radius. It goes
 # to this share of the search's tolerance, in at most this many steps.
 FIT_CANDIDATES, FIT_RADIUS, FIT_TOLERANCE, FIT_ITERATIONS = 256, 0.2, 0.1, 30
+# Steps that each fit a background cost more, and stop at this share.
+DESCENT_TOLERANCE = 0.7
 
 Orders = tuple[int, ...]
 
@@ -40,27 +53,29 @@ def _nodes() -> tuple[Array, Array]:
 
 
 class Interpolant:
-    """Outputs as `basis(points) @ coefficients`."""
+    """Outputs as `basis(points) @ coefficients`, between the points `lower` and `upper`."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, space: Space, lower: Array, upper: Array) -> None:
+        self.space, self.lower, self.upper, self.widths = space, lower, upper, upper - lower
         self.orders = np.empty((0, space.size), dtype=np.intp)
         self.coefficients = np.empty((0, 0))
         # A positive parameter that spans a wide ratio acts more smoothly through its logarithm.
-        low, high = space.values(np.array([space.lower, space.upper]))
+        low, high = space.values(np.array([lower, upper]))
         self._warped = (low > 0) & (high > 2 * low) & ~space.log
         self._growth = np.where(self._warped, high / np.where(low > 0, low, 1) - 1, 1)
 
     def points_of(self, orders: Indices) -> Array:
         unit = (_nodes()[0][orders] + 1) / 2
-        return np.where(self._warped, np.expm1(unit * np.log1p(self._growth)) / self._growth, unit)
+        unit = np.where(self._warped, np.expm1(unit * np.log1p(self._growth)) / self._growth, unit)
+        return self.lower + self.widths * unit
 
     def basis(self, points: Array, jacobian: bool = False) -> Array:
         """Shape (1, terms, points); with `jacobian`, one more layer for each unknown."""
         nodes, factors = _nodes()
-        span = np.log1p(self._growth)
+        span, points = np.log1p(self._growth), (points - self.lower) / self.widths
         unit = np.where(self._warped, np.log1p(points * self._growth) / span, points)
         dunit_dx = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
+        dunit_dx = dunit_dx / self.widths
         layers = np.ones((1 + (self.space.size if jacobian else 0), len(self.orders), len(points)))
         for axis, orders in enumerate(self.orders.T):
             x = 2 * unit[:, axis] - 1
@@ -114,10 +129,28 @@ class Interpolant:
         regions = trust_regions(self.space, trials, FIT_RADIUS)
         return least_squares(residuals, regions, tolerance, FIT_ITERATIONS).points
 
+    def descend(self, search: Search, rows: Indices, starts: Array) -> Array:
+        """The same from these starts, by the whole residuals: a background is not linear."""
+        objective = search.objective
 
-def tabulate(search: Search, rows: Indices, calls: int) -> Steps[Interpolant | None]:
+        def residuals(points: Array, which: Indices) -> tuple[Array, Array]:
+            outputs, jacobian = self.predict(points)
+            found = objective.residuals(points, outputs, rows[which])
+            return found, residual_jacobian(objective, points, outputs, jacobian, rows[which])
+
+        def tolerance(squares: Array, _: Indices) -> Array:
+            return DESCENT_TOLERANCE * objective.tolerance(squares)
+
+        box = self.lower, self.upper
+        regions = TrustRegions(starts, 1.0, box, lambda points: self.widths + 0 * points)
+        return least_squares(residuals, regions, tolerance, FIT_ITERATIONS).points
+
+
+def tabulate(
+    search: Search, rows: Indices, calls: int, lower: Array, upper: Array
+) -> Steps[Interpolant | None]:
     """Build a table in about this many calls, shared among `rows`. None if it is of no use."""
-    table, objective = Interpolant(search.space), search.objective
+    table, objective = Interpolant(search.space, lower, upper), search.objective
     origin = (0,) * search.space.size
     known = {origin}
     fresh, unexplored = [origin], np.empty(0, dtype=bool)
