@@ -36,6 +36,9 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run calls on this Dask cluster.")
 ]
 
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes; the second is at its highest.
+_MALLOC = {-1: 2**28, -3: 2**25}
+
 
 @contextmanager
 def long_run() -> Iterator[TextIO]:
@@ -61,11 +64,19 @@ def long_run() -> Iterator[TextIO]:
             results = undo.enter_context(copy)
             os.dup2(2, 1)
             watch_this_process()
+            _keep_freed_memory()
             undo.callback(os.dup2, results.fileno(), 1)
             if os.name == "posix":
                 undo.callback(_flush_c_streams)
         undo.enter_context(redirect_stdout(sys.stderr))
         yield results
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc gives large arrays back at once, and a batch pays for each page again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for setting, size in _MALLOC.items():
+            mallopt(setting, size)
 
 
 def _flush_c_streams() -> None:
