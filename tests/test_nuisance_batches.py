@@ -27,7 +27,7 @@ class Decay(ForwardModel):
 def test_a_batch_has_the_error_bars_of_single_fits(wiggle, shared):
     rng = np.random.default_rng(0)
     rates = rng.uniform(1, 1.3, 200)
-    rates[7] = 4  # too far from the sample for its polynomial
+    rates[7] = 4  # unlike all others, so it needs a call of its own
     rows = rng.normal(np.exp(-np.outer(rates, TIMES)), 0.003)
 
     def problem(sd):

@@ -120,7 +120,7 @@ class Intervals(Finding):
         values = self.search.outputs[rows][:, columns]
         slopes = directions = np.array([jacobians[row][:, columns].T for row in rows])
         if nuisance := self.context.finding(NuisanceEffects):
-            direct = np.array([nuisance[row].changes[:, columns].T for row in rows])
+            direct = nuisance.changes[..., columns][[nuisance.places[row] for row in rows]].mT
             slopes = np.concatenate([directions, direct], axis=2)
         steps, size = fits.steps(places, directions), self.search.space.size
         reach = np.abs(np.vecdot(steps, directions[:, None]))
@@ -174,8 +174,7 @@ def local_fits(context: Context) -> tuple[LocalFits, Indices] | None:
     """With the places of those whose noise and nuisance parameters are known."""
     if not (fit := context.finding(LaplaceFit)) or not context.search.wants_jacobian:
         return None
-    nuisance = context.finding(NuisanceEffects) or NuisanceEffects()
-    fits = LocalFits.of(context.search, fit, nuisance)
+    fits = LocalFits.of(context.search, fit, context.finding(NuisanceEffects))
     sound = np.isfinite(fits.margins.sum(axis=1) + fits.hessian.sum(axis=(1, 2)))
     return (fits, places) if len(places := np.flatnonzero(fit.known & sound)) else None
 

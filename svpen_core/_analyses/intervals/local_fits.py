@@ -10,11 +10,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..._base.arrays import Array, Indices, Mask
-from ..._numerics.covariance import invert_information
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._numerics.profiles import furthest
 from ..._spec.solver import Search
-from ..uncertainty.laplace import LaplaceFit, widened
+from ..uncertainty.laplace import LaplaceFit
 from ..uncertainty.nuisance import NuisanceEffects
 from .prediction import LEVEL
 
@@ -65,7 +64,7 @@ class LocalFits:
     """By place, for those whose profiles were followed: the points at which they end."""
 
     @classmethod
-    def of(cls, search: Search, fit: LaplaceFit, nuisance: NuisanceEffects) -> "LocalFits":
+    def of(cls, search: Search, fit: LaplaceFit, nuisance: NuisanceEffects | None) -> "LocalFits":
         space, rows = search.space, np.array([*fit.places], dtype=np.intp)
         points, variances = search.points[rows], fit.scatter.diagonal(0, 1, 2)
         units = _ratio(fit.firm.diagonal(0, 1, 2), fit.inverse.diagonal(0, 1, 2)).mean(axis=1)[
@@ -87,15 +86,9 @@ class LocalFits:
         size, untaken = space.size, fit.covariance - fit.scatter
         margins = untaken.diagonal(0, 1, 2).copy()
         extra = np.zeros((len(rows), size + len(space.nuisance), size + len(space.nuisance)))
-        if nuisance.information:
-            joint = np.array([*nuisance.information.values()])
-            freed = invert_information(joint).covariance
-            freed[:, :size, :size] -= invert_information(joint[:, :size, :size]).covariance
-            extra[[fit.places[row] for row in nuisance.information]] = freed
-        for row, found in nuisance.items():
-            place = fit.places[row]
-            margins[place] += found.covariance.diagonal()
-            extra[place] = widened(extra[place], found.shift)
+        if nuisance:
+            margins += nuisance.added(fit).diagonal(0, 1, 2)
+            extra[nuisance.places_in(fit)] = nuisance.extra
         extra[:, :size, :size] += untaken
         return cls(
             rows, points, lower, upper, np.sqrt(units[:, 0]), fit.information / units[:, None],

@@ -37,7 +37,7 @@ class Density:
         self.estimates = {name: float(values[0]) for name, values in residuals.parameters.items()}
         """Of the noise's parameters, in the order of the segments."""
         nuisance = misfit.context.finding(NuisanceEffects)
-        self.changes = nuisance[0].changes if nuisance else np.empty((0, len(self.output)))
+        self.changes = nuisance.changes[0] if nuisance else np.empty((0, len(self.output)))
         """Of the output, for one deviation of each nuisance parameter."""
         self.physical = self.space.size + len(self.changes)
         """How many coordinates of a draw the output depends on."""

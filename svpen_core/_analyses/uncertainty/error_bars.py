@@ -31,7 +31,7 @@ class ErrorBars(Finding):
 
     def __init__(self, context: Context) -> None:
         self.context, self.search, self.fit = context, context.search, context.finding(LaplaceFit)
-        self.nuisance = context.finding(NuisanceEffects) or NuisanceEffects()
+        self.nuisance = context.finding(NuisanceEffects)
         self.residuals = context.finding(Residuals)
         self.on_bound = self.search.space.on_bound(self.search.points)
         self.covariances: dict[int, Array] = {}
@@ -114,9 +114,7 @@ class ErrorBars(Finding):
         rows = np.array(list(fit.places))
         scale = self.search.space.dvalue_dx(self.search.points[rows])
         scale[fit.unresolved | self.on_bound[rows] | ~fit.known[:, None]] = np.nan
-        covariance = fit.covariance.copy()
-        for row, nuisance in self.nuisance.items():
-            covariance[fit.places[row]] += nuisance.covariance
+        covariance = fit.covariance + (self.nuisance.added(fit) if self.nuisance else 0)
         return covariance * scale[:, :, None] * scale[:, None, :]
 
     def _reach(self, row: int, rivals: list[Array]) -> None:
@@ -131,7 +129,7 @@ class ErrorBars(Finding):
         fit, space = self.fit, self.search.space
         assert fit
         place = fit.places[row]
-        if row in self.nuisance and not self.nuisance[row].tested:
+        if self.nuisance and row in self.nuisance.untested:
             return "the nuisance parameters could not be tried; raise the budget, or set sd = 0"
         if fit.idle[place, index]:
             return "has no effect that the data can show"

@@ -6,14 +6,14 @@ its error bars are widened to reach that fit.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._base.arrays import Array, Indices
+from ..._base.arrays import Array, Indices, Mask
+from ..._base.parameters.space import Space
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
-from ..._inference.jacobian import Jacobians
 from ..._numerics.covariance import invert_information
 from ..._spec.solver import Search
 from .laplace import LaplaceFit, widened
@@ -27,10 +27,11 @@ MOST_NOTES = 3
 EVIDENT = 6.0
 # A linearised fit can leave this share of a large misfit, for which nothing else is to blame.
 CURVED = 0.02
+# So many numbers of the changes are worked on at once, which keeps them in the processor's cache.
+CHUNK_NUMBERS = 2**16
 
 
-@dataclass
-class Effect:
+class Effect(NamedTuple):
     """Of freeing one nuisance parameter, on the free parameter that feels it most."""
 
     name: str
@@ -57,36 +58,44 @@ class Effect:
 
 
 @dataclass
-class Nuisance:
-    effects: list[Effect]
-    """Of those that matter."""
-    covariance: Array
-    """What they add, in scaled coordinates."""
+class NuisanceEffects(Finding):
+    """Every array has a row for each observation in `places`."""
+
+    places: dict[int, int]
+    """By observation, for those whose nuisance parameters were tried."""
+    untested: list[int]
+    """The simulator failed, or the budget ended, before their effect was known."""
     changes: Array
     """Of the output, for one deviation of each."""
-    shift: Array
-    """If any matters: of the unknowns and of themselves, in deviations, when all are freed."""
-    tested: bool = True
-    """False if the simulator failed, or the budget ended, before their effect was known."""
+    information: Array
+    """Of the unknowns and the nuisance parameters together, the latter in deviations."""
+    gradient: Array
+    """Of half the chi-square, in the same way."""
+    extra: Array
+    """What freeing them adds to the covariance of both, with the shift if any of them matters."""
+    effects: list[list[Effect]]
+    """Of those that matter."""
 
+    def added(self, fit: LaplaceFit) -> Array:
+        """To the fit's covariances: nothing where none matters, and NaN where that is not known."""
+        added, size = np.zeros(fit.covariance.shape), fit.covariance.shape[1]
+        matter = [place for place, own in enumerate(self.effects) if own]
+        added[self.places_in(fit)[matter]] = self.extra[matter, :size, :size]
+        added[[fit.places[row] for row in self.untested]] = np.nan
+        return added
 
-class NuisanceEffects(dict[int, Nuisance], Finding):
-    """By observation, for those that have any."""
+    def places_in(self, fit: LaplaceFit) -> Indices:
+        return np.array([fit.places[row] for row in self.places], dtype=np.intp)
 
-    def __init__(self) -> None:
-        self.information: dict[int, Array] = {}
-        """Of the unknowns and the nuisance parameters together, where those were tested."""
-        self.gradients: dict[int, Array] = {}
-        """Of half the chi-square, in the same way."""
+    def _effects(self, row: int) -> list[Effect]:
+        return self.effects[self.places[row]] if row in self.places else []
 
     def fields(self, row: int) -> dict[str, Any]:
-        effects = self[row].effects if row in self else []
-        return {"nuisance": {effect.name: float(effect.value) for effect in effects}}
+        return {"nuisance": {effect.name: effect.value for effect in self._effects(row)}}
 
     def notes(self, row: int) -> list[str]:
-        effects = self[row].effects if row in self else []
-        if len(effects) <= MOST_NOTES:
-            return [str(effect) for effect in effects]
+        if len(effects := self._effects(row)) <= MOST_NOTES:
+            return [*map(str, effects)]
         return [
             f"The error bars allow for {len(effects)} fixed parameters that may be off, which the "
             f"result lists under `nuisance`. `{max(effects, key=lambda e: e.strength).name}` "
@@ -98,10 +107,10 @@ class NuisanceEffects(dict[int, Nuisance], Finding):
 
         The most telling are added one by one. Rivals of the last that do about as well follow it.
         """
-        if row not in self.information:
+        if (place := self.places.get(row)) is None:
             return []
-        information, gradient = self.information[row], self.gradients[row]
-        size = len(gradient) - (count := len(self[row].changes))
+        information, gradient = self.information[place], self.gradient[place]
+        size = len(gradient) - (count := self.changes.shape[1])
 
         def decrease(freed: list[int]) -> float:
             chosen = [*range(size), *(size + index for index in freed)]
@@ -123,78 +132,88 @@ class NuisanceEffects(dict[int, Nuisance], Finding):
 
 def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     """What it would do to the answer if the fixed parameters that have an `sd` were freed."""
-    search, fit, found = context.search, context.finding(LaplaceFit), NuisanceEffects()
-    if not search.space.nuisance or fit is None or not context.jacobians:
+    search, fit, space = context.search, context.finding(LaplaceFit), context.search.space
+    if not space.nuisance or fit is None or not context.jacobians or not fit.known.any():
         return None
-    rows = np.array([row for row, place in fit.places.items() if fit.known[place]], dtype=np.intp)
-    changes = yield from context.run(probes(search, rows))
-    tested = np.zeros(len(rows), bool) if changes is None else ~np.isnan(changes).any(axis=(1, 2))
-    unknown = np.full((search.space.size,) * 2, np.nan)
-    for row in rows[~tested].tolist():
-        found[row] = Nuisance([], unknown, unknown[:0], unknown[0, :1], tested=False)
-    if changes is not None and len(rows := rows[tested]):
-        freed = _Freed(search, fit, context.jacobians, rows, changes[tested])
-        found.update(zip(rows.tolist(), freed.all(), strict=True))
-        found.information.update(zip(rows.tolist(), freed.information, strict=True))
-        found.gradients.update(zip(rows.tolist(), freed.gradient, strict=True))
-    return found
+    rows, unresolved = np.array([*fit.places])[fit.known], fit.unresolved[fit.known]
+    jacobians = np.array([context.jacobians[row] for row in rows.tolist()])
+    if (changes := (yield from context.run(probes(search, rows, jacobians)))) is None:
+        changes = np.full((len(rows), len(space.nuisance), 1), np.nan)
+    untested = rows[failed := np.isnan(changes[..., 0]).any(axis=1)].tolist()
+    if failed.all():
+        none = np.empty((0, *(space.size + len(space.nuisance),) * 2))
+        return NuisanceEffects({}, untested, changes[:0], none, none[:, 0], none, [])
+    if untested:
+        rows, unresolved, jacobians, changes = (
+            part[~failed] for part in (rows, unresolved, jacobians, changes)
+        )
+    step = max(CHUNK_NUMBERS // changes[0].size, 1)
+    chunks = [slice(first, first + step) for first in range(0, len(rows), step)]
+    fits = [_joint_fit(search, rows[at], jacobians[at], changes[at]) for at in chunks]
+    information, gradient = map(np.concatenate, zip(*fits, strict=True))
+    freed = _Freed(space, information, gradient)
+    effects = freed.effects(unresolved)
+    extra = freed.extra(np.array([bool(own) for own in effects]))
+    places = {row: place for place, row in enumerate(rows.tolist())}
+    return NuisanceEffects(places, untested, changes, information, gradient, extra, effects)
+
+
+def _joint_fit(
+    search: Search, rows: Indices, jacobians: Array, changes: Array
+) -> tuple[Array, Array]:
+    """The information and the gradient of the unknowns and the nuisance parameters together."""
+    objective, size, count = search.objective, search.space.size, len(search.space.nuisance)
+    design = objective.weighted_jacobian(np.concatenate([jacobians, changes], axis=1), rows)
+    residual = objective.working_residuals(search.outputs[rows], rows)
+    information, gradient = design @ design.mT, np.matvec(design, residual)
+    if not objective.noise_stated:  # what is left once all are free is the noise
+        multiples = np.matvec(invert_information(information).covariance, gradient)
+        left = residual - np.vecmat(multiples, design)
+        spare = np.maximum(objective.dofs[rows] - count, 1)
+        variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
+        information /= variance[:, None, None]
+        gradient /= variance[:, None]
+    priors, pull = search.space.prior_terms(search.points[rows])
+    information[:, :size, :size] += priors
+    information[:, size:, size:] += np.eye(count)
+    gradient[:, :size] += pull
+    return information, gradient
 
 
 class _Freed:
-    """The linearised fits, with a choice of their nuisance parameters free; a row for each."""
+    """Fits of the nuisance parameters, which the unknowns follow (the Schur complement)."""
 
-    def __init__(
-        self, search: Search, fit: LaplaceFit, jacobians: Jacobians, rows: Indices, changes: Array
-    ) -> None:
-        objective, self.space, self.changes = search.objective, search.space, changes
-        places, size = [fit.places[row] for row in rows.tolist()], search.space.size
-        jacobian = np.array([jacobians[row] for row in rows.tolist()])
-        design = objective.weighted_jacobian(np.concatenate([jacobian, changes], axis=1), rows)
-        residual = objective.working_residuals(search.outputs[rows], rows)
-        self.information, self.gradient = design @ design.mT, np.matvec(design, residual)
-        if not objective.noise_stated:  # what is left once all are free is the noise
-            multiples = np.matvec(invert_information(self.information).covariance, self.gradient)
-            left = residual - np.vecmat(multiples, design)
-            spare = np.maximum(objective.dofs[rows] - changes.shape[1], 1)
-            variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
-            self.information /= variance[:, None, None]
-            self.gradient /= variance[:, None]
-        priors, pull = search.space.prior_terms(search.points[rows])
-        self.information[:, :size, :size] += priors
-        self.information[:, size:, size:] += np.eye(changes.shape[1])
-        self.gradient[:, :size] += pull
-        self.step, self.covariance = self._solved([])
-        self.usable = ~fit.unresolved[places] & (self.covariance.diagonal(0, 1, 2) > 0)
+    def __init__(self, space: Space, information: Array, gradient: Array) -> None:
+        self.space, size, unit = space, space.size, np.eye(len(space.nuisance))
+        covariance = invert_information(information[:, :size, :size]).covariance
+        self.variances, coupling = covariance.diagonal(0, 1, 2), information[:, size:, :size]
+        self.follow = -coupling @ covariance
+        """The move of the unknowns for one deviation of each."""
+        self.information = information[:, size:, size:] + self.follow @ coupling.mT
+        # Rounding must not take away what the prior tells.
+        self.information += unit * np.maximum(1 - self.information, 0)
+        self.gradient = gradient[:, size:] + np.matvec(self.follow, gradient[:, :size])
 
-    def _solved(self, freed: list[int]) -> tuple[Array, Array]:
-        chosen = [*range(self.space.size), *(self.space.size + index for index in freed)]
-        covariance = invert_information(self.information[:, chosen][..., chosen]).covariance
-        return -np.matvec(covariance, self.gradient[:, chosen]), covariance
+    def effects(self, unresolved: Mask) -> list[list[Effect]]:
+        """Of freeing each alone, where that matters."""
+        space, precision = self.space, self.information.diagonal(0, 1, 2)
+        usable, steps = ~unresolved & (self.variances > 0), -self.gradient / precision
+        moves = np.abs(self.follow) / np.sqrt(np.where(usable, self.variances, np.inf))[:, None]
+        deviations = moves.max(axis=2) * np.abs(steps)
+        factors = np.sqrt(1 + moves.max(axis=2) ** 2 / precision)
+        names, sds = [*space.nuisance], [sd for _, sd in space.nuisance.values()]
+        values = [space.fixed[name] for name in names] + steps * sds
+        at = ((deviations >= 1) | (factors >= WIDER)).nonzero()
+        columns = *at, values[at], moves.argmax(axis=2)[at], deviations[at], factors[at]
+        found: list[list[Effect]] = [[] for _ in steps]
+        for place, index, value, worst, *sizes in zip(*(c.tolist() for c in columns), strict=True):
+            found[place].append(Effect(names[index], value, space.names[worst], *sizes))
+        return found
 
-    def _effects(self, index: int, name: str) -> list[Effect | None]:
-        """Of freeing this one alone, where that matters."""
-        (step, covariance), variances = self._solved([index]), self.covariance.diagonal(0, 1, 2)
-        deviations = np.where(self.usable, np.abs(step[:, :-1] - self.step) / np.sqrt(variances), 0)
-        factors = np.where(
-            self.usable, np.sqrt(covariance.diagonal(0, 1, 2)[:, :-1] / variances), 1
-        )
-        at = np.arange(len(step)), np.argmax(deviations**2 + factors**2, axis=1)
-        values = self.space.fixed[name] + step[:, -1] * self.space.nuisance[name][1]
-        columns = (column.tolist() for column in (values, at[1], deviations[at], factors[at]))
-        return [
-            None
-            if far < 1 and wide < WIDER
-            else Effect(name, value, self.space.names[worst], far, wide)
-            for value, worst, far, wide in zip(*columns, strict=True)
-        ]
-
-    def all(self) -> list[Nuisance]:
-        names, size = list(self.space.nuisance), self.space.size
-        singly = zip(*map(self._effects, range(len(names)), names), strict=True)
-        effects = [list(filter(None, own)) for own in singly]
-        shift, covariance = self._solved(list(range(len(names))))
-        shift[:, :size] -= self.step
-        extra = widened(covariance[:, :size, :size] - self.covariance, shift[:, :size])
-        harmless = [not own for own in effects]
-        shift[harmless] = extra[harmless] = 0
-        return list(map(Nuisance, effects, extra, self.changes, shift))
+    def extra(self, shifted: Mask) -> Array:
+        """Of freeing them all."""
+        covariance = invert_information(self.information).covariance
+        unit = np.broadcast_to(np.eye(covariance.shape[1]), covariance.shape)
+        both = np.concatenate([self.follow, unit], axis=2)
+        shift = -np.vecmat(np.matvec(covariance, self.gradient), both) * shifted[:, None]
+        return widened(both.mT @ covariance @ both, shift)

@@ -1,80 +1,116 @@
 """The change of the output for one deviation of each nuisance parameter, at each best state.
 
-It takes one call for each. In a large batch a sample of the states is probed first, and a
-polynomial through their changes serves the others as far as it predicts those that it is not given.
+It takes one call for each. In a batch, a state whose output is a mixture of those of some probed
+states gets the same mixture of their changes (empirical interpolation; Barrault et al., 2004). The
+states that are the least like any mixture are probed next, until their changes come as predicted.
 """
-
-from itertools import combinations_with_replacement
-from math import comb
 
 import numpy as np
 
-from ..._base.arrays import Array, Indices, Mask
+from ..._base.arrays import Array, Indices
+from ..._numerics.covariance import invert_information
 from ..._spec.solver import Ask, Search, Steps
 
-# One state in so many is in the sample, which must have so many for each term of the polynomial.
-SAMPLED_ONE_IN, STATES_PER_TERM = 16, 3
-DEGREES = range(2, 9)
-# A predicted change may miss by this many deviations of the noise, over all points together.
-MAX_MISS = 0.05
-# It gives a direction that no state of the sample spans a great leverage.
-RIDGE = 1e-10
+# Changes are shared in a batch of this many states, from at most this many that are probed.
+LEAST_BATCH, MOST_PROBED = 24, 300
+# Each round probes this share of those so far, and at least this many.
+GROWTH, LEAST_GROWTH = 0.2, 3
+# Where its parameter is likely to go, a predicted change may miss by this many deviations of the
+# noise, over all points together.
+MAX_MISS = 0.15
+# What a mixture leaves of a state is lost in rounding below this share of the greatest.
+ROUNDING = 1e-7
 
 
-def probes(search: Search, rows: Indices) -> Steps[Array]:
+def probes(search: Search, rows: Indices, jacobians: Array) -> Steps[Array]:
     """Shape (rows, parameters, outputs); NaN where the simulator fails."""
-    size, width = search.space.size, search.outputs.shape[1]
-    changes = np.full((len(rows), len(search.space.nuisance), width), np.nan)
-    affordable = len(rows) / SAMPLED_ONE_IN / STATES_PER_TERM
-    degrees = [degree for degree in DEGREES if comb(size + degree, size) <= affordable]
+    width = search.outputs.shape[1]
     # Only a smooth model can be interpolated, and only observed outputs have a noise to judge by.
-    if degrees and search.problem.model.differentiable and search.objective.n_observed == width:
-        sample = np.arange(0, len(rows), SAMPLED_ONE_IN)
-        yield from _measure(search, rows, changes, sample)
-        if np.isfinite(measured := changes[sample]).all():
-            terms = _monomials(search.points[rows], degrees[-1])
-            weights, trusted = _regression(search, rows[sample], measured, terms[sample], terms)
-            changes[trusted] = np.tensordot(weights[trusted], measured, 1)
-            changes[sample] = measured
-    yield from _measure(search, rows, changes, np.arange(len(rows)))
-    return changes
+    suitable = search.problem.model.differentiable and search.objective.n_observed == width
+    if not suitable or len(rows) < LEAST_BATCH:
+        return (yield from _measure(search, rows))
+    mixtures, lacking = _Mixtures(search.outputs[rows], search.points[rows]), np.arange(len(rows))
+    probed: dict[int, Array] = {}
+    while len(lacking) and len(probed) < MOST_PROBED:
+        known = len(mixtures.chosen)
+        new = mixtures.extend(lacking, max(int(GROWTH * len(probed)), LEAST_GROWTH))
+        lacking = np.setdiff1d(lacking, new, assume_unique=True)
+        measured = yield from _measure(search, rows[new])
+        probed.update(zip(new.tolist(), measured, strict=True))
+        if not np.isfinite(measured).all():
+            break
+        if known:
+            misses = mixtures.predict(probed, new, known) - measured
+            if _are_harmless(search, rows[new], jacobians[new], measured, misses):
+                return mixtures.predict(probed, slice(None), len(mixtures.chosen))
+        if len(mixtures.chosen) == known:  # the outputs have nothing more to tell
+            break
+    probed.update(zip(lacking.tolist(), (yield from _measure(search, rows[lacking])), strict=True))
+    return np.array([probed[place] for place in range(len(rows))])
 
 
-def _measure(search: Search, rows: Indices, changes: Array, places: Indices) -> Steps[None]:
-    """Fill in what these places of `changes` lack."""
+def _measure(search: Search, rows: Indices) -> Steps[Array]:
+    changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
     for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
         value = search.space.fixed[name]
         for tried in (probe, 2 * value - probe):  # the other side, where the first fails
-            if len(open_ := rows[lacking := places[np.isnan(changes[places, index, 0])]]):
+            if len(open_ := rows[lacking := np.isnan(changes[:, index, 0])]):
                 tell = yield Ask(search.points[open_], open_, scored=False, fixed={name: tried})
                 change = tell.outputs - search.outputs[open_]
                 changes[lacking, index] = change * sd / (tried - value)
+    return changes
 
 
-def _monomials(points: Array, degree: int) -> Array:
-    """Shape (points, terms)."""
-    centred = points - points.mean(axis=0)
-    factors = np.insert(centred / (np.abs(centred).max(axis=0) + 1e-300), 0, 1, axis=1)
-    choices = combinations_with_replacement(range(factors.shape[1]), degree)
-    return factors[:, list(choices)].prod(axis=2)
+class _Mixtures:
+    """Each state as a mixture of the `chosen` ones, by Gram-Schmidt with pivoting."""
+
+    def __init__(self, outputs: Array, points: Array) -> None:
+        # The points tell apart states of like output, and the ones make the weights add up to 1.
+        parts = [part - part.mean(axis=0) for part in (outputs, points)]
+        parts = [part / (np.linalg.norm(part) / len(part) ** 0.5 + 1e-300) for part in parts]
+        self.features = np.hstack([*parts, np.ones((len(points), 1))])
+        self.left = np.vecdot(self.features, self.features)
+        """The square of what the best mixture leaves of each."""
+        self.floor = ROUNDING**2 * self.left.max()
+        self.chosen: list[int] = []
+        self.directions = self.features[:0]
+        self.coordinates: list[Array] = []
+
+    def extend(self, open_: Indices, count: int) -> Indices:
+        """So many of the `open_` states, each the worst matched in its turn."""
+        new = []
+        for _ in range(min(count, len(open_))):
+            new.append(worst := int(open_[self.left[open_].argmax()]))
+            open_, direction = open_[open_ != worst], self.features[worst]
+            for _ in range(2):  # once leaves rounding errors
+                direction = direction - self.directions @ direction @ self.directions
+            if (square := direction @ direction) > self.floor:
+                self.directions = np.vstack([self.directions, direction / square**0.5])
+                self.coordinates.append(self.features @ self.directions[-1])
+                self.left -= self.coordinates[-1] ** 2
+                self.chosen.append(worst)
+        return np.array(new)
+
+    def predict(self, changes: dict[int, Array], places: Indices | slice, count: int) -> Array:
+        """The `changes` at these places, from those of the first so many chosen states."""
+        chosen, coordinates = self.chosen[:count], np.array(self.coordinates)[:count]
+        weights = np.linalg.solve(coordinates[:, chosen], coordinates[:, places])
+        return np.tensordot(weights.T, [changes[place] for place in chosen], 1)
 
 
-def _regression(
-    search: Search, rows: Indices, changes: Array, known: Array, wanted: Array
-) -> tuple[Array, Mask]:
-    """The weights of the sample's `changes` at the `wanted` terms, and where they can be trusted.
-
-    That is up to the leverage at which a state of the sample is first missed when it is left out.
-    """
-    objective = search.objective
-    inverse = np.linalg.inv(known.T @ known + RIDGE * np.eye(known.shape[1]))
-    hat = known @ inverse @ known.T
-    spare = np.maximum(1 - hat.diagonal(), RIDGE)
-    misses = objective.weighted_jacobian(changes - np.tensordot(hat, changes, 1), rows)
+def _are_harmless(
+    search: Search, rows: Indices, jacobians: Array, changes: Array, misses: Array
+) -> bool:
+    """A miss counts for as far as its parameter may go, which is less if the data fix that."""
+    objective, size, count = search.objective, search.space.size, changes.shape[1]
     residuals = objective.weighted(search.outputs[rows], rows)
-    noise = np.sqrt(objective.variance(np.vecdot(residuals, residuals)))
-    missed = ~(np.linalg.norm(misses, axis=2).max(axis=1) < MAX_MISS * noise * spare)
-    leverages = hat.diagonal() / spare
-    safe = leverages[leverages < leverages[missed].min(initial=np.inf)]
-    limit = safe.max() if 2 * len(safe) > len(rows) else -np.inf
-    return wanted @ inverse @ known.T, np.vecdot(wanted @ inverse, wanted) <= limit
+    noise = np.sqrt(objective.variance(np.vecdot(residuals, residuals)))[:, None, None]
+    stacked = np.concatenate([jacobians, changes, misses], axis=1)
+    design, misses = np.split(objective.weighted_jacobian(stacked, rows) / noise, [-count], axis=1)
+    information = design @ design.mT + np.diag([0] * size + [1] * count)
+    if not np.isfinite(information).all():
+        return False
+    covariance = invert_information(information).covariance
+    steps = np.matvec(covariance, np.matvec(design, residuals / noise[:, 0]))
+    reach = (steps**2 + covariance.diagonal(0, 1, 2))[:, size:]
+    return bool((np.vecdot(misses, misses) * reach < MAX_MISS**2).all())
