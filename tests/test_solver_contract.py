@@ -7,7 +7,6 @@ from svpen_core import (
     Ask,
     ChiSquare,
     ErrorComponent,
-    Finding,
     ForwardModel,
     InputError,
     Inverter,
@@ -168,6 +167,7 @@ def test_a_search_that_asks_only_for_nan_is_refused():
         (Ask(NEAR, fixed={"b": 1}), None, "fixed parameters"),
         (NEAR, None, "must yield Ask"),
         (Ask(NEAR), NEAR, "must return a Report"),
+        (Ask(NEAR), Report(found_again=True), "Report.found_again"),
         (Ask(NEAR), Report({0: np.ones((2, 40))}), "Report.jacobians"),
         (Ask(NEAR), Report({1: Jacobian(NEAR[0], np.ones((2, 40)))}), "Report.jacobians"),
     ],
@@ -248,24 +248,13 @@ def test_the_noise_of_a_simulator_does_not_refute_a_right_jacobian():
     assert solve(Problem(noisy, BOUNDS, NOISE), DATA, solver=solver_of(search)).calls == 5 + CHECKS
 
 
-class Vote(Finding):
-    def __init__(self, vote):
-        self.vote = vote
+@pytest.mark.parametrize("step", [1.0, 1e-16, -1e-3, np.nan])
+def test_a_step_that_cannot_give_a_derivative_is_not_used(step):
+    def bars(report):
+        def search(search):
+            yield Ask(NEAR)
+            return report
 
-    def passes(self, row):
-        return self.vote
+        return solve(problem(), DATA, solver=solver_of(search)).uncertainty
 
-    def fields(self, row):
-        return {} if self.vote else {"reason": "Too steep.", "cause": "requirement"}
-
-
-@pytest.mark.parametrize(
-    ("vote", "noise", "verdict"),
-    [(False, NOISE, "rejected"), (True, NOISE, "accepted"), (True, NOISE / 10, "rejected")],
-)
-def test_an_analysis_can_reject_a_state_but_not_save_one(vote, noise, verdict):
-    inverter = Inverter(Problem(decay, BOUNDS, noise))
-    inverter.analyses["vote"] = lambda context: Vote(vote)
-    result = inverter.solve(DATA)
-    assert result.verdict == verdict
-    assert (result.reason == "Too steep.") == (not vote)
+    assert bars(Report(step=step)) == bars(Report())

@@ -73,6 +73,7 @@ def svpen_analyses() -> list[Entry]:
         ("intervals", "Each parameter's 95 % interval", "intervals.analysis:intervals"),
         ("diagnosis", "The reason and the cause of the verdict", "diagnosis.reasons:Diagnosis"),
         ("objection", "The model's own veto", "diagnosis.objection:hear_objections"),
+        ("review", "Checks what the analyses of plugins return", "diagnosis.review:Review"),
     )
 
 

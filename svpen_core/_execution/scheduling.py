@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from .._base.exceptions import InputError
 from .._spec.progress import Progress
 from .evaluator import Evaluator
 from .runs import Request, Runs
@@ -20,13 +21,11 @@ class Task:
     def __init__(self, requests: Generator[Request, Runs, None]) -> None:
         self.request: Request | None = None
         """The points that have yet to run."""
-        self.done = False
         self._requests = requests
         self._answers: list[Runs] = []
 
     def start(self) -> None:
-        self.request = next(self._requests, None)
-        self.done = self.request is None
+        self._resume(None)
 
     def tell(self, runs: Runs) -> None:
         """Answer the first points of the request."""
@@ -37,10 +36,17 @@ class Task:
             return
         if self._answers:
             runs, self._answers = Runs.joined([*self._answers, runs]), []
+        self._resume(runs)
+
+    def _resume(self, runs: Any) -> None:
         try:
-            self.request = self._requests.send(runs)
+            request = self._requests.send(runs)
         except StopIteration:
-            self.request, self.done = None, True
+            self.request = None
+            return
+        if not isinstance(request, Request):  # only an analysis yields past the driver
+            raise InputError("An analysis must ask for calls with `yield from context.run(steps)`.")
+        self.request = request
 
 
 T = TypeVar("T", bound=Task)

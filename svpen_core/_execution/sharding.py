@@ -56,10 +56,8 @@ class Sharding:
         """Whether calls take less time than sending them would, and need not be journalled."""
         if not self.allowed or self.edges[-1] - self.edges[group] < MIN_OBSERVATIONS:
             return False
-        dispatcher, journal = (
-            self.inverter.evaluator.dispatcher,
-            self.inverter.evaluator.memory.journal,
-        )
+        evaluator = self.inverter.evaluator
+        dispatcher, journal = evaluator.dispatcher, evaluator.memory.journal
         plain = not (dispatcher.timeout or dispatcher.interference.found)
         quick = dispatcher.seconds_a_call < MAX_SECONDS_A_CALL
         return quick and plain and (journal is None or journal.selective)
@@ -77,10 +75,14 @@ class Sharding:
         most = min(max(SHARD_NUMBERS // max(observations.layout.size, 1), 1), MAX_IN_A_SHARD)
         turns = math.ceil(count / (most * workers.width))
         size = math.ceil(count / (turns * workers.width))
-        options = inverter.options.model_copy(update={"threshold": threshold})
         kind: Any = type(inverter)
         blank = partial(kind, solver=inverter.blank_solver)
-        task = partial(_solve, blank, options, inverter.estimator, evaluator.failed_folder)
+        copied = {
+            "options": inverter.options.model_copy(update={"threshold": threshold}),
+            "analyses": inverter.analyses,
+            "estimator": inverter.estimator,
+        }
+        task = partial(_solve, blank, copied, evaluator.failed_folder)
         waiting = deque(observations.part(start, start + size) for start in range(0, count, size))
         sent: deque[tuple[Observations, Future[list[Result]]]] = deque()
         while waiting or sent:
@@ -101,14 +103,13 @@ class Sharding:
 
 def _solve(
     blank: Callable[[Problem], Any],
-    options: Any,
-    estimator: Any,
+    copied: dict[str, Any],
     failed_folder: Path | None,
     shard: Observations,
     problem: Problem,
 ) -> list[Result]:
     inverter = blank(problem)
-    inverter.options, inverter.estimator = options, estimator
+    vars(inverter).update(copied)
     inverter.evaluator.failed_folder = failed_folder
     results = inverter.solve_many(shard)
     for result in results:

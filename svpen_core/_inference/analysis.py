@@ -15,7 +15,8 @@ from .._spec.solver import Report, Search, Solver, Steps
 from .driver import Driver, Requests, steps_of
 from .jacobian import Jacobians
 
-# They run in this order, the posterior only on request. Then come those that the user names.
+# They run in this order, the posterior only on request. Then come those that the user names,
+# and a review of what they return.
 STANDARD_ANALYSES = (
     "laplace",
     "nuisance",
@@ -38,7 +39,7 @@ class Finding:
     """The value that an analysis returns, for all observations of a search."""
 
     def passes(self, row: int) -> bool | None:
-        """False rejects this observation, and `fields` should then give a `reason` and `cause`."""
+        """False rejects this observation, and `fields` may then give a `reason` and a `cause`."""
         return None
 
     def fields(self, row: int) -> Mapping[str, Any]:
@@ -93,7 +94,7 @@ class Context:
     ) -> None:
         self.search: Search = driver.search
         """The finished search."""
-        self.options, self.shared = options, shared
+        self.findings, self.options, self.shared = findings, options, shared
         self.jacobians: Jacobians | None = outcome.jacobians
         """Of the output at the best state, by observation; None after an interruption."""
         self.converged: Mapping[int, bool] = outcome.converged
@@ -106,7 +107,7 @@ class Context:
         """The observations whose best state ran, and meets the model's own requirements."""
         self.interrupted: bool = outcome.interrupted
         """The user has ended the run. Only analyses that need no call are made then."""
-        self._driver, self._findings, self._solver, self._descents = driver, findings, solver, 0
+        self._driver, self._solver, self._descents = driver, solver, 0
 
     @property
     def keeps_failing(self) -> bool:
@@ -132,7 +133,7 @@ class Context:
 
     def finding(self, kind: type[F]) -> F | None:
         """What an earlier analysis has returned, by its class."""
-        return next((f for f in self._findings.values() if isinstance(f, kind)), None)
+        return next((f for f in self._found() if isinstance(f, kind)), None)
 
     def fields(self, row: int) -> dict[str, Any]:
         """Those that the earlier analyses give to an observation's `Result`, to add to."""
@@ -146,7 +147,7 @@ class Context:
         return [note for found in self._found() for note in found.notes(row)]
 
     def _found(self) -> list[Finding]:
-        return [found for found in self._findings.values() if found is not None]
+        return [found for found in self.findings.values() if isinstance(found, Finding)]
 
     def verdict(self, row: int) -> Verdict:
         """By the findings so far: one of them must pass the state, and none may reject it."""
@@ -194,7 +195,10 @@ def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
     if options.posterior and not problem.fits:
         raise InputError("A posterior needs data, and an error that fits them.")
     standard = [name for name in STANDARD_ANALYSES if name != "posterior" or options.posterior]
-    return *standard, *options.analyses
+    if taken := sorted({*STANDARD_ANALYSES, "review"}.intersection(options.analyses)):
+        advice = "Write posterior = true" if "posterior" in taken else "It runs by itself"
+        raise InputError(f"`analyses` is for those of plugins, not '{taken[0]}'. {advice}.")
+    return (*standard, *options.analyses, "review") if options.analyses else tuple(standard)
 
 
 def reserve(search: Search, options: Options) -> int:

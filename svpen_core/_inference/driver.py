@@ -1,7 +1,7 @@
 """Stands between a solver and the simulator: budget, scores, best state and when to stop."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -23,6 +23,8 @@ Requests = Generator[Request, Runs, T]
 
 # Rounds in a row with no paid call and no gain that end a search: more than the archive can answer.
 MAX_IDLE_ROUNDS = 5000
+# A reported step outside these would measure rounding or curvature, so the loop finds its own.
+LEAST_STEP, MOST_STEP = 1e-10, 0.1
 
 
 class ContractError(InputError):
@@ -41,7 +43,10 @@ def steps_of(solver: Solver, search: Search) -> Steps[Report | None]:
         rows = range(len(search.calls))
         if not all(row in rows and isinstance(j, Jacobian) for row, j in report.jacobians.items()):
             raise ContractError("Report.jacobians must map rows of the search to a Jacobian each.")
-        return report
+        if not isinstance(report.found_again, Collection | None):
+            raise ContractError("Report.found_again must list rows of the search, such as [0].")
+        usable = report.step is None or LEAST_STEP <= report.step <= MOST_STEP
+        return report if usable else replace(report, step=None)
     except ContractError as error:
         raise InputError(f"The solver {type(solver).__name__}: {error}") from error
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from inspect import isgeneratorfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,6 +47,8 @@ class SearchTask(Task):
     def __init__(self, driver: Driver, flow: Callable[["SearchTask"], Requests[None]]) -> None:
         self.driver, self.progress, self.outcome = driver, driver.progress, Outcome()
         self.findings: dict[str, Finding | None] = {}
+        self.running = ""
+        """The name of the latest analysis to begin."""
         super().__init__(flow(self))
 
 
@@ -188,12 +189,15 @@ class Inverter:
             with np.errstate(all="ignore"):
                 searching = task.outcome.jacobians is None
                 task.driver.break_off(task.request if searching else None)
-                judged = "diagnosis" in task.findings
+                judged = "objection" in task.findings
                 task.outcome = replace(task.outcome, interrupted=not judged)
                 context = self._context(task)
                 for name, analysis in self.analyses.items():
-                    if name not in task.findings and not isgeneratorfunction(analysis):
-                        task.findings[name] = analysis(context)
+                    cut_short = name == task.running and name in self.options.analyses
+                    if name in task.findings or cut_short:
+                        continue
+                    if not isinstance(value := analysis(context), Generator):  # it needs no call
+                        task.findings[name] = value
             results += self._built(task)
         return results
 
@@ -204,6 +208,7 @@ class Inverter:
             task.progress = task.driver.progress
         context = self._context(task)
         for name, analysis in self.analyses.items():
+            task.running = name
             value = analysis(context)
             task.findings[name] = (yield from value) if isinstance(value, Generator) else value
 

@@ -86,7 +86,7 @@ class Report:
     jacobians: Mapping[int, Jacobian] = field(default_factory=dict)
     """By observation. One at the best state spares the loop the calls of measuring it."""
     step: float | None = None
-    """The step of finite differences that the simulator has been found to need."""
+    """The step of finite differences that the simulator needs, from 1e-10 to 0.1."""
     trace: Mapping[str, list[float]] = field(default_factory=dict)
     """Series to plot, with an entry for each iteration."""
     found_again: Collection[int] | None = None

@@ -37,7 +37,9 @@ class ErrorBars(Finding):
         self.covariances: dict[int, Array] = {}
         """By observation, in the parameters' own units; NaN where there is no error bar."""
         self.reach_rivals: set[int] = set()
-        if self.fit and self.search.wants_jacobian:
+        # Bars without the nuisance parameters could be far too small.
+        untried = self.search.space.nuisance and "nuisance" not in context.findings
+        if self.fit and self.search.wants_jacobian and not untried:
             self.covariances = dict(zip(self.fit.places, self._scaled(self.fit), strict=True))
             others = context.finding(OtherAnswers)
             for row, answers in others.items() if others else ():
@@ -153,6 +155,8 @@ class ErrorBars(Finding):
             return NOT_ASKED
         if not self.context.possible[row]:
             return "no usable state was found"
+        if self.context.interrupted:
+            return "the run was interrupted"
         if self.fit and row in self.fit.places:
             return "the search stopped short of a minimum"
         if self.search.calls[row] >= self.search.budget:
