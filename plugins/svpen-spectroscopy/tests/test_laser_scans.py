@@ -89,6 +89,13 @@ def test_a_fault_in_a_ratio_is_covered_or_named(problem, spectrum, fault, quanti
         assert f"seems to be off: `{next(iter(fault))}`" in result.reason
 
 
+@pytest.mark.parametrize("fault", [{"zero_level": 0.3}, {"zero_level": 0.6}, {"width_scale": 1.6}])
+def test_a_fault_far_beyond_its_usual_size_is_named_first(problem, spectrum, fault):
+    measured = noisy(spectrum(AXIS, GAS | fault, quantity="transmittance"))
+    result = solve(problem(AXIS, FREE, quantity="transmittance", options=NOISE), measured)
+    assert f"seems to be off: `{next(iter(fault))}`" in result.reason
+
+
 def test_only_what_would_mend_the_fit_is_blamed(problem, spectrum):
     axis = np.linspace(2059.6, 2060.5, 300)
     result = solve(
@@ -205,6 +212,22 @@ def test_a_laser_whose_intensity_modulation_is_a_little_off(problem, spectrum):
     result = solve(problem(axis, free, **settings), noisy(measured))
     low, high = result.intervals["mole_fraction"]
     assert result.verdict == "accepted" and 1.7e-4 < low < 2e-4 < high
+
+
+def test_a_record_is_solved_on_a_table_and_each_state_is_run(problem, spectrum):
+    axis, kelvins = AXIS[::2], np.linspace(1250, 1150, 10)
+    lights = [spectrum(axis, GAS | {"temperature": k}, quantity="transmittance") for k in kelvins]
+    lights = np.repeat(lights, 20, axis=0)
+    lights[77] = spectrum(axis, GAS | {"temperature": 2000}, quantity="transmittance")
+    rows = noisy((1 + 0.4 * PLACE[::2]) * lights + 0.02)
+    made = problem(axis, FREE, quantity="intensity", options=NOISE)
+    results = Inverter(made).solve_many(rows)
+    assert np.median([result.calls for result in results]) <= 3
+    for row in (3, 77, 190):
+        alone, shared = solve(made, rows[row]), results[row]
+        assert shared.output == pytest.approx(made.simulate(**shared.state), abs=1e-12)
+        low, high = alone.intervals["temperature"]
+        assert shared.intervals["temperature"] == pytest.approx((low, high), abs=(high - low) / 20)
 
 
 def test_like_scans_share_their_starts_and_get_the_answers_of_single_ones(problem, light):

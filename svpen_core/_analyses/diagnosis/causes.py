@@ -87,13 +87,15 @@ def cause_of(state: Standing) -> tuple[Cause, str, str]:
     if held and state.converged and not edges and gain > _excess(state) / 2:
         finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
         return "requirement", finding, "Relax it, or compare with the default error."
-    if not state.converged or (not edges and gain > NEARLY_ALL):
+    suspects = state.test.suspects.get(row)
+    stalled = not state.converged and not (suspects and gain < _excess(state) / 2)
+    if stalled or (not edges and gain > NEARLY_ALL):
         advice = "Give it bounds or a start of the right size, or try another solver."
         return "search", "The solver stopped before it reached a minimum.", advice
     if edges and (math.isnan(gain) or gain > _excess(state) / 2):
         finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
         return "bounds", finding, "Widen the bounds."
-    if suspects := state.test.suspects.get(row):
+    if suspects:
         names = ", ".join(f"`{name}`" for name in suspects)
         return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
     if not state.found_again:

@@ -26,7 +26,10 @@ MOST_NOTES = 3
 # A fall in chi-square of this much is evidence: odds of 20 for a cause, or against its rival.
 EVIDENT = 6.0
 # A linearised fit can leave this share of a large misfit, for which nothing else is to blame.
-CURVED = 0.02
+# Nor can it rank two causes whose gains differ by less.
+CURVED = 0.1
+# What makes a fit fail is further off than usual, so suspects get this many times their deviation.
+FAR_OFF = 10.0
 # So many numbers of the changes are worked on at once, which keeps them in the processor's cache.
 CHUNK_NUMBERS = 2**16
 
@@ -111,6 +114,7 @@ class NuisanceEffects(Finding):
             return []
         information, gradient = self.information[place], self.gradient[place]
         size = len(gradient) - (count := self.changes.shape[1])
+        information = information - np.diag([0] * size + [1 - FAR_OFF**-2] * count)
 
         def decrease(freed: list[int]) -> float:
             chosen = [*range(size), *(size + index for index in freed)]
@@ -118,14 +122,15 @@ class NuisanceEffects(Finding):
             return float(gradient[chosen] @ covariance @ gradient[chosen])
 
         freed: list[int] = []
-        enough = decrease(freed) + max(excess, EVIDENT)
+        enough = decrease(freed) + max((1 - CURVED) * excess, EVIDENT)
         if decrease(list(range(count))) < enough:
             return []
-        enough -= CURVED * excess
         while gains := {at: decrease([*freed, at]) for at in range(count) if at not in freed}:
             ranked = sorted(gains, key=lambda at: -gains[at])
             if (best := gains[ranked[0]]) >= enough:
-                return freed + [at for at in ranked if gains[at] >= max(enough, best - EVIDENT)]
+                close = max(CURVED * (best - (before := decrease(freed))), EVIDENT)
+                least = max(best - close, (before + best) / 2)
+                return freed + [at for at in ranked if gains[at] >= least]
             freed.append(ranked[0])
         return freed
 
