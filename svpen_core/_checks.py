@@ -11,7 +11,8 @@ import numpy as np
 from ._base.arrays import Array
 from ._base.exceptions import InputError, unknown_name
 from ._base.registry import CORE, KINDS, registry
-from ._execution.batch import Batch, describe_state, disagreement, mismatch, rounding_error
+from ._execution.batch import Batch, disagreement, mismatch, rounding_error
+from ._execution.calling import describe_state
 from ._execution.evaluator import Evaluator
 from ._execution.identity import fingerprint
 from ._io.problem_file.document import ProblemFile, file_of

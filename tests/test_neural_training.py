@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from svpen_core import Band, ForwardModel, InputError, Inverter, Network, Problem, solve, train
 from svpen_core._components.neural import storage
 from svpen_core._components.neural.estimator import TrainedEstimator
-from svpen_core._training.dataset import from_file
+from svpen_core._training.own_samples import from_file
 
 TIMES = np.linspace(0, 4, 40)
 BOUNDS = {"rate": {"bounds": (0.5, 3), "unit": "1/s"}, "amplitude": (1, 4)}

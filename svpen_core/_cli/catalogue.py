@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from .._base.exceptions import InputError, unknown_name
-from .._base.registry import KINDS, registry
+from .._base.registry import KINDS, registry, singular
 from .._base.shell import command_line
 
 
@@ -22,7 +22,8 @@ def list_entries(
 ) -> None:
     """List components, examples and plugins."""
     kinds = [*KINDS, "plugins"]
-    chosen = [name for name in kinds if kind is None or kind.lower() in (name, name[:-1])]
+    spellings = {name: (name, singular(name).replace(" ", "_")) for name in kinds}
+    chosen = [name for name in kinds if kind is None or kind.lower() in spellings[name]]
     if not chosen:
         raise unknown_name("kind", kind, kinds)
     for name in chosen:

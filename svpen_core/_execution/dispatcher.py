@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._base.exceptions import InputError
-from .batch import Batch, CallFailed, fail, run_batch
+from .batch import Batch, CallFailed
+from .calling import fail, run_batch
 from .interference import Disturbed, Interference, run_beside_others
 from .timeouts import Waiting, next_from
 
@@ -117,7 +118,7 @@ class Dispatcher:
                     return
             while bundles and not halted():
                 part = bundles.popleft()
-                yield part, self.run_here(batch.ask(part))
+                yield part, self.run_here(batch.unrun(part))
 
     def _bundles(self, rows: list[int]) -> deque[list[int]]:
         model, size = self.problem.model, 1
@@ -154,7 +155,7 @@ class Dispatcher:
             while running or (bundles and not halted()):
                 room = workers.width if parallel and not interference.suspects else 1
                 if bundles and len(running) < room and not halted():
-                    future = self._submit(workers, batch.ask(bundles[0]), parallel)
+                    future = self._submit(workers, batch.unrun(bundles[0]), parallel)
                     running[future] = bundles.popleft()
                     future.add_done_callback(finished.put)
                     continue
@@ -166,7 +167,7 @@ class Dispatcher:
                     if len(rows) > 1:  # halving finds the state at fault
                         bundles.extend([rows[::2], rows[1::2]])
                         continue
-                    fail(self.problem, part := batch.ask(rows), 0, error)
+                    fail(self.problem, part := batch.unrun(rows), 0, error)
                 yield rows, part
                 if parallel:
                     interference.note(part, workers.width)
@@ -177,7 +178,7 @@ class Dispatcher:
             raise
 
     def _run_alone(self, workers: "Workers", part: Batch) -> Batch:
-        again = part.ask(slice(None))
+        again = part.unrun(slice(None))
         with self._waiting, suppress(CallFailed):
             return self._submit(workers, again, parallel=False).result()
         return again

@@ -179,7 +179,7 @@ class Evaluator:
                     batch.take(rows, part)
         except Disturbed:
             self.memory.retract()
-            return self.try_out(batch.ask(slice(None)))
+            return self.try_out(batch.unrun(slice(None)))
         return batch
 
     @property

@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .batch import Batch, disagreement, rounding_error, run_batch
+from .batch import Batch, disagreement, rounding_error
+from .calling import run_batch
 
 if TYPE_CHECKING:
     from .._spec.model import ForwardModel

@@ -3,12 +3,8 @@
 No two processes write to one file, so there are no locks, and a network drive is as safe as any.
 """
 
-import json
-import math
 import os
 import time
-import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
@@ -20,9 +16,9 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError
-from .._base.layout import Layout
-from .batch import Batch, Failure
+from .batch import Batch
 from .identity import file_digest
+from .journal_lines import JACOBIAN, decode, encode, parse_line, to_line
 from .opened import Opened
 from .sources import is_installed
 
@@ -131,12 +127,12 @@ class Journal:
             record = None
             with suppress(OSError), self._path(place.file).open("rb") as file:
                 file.seek(place.offset)
-                record = _parse(file.readline())
+                record = parse_line(file.readline())
             if record is None:
                 raise InputError(
                     f"{self.folder} was changed during the run. Run the command again."
                 )
-            self._cached = place[:2], _decode(record, np.argsort(self._order))
+            self._cached = place[:2], decode(record, np.argsort(self._order))
         return self._cached[1]
 
     def add(self, batch: Batch) -> None:
@@ -147,7 +143,7 @@ class Journal:
         if batch.seconds < quick and sum(self._sizes.values()) + size > ALLOWANCE:
             self.selective = True
         else:
-            self._write(_encode(batch, self._order), sync=batch.seconds > SYNC_SECONDS)
+            self._write(encode(batch, self._order), sync=batch.seconds > SYNC_SECONDS)
 
     def forget_failures(self) -> None:
         """Let the next run try every failed call again."""
@@ -186,7 +182,7 @@ class Journal:
     def close(self) -> None:
         if self._file:
             with suppress(OSError):
-                self._append(_line({"closed": True}), sync=False)
+                self._append(to_line({"closed": True}), sync=False)
         self._release()
 
     def _release(self) -> None:
@@ -203,7 +199,7 @@ class Journal:
         with self._path(number).open("rb") as file:
             offset, marks_its_end = 0, False
             for line in file:
-                if record := _parse(line):
+                if record := parse_line(line):
                     if record.get("version", VERSION) > VERSION:
                         raise InputError(
                             f"{self._path(number)} is from a later version of SVPEN. "
@@ -228,7 +224,7 @@ class Journal:
         elif "retract" in record:
             self._drop(lambda place: place.file == number)
         elif "states" in record:
-            known, failures = self._places["slopes" in record], record.get("failures", {})
+            known, failures = self._places[JACOBIAN in record], record.get("failures", {})
             self.crashes |= any(kind == "crash" for kind, _ in failures.values())
             for row, key in enumerate(_keys(np.array(record["states"], dtype=float))):
                 failure = failures.get(str(row))
@@ -241,7 +237,7 @@ class Journal:
             self._places[jacobian] = {k: place for k, place in known.items() if not unwanted(place)}
 
     def _write(self, record: dict[str, Any], sync: bool = False) -> None:
-        line = _line(record)
+        line = to_line(record)
         for _ in range(2):  # the second attempt has the reserve's space
             try:
                 offset = self._append(line, sync)
@@ -278,10 +274,8 @@ class Journal:
                     self._file = self._path(number).open("xb", buffering=0)
                     break
             self._number, self._sizes[number] = number, 0
-            names = sorted(self._names)
-            self._append(
-                _line({"format": "svpen-journal", "version": VERSION, "names": names}), False
-            )
+            header = {"format": "svpen-journal", "version": VERSION, "names": sorted(self._names)}
+            self._append(to_line(header), sync=False)
         assert self._file
         offset = self._sizes[self._number]
         _write_all(self._file, line)
@@ -298,12 +292,6 @@ class Journal:
             _write_all(self._reserve, os.urandom(lacking))
 
 
-def header_of(file: Path) -> dict[str, Any]:
-    """The first line of a journal's file; empty if that is damaged."""
-    with file.open("rb") as lines:
-        return _parse(lines.readline()) or {}
-
-
 def _write_all(file: IO[bytes], content: bytes) -> None:
     rest = memoryview(content)
     while rest:
@@ -312,51 +300,3 @@ def _write_all(file: IO[bytes], content: bytes) -> None:
 
 def _keys(states: Array) -> Iterator[bytes]:
     return map(np.ndarray.tobytes, states)
-
-
-def _line(record: dict[str, Any]) -> bytes:
-    """The record as JSON that opens with the checksum of the rest."""
-    rest = json.dumps(record).encode()[1:]
-    return b'{"crc": "%08x", %b\n' % (zlib.crc32(rest), rest)
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    """The record, or None if the line is torn or damaged."""
-    whole = line[9:17] == b"%08x" % zlib.crc32(line[20:].rstrip())
-    return json.loads(line) if whole and line.startswith(b'{"crc"') else None
-
-
-def _encode(batch: Batch, order: Any) -> dict[str, Any]:
-    def packed(array: Array | None) -> str | None:
-        return None if array is None else b64encode(array.astype("<f8").tobytes()).decode()
-
-    record: dict[str, Any] = {"states": batch.states[:, order].tolist()}
-    if batch.failures:
-        record["failures"] = {str(row): failure for row, failure in batch.failures.items()}
-    if batch.rounding < math.inf:
-        record["rounding"] = batch.rounding
-    if batch.layout and batch.outputs is not None:
-        record["shape"] = batch.layout.shape
-        record["parts"] = [[name, at.start, at.stop] for name, at in batch.layout.slices.items()]
-        if batch.layout.complex:
-            record["complex"] = batch.layout.complex
-        record["outputs"] = packed(batch.outputs)
-    if batch.with_jacobian:
-        record["slopes"] = packed(None if batch.jacobian is None else batch.jacobian[:, order])
-    return record
-
-
-def _decode(record: dict[str, Any], order: Any) -> Batch:
-    def unpacked(key: str, *shape: int) -> Array:
-        return np.frombuffer(b64decode(record[key]), "<f8").reshape(*shape, -1)
-
-    batch = Batch(np.array(record["states"], dtype=float)[:, order], "slopes" in record)
-    batch.failures = {int(row): Failure(*told) for row, told in record.get("failures", {}).items()}
-    batch.rounding = record.get("rounding", math.inf)
-    if "outputs" in record:
-        parts = {name: slice(start, stop) for name, start, stop in record["parts"]}
-        batch.layout = Layout(tuple(record["shape"]), parts, tuple(record.get("complex", ())))
-        batch.outputs = unpacked("outputs", len(batch.states))
-        if batch.with_jacobian:
-            batch.jacobian = unpacked("slopes", *batch.states.shape)[:, order]
-    return batch

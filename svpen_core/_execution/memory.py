@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._base.archive import MAX_CALLS, Archive
 from .._base.arrays import Array
+from .._base.exceptions import counted
 from .._base.layout import Layout
 from .._spec.problem import Problem
 from .._spec.progress import Age
@@ -59,7 +60,7 @@ class Memory:
         journal.begin(run_key)
         if count := len(journal):
             verb = "Resuming from" if journal.resumed or journal.migrated else "Drawing on"
-            log.info("%s the %d call%s in the journal.", verb, count, "s" if count > 1 else "")
+            log.info("%s the %s in the journal.", verb, counted(count, "call"))
         self.archive.add(*self.earlier(MAX_CALLS))
         return journal
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from .._base.exceptions import InputError
 from .batch import Batch, disagreement, rounding_error
 from .identity import model_identity
-from .journal import Journal, header_of
+from .journal import Journal
+from .journal_lines import header_of
 
 if TYPE_CHECKING:
     from .._spec.problem import Problem

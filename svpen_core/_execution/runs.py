@@ -11,6 +11,9 @@ from .._base.arrays import Array, Mask
 from .._base.parameters.space import Space
 from .batch import Batch
 
+# Text that holds the longest kind of failure.
+_KIND = "U9"
+
 
 class Request(NamedTuple):
     points: Array
@@ -38,7 +41,7 @@ class Runs:
     @classmethod
     def blank(cls, count: int, width: int) -> "Runs":
         """Fresh, unpaid and without outputs."""
-        paid, ages, kinds = (np.zeros(count, dtype) for dtype in (bool, np.int8, "U9"))
+        paid, ages, kinds = (np.zeros(count, dtype) for dtype in (bool, np.int8, _KIND))
         return cls(np.full((count, width), np.nan), None, paid, ages, kinds)
 
     @classmethod
@@ -51,7 +54,7 @@ class Runs:
         if jacobian is not None:
             jacobian = jacobian * space.dvalue_dx(points)[:, :, None]
             jacobian[list(batch.failures)] = np.nan
-        kinds = np.zeros(count, "U9")
+        kinds = np.zeros(count, _KIND)
         for row, failure in batch.failures.items():
             kinds[row] = failure.kind
         return cls(outputs, jacobian, np.zeros(count, bool), np.zeros(count, np.int8), kinds)

@@ -20,7 +20,7 @@ from .._components.neural.solver import Svpen
 from .._execution.evaluator import Evaluator
 from .._io.problem_file.document import file_of
 from .._spec.problem import Problem
-from . import dataset
+from . import dataset, own_samples
 from .settings import TrainingSettings
 
 FEWEST_SAMPLES = 20
@@ -156,7 +156,7 @@ def train(
     evaluator = Evaluator(problem, journal, workers, scheduler, executor)
     names = chosen.observed or _observed_names(problem)
     if chosen.data:
-        data = dataset.from_file(chosen.data, problem, names)
+        data = own_samples.from_file(chosen.data, problem, names)
     else:
         with evaluator:
             evaluator.begin("train", seed, chosen.samples)
@@ -225,11 +225,6 @@ def _observed_names(problem: Problem) -> list[str]:
         return list(problem.observe().slices)
     file = file_of(problem)
     named = file and match_case(file.document.data, ["outputs"]).get("outputs")
-    return list(
-        named
-        or (
-            problem.noise
-            if isinstance(problem.noise, Mapping) and "use" not in problem.noise
-            else ()
-        )
-    )
+    if not named and isinstance(problem.noise, Mapping) and "use" not in problem.noise:
+        return list(problem.noise)  # it has an entry for each output
+    return list(named or ())

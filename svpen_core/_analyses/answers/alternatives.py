@@ -111,12 +111,14 @@ def other_answers(context: Context) -> Requests[OtherAnswers | None]:
     for row in {*rows[passing].tolist(), *([0] if len(ends) else [])}:
         own = np.flatnonzero(passing & (rows == row))
         candidates = np.vstack([points[own[np.argsort(errors[own])]], ends])
-        gaps = _gaps(search, fit, row, searched=bool(others))
-        kept = _distinct(search.points[row], candidates, gaps, max(restarts, MAX_LISTED), len(ends))
+        distances = _least_distances(search, fit, row, searched=bool(others))
+        kept = _distinct(
+            search.points[row], candidates, distances, max(restarts, MAX_LISTED), len(ends)
+        )
         confirmed = yield from context.run(_confirmed(kept, row, float(level[row])))
         kept = kept if confirmed is None else confirmed
         if kept and not others and objective.chi_square and search.criterion.threshold is None:
-            separate = yield from context.run(_beyond_the_slope(search, row, kept, level[row]))
+            separate = yield from context.run(_in_other_basins(search, row, kept, level[row]))
             kept = kept if separate is None else separate
         answers.setdefault(row, Answers()).alternatives = kept
     return answers
@@ -153,7 +155,7 @@ def _has_open_range(search: Search, fit: LaplaceFit | None) -> bool:
     return bool(fit.unresolved.any())
 
 
-def _gaps(search: Search, fit: LaplaceFit | None, row: int, searched: bool) -> Array:
+def _least_distances(search: Search, fit: LaplaceFit | None, row: int, searched: bool) -> Array:
     """By how much each parameter must differ to make a state distinct."""
     if fit is None or (place := fit.places.get(row)) is None:
         by_chance = not searched and search.objective.dof >= 0
@@ -162,11 +164,13 @@ def _gaps(search: Search, fit: LaplaceFit | None, row: int, searched: bool) -> A
     return np.where(fit.idle[place], np.inf, np.maximum(DEVIATIONS * deviations, APART))
 
 
-def _distinct(best: Array, candidates: Array, gaps: Array, most: int, ends: int) -> list[Array]:
+def _distinct(
+    best: Array, candidates: Array, distances: Array, most: int, ends: int
+) -> list[Array]:
     """The first that differ from the best and from each other; with `ends`, the extremes too."""
     kept = [best]
     for point in candidates:
-        if len(kept) <= most and (np.abs(point - kept) > gaps).any(axis=1).all():
+        if len(kept) <= most and (np.abs(point - kept) > distances).any(axis=1).all():
             kept.append(point)
     if ends:
         every = np.vstack([kept, candidates])
@@ -183,7 +187,7 @@ def _confirmed(points: list[Array], row: int, level: float) -> Steps[list[Array]
     return list(tell.points[(tell.errors <= level) & (tell.violations == 0)])
 
 
-def _beyond_the_slope(
+def _in_other_basins(
     search: Search, row: int, points: list[Array], level: float
 ) -> Steps[list[Array]]:
     """Without those that are clearly worse, and from which the error falls towards the best state.

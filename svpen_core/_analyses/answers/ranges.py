@@ -21,13 +21,15 @@ MAX_CORRECTIONS = 4
 MAX_RADIUS = 0.5
 SETTLED = 2e-3
 # Steps use this share of the room between the best error and the highest that passes.
-AIM = 0.96
+ROOM_USED = 0.96
 # Weighs a step's squared length, so that parameters that do not help stay where they are.
-INERTIA = 0.005
+DAMPING = 0.005
+# A correction allows for this share of what the linear model has just missed by.
+MISS_MARGIN = 0.1
 
 
 @dataclass
-class _Place:
+class _Run:
     """A state that ran, and the Jacobian that is believed there."""
 
     point: Array
@@ -42,7 +44,7 @@ class _Pull(ErrorComponent):
 
     def terms(self, candidates: Candidates) -> Array:
         step = candidates.points - self.origin
-        return INERTIA * np.vecdot(step, step) - step @ self.direction
+        return DAMPING * np.vecdot(step, step) - step @ self.direction
 
 
 class _Passing(ErrorComponent):
@@ -77,16 +79,16 @@ class ProfileSearch:
     ) -> None:
         self.search, self.level = search, level
         self.differences = FiniteDifferences(search, step)
-        self.passing = [_Place(each.points[0], each.outputs[0]) for each in found]
+        self.passing = [_Run(each.points[0], each.outputs[0]) for each in found]
         self.limits = [c for c in search.objective.effective if c.required]
         floor = min(float(each.errors[0]) for each in found)
         if soft_terms := [c for c in search.objective.effective if not c.required]:
-            room = AIM * (level - floor) or 1e-300
+            room = ROOM_USED * (level - floor) or 1e-300
             self.limits.append(_Passing(soft_terms=soft_terms, floor=floor, room=room))
 
     def points(self) -> Array:
         """Every state that has passed so far."""
-        return np.array([place.point for place in self.passing])
+        return np.array([run.point for run in self.passing])
 
     def push_all(self) -> Steps[bool]:
         """Seek both ends of each bounded parameter. Returns whether all of them hold."""
@@ -103,18 +105,16 @@ class ProfileSearch:
             directions = moved
         return not directions
 
-    def furthest(self, direction: Array) -> _Place:
-        return max(self.passing, key=lambda place: place.point @ direction)
+    def furthest(self, direction: Array) -> _Run:
+        return max(self.passing, key=lambda run: run.point @ direction)
 
     def push(self, direction: Array) -> Steps[None]:
         """Go along `direction` until the bound is reached or no step gains."""
-        here, radius, last = (
-            self.furthest(direction),
-            np.full(len(direction), MAX_RADIUS),
-            0 * direction,
-        )
+        here, radius = self.furthest(direction), np.full(len(direction), MAX_RADIUS)
+        last = no_step = np.zeros_like(direction)
+        bound = 1.0 if direction.max() > 0 else 0.0  # as measured along `direction`
         for _ in range(MAX_STEPS):
-            if here.point @ direction >= max(direction.sum(), 0) - 1e-9 or radius.max() < SETTLED:
+            if here.point @ direction >= bound - 1e-9 or radius.max() < SETTLED:
                 return
             if here.jacobian is None:
                 row, point = np.zeros(1, dtype=np.intp), here.point[None]
@@ -126,15 +126,15 @@ class ProfileSearch:
                 radius = np.where(turned, np.minimum(radius, np.abs(last)) / 2, radius)
                 target = self._proposal(here, direction, radius)
             step = target - here.point
-            if step @ direction < SETTLED and target @ direction < max(direction.sum(), 0):
+            if step @ direction < SETTLED and target @ direction < bound:
                 if here.measured:
                     return
                 # An updated Jacobian is right only along the steps taken: measure before giving up.
-                here.jacobian, last = None, 0 * direction
+                here.jacobian, last = None, no_step
                 continue
-            landed = yield from self._land(here, target)
+            landed = yield from self._corrected(here, target)
             if landed is None:
-                radius, last = np.minimum(radius, np.abs(step).max()) / 2, 0 * direction
+                radius, last = np.minimum(radius, np.abs(step).max()) / 2, no_step
                 here.jacobian = here.jacobian if here.measured else None
                 continue
             if (landed.point - here.point) @ direction < 0.5 * step @ direction:
@@ -143,7 +143,8 @@ class ProfileSearch:
                 radius = np.minimum(1.5 * radius, MAX_RADIUS)
             here, last = landed, np.where(np.abs(step) > SETTLED, step, 0)
 
-    def _land(self, here: _Place, target: Array) -> Steps[_Place | None]:
+    def _corrected(self, here: _Run, target: Array) -> Steps[_Run | None]:
+        """The run at `target` if it passes, or else one after the shortest steps back that does."""
         for _ in range(MAX_CORRECTIONS + 1):
             tell = yield Ask(target[None])
             step = tell.points[0] - here.point
@@ -152,15 +153,16 @@ class ProfileSearch:
             assert here.jacobian is not None
             miss = tell.outputs[0] - here.outputs - step @ here.jacobian
             jacobian = here.jacobian + np.outer(step, miss) / (step @ step)
-            here = _Place(tell.points[0], tell.outputs[0], jacobian)
+            here = _Run(tell.points[0], tell.outputs[0], jacobian)
             if tell.errors[0] <= self.level and tell.violations[0] == 0:
                 self.passing.append(here)
                 return here
-            target = self._proposal(here, 0 * step, np.full(len(step), MAX_RADIUS), 0.1 * miss)
+            nowhere, radius = np.zeros_like(step), np.full(len(step), MAX_RADIUS)
+            target = self._proposal(here, nowhere, radius, MISS_MARGIN * miss)
         return None
 
     def _proposal(
-        self, here: _Place, direction: Array, radius: Array, margin: Array | None = None
+        self, here: _Run, direction: Array, radius: Array, margin: Array | None = None
     ) -> Array:
         space, jacobian = self.search.space, here.jacobian
         assert jacobian is not None

@@ -54,16 +54,16 @@ class Standing:
         return not self.converged
 
 
-def cause_of(state: Standing) -> tuple[Cause, str, str]:
+def cause_of(standing: Standing) -> tuple[Cause, str, str]:
     """The kind of rejection, what was found and what to do."""
-    search, context, row = state.search, state.context, state.row
+    search, context, row = standing.search, standing.context, standing.row
     calls, failures, ran = search.calls[row], search.failures[row], search.errors[row] < math.inf
     failing = context.keeps_failing or 2 * failures > calls
-    mend = f"Mend it, or narrow the bounds to where it runs. {context.last_failure}"
+    repair = f"Mend it, or narrow the bounds to where it runs. {context.last_failure}"
     if context.interrupted:
         return "interrupted", "The search was interrupted.", ""
     # Points also stand out where a bound or a requirement holds the fit away from them.
-    if row in state.test.spiked and not state.test.gain[row] > MOST:
+    if row in standing.test.spiked and not standing.test.gain[row] > MOST:
         advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
         return "data", "The noise cannot explain every point.", advice
     if not ran and not failing and not np.count_nonzero(search.scored().rows == row):
@@ -72,33 +72,33 @@ def cause_of(state: Standing) -> tuple[Cause, str, str]:
     if not ran and not failing:
         finding = "The error is not a finite number at any state that was tried."
         return "simulator", finding, "Check the simulator's output and the error components."
-    if failing and not state.converged:
-        return "simulator", f"The simulator keeps failing: {failures} of {calls} calls.", mend
-    if state.budget_spent and not state.converged:
+    if failing and not standing.converged:
+        return "simulator", f"The simulator keeps failing: {failures} of {calls} calls.", repair
+    if standing.budget_spent and not standing.converged:
         finding = f"The budget of {search.budget} calls is spent."
         return "budget", finding, "Raise the budget, or narrow the bounds."
     if search.violations[row] > 0:
         finding = "No state was found that meets every requirement."
         return "requirement", finding, "Relax a requirement, or change the bounds."
-    if failures and not state.converged:
-        return "simulator", "The error still falls, towards states where calls fail.", mend
-    gain, edges = state.test.gain[row], state.edges
-    held = search.objective.constrained or not search.objective.chi_square
-    if held and state.converged and not edges and gain > _excess(state) / 2:
+    if failures and not standing.converged:
+        return "simulator", "The error still falls, towards states where calls fail.", repair
+    gain, edges = standing.test.gain[row], standing.edges
+    penalised = search.objective.constrained or not search.objective.chi_square
+    if penalised and standing.converged and not edges and gain > _excess(standing) / 2:
         finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
         return "requirement", finding, "Relax it, or compare with the default error."
-    suspects = state.test.suspects.get(row)
-    stalled = not state.converged and not (suspects and gain < _excess(state) / 2)
+    suspects = standing.test.suspects.get(row)
+    stalled = not standing.converged and not (suspects and gain < _excess(standing) / 2)
     if stalled or (not edges and gain > NEARLY_ALL):
         advice = "Give it bounds or a start of the right size, or try another solver."
         return "search", "The solver stopped before it reached a minimum.", advice
-    if edges and (math.isnan(gain) or gain > _excess(state) / 2):
+    if edges and (math.isnan(gain) or gain > _excess(standing) / 2):
         finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
         return "bounds", finding, "Widen the bounds."
     if suspects:
         names = ", ".join(f"`{name}`" for name in suspects)
         return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
-    if not state.found_again:
+    if not standing.found_again:
         finding = "No passing state was found, but other starts did not confirm this minimum."
         advice = (
             "A better one may exist: give a closer start or narrower bounds, or raise the budget. "
@@ -116,9 +116,9 @@ def cause_of(state: Standing) -> tuple[Cause, str, str]:
     return "model", "The model cannot explain the data.", advice + also
 
 
-def _excess(state: Standing) -> float:
+def _excess(standing: Standing) -> float:
     """The share of the misfit that would have to go for the state to pass."""
-    search, test, row = state.search, state.test, state.row
+    search, test, row = standing.search, standing.test, standing.row
     if search.criterion.limit:
         return 1 - test.limit[row] / test.statistic[row]
     target = search.criterion.target

@@ -25,9 +25,9 @@ class Diagnosis(Finding):
         self._explained: list[tuple[Cause | None, str]] = []
         self._notes: list[list[str]] = []
         for row in range(len(context.search.calls)):
-            state, verdict = Standing(context, test, row, row in again), context.verdict(row)
-            self._explained.append(_explain(state, verdict))
-            self._notes.append(_notes(state, verdict))
+            standing, verdict = Standing(context, test, row, row in again), context.verdict(row)
+            self._explained.append(_explain(standing, verdict))
+            self._notes.append(_notes(standing, verdict))
 
     def fields(self, row: int) -> dict[str, Any]:
         cause, reason = self._explained[row]
@@ -37,36 +37,40 @@ class Diagnosis(Finding):
         return self._notes[row]
 
 
-def _explain(state: Standing, verdict: Verdict) -> tuple[Cause | None, str]:
-    search = state.search
-    if fault := search.objective.observations.faults.get(state.row):
+def _explain(standing: Standing, verdict: Verdict) -> tuple[Cause | None, str]:
+    search = standing.search
+    if fault := search.objective.observations.faults.get(standing.row):
         return "data", fault
-    outliers = _outliers_in_words(search, state.test.outliers.get(state.row, []))
+    outliers = _outliers_in_words(search, standing.test.outliers.get(standing.row, []))
     if verdict == "accepted":
-        return None, f"The simulator confirms this state: {_in_words(state)}.{outliers}"
+        return None, f"The simulator confirms this state: {_in_words(standing)}.{outliers}"
     if verdict == "unchecked":
-        return None, _unchecked_in_words(state) + outliers
-    cause, finding, advice = cause_of(state)
-    ran = search.errors[state.row] < math.inf
-    standing = f"At the best state found, {_in_words(state)}.{outliers}" if ran else ""
-    return cause, " ".join(filter(None, [finding, standing, advice]))
+        return None, _unchecked_in_words(standing) + outliers
+    cause, finding, advice = cause_of(standing)
+    ran = search.errors[standing.row] < math.inf
+    best = f"At the best state found, {_in_words(standing)}.{outliers}" if ran else ""
+    return cause, " ".join(filter(None, [finding, best, advice]))
 
 
-def _notes(state: Standing, verdict: Verdict) -> list[str]:
-    context, row, notes = state.context, state.row, []
-    if state.search.criterion.threshold is None and verdict != "rejected" and state.stopped_early:
+def _notes(standing: Standing, verdict: Verdict) -> list[str]:
+    context, row, notes = standing.context, standing.row, []
+    if (
+        standing.search.criterion.threshold is None
+        and verdict != "rejected"
+        and standing.stopped_early
+    ):
         notes.append(STOPPED_EARLY)
-    if context.possible[row] and state.search.failures[row]:
-        why = "failed or passed the model's timeout" if state.search.timeouts[row] else "failed"
+    if context.possible[row] and standing.search.failures[row]:
+        why = "failed or passed the model's timeout" if standing.search.timeouts[row] else "failed"
         notes.append(f"Some calls {why}. A better state may lie where they did.")
     return notes
 
 
-def _unchecked_in_words(state: Standing) -> str:
-    if not state.search.objective.fits:
+def _unchecked_in_words(standing: Standing) -> str:
+    if not standing.search.objective.fits:
         return "This is the best state found. State a threshold to have it checked."
-    if state.stopped_early:
-        advice = "Raise the budget" if state.budget_spent else "Give a closer start"
+    if standing.stopped_early:
+        advice = "Raise the budget" if standing.budget_spent else "Give a closer start"
         return f"The search stopped short of a minimum. {advice}."
     return "This is the best fit found. State a noise or a threshold to have it checked."
 
@@ -85,25 +89,25 @@ def _outliers_in_words(search: Search, outliers: list[tuple[int, float]]) -> str
     return f" Outliers: {'; '.join(named)}{more}."
 
 
-def _in_words(state: Standing) -> str:
-    search, row = state.search, state.row
+def _in_words(standing: Standing) -> str:
+    search, row = standing.search, standing.row
     criterion, objective, error = search.criterion, search.objective, search.errors[row]
     if search.violations[row] > 0:
         parts = objective.parts(search.points[[row]], search.outputs[[row]], row)[0]
-        if state.context.possible[row]:
+        if standing.context.possible[row]:
             return f"this is violated: {violations(objective.components, parts)}"
         broken = violations(objective.components, parts * objective.physical)
         return f"which is physically impossible, {broken}"
     if criterion.threshold is not None:
-        side = "within" if state.test.passed[row] else "above"
+        side = "within" if standing.test.passed[row] else "above"
         return f"the error {error:.4g} is {side} the threshold {criterion.threshold:.4g}"
     if criterion.limit is None:
         return "every requirement is met" if criterion.given else f"the error is {error:.4g}"
-    statistic, limit = state.test.statistic.item(row), state.test.limit.item(row)
-    ratio = (statistic / state.test.dof.item(row)) ** 0.5
+    statistic, limit = standing.test.statistic.item(row), standing.test.limit.item(row)
+    ratio = (statistic / standing.test.dof.item(row)) ** 0.5
     words = (
         f"the misfit is {ratio:.3g} times the noise (chi-square {statistic:.5g}, limit {limit:.5g})"
     )
-    for name, own in state.test.unfit.get(row, {}).items():
+    for name, own in standing.test.unfit.get(row, {}).items():
         words += f", and that of '{name}' is {own:.3g} times"
     return words

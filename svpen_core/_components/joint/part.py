@@ -15,7 +15,7 @@ from svpen_core import (
 )
 
 if TYPE_CHECKING:
-    from .problem import JointModel
+    from .model import JointModel
 
 
 def part_errors(model: "JointModel", given: Any) -> list[ErrorComponent]:

@@ -37,7 +37,7 @@ PILOTS = 2
 POOR = 0.2
 # If it only leaves structure, a set of so many points looks for a state with this share of its
 # residual, in at most so many calls for each unknown. The others follow only if it finds one.
-LEAST_POINTS, AIM, PILOT_CALLS = 12, 0.5, 60
+LEAST_POINTS, TARGET_SHARE, PILOT_CALLS = 12, 0.5, 60
 # The most descents of the whole from other starts, before it is rejected.
 RESTARTS = 12
 ONLY_ROW = np.zeros(1, np.intp)
@@ -79,20 +79,20 @@ class _JointSearch:
         owners = self.sparsity.owners(objective.observations.layout)
         sets = range(len(self.sparsity.labels))
         self._places = [np.flatnonzero((owners == number) & (self._sd > 0)) for number in sets]
-        self._shared = not self.sparsity.own.any(axis=0).all()
+        self._has_shared = not self.sparsity.own.any(axis=0).all()
 
     def run(self) -> Steps[None]:
         search = self.search
         yield from self._first_calls()
-        if not self._shared:
+        if not self._has_shared:
             point = yield from self._side_by_side(search.points[0].copy(), self.sparsity.own)
             if not search.objective.chi_square:
                 yield from self.descend(point)
             return
         yield from self._alternate((yield from self.descend(search.points[0].copy())))
         for number in np.argsort(-self._misfits(search.outputs))[:PILOTS]:
-            if (lead := (yield from self._pilot(number))) is not None:
-                point = yield from self._side_by_side(lead, self.sparsity.own)
+            if (promising := (yield from self._pilot(number))) is not None:
+                point = yield from self._side_by_side(promising, self.sparsity.own)
                 yield from self._alternate((yield from self.descend(point)))
 
     def descend(self, start: Array) -> Steps[Array]:
@@ -112,10 +112,10 @@ class _JointSearch:
             return (yield from self._side_by_side(start, free))
         if len(self._places[number]) < LEAST_POINTS or not unexplained(search, ONLY_ROW)[0]:
             return None
-        aim = AIM * self._misfits(search.outputs)[number] ** 0.5
-        point = yield from self._side_by_side(start, free, aim)
+        target = TARGET_SHARE * self._misfits(search.outputs)[number] ** 0.5
+        point = yield from self._side_by_side(start, free, target)
         reached = self._misfits((yield Ask(point[None])).outputs)[number] ** 0.5
-        return point if reached < aim else None
+        return point if reached < target else None
 
     def _first_calls(self) -> Steps[None]:
         """The best of the remembered calls, or else the start, or else any state that runs."""
@@ -148,17 +148,17 @@ class _JointSearch:
         variances = [np.var(self._values[at]) / np.mean(self._sd[at] ** 2) for at in self._places]
         return bool(np.median(self._misfits(self.search.outputs) / variances) > POOR)
 
-    def _side_by_side(self, start: Array, free: Mask, aim: float | None = None) -> Steps[Array]:
+    def _side_by_side(self, start: Array, free: Mask, target: float | None = None) -> Steps[Array]:
         """Have each set search the parameters in its row of `free`. Returns all their best.
 
-        An `aim` is a root mean square of the weighted residuals, which stands in for the noise.
+        A `target` is a root mean square of the weighted residuals, which stands in for the noise.
         """
         search, point = self.search, start.copy()
         (output,) = (yield Ask(start[None])).outputs
         if np.isnan(output[0]):
             return start
         sets = np.flatnonzero(free.any(axis=1)).tolist()
-        searches = {k: self._nested(k, free[k], start, output, aim) for k in sets}
+        searches = {k: self._nested(k, free[k], start, output, target) for k in sets}
         # The last call is kept for putting their best points together.
         while search.calls[0] + search.width < search.budget:
             wanted = {k: s.wanted for k, s in searches.items() if s.wanted is not None}
@@ -184,17 +184,17 @@ class _JointSearch:
         return point
 
     def _nested(
-        self, number: int, free: Mask, start: Array, output: Array, aim: float | None
+        self, number: int, free: Mask, start: Array, output: Array, target: float | None
     ) -> NestedSearch:
         """The search of one set, which knows every call that held its other parameters there."""
         search, place = self.search, self._places[number]
         names = [name for name, chosen in zip(search.space.names, free, strict=True) if chosen]
         model = _StandIn(declared={name: self._inputs.get(name, Input(None)) for name in names})
-        weighed = aim or search.objective.noise_stated or search.space.priors.keys() & names
+        weighed = target or search.objective.noise_stated or search.space.priors.keys() & names
         problem = Problem(
             model,
             {name: search.problem.parameters[name] for name in names},
-            {"use": "gaussian", "sd": self._sd[place] * (aim or 1)} if weighed else None,
+            {"use": "gaussian", "sd": self._sd[place] * (target or 1)} if weighed else None,
         )
         held = self.sparsity.uses[number] & ~free
         points, outputs = search.archive.points[-REMEMBERED:], search.archive.outputs[-REMEMBERED:]
@@ -203,7 +203,7 @@ class _JointSearch:
         firsts = np.sort(np.unique(points[:, free], axis=0, return_index=True)[1])
         known = points[firsts][:, free], self._seen_by(number, self._weighted(outputs[firsts]))
         budget, seed = search.budget - int(search.calls[0]), search.rng.integers(2**32)
-        budget = min(budget, PILOT_CALLS * len(names)) if aim else budget
+        budget = min(budget, PILOT_CALLS * len(names)) if target else budget
         return NestedSearch(problem, self._values[place], known, budget, (int(seed),))
 
     def _weighted(self, outputs: Array) -> Array:

@@ -17,16 +17,17 @@ WORTH_THREADS = 500_000
 # In place of Adam's epsilon. It also keeps the squares from becoming denormal numbers, which are
 # slow.
 LEAST_SQUARE = 1e-20
+BETA2 = 0.99
 
 
 class Adam:
-    def __init__(self, module: nn.Module, beta1: float = 0.9, beta2: float = 0.99) -> None:
+    def __init__(self, module: nn.Module, beta1: float = 0.9) -> None:
         self.parameters = [p for p in module.parameters() if p.requires_grad]
         self.weights = torch.cat([p.detach().reshape(-1) for p in self.parameters])
         pieces = self.weights.split([p.numel() for p in self.parameters])
         for parameter, piece in zip(self.parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
-        self._betas = beta1, beta2
+        self._beta1 = beta1
         self._gradient, self._mean, self._square = self.weights.new_zeros(3, len(self.weights))
         self._steps = 0
 
@@ -42,10 +43,9 @@ class Adam:
 
     def step(self, gradient: Tensor, rate: float) -> None:
         self._steps += 1
-        beta1, beta2 = self._betas
-        self._mean.lerp_(gradient, 1 - beta1)
-        self._square.lerp_(gradient.square_(), 1 - beta2)
-        rate *= math.sqrt(1 - beta2**self._steps) / (1 - beta1**self._steps)
+        self._mean.lerp_(gradient, 1 - self._beta1)
+        self._square.lerp_(gradient.square_(), 1 - BETA2)
+        rate *= math.sqrt(1 - BETA2**self._steps) / (1 - self._beta1**self._steps)
         size = torch.sqrt(self._square.clamp_(min=LEAST_SQUARE), out=gradient)
         self.weights.addcdiv_(self._mean, size, value=-rate)
 

@@ -123,11 +123,11 @@ class MlpErrors(nn.Module):
         return self.output(self.hidden(both).relu()).squeeze(2)
 
 
-def convolutions(channels: Sequence[int], kernel: int = 3) -> list[nn.Module]:
+def convolutions(channels: Sequence[int]) -> list[nn.Module]:
     """Rectified 1-D convolutions that keep the length."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(channels):
-        layer = nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2)
+        layer = nn.Conv1d(inputs, outputs, kernel_size=3, padding=1)
         # Without batch normalisation, torch's own scale lets the signal die out in ten layers.
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         layers += [layer, nn.ReLU()]

@@ -66,7 +66,7 @@ class LocalDescent:
         """By how much the error fell, or varied nearby, in the last cycle."""
         errors = [sample.error for sample in (start, *scattered)]
         lowest = min(errors)
-        floor = start.error if start.error < np.inf else lowest if lowest < np.inf else 0.0
+        floor = next((error for error in (start.error, lowest) if error < np.inf), 0.0)
         self.global_spread = _median_rise(errors, lowest) or abs(floor) or 1.0
         """By how much the error varies over the domain."""
         radius = share * x_scale(start.point)

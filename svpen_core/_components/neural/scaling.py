@@ -38,9 +38,9 @@ def without_linear_terms(rows: Array, problem: Problem) -> Array:
     """The rows less what the model's baseline can explain, which says nothing of the state."""
     basis, background = problem.linear_basis, problem.model.background()
     rows = background.removed(rows) if background else rows
-    return (
-        rows if basis is None or basis.shape[1] != rows.shape[1] else rows - rows @ basis.T @ basis
-    )
+    if basis is None or basis.shape[1] != rows.shape[1]:
+        return rows
+    return rows - rows @ basis.T @ basis
 
 
 @dataclass(frozen=True)

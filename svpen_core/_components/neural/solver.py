@@ -52,13 +52,13 @@ class Svpen(Solver):
 
     def budget(self, unknowns: int) -> int:
         iterations = self.iterations or ITERATIONS
-        return self._besides(unknowns) + iterations * (1 + len(self.buffers))
+        return self._overhead(unknowns) + iterations * (1 + len(self.buffers))
 
     def limit(self, search: Search) -> int:
         """The most iterations of this search."""
-        calls = search.budget - self._besides(search.space.size)
+        calls = search.budget - self._overhead(search.space.size)
         return self.iterations or max(calls // (1 + len(self.buffers)), 1)
 
-    def _besides(self, unknowns: int) -> int:
+    def _overhead(self, unknowns: int) -> int:
         """Calls outside the iterations: the first estimate, the first batch, and the Jacobian."""
         return 2 + self.share * len(self.buffers) + 3 * unknowns

@@ -14,7 +14,6 @@ from threading import Event, Thread
 from ..._base.exceptions import InputError
 from ..batch import CallFailed
 from ..timeouts import finishes_within, timed_out
-from .reaper import end_group
 from .watchdog import ProcessTree, programs
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
@@ -94,16 +93,11 @@ def run_program(
                 "#!/bin/sh, and a worker on another machine needs the program under this path."
             ) from None
 
-    def end() -> None:
-        tree.end()
-        end_group(process.pid)
-        process.kill()
-
     try:
-        with time_limit(timeout, end) as late:
+        with time_limit(timeout, lambda: tree.kill(process)) as late:
             status = process.wait()
     finally:
-        end()
+        tree.kill(process)
         process.wait()
     if status:
         raise timed_out(timeout) if timeout and late.is_set() else ended_with(status)

@@ -15,7 +15,6 @@ from ..._base.exceptions import InputError
 from ..batch import CallFailed
 from ..timeouts import timed_out
 from .program import ended_with, last_words, time_limit
-from .reaper import end_group
 from .watchdog import ProcessTree, Watchdog
 
 SERVER = Path(__file__).with_name("server.py")
@@ -113,9 +112,7 @@ class _Child:
         with self._lock:
             if self._live:
                 process, tree = self._live
-                tree.end()
-                end_group(process.pid)
-                process.kill()
+                tree.kill(process)
 
     def _stop(self) -> None:
         if self._live:

@@ -61,6 +61,12 @@ class ProcessTree:
     def end(self) -> None:
         reaper.end_marked(self.mark, self._older)
 
+    def kill(self, root: subprocess.Popen[bytes]) -> None:
+        """End the tree, and also its first process and that one's group, marked or not."""
+        self.end()
+        reaper.end_group(root.pid)
+        root.kill()
+
 
 class Watchdog(ProcessTree):
     """A tree that ends, and whose `scratch` folder goes, when it is closed or this process dies.

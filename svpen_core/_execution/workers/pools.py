@@ -251,6 +251,6 @@ def start_workers(problem: Problem, width: int | None, scheduler: Any, executor:
         from .cluster import Cluster
 
         return Cluster(problem, scheduler or client, width)
-    return (
-        ExternalExecutor(problem, executor, width) if executor else ProcessPool(problem, width or 1)
-    )
+    if executor:
+        return ExternalExecutor(problem, executor, width)
+    return ProcessPool(problem, width or 1)

@@ -15,7 +15,8 @@ from ..._spec.result_text import mode_table, posterior_in_words, predicted_outpu
 from ..problem_file.document import file_of
 from .corner import corner_figures
 from .page import Block, Styled
-from .plots import compared, fit_figures, search_figures, series_figure, titled
+from .plots import compared, fit_figures, titled
+from .progress_plots import search_figures, series_figure
 from .records import with_unit
 from .rerun import rerun_blocks
 from .series import Series

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from ..._base.arrays import Array
 from ..._spec.given_units import InGivenUnits
 from ..._spec.result import Result
-from .plots import FIT, MEASURED, literal
+from .panels import FIT, MEASURED, literal
 from .records import with_unit
 
 # Of more parameters than this, those that are most strongly correlated with another are shown.
@@ -35,8 +35,8 @@ def corner_figures(result: Result) -> dict[str, Figure]:
     ]
     shown = np.arange(len(names))
     if len(names) > MAX_PARAMETERS:
-        ties = np.abs(np.corrcoef(columns) - np.eye(len(names))).max(axis=1)
-        shown = np.sort(np.argsort(-ties)[:MAX_PARAMETERS])
+        strongest = np.abs(np.corrcoef(columns) - np.eye(len(names))).max(axis=1)
+        shown = np.sort(np.argsort(-strongest)[:MAX_PARAMETERS])
         title += f": the {MAX_PARAMETERS} most correlated of {len(names)} parameters"
 
     side = min(1.4 + 1.9 * len(shown), 9)
@@ -51,7 +51,7 @@ def corner_figures(result: Result) -> dict[str, Figure]:
                 panel.spines["left"].set_visible(False)
             else:
                 _pair(panel, columns[[first, second]], [edges[first], edges[second]])
-            last, left = down == len(shown) - 1, across == 0 < down
+            last, left = down == len(shown) - 1, across == 0 and down > 0
             _frame(panel, labels[first] if last else "", labels[second] if left else "")
             panel.set_xlim(*edges[first][[0, -1]])
     return {title: figure}

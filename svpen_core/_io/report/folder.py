@@ -69,7 +69,8 @@ class OutputFolder:
     def _add_draws(self, result: Result) -> None:
         new = self._draws not in self.paths
         with self._draws.open("x" if new else "a", encoding="utf-8-sig", newline="") as file:
-            self.paths += [self._draws] if new else []
+            if new:
+                self.paths.append(self._draws)
             csv.writer(file).writerows(draw_rows(result, self._series.count + 1, new))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
