@@ -195,10 +195,11 @@ def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
     if options.posterior and not problem.fits:
         raise InputError("A posterior needs data, and an error that fits them.")
     standard = [name for name in STANDARD_ANALYSES if name != "posterior" or options.posterior]
-    if taken := sorted({*STANDARD_ANALYSES, "review"}.intersection(options.analyses)):
+    named = [*problem.model.analyses(), *options.analyses]
+    if taken := sorted({*STANDARD_ANALYSES, "review"}.intersection(named)):
         advice = "Write posterior = true" if "posterior" in taken else "It runs by itself"
         raise InputError(f"`analyses` is for those of plugins, not '{taken[0]}'. {advice}.")
-    return (*standard, *options.analyses, "review") if options.analyses else tuple(standard)
+    return (*standard, *named, "review") if named else tuple(standard)
 
 
 def reserve(search: Search, options: Options) -> int:

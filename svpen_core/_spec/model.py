@@ -163,6 +163,10 @@ class ForwardModel(Settings):
         """What every result should say about this model, such as the data that it used."""
         return ()
 
+    def analyses(self) -> Sequence[str]:
+        """The names of those that complete its results. They run whatever the options name."""
+        return ()
+
     def remarks(self, result: "Result") -> Sequence[str]:
         """What this result means, such as a diagnosis."""
         return ()

@@ -291,26 +291,30 @@ class FmuModel(ForwardModel):
         return start
 
     def _communication_points(self, fmu: Description, stops: Array) -> Array:
-        able = fmu.xml.coSimulation
-        own = float(able.fixedInternalStepSize or 0) or fmu.default("stepSize")
+        capabilities = fmu.xml.coSimulation
+        fixed = float(capabilities.fixedInternalStepSize or 0)
+        own = fixed or fmu.default("stepSize")
         longest = self.step or max(own or 0, float(np.ptp(stops)) / STEPS)
-        if able.canHandleVariableCommunicationStepSize and not able.fixedInternalStepSize:
+        if (
+            capabilities.canHandleVariableCommunicationStepSize
+            and not capabilities.fixedInternalStepSize
+        ):
             return subdivided(stops, longest)
         usual = float(np.median(np.diff(stops)))
-        step = float(able.fixedInternalStepSize or 0) or self.step or own
+        step = fixed or self.step or own
         return evenly_spaced(stops, step or usual / np.ceil(usual / longest), longest)
 
 
 def _change(before: Array, after: Array) -> Array:
     change = after - before
-    return change if np.abs(change).max() > NEGLIGIBLE * np.ptp(before) else 0 * change
+    return change if np.abs(change).max() > NEGLIGIBLE * np.ptp(before) else np.zeros_like(change)
 
 
 def _has_one_step(fmu: Description) -> bool:
     """Whether its maker has fixed the step, which is then part of the model."""
-    able = fmu.xml.coSimulation
-    stated = fmu.default("stepSize") and not able.canHandleVariableCommunicationStepSize
-    return bool(able.fixedInternalStepSize or stated)
+    capabilities = fmu.xml.coSimulation
+    stated = fmu.default("stepSize") and not capabilities.canHandleVariableCommunicationStepSize
+    return bool(capabilities.fixedInternalStepSize or stated)
 
 
 def _as_input(variable: Variable) -> Input:
@@ -331,7 +335,6 @@ def _summary(fmu: Description, experiment: Experiment, signals: dict[str, Signal
         text += f", in steps of up to {np.diff(times).max():.3g} s"
     for held, how in ((True, "held"), (False, "interpolated linearly")):
         if names := [name for name, signal in signals.items() if signal.held == held]:
-            text += (
-                f"; {', '.join(names)} {'was' if len(names) == 1 else 'were'} {how} between samples"
-            )
+            verb = "was" if len(names) == 1 else "were"
+            text += f"; {', '.join(names)} {verb} {how} between samples"
     return f"{text}."

@@ -80,7 +80,7 @@ class _Run:
         self._jumps = [*(np.flatnonzero(schedule.jumps[:-1]) + 1).tolist(), len(steps)]
         self._smooth = 0, self._jumps[0]
         """The steps from the last jump to the next. The solver must not see past them."""
-        # A longer step could pass over a change of the inputs.
+        # A longer step could pass terminate a change of the inputs.
         longest = min(LOOK_AHEAD * span, np.median(steps) if len(sloping) else math.inf)
 
         self._next_event = self._settle()
@@ -114,10 +114,12 @@ class _Run:
                     raise CallFailed(f"the solver could not go on: {cause}") from None
             instance.time = max(stop, instance.time)
             self._solver.set_time(instance.time)
-            asked, over = self.fmu.completedIntegratorStep() if self._wants_steps else (0, 0)
-            if over and instance.time < self.times[-1]:
+            wants_event, terminate = (
+                self.fmu.completedIntegratorStep() if self._wants_steps else (0, 0)
+            )
+            if terminate and instance.time < self.times[-1]:
                 raise instance.ended_early()
-            if crossed or asked or self._next_event - instance.time <= self._instant:
+            if crossed or wants_event or self._next_event - instance.time <= self._instant:
                 self.fmu.enterEventMode()
                 self._restart()
 
@@ -147,8 +149,8 @@ class _Run:
         fmu, again = self.fmu, True
         update = fmu.newDiscreteStates if self.instance.version == 2 else fmu.updateDiscreteStates
         while again:
-            again, over, _, _, planned, when = update()
-            if over and self.instance.time < self.times[-1]:
+            again, terminate, _, _, planned, when = update()
+            if terminate and self.instance.time < self.times[-1]:
                 raise self.instance.ended_early()
         fmu.enterContinuousTimeMode()
         return when if planned else math.inf

@@ -17,10 +17,8 @@ def courses(study: Study, measured: Array, predicted: Array) -> Figure:
     columns = min(len(shown), MAX_COLUMNS)
     lines = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(9, 0.8 + 2.7 * lines), layout="constrained")
-    times, experiments = (
-        study.measurement_table["time"].to_numpy(float),
-        study.simulator.experiments,
-    )
+    times = study.measurement_table["time"].to_numpy(float)
+    experiments = study.simulator.experiments
     labels = [
         e.name + (f" after {e.preequilibration}" if e.preequilibration else "") for e in experiments
     ]

@@ -89,9 +89,9 @@ class Formulas:
         found = np.zeros((self.parts[-1].rows.stop, tangents.shape[1]))
         for part in self:
             for index in np.flatnonzero(moving[part.places].any(axis=1)).tolist():
-                slope = _compiled(part.expression, part.symbols, index)(*values[part.places])
-                found[part.rows] += np.reshape(slope, (-1, 1)) * tangents[part.places[index]]
-        # A slope such as that of x^n by n has no value at x = 0, where it tends to zero.
+                partial = _compiled(part.expression, part.symbols, index)(*values[part.places])
+                found[part.rows] += np.reshape(partial, (-1, 1)) * tangents[part.places[index]]
+        # A derivative such as that of x^n by n has no value at x = 0, where it tends to zero.
         return np.nan_to_num(found, posinf=0.0, neginf=0.0)
 
 

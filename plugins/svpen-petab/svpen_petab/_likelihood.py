@@ -44,7 +44,7 @@ class Distributions:
             difference[..., log] = (np.log(kept) + beyond) / self.log_base[log]
         return difference
 
-    def slope(self, measured: Array, predicted: Array) -> Array:
+    def derivative(self, measured: Array, predicted: Array) -> Array:
         """The derivative of T."""
         inverse = np.maximum(predicted, LEAST_RATIO * measured) * self.log_base
         return 1 / np.where(self.log, inverse, 1.0)
@@ -61,7 +61,7 @@ class Distributions:
         z = self.difference(measured, predicted, least=0) / sigma
         constant = np.where(self.laplace, math.log(2), math.log(math.tau) / 2)
         deviance = self.deviance(z, sigma, corner=0)
-        return np.log(self.slope(measured, measured)) - constant - deviance / 2
+        return np.log(self.derivative(measured, measured)) - constant - deviance / 2
 
     def draw(self, predicted: Array, sigma: Array, rng: np.random.Generator) -> Array:
         size = predicted.shape

@@ -90,8 +90,10 @@ class Petab(ForwardModel):
                 "correlated": False,
             },
             "solver": "regularised",
-            "analyses": ["petab"],
         }
+
+    def analyses(self) -> list[str]:
+        return ["petab"]
 
     @staticmethod
     def _moves(searched: Mapping[str, Any], written: Mapping[str, Any]) -> bool:

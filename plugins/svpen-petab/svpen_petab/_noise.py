@@ -69,7 +69,7 @@ class FormulaNoise(NoiseModel):
     def deviation(self, predicted: Array, **parameters: Array) -> Array:
         size = np.abs(predicted)
         sigma = np.abs(self._sigma(predicted, parameters))
-        return sigma / self.study.distributions.slope(size, size)
+        return sigma / self.study.distributions.derivative(size, size)
 
     def moments(self, predicted: Array, **parameters: Array) -> tuple[Array, Array]:
         laplace = np.broadcast_to(self.study.distributions.laplace, predicted.shape)

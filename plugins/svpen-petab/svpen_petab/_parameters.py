@@ -101,10 +101,9 @@ def _prior(name: str, row: pd.Series, purpose: str) -> Prior | None:
     kind, written = row.get(f"{purpose}PriorType"), row.get(f"{purpose}PriorParameters")
     kind = DEFAULT_PRIOR if pd.isna(kind) else kind
     if pd.isna(written):
-        if kind.lower().endswith("uniform"):
-            written = None
-        else:
+        if not kind.lower().endswith("uniform"):
             raise InputError(f"The {kind} prior of {name} needs two {purpose}PriorParameters.")
+        written = None
     of = row["parameterScale"] if kind.startswith("parameterScale") else "lin"
     if written is None and of == row["parameterScale"]:
         return None

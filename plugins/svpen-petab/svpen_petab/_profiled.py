@@ -1,6 +1,6 @@
 """Puts the parameters that the model fits to each simulation into the result, with error bars.
 
-Such a parameter follows the searched ones with the slopes G, and is also uncertain while they are
+Such a parameter follows the searched ones with the gradient G, and is also uncertain while they are
 held. So its variance is G C G' plus that conditional variance, where C is their covariance.
 """
 
@@ -66,12 +66,12 @@ class Profiled(Finding):
         if not objective.noise_stated:  # the most likely noise is too small by this much
             variance *= objective.n_observed / max(objective.dof, 1)
         assert self.jacobians
-        scaled_slopes = self.jacobians[row][:, place.start]
-        slopes = scaled_slopes / space.dvalue_dx(point)
-        variance += slopes @ np.nan_to_num(covariance) @ slopes
-        loose = np.isnan(covariance.diagonal()) & ~space.on_bound(point)
+        scaled_gradient = self.jacobians[row][:, place.start]
+        gradient = scaled_gradient / space.dvalue_dx(point)
+        variance += gradient @ np.nan_to_num(covariance) @ gradient
+        unresolved = np.isnan(covariance.diagonal()) & ~space.on_bound(point)
         # What the data do not fix may lie anywhere in its bounds, which are 1 apart.
-        if (effects := np.where(loose, scaled_slopes**2, 0)).max() > variance:
+        if (effects := np.where(unresolved, scaled_gradient**2, 0)).max() > variance:
             return math.inf, f"follows from {space.names[effects.argmax()]}, which has no error bar"
         return math.sqrt(variance), ""
 

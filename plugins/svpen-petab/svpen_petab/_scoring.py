@@ -96,8 +96,8 @@ class Scoring:
         moving[self.places], moving[study.predicted] = True, self.simulated
         if self.simulated:
             tangents[study.predicted] = study.observables.derivatives(values, tangents, moving)
-        slope = study.distributions.slope(measured, values[study.predicted])
-        a = tangents[study.predicted] * (slope / sigma)[:, None]
+        derivative = study.distributions.derivative(measured, values[study.predicted])
+        a = tangents[study.predicted] * (derivative / sigma)[:, None]
         b = study.noise.derivatives(values, tangents, moving) / sigma[:, None]
         kept = ~np.isnan(measured)
         a, b, z, laplace = a[kept], b[kept], z[kept], study.distributions.laplace[kept]

@@ -197,3 +197,8 @@ def test_the_command_writes_petab_and_resumes(svpen, example, simulations):
     assert json.loads(svpen("petab", "solve", example, *options).out)["state"] == first["state"]
     assert len(simulations) <= 2
     assert Path("out/earlier/1/results.parameters.tsv").exists()
+
+
+def test_observable_parameters_are_reported_whatever_analyses_are_named(write):
+    file = write([{"observableFormula": "scale * A"}], rows(30 * TRUE), {"k": 0.4, "scale": 20})
+    assert solve(load(file), analyses=[]).state["scale"] == pytest.approx(30, rel=1e-3)

@@ -5,7 +5,7 @@ _model, _technology      the design-point model `huracan`, and errors to design 
 _matching, _points       a fixed geometry off design; `_off_design` is its forward model
 _readings, _calibration  users' files, and the fit of an engine to them
 _gas_path, _rivals       the linearised gas path, and the probabilities of its causes
-_diagnosis, _trend       one test and a series, from `_comparison` or, at design, `diagnosis`
+_diagnosis, _events      one test and a series, from `_comparison` or, at design, `diagnosis`
 _engine, _cli            the class `Engine`, and the commands on it. Start reading here.
 """
 

@@ -73,25 +73,31 @@ def compare(
         ]
     )
     temperatures, pressures, machs = np.transpose([each.ambient for each in conditions])
-    warm, high = np.array([(states_temperature(row), states_pressure(row)) for row in rows]).T
+    has_temperature = np.array([states_temperature(row) for row in rows])
+    has_pressure = np.array([states_pressure(row) for row in rows])
     unknowns = {
         "throttle": np.full(len(rows), THROTTLE_DEVIATION),
         "ambient_temperature_error": np.where(
-            warm,
+            has_temperature,
             temperatures * relative_noise(noise, "ambient_temperature", temperatures),
             UNSTATED_TEMPERATURE,
         ),
         "ambient_pressure_error": np.where(
-            high,
+            has_pressure,
             100 * relative_noise(noise, "ambient_pressure", pressures / 1e3),
             UNSTATED_PRESSURE,
         ),
         "mach_error": np.where(machs > 0, 100 * relative_noise(noise, "mach", machs.clip(0.01)), 0),
     }
-    moot = {"mach_error": not machs.any(), "ambient_temperature_error": not warm.any()}
-    moot["ambient_pressure_error"] = not high.any()
-    causes = causes_of({n: sd for n, sd in suspects.items() if not moot.get(n)}, readings.values)
-    free = len(rows) + np.count_nonzero(~warm) + np.count_nonzero(~high)
+    # What no row states cannot have been stated wrongly.
+    stated = {
+        "mach_error": machs.any(),
+        "ambient_temperature_error": has_temperature.any(),
+        "ambient_pressure_error": has_pressure.any(),
+    }
+    possible = {name: sd for name, sd in suspects.items() if stated.get(name, True)}
+    causes = causes_of(possible, readings.values)
+    free = len(rows) + np.count_nonzero(~has_temperature) + np.count_nonzero(~has_pressure)
     healthy = [run(row, {}) for row in range(len(rows))]
     _refuse_mistakes(readings, healthy, conditions)
     features = None

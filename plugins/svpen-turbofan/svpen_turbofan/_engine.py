@@ -26,6 +26,7 @@ from svpen_core import (
 from ._calibration import ASSUMED, calibrate, is_complete
 from ._comparison import Noise, compare
 from ._diagnosis import Diagnosis, explain
+from ._events import follow
 from ._gas_path import GasPath, ModelError
 from ._inputs import SUSPECTS
 from ._matching import Geometry
@@ -33,7 +34,7 @@ from ._off_design import INPUTS, SHOWN, readings_at
 from ._outputs import DESIGN_SENSORS, UNITS
 from ._points import Point, amount_and_unit, point_of
 from ._readings import Format, Readings, blamed_on, read
-from ._trend import Trend, follow
+from ._trend import Trend
 
 FIGURES = (*DESIGN_SENSORS, "tsfc", "overall_pressure_ratio")
 FEWEST_TESTS = 3

@@ -217,12 +217,12 @@ class GasPath:
         return np.log([outputs[name] for name in self.sensors])
 
     def _differentiate(self, row: int, healthy: Array) -> None:
-        slopes: dict[str, Array] = {}
+        derivatives: dict[str, Array] = {}
 
         def effect(name: str, sd: float) -> Array:
-            if sd and name not in slopes:
-                slopes[name] = (self._logs(row, {name: -STEP * sd}) - healthy) / (-STEP * sd)
-            return sd * slopes.get(name, np.zeros(len(healthy)))
+            if sd and name not in derivatives:
+                derivatives[name] = (self._logs(row, {name: -STEP * sd}) - healthy) / (-STEP * sd)
+            return sd * derivatives.get(name, np.zeros(len(healthy)))
 
         for at, cause in enumerate(self.causes):
             if cause.sensor:

@@ -64,7 +64,7 @@ class Point(Settings):
             raise InputError(f"Set the power by just one of {', '.join(THROTTLES)}.")
         (throttle,), air = throttles, given.keys() & CONDITIONS
         setting, unit = amount_and_unit(given[throttle])
-        self._share = unit == "%" != THROTTLES[throttle]
+        self._share = unit == "%" and THROTTLES[throttle] != "%"
         setting = setting / 100 if self._share else in_own_unit(throttle, setting, unit)
         if not setting > 0:
             raise InputError(f"The {throttle} must be above 0.")

@@ -102,7 +102,9 @@ class Readings:
         return found
 
     def row(self, at: int) -> dict[str, float]:
-        return {name: float(x) for name, column in self.values.items() if (x := column[at]) == x}
+        return {
+            name: float(x) for name, column in self.values.items() if not np.isnan(x := column[at])
+        }
 
     def condition(self, at: int, inlet_pressure_ratio: float) -> Condition:
         """As a row states it. Where it does not give the ambient air, T2 and P2 stand in."""
@@ -182,9 +184,7 @@ def read(source: Any, form: Format, full: Mapping[str, float]) -> Readings:
 def _table(source: Any, form: Format, full: Mapping[str, float]) -> tuple[Table, bool]:
     """The table, and whether its names were typed, so that an unknown one is a mistake."""
     if isinstance(source, str | PathLike):
-        options = {key: getattr(form, key) for key in Format.model_fields}
-        del options["columns"], options["rpm"]
-        return read_table(Path(source), **options), False
+        return read_table(Path(source), **form.model_dump(exclude={"columns", "rpm"})), False
     if hasattr(source, "keys"):
         if any(np.ndim(source[name]) for name in source.keys()):  # noqa: SIM118  a data frame
             return Table({str(n): source[n] for n in source.keys()}, source="the readings"), False  # noqa: SIM118

@@ -1,5 +1,6 @@
 """The figure of a series of tests."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,7 +27,7 @@ def plot_history(trend: "Trend") -> Figure:
         axes.set_title(name, fontsize=10, loc="left")
         axes.set_ylabel(f"change ({changes[0].unit})")
         axes.spines[["top", "right"]].set_visible(False)
-    ticks = places[:: -(-len(places) // TICKS)]
+    ticks = places[:: math.ceil(len(places) / TICKS)]
     panels[-1].set_xticks(ticks, [trend.tests[at][:16] for at in ticks], parse_math=False)
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False

@@ -22,10 +22,11 @@ class Review(Finding):
 
     def __init__(self, context: Context) -> None:
         standard = [found for kind in (Diagnosis, Objections) if (found := context.finding(kind))]
+        named = dict.fromkeys([*context.search.problem.model.analyses(), *context.options.analyses])
         self._words: list[dict[str, Any]] = []
         for row in range(len(context.search.calls)):
             words = {key: value for found in standard for key, value in found.fields(row).items()}
-            for name in context.options.analyses:
+            for name in named:
                 if (found := context.findings.get(name)) is None:
                     words = words if words["cause"] else _unheard(context, name, row) or words
                     continue
