@@ -126,6 +126,24 @@ def test_bad_input_exits_2_with_one_message(svpen, arguments, message):
     assert message in run.err
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "environment = { KEY = hunter2 }",
+        'environment = "KEY=hunter2"',
+        "environment.KEY = ['hunter2']",
+    ],
+)
+def test_a_faulty_line_is_placed_but_its_secret_is_not_shown(svpen, tmp_path, line):
+    (path := tmp_path / "p.toml").write_text(
+        f'[model]\nuse = "command"\narguments = "ls"\n{line}\n'
+    )
+    run = svpen("simulate", str(path))
+    assert run.status == 2
+    assert "line 4" in run.err or "environment" in run.err
+    assert "hunter2" not in run.err
+
+
 @pytest.mark.parametrize("command", ["--help", "list"])
 def test_looking_around_imports_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "svpen_core", command]

@@ -23,10 +23,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(lines) + "\n")
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r"line (\d+)", str(error))
-        line = lines[int(place[1]) - 1].strip()[:100] if place else ""
+        # The line itself is not shown, since it may hold a secret.
         raise InputError(
-            f"{path} is not valid TOML: {error}: {line}\n"
+            f"{path} is not valid TOML: {error}.\n"
             'Write decimals with a point, texts and amounts in straight quotes ("1.5 bar"), '
             "and paths with forward slashes."
         ) from None
