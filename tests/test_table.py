@@ -247,6 +247,22 @@ def test_clocks_and_zones(read, cells, steps):
     assert np.diff(table.column("t")).tolist() == steps
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["9/1/2025", "9/1/2025", "10/1/2025", "10/1/2025"],
+        [f"{month}/1/2025 {hour}:00" for month in (9, 10, 11) for hour in (8, 9, 10)],
+        ["1/1/24", "1/1/25", "1/1/26"],
+        ["9/1/2025", "3/2/2025", "10/3/2025"],
+    ],
+)
+def test_monthly_or_unsorted_dates_are_not_taken_for_a_daily_log(read, cells):
+    content = "when,u\n" + "".join(f"{cell},1.5\n" for cell in cells)
+    with pytest.raises(InputError, match="day or the month first"):
+        read(content).column("when")
+    assert np.ptp(read(content, dates="mdy").column("when")) > 29 * 86400
+
+
 def test_day_and_month_are_never_guessed(read):
     content = "when,u\n01/02/2024,1\n02/02/2024,2\n03/02/2024,3\n"
     assert read(content).column("u").tolist() == [1, 2, 3]

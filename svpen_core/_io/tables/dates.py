@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from datetime import date
+from itertools import pairwise
 
 import numpy as np
 from dateutil import parser
@@ -12,8 +13,10 @@ from ..._base.arrays import Array
 from ..._base.exceptions import InputError
 
 DAY_SECONDS = 86400.0
-# A log pauses for no longer than a long weekend. Swapping day and month makes gaps of a month.
-LONGEST_PAUSE = 4 * DAY_SECONDS
+# A log is unbroken if no change of date takes longer than this many of its longest other steps.
+LONGEST_PAUSE = 3
+# A day that is read as a year stretches a record more than this many times.
+STRETCH = 100
 _EPOCH = date(1970, 1, 1).toordinal()
 
 
@@ -46,7 +49,7 @@ def to_seconds(stamps: Iterable[re.Match[str]], order: str = "") -> Array:
         readings[candidate] = DAY_SECONDS * np.array([numbered[day] for day in days]) + clock
     if not readings:
         raise faults[0]
-    return _choose(list(readings.values()), distinct)
+    return _choose(readings, days)
 
 
 def _clock(stamp: re.Match[str]) -> float:
@@ -95,19 +98,29 @@ def _day_number(day: str, order: str) -> int:
         ) from None
 
 
-def _choose(readings: list[Array], days: list[str]) -> Array:
-    """The one reading that makes sense as a log, or any if all give the same intervals."""
-    shortest = min(readings, key=np.ptp)
-    several_a_day = len(shortest) > len(days)
-    if several_a_day and np.abs(np.diff(np.sort(shortest))).max() <= LONGEST_PAUSE:
-        return shortest
-    # A day read as a year stretches the record a hundredfold.
-    readings = [times for times in readings if np.ptp(times) <= 100 * np.ptp(shortest)]
-    in_order = [t for t in readings if (np.diff(t) >= 0).all() or (np.diff(t) <= 0).all()]
-    first, *others = in_order or readings
+def _choose(readings: dict[str, Array], days: list[str]) -> Array:
+    """Any reading if all give the same intervals, or else the only one that is an unbroken log."""
+    if "ymd" in readings and np.ptp(readings["ymd"]) > STRETCH * min(
+        map(np.ptp, readings.values())
+    ):
+        del readings["ymd"]  # the rarest order, which 01/02/24 is not in
+    first, *others = readings.values()
     if all(np.allclose(times - times[0], first - first[0], rtol=0) for times in others):
         return first
+    same_day = np.array([earlier == later for earlier, later in pairwise(days)])
+    steps = [np.abs(np.diff(times)) for times in readings.values()]
+    longest = LONGEST_PAUSE * steps[0][same_day].max(initial=0)
+    if (
+        len(
+            logs := [
+                t for t, own in zip(readings.values(), steps, strict=True) if own.max() <= longest
+            ]
+        )
+        == 1
+    ):
+        return logs[0]
+    orders = " or ".join(f'"{order}"' for order in readings)
     raise InputError(
-        f"holds dates such as '{days[-1]}', which may have the day or the month first. "
-        'Set dates = "dmy" or "mdy", or write them like 2024-01-31.'
+        f"holds dates such as '{days[-1]}', which may have the day or the month first, and that "
+        f"changes the times between the rows. Set dates = {orders}, or write them like 2024-01-31."
     )
