@@ -116,6 +116,27 @@ def test_a_doubtful_label_fails_the_call(read, text):
         read(HEAD + "\n".join([*ROWS, text]), column="mass")
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("v = 12.5m", [0.0125]),
+        ("A run\nv= -1.5Meg at= 3.0n", [-1.5e6]),
+        ("A run\nv = 4k7", [4700]),
+        ("t v\n1 12.5m\n2 900m", [0.0125, 0.9]),
+        ("A run\n\n t v\n 0. 0.\n 1.0m 12.5u\n 2.0m 1.2", [0, 12.5e-6, 1.2]),
+    ],
+)
+def test_a_scale_suffix_is_refused_until_it_is_explained(read, text, expected):
+    with pytest.raises(InputError, match="scale or a unit"):
+        read(text, column="v")
+    assert read(text, column="v", suffixes="spice").tolist() == expected
+
+
+def test_units_and_suffixes_elsewhere_are_left_alone(read):
+    assert read("A run\nv = 12.5m", column="v", suffixes="units") == [12.5]
+    assert read("A run with a 2m rod\nv = 300K\nr = 1k", column="v") == [300]
+
+
 def test_a_title_is_no_label_in_a_plain_table(read):
     assert read("Wing lift 2024\n\nlift,1.25\ndrag,0.5\nmass,3.5\n", column="lift") == [1.25]
 

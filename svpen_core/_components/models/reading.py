@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ from pydantic import Field, field_validator
 from svpen_core import Array, InputError, Settings, Table, read_table, read_text, unknown_name
 
 from .listing import NUMBER, Block, find_blocks, to_number, without_carriage_control
+from .suffixes import is_doubtful, written_out
 
 # Between a label and its number. A lone dot before digits is their decimal point.
 _UNIT_AND_LEADER = r"(?:\s*[(\[][^)\]]*[)\]])?(?:[\s=:]|\.{2,}|\.(?!\d)|\.(?=\d+\.)|\bis\b)*+"
@@ -42,6 +44,8 @@ class Reading(Settings):
     """Between the output's columns, if it cannot be told."""
     decimal: Literal[".", ","] | None = None
     """The output's decimal mark, if it cannot be told."""
+    suffixes: Literal["spice", "units"] | None = None
+    """Whether `12.5m` is 0.0125, as in SPICE, or 12.5 with a unit. By default it is refused."""
 
     @field_validator("pattern")
     @classmethod
@@ -68,6 +72,10 @@ class Found(NamedTuple):
     def whole(self) -> bool:
         return bool(np.isfinite(self.values).all())
 
+    def equals(self, other: "Found") -> bool:
+        pairs = zip(self, other, strict=True)
+        return all(a is None or b is None or np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
 
 class _Labelled(NamedTuple):
     line: int
@@ -84,6 +92,37 @@ class Output:
         self._tables: dict[tuple[Any, ...], Table] = {}
 
     def read(self, reading: Reading) -> Found:
+        if reading.suffixes == "spice":
+            return self._as_spice._read(reading)
+        if reading.suffixes or not self._if_scaled:
+            return self._read(reading)
+        try:
+            scaled = self._if_scaled._read(reading)
+        except InputError:
+            return self._read(reading)
+        with suppress(InputError):
+            if (found := self._read(reading)).equals(scaled):
+                return found
+        raise InputError(
+            "it has a number like 12.5m, whose letter may be a scale or a unit. "
+            'Set suffixes = "spice" to read that as 0.0125, or "units" to read it as 12.5.'
+        )
+
+    @cached_property
+    def _as_spice(self) -> "Output":
+        return self._copy("spice", written_out(self.path.read_bytes()))
+
+    @cached_property
+    def _if_scaled(self) -> "Output | None":
+        """The other way to read its doubtful numbers, if it has any."""
+        text = self.path.read_bytes()
+        return self._copy("scaled", written_out(text, True)) if is_doubtful(text) else None
+
+    def _copy(self, tag: str, text: bytes) -> "Output":
+        (path := self.path.with_stem(f"{self.path.stem}.{tag}")).write_bytes(text)
+        return Output(path)
+
+    def _read(self, reading: Reading) -> Found:
         if reading.pattern:
             return _from_table(self._matches(reading), reading)
         if reading.after or reading.occurrence is not None:
