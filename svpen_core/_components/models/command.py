@@ -244,6 +244,13 @@ class CommandModel(Reading, ForwardModel):
 
     def _read(self, folder: Path) -> Array | dict[str, Array]:
         files: dict[Path, Output] = {}
+        try:
+            return self._read_into(files, folder)
+        finally:  # a failed call's folder is kept, and only the program's own files are redacted
+            for copy in [copy for file in files.values() for copy in file.copies]:
+                copy.unlink()
+
+    def _read_into(self, files: dict[Path, Output], folder: Path) -> Array | dict[str, Array]:
         parts, rounding = {}, 0.0
         for name, reading in self._readings.items():
             if not (path := folder / (reading.output or STDOUT)).exists():

@@ -90,6 +90,8 @@ class Output:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._tables: dict[tuple[Any, ...], Table] = {}
+        self.copies: list[Path] = []
+        """The files that it has written beside itself."""
 
     def read(self, reading: Reading) -> Found:
         if reading.suffixes == "spice":
@@ -120,6 +122,7 @@ class Output:
 
     def _copy(self, tag: str, text: bytes) -> "Output":
         (path := self.path.with_stem(f"{self.path.stem}.{tag}")).write_bytes(text)
+        self.copies.append(path)
         return Output(path)
 
     def _read(self, reading: Reading) -> Found:
