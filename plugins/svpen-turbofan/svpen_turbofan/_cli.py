@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -115,21 +116,29 @@ def predict(
         _show(Details(label, ["output", "value", "95 % from", "to", "unit"], rows))
 
 
-@app.command()
-def diagnose(
-    path: EnginePath,
-    readings: ReadingsPath,
-    healthy: Healthy = None,
-    overrides: Overrides = None,
-    report: Report = None,
-    as_json: Json = False,
-) -> None:
+def _command_on_readings(judge: Callable[["Engine", "Readings", Path | None, bool], None]) -> None:
+    """Add a command of this name that is given an engine and a file of its readings."""
+
+    @app.command(judge.__name__, help=judge.__doc__)
+    def command(
+        path: EnginePath,
+        readings: ReadingsPath,
+        healthy: Healthy = None,
+        overrides: Overrides = None,
+        report: Report = None,
+        as_json: Json = False,
+    ) -> None:
+        engine = _open(path, healthy, overrides)
+        judge(engine, _read(engine, readings), report, as_json)
+
+
+@_command_on_readings
+def diagnose(engine: "Engine", readings: "Readings", report: Path | None, as_json: bool) -> None:
     """Weigh components, sensors and the ambient air as explanations of each test.
 
     The exit status is 1 if nothing explains one of them.
     """
-    engine = _open(path, healthy, overrides)
-    diagnoses = engine.diagnose_each(_read(engine, readings))
+    diagnoses = engine.diagnose_each(readings)
     blocks: list[Any] = []
     for test, diagnosis in diagnoses.items():
         text = f"{test}  {diagnosis}".strip()
@@ -140,18 +149,10 @@ def diagnose(
     raise typer.Exit(0 if all(each.explanations for each in diagnoses.values()) else NO_ANSWER)
 
 
-@app.command()
-def trend(
-    path: EnginePath,
-    readings: ReadingsPath,
-    healthy: Healthy = None,
-    overrides: Overrides = None,
-    report: Report = None,
-    as_json: Json = False,
-) -> None:
+@_command_on_readings
+def trend(engine: "Engine", readings: "Readings", report: Path | None, as_json: bool) -> None:
     """Find what has drifted during a series of tests, and what has stepped and when."""
-    engine = _open(path, healthy, overrides)
-    found = engine.trend(_read(engine, readings))
+    found = engine.trend(readings)
     lines = str(found).splitlines()
     print(json.dumps(found.to_dict()) if as_json else "\n".join(map(_wrapped, lines)))
     if report:
