@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from svpen_core import Problem, solve
+from svpen_core import ErrorComponent, Problem, solve
 
 OBSERVED = np.array([1.0, 4.0, 2.0])
 STATE = {"a": {"bounds": (0, 8), "start": 2}, "b": {"bounds": (-4, 4), "start": -3}}
@@ -44,3 +44,21 @@ def test_components_add_by_weight_and_only_chi_square_sees_the_noise():
     noise = np.array([1, 2, 0.5])
     total = error({"use": "chi-square", "weight": 0.1}, {"use": "norm", "weight": 3}, noise=noise)
     assert total == pytest.approx(0.1 * np.sum((MISFIT / noise) ** 2) + 3 * 59**0.5)
+
+
+def test_a_component_cannot_spoil_what_others_see():
+    class Careless(ErrorComponent):
+        spoils: str
+
+        def terms(self, candidates):
+            values = getattr(candidates, self.spoils)
+            values *= 0
+            return values
+
+    def fit(spoils):
+        errors = [Careless(spoils=spoils), "chi-square"]
+        return solve(Problem(lambda a: np.full(4, a), {"a": (0, 5)}, 0.1, errors), np.full(4, 2.0))
+
+    assert fit("weighted").state["a"] == pytest.approx(2, abs=0.01)
+    with pytest.raises(ValueError, match="read-only"):
+        fit("outputs")

@@ -32,6 +32,19 @@ class Lines(Line):
     batched = True
 
 
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_function_may_change_its_arrays_in_place(vectorized):
+    def careless(x, a, b):
+        x -= 1
+        a *= 2
+        return np.multiply.outer(a / 2, x + 1) + np.expand_dims(b, -1)
+
+    model = {"use": "function", "target": careless, "vectorized": vectorized}
+    problem = Problem(model, {"a": (0, 5), "b": (-5, 5)}, 0.05, axis=X)
+    assert solve(problem, line(X, 2, 1)).state == pytest.approx({"a": 2, "b": 1}, abs=1e-3)
+    assert problem.axis.tolist() == X.tolist()
+
+
 def test_the_first_argument_is_the_axis_unless_it_is_a_parameter():
     result = solve(Problem(line, {"a": (0, 5), "b": (0, 5)}, axis=X), 3 * X + 2)
     assert result.state == pytest.approx({"a": 3, "b": 2})

@@ -130,9 +130,10 @@ def _together(problem: "Problem", batch: Batch) -> None:
         name: np.full(count, float(value))
         for name, value in {**space.fixed, **(batch.fixed or {})}.items()
     }
-    state.update(zip(space.names, batch.states.T.copy(), strict=True))
+    state.update(zip(space.names, batch.states.T, strict=True))
     try:
-        output, jacobian = _call(problem, state, batch.with_jacobian)
+        own = {name: values.copy() for name, values in state.items()}  # it may change them
+        output, jacobian = _call(problem, own, batch.with_jacobian)
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -126,6 +126,12 @@ class Comparison(ABC):
         changes = differences[:, None] + fits.changes(changes[..., self.observed], places)
         return changes.reshape(len(outputs), -1)
 
+    def as_gaussian(self) -> Self:
+        """With a Gaussian noise of the same size, in which residuals can be made up at will."""
+        plain = copy(self)
+        plain.gaussian = True
+        return plain
+
     def near(self, output: Array) -> Self:
         """For many outputs close to this one: a background then follows them to first order."""
         near = copy(self)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices, Mask, read_only
 from .._base.exceptions import InputError, unknown_name
 from .._base.settings import Settings
 
@@ -45,8 +45,7 @@ class Candidates:
         self, objective: "Objective", points: Array, outputs: Array, rows: Indices | int
     ) -> None:
         self.space = objective.space
-        self.points = points
-        self.outputs = outputs
+        self.points, self.outputs = read_only(points), read_only(outputs)
         self.units = objective.units
         self.output_slices = objective.layout.slices
         self.observed_slices = objective.observations.slices

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices, Mask, read_only
 from .._base.exceptions import InputError
 from .._base.layout import Layout
 from .._base.rows import fill_gaps, is_root_of_counts
@@ -48,7 +48,7 @@ class Segment:
 
     def size_of(self, predicted: Array) -> Array:
         """What its noise depends on: the prediction, or the modulus of a complex one."""
-        own = predicted[:, self.place]
+        own = read_only(predicted[:, self.place])
         return np.tile(np.hypot(*np.split(own, 2, axis=1)), 2) if self.complex else own
 
     def compared(self, measured: Array, predicted: Array) -> tuple[Array, Array]:
@@ -176,7 +176,9 @@ class Likelihood:
         found = np.zeros((2, *predicted.shape))
         for s in self.segments:
             if not s.model.fitted:
-                found[:, :, s.place] = s.model.moments(predicted[:, s.place], **s.at(rows))
+                found[:, :, s.place] = s.model.moments(
+                    read_only(predicted)[:, s.place], **s.at(rows)
+                )
         return found if self.valid is None else np.where(self.valid[rows], found, 0)
 
     def refitted(self, predicted: Array, able: Mask) -> "Likelihood":

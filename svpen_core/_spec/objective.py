@@ -99,7 +99,7 @@ class Objective(Comparison):
         signs = 1 - 2 * (np.arange(self.n_observed) % 2)
         far = np.outer([FAR, 2 * FAR], signs * sd)
         outputs[:, self.observed] = self.observations.values[row] + far
-        terms = self.terms(point.repeat(2, axis=0), outputs, row, misfits)
+        terms = self.as_gaussian().terms(point.repeat(2, axis=0), outputs, row, misfits)
         folds = [c.fold(found) for c, found in zip(misfits, terms, strict=True)]
         return all(far < 3 * near for near, far in folds)
 
@@ -121,9 +121,9 @@ class Objective(Comparison):
         components: Sequence[ErrorComponent] | None = None,
     ) -> list[Array]:
         """The terms (states, terms) of each component, by default of the `effective` ones."""
-        candidates = Candidates(self, points, outputs, rows)
         chosen = self.effective if components is None else components
-        return [c._checked_terms(candidates) for c in chosen]
+        # Each has its own, as it may change their misfit in place.
+        return [c._checked_terms(Candidates(self, points, outputs, rows)) for c in chosen]
 
     def parts(self, points: Array, outputs: Array, rows: Rows = 0) -> Array:
         """Every component before its weight: shape (states, components)."""

@@ -1,6 +1,7 @@
 """A problem: parameters, the forward model F, the error E and what counts as solved."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -109,14 +110,16 @@ class Problem:
         axis = None if axis is None else _checked_axis(in_unit(axis, axis_unit))
         windows = tuple((in_unit(a, axis_unit), in_unit(b, axis_unit)) for a, b in windows)
         unprepared = _component("models", model, "model")
-        unprepared = unprepared.for_data(axis, axis_unit, source.files if source else ())
+        unprepared = unprepared.for_data(copy(axis), axis_unit, source.files if source else ())
         model = unprepared.model_copy()
         inputs = model.inputs()
         parameters = match_case(parameters, inputs or ())
         parameters |= {k: v for k, v in model.default_parameters().items() if k not in parameters}
         space = Space(parameters, inputs)
-        data = axis, axis_unit, unit, device, windows
+        data = copy(axis), axis_unit, unit, device, windows
         model.prepare(Setup(space.ranges, space.varying, *data, space.tied.involved))
+        if np.array_equal(data[0], axis):  # type: ignore[arg-type]
+            axis = data[0]  # so that `svpen check` sees a model that changes it later
         vars(self).update(
             model=model,
             parameters=parameters,

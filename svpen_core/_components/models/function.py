@@ -11,6 +11,7 @@ from typing import Any, Self
 from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from svpen_core import (
+    Array,
     ForwardModel,
     Input,
     InputError,
@@ -48,6 +49,8 @@ class FunctionModel(ForwardModel):
     """Files that the function reads. If one changes, no earlier call is used."""
 
     _implied_axis: str | None = None
+    _sampled: dict[str, Array] = {}
+    """The axis, under the name of the argument that takes it."""
 
     @field_validator("target")
     @classmethod
@@ -84,10 +87,6 @@ class FunctionModel(ForwardModel):
     def function(self) -> Callable[..., Any]:
         return _load(self.target, self.script) if isinstance(self.target, str) else self.target
 
-    @cached_property
-    def constants(self) -> dict[str, Any]:
-        return dict(self.arguments)
-
     @property
     def _first(self) -> str | None:
         """The argument that takes the axis as in f(x, a, b), unless it is given as a parameter."""
@@ -116,9 +115,9 @@ class FunctionModel(ForwardModel):
                 )
             axis = self._implied_axis = first
         if axis in signature.parameters and setup.axis is not None:
-            self.constants[axis] = setup.axis
+            self._sampled = {axis: setup.axis}
         try:
-            signature.bind(**setup.ranges, **self.constants)
+            signature.bind(**setup.ranges, **self.arguments | self._sampled)
         except TypeError as error:
             raise InputError(
                 f"The function cannot be called with these parameters: {error}. "
@@ -126,7 +125,9 @@ class FunctionModel(ForwardModel):
             ) from None
 
     def simulate(self, **state: Any) -> Any:
-        return self.function(**state, **self.constants)
+        # Each call gets its own axis, as the function may change it: x -= centre.
+        sampled = {name: axis.copy() for name, axis in self._sampled.items()}
+        return self.function(**state, **self.arguments | sampled)
 
     def notes(self) -> list[str]:
         # It may be a parameter that was forgotten.
