@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 
@@ -653,3 +653,28 @@ def test_a_residual_with_no_variance_in_structure_is_white():
     problem = Problem(lambda a, b, c, d: a + b * x + c * x**2 + d * x**3, box)
     result = solve(problem, np.random.default_rng(1235).normal(size=30))
     assert result.structured is None and "structured" not in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("sd", [0.1, 0.5])
+def test_a_robust_error_under_log_normal_noise(sd):
+    x, rng = np.linspace(0, 4, 60), np.random.default_rng(0)
+    measured = 20 * np.exp(-x + sd * rng.standard_normal(60))
+    measured[[10, 30, 45]] *= np.exp(15 * sd * np.array([-1, 1, -1]))
+    problem = Problem(
+        lambda a, k: a * np.exp(-k * x),
+        {"a": (1, 100), "k": (0.1, 3)},
+        {"use": "log-normal", "sd": sd},
+        lambda residual: special.huber(1.345, residual),
+    )
+    result = solve(problem, measured)
+    assert result.verdict == "accepted"
+    assert result.uncertainty["k"] == pytest.approx(sd / x.std() / (0.95 * 60) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(("wave", "verdict"), [(0, "accepted"), (2.5, "rejected")])
+def test_cauchy_noise_does_not_hide_a_smooth_misfit(wave, verdict):
+    x, noise = np.linspace(0, 4, 120), {"use": "student", "scale": 0.1, "dof": 1}
+    problem = Problem(lambda a, b: a + b * x, {"a": (-5, 5), "b": (-5, 5)}, noise)
+    tails = np.random.default_rng(0).standard_cauchy((8, len(x)))
+    results = Inverter(problem).solve_many(1 + x + 0.1 * (tails + wave * np.sin(4 * x)))
+    assert {result.verdict for result in results} == {verdict}

@@ -14,6 +14,7 @@ from .._inference.reweighting import fit_noise, predictions
 from .._numerics.covariance import leverage
 from .._spec.likelihood import MIN_POINTS
 from .._spec.solver import Search
+from .smooth_misfit import smooth_deviance
 from .uncertainty.laplace import LaplaceFit
 from .uncertainty.nuisance import NuisanceEffects
 
@@ -57,6 +58,8 @@ class Residuals(Finding):
         """The observations that only such a point keeps from passing."""
         self.unfit: dict[int, dict[str, float]] = {}
         """By observation: the outputs that fail their own test, and their misfit over the noise."""
+        self.smooth: dict[int, float] = {}
+        """By observation: the size over the noise of a smooth misfit that rejects it."""
         self.suspects: dict[int, list[str]] = {}
         """By observation: the fixed parameters that would let it pass if they were freed."""
         self.misfit: Array = np.full(shape, np.nan)
@@ -147,6 +150,7 @@ def examine_residuals(context: Context) -> Residuals:
         found.statistic[rows], found.dof[rows], found.limit[rows] = *test, test.limit
         _allow_for_the_fit(search, rows, found)
         _test_each_output(search, rows, weighted, found)
+        _test_for_a_smooth_misfit(search, predicted, found)
     if objective.dof > 0:
         _find_outliers(context, rows, found)
     _find_causes(context, found)
@@ -203,6 +207,23 @@ def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Res
             found.passed[rows[index]] = False
             ratio = (test.statistic[index] / test.dof[index]) ** 0.5
             found.unfit.setdefault(int(rows[index]), {})[name] = ratio
+
+
+def _test_for_a_smooth_misfit(search: Search, predicted: Array, found: Residuals) -> None:
+    """It is held to what takes a white Gaussian noise to `MAX_RATIO`."""
+    likelihood, axis = search.objective.observations.likelihood, search.problem.axis
+    assert likelihood
+    most = MAX_RATIO**2 - 1
+    for segment in [s for s in likelihood.segments if not (s.model.gaussian or s.model.fitted)]:
+        places = np.arange(predicted.shape[1])[segment.place]
+        if axis is not None and axis.shape == places.shape:
+            places = places[np.argsort(axis, kind="stable")]
+        for row in np.flatnonzero(found.passed).tolist():
+            own = places[likelihood.present[row, places]]
+            if np.sum(found.standardised[row, own] ** 2) > most * len(own):
+                deviance = smooth_deviance(likelihood.part([row]), predicted[[row]], own)
+                if deviance > most:
+                    found.passed[row], found.smooth[row] = False, deviance**0.5
 
 
 def _find_outliers(context: Context, rows: Indices, found: Residuals) -> None:

@@ -110,4 +110,6 @@ def _in_words(standing: Standing) -> str:
     )
     for name, own in standing.test.unfit.get(row, {}).items():
         words += f", and that of '{name}' is {own:.3g} times"
+    if smooth := standing.test.smooth.get(row):
+        words += f", but its smooth part alone is {smooth:.3g} times, which chance cannot give"
     return words

@@ -40,7 +40,7 @@ def covariance_of(search: Search, row: int, jacobian: Array, rough: Array) -> Ar
         white = matched(objective.weighted_jacobian(jacobian[None], row)[0], count, rng)
     else:
         white = resampled(objective.weighted(output[None], row)[0], len(point), count, rng)
-    objective = objective.near(output)
+    objective = objective.near(output).as_gaussian()
     exact = np.tile(output, (count, 1))
     exact[:, objective.observed] = objective.missing_by(white, output, row)
 
