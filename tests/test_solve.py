@@ -253,6 +253,9 @@ def test_a_robust_norm_ignores_outliers(solver):
         (lambda: Problem(decay, BOX | {"rate": {"bounds": (0, 1), "start": 2}}), "outside"),
         (lambda: Problem(decay, BOX | {"rate": (1, 2, 3)}), "low, high"),
         (lambda: Problem(decay, BOX | {"rate": np.nan}), "NaN"),
+        (lambda: Problem(decay, BOX | {"rate": {"value": 1, "min": 0}}), "start = 1, bounds"),
+        (lambda: Problem(decay, BOX | {"rate": {"value": 1, "vary": True}}), "always fixes"),
+        (lambda: solve(Problem(lambda a: a, {"a": {"value": 1, "bounds": (0, 5)}}), 2), "`start`"),
         (lambda: Problem(decay, BOX, errors=["chisquare"]), "chi-square"),
         (lambda: solve(Problem(decay, BOX), measure()[:-1]), "60 values.*59"),
         (lambda: solve(Problem(decay, BOX), measure() * np.nan), "NaN"),
@@ -274,3 +277,9 @@ def test_a_robust_norm_ignores_outliers(solver):
 def test_bad_input_is_explained(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_value_beside_bounds_fixes_a_parameter_and_the_result_says_so():
+    result = solve(Problem(decay, BOX | {"rate": {"value": 1, "bounds": (0, 5)}}), measure())
+    assert result.state["rate"] == 1
+    assert "Not fitted: rate" in str(result)

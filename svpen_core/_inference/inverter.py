@@ -92,7 +92,8 @@ class Inverter:
                 "Give a Problem: Problem(model, parameters) or Problem.from_file(path)."
             )
         if not problem.space.size:
-            raise InputError("Every parameter is fixed. Give bounds or a start for at least one.")
+            advice = problem.space.notes or ["Give bounds or a start for at least one."]
+            raise InputError(f"Every parameter is fixed. {advice[0]}")
         self.problem = problem
         self.options = problem.options_with(options)
         self.blank_solver: Solver = build("solvers", problem.solver_table(solver), "solver")

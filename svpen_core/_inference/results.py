@@ -26,7 +26,7 @@ class ResultBuilder:
 
     def results(self) -> list[Result]:
         context, model = self.context, self.search.problem.model
-        results, model_notes = [], model.notes()
+        results, model_notes = [], [*self.search.space.notes, *model.notes()]
         for row, history in enumerate(self._histories()):
             fields = self._fields(row) | context.fields(row)
             notes = [*model_notes, *context.notes(row)]

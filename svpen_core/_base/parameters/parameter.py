@@ -17,6 +17,9 @@ from ..units import convert, parse_quantity, split_quantity
 from .priors import Number, Prior, PriorTable, as_prior_table, read_prior
 from .ties import Tie
 
+# What users of lmfit write beside a `value`, which there is the start.
+LMFIT_KEYS = ("vary", "min", "max")
+
 
 @dataclass(frozen=True)
 class Input:
@@ -132,6 +135,15 @@ def read_parameter(
         raise InputError(f"Parameter '{name}': {error}") from None
 
 
+def is_fixed_in_spite_of_search(written: Any) -> bool:
+    """Whether its `value` overrules bounds, a start or a prior."""
+    table = vars(written) if isinstance(written, Parameter) else written
+    if not isinstance(table, Mapping):
+        return False
+    keys = {str(key).lower() for key, setting in table.items() if setting is not None}
+    return "value" in keys and bool(keys & {"bounds", "start", "prior"})
+
+
 def _as_text(written: Any) -> Any:
     """The same, with each quantity that carries a unit written as a text such as "2.0 mV"."""
     if isinstance(written, Mapping):
@@ -149,6 +161,11 @@ def _as_table(name: str, written: Any) -> Any:
     written = _as_text(written)
     if isinstance(written, np.ndarray | np.generic):
         written = written.tolist()
+    if isinstance(written, Mapping) and (keys := [k for k in LMFIT_KEYS if k in written]):
+        raise InputError(
+            f"Parameter '{name}': there is no key '{keys[0]}', and `value` always fixes a "
+            "parameter. To search, write { start = 1, bounds = [0, 5] }; to fix it, only the value."
+        )
     if isinstance(written, Mapping | Parameter):
         return written
     if isinstance(written, Real | str):

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..exceptions import InputError, match_case, unknown_name
+from ..exceptions import InputError, abridged, match_case, unknown_name
 from ..units import in_unit, quantity
-from .parameter import Input, Unknown, read_parameter
+from .parameter import Input, Unknown, is_fixed_in_spite_of_search, read_parameter
 from .ties import Tie, Ties
 
 MAX_UNKNOWNS = 1000
 # A derived parameter whose name is this like one that was left out is taken for a slip.
 MISSPELT = 0.85
+
+OVERRULED = (
+    "Not fitted: {}. A `value` fixes a parameter, whatever its bounds. To search from there, write "
+    "`start` in its place."
+)
 
 
 class ParameterSet:
@@ -38,6 +43,9 @@ class ParameterSet:
                 ties[name] = read
             else:
                 self.given[name] = read
+        overruled = [k for k, written in parameters.items() if is_fixed_in_spite_of_search(written)]
+        self.notes = [OVERRULED.format(abridged(overruled, 6))] if overruled else []
+        """What every result should say of them."""
         self.tied = Ties(ties)
         self.helpers = set() if inputs is None else _helpers(parameters, inputs, self.tied)
         """Those that the model does not take."""
