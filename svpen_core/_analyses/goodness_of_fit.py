@@ -20,6 +20,8 @@ from .uncertainty.nuisance import NuisanceEffects
 
 # However the residuals are correlated, a misfit of this many times the stated noise is rejected.
 MAX_RATIO = 1.5
+# A noise has heavy tails from this mean deviance of a point, as Student's t up to about 7 dof.
+HEAVY_TAILS = 1.2
 # A point is named if noise would go that far in one observation of so many...
 NAMED_ONE_IN = 5000
 # ...and its observation is rejected from this many deviations of a stated noise.
@@ -215,12 +217,15 @@ def _test_for_a_smooth_misfit(search: Search, predicted: Array, found: Residuals
     assert likelihood
     most = MAX_RATIO**2 - 1
     for segment in [s for s in likelihood.segments if not (s.model.gaussian or s.model.fitted)]:
+        first = np.nan_to_num(predicted[:1, segment.place])
+        if segment.model.moments(first, **segment.at([0]))[0].mean() < HEAVY_TAILS:
+            continue
         places = np.arange(predicted.shape[1])[segment.place]
         if axis is not None and axis.shape == places.shape:
             places = places[np.argsort(axis, kind="stable")]
         for row in np.flatnonzero(found.passed).tolist():
             own = places[likelihood.present[row, places]]
-            if np.sum(found.standardised[row, own] ** 2) > most * len(own):
+            if len(own) and np.mean(found.standardised[row, own] ** 2) > most:
                 deviance = smooth_deviance(likelihood.part([row]), predicted[[row]], own)
                 if deviance > most:
                     found.passed[row], found.smooth[row] = False, deviance**0.5
