@@ -203,3 +203,41 @@ def test_linear_terms_are_fitted_and_charged_for(solver, level):
     assert result.state["height"] == pytest.approx(values[0], abs=2e-4)
     assert result.uncertainty["height"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.01)
     assert result.fit == pytest.approx(design @ values * level, abs=1e-3)
+
+
+def parabola(a, b, c):
+    x = np.linspace(0, 1, 20)
+    return {"y": a + b * x + c * x**2, "total": a + b + c, "middle": a + b / 2 + c / 4}
+
+
+def fit_parabola(of, **limits):
+    band = {"use": "band", "of": of, "required": True, **limits}
+    problem = Problem(parabola, dict.fromkeys("abc", (-5, 5)), 0.1, ["chi-square", band])
+    noise = 0.1 * np.random.default_rng(0).standard_normal(20)
+    return solve(problem, {"y": parabola(1, 2, -1)["y"] + noise})
+
+
+def test_an_equality_gives_the_bars_and_intervals_of_the_reduced_model():
+    x, result = np.linspace(0, 1, 20), fit_parabola("total", min=2, max=2)
+    design = np.array([1 - x**2, x - x**2]) / 0.1
+    reduced = np.linalg.inv(design @ design.T)
+    for name, slopes in {"a": [1, 0], "b": [0, 1], "c": [1, 1], "middle": [0.75, 0.25]}.items():
+        sd = (slopes @ reduced @ slopes) ** 0.5
+        assert np.ptp(result.intervals[name]) == pytest.approx(3.92 * sd, rel=0.05)
+        assert name == "middle" or result.uncertainty[name] == pytest.approx(sd, rel=0.01)
+    assert result.intervals["total"] == pytest.approx((2, 2), abs=0.005)
+
+
+def test_a_required_band_sets_a_parameter_and_ends_the_interval_of_its_output():
+    result = fit_parabola("b", min=2, max=2)
+    assert result.doubts == {"b": "is set by a requirement"}
+    assert result.intervals["b"] == pytest.approx((2, 2), abs=1e-5)
+    assert fit_parabola("total", max=1.95).intervals["total"][1] == pytest.approx(1.95, abs=0.005)
+
+
+def test_an_equality_settles_what_the_data_leave_open():
+    errors = ["chi-square", {"use": "band", "of": "gap", "min": 1, "max": 1, "required": True}]
+    box = dict.fromkeys("ab", (-5, 5))
+    problem = Problem(lambda a, b: {"y": np.full(4, a + b), "gap": a - b}, box, 0.2, errors)
+    result = solve(problem, {"y": np.full(4, 3.0)})
+    assert result.uncertainty == pytest.approx({"a": 0.05, "b": 0.05}, rel=0.01)

@@ -162,12 +162,15 @@ def examine_residuals(context: Context) -> Residuals:
 
 
 def _allow_for_the_fit(search: Search, rows: Indices, found: Residuals) -> None:
-    """Two reasons to raise the limit that the criterion cannot see, as they need the Jacobian."""
+    """Three reasons to raise the limit that the criterion cannot see, as they need the Jacobian."""
     if (fit := found.fit) is None:
         return
     for row in rows[~found.passed[rows] & (search.violations[rows] == 0)].tolist():
         if (place := fit.places.get(row)) is None:
             continue
+        if place in fit.equalities:  # each leaves the fit one unknown fewer
+            found.dof[row] += len(fit.equalities[place])
+            found.limit[row] = chdtri(found.dof[row], FALSE_ALARMS)
         limit, white = found.limit[row], fit.correlation.white[place]
         if fit.correlation.found[place] and white < 1 and search.objective.gaussian:
             # Only the share of the stated noise that is not seen to be white can be correlated.

@@ -95,6 +95,11 @@ class Intervals(Finding):
         if len(linear := np.flatnonzero(~np.isin(places, [*self._ends]))):
             steps = fits.steps(places[linear], fits.axes(places[linear]))
             reach[linear] = np.abs(steps.diagonal(0, 2, 3))
+        for index, place in enumerate(places.tolist() if fits.constraints else ()):
+            axes = np.eye(space.size)  # a profile ends a little beyond a requirement
+            reach[index] *= fits.share_allowed(
+                place, axes, (SIDES * reach[index])[..., None] * axes
+            )
         margins = fits.quantiles[places] ** 2 * np.maximum(fits.margins[places], 0)
         down, up = np.sqrt(reach**2 + margins[:, None]).swapaxes(0, 1)
         slack = AT_BOUND * (down + up)

@@ -15,6 +15,7 @@ from ..._numerics.profiles import furthest
 from ..._spec.solver import Search
 from ..uncertainty.laplace import LaplaceFit
 from ..uncertainty.nuisance import NuisanceEffects
+from ..uncertainty.requirements import PARALLEL, Constraints, stiffness
 from .prediction import LEVEL
 
 # An unbounded parameter is followed to this many times its size, or to this many of its linear
@@ -28,6 +29,8 @@ STEP, SHORTEST_STEP = 1e-4, 1e-10
 # On a curved problem a step may leave the valley. So a function's change counts no further than
 # its tangent's, and not at all if it is less than this share of that.
 OFF_VALLEY = 1 / 3
+# Steps within the bounds keep an equality as if it were known this many times better than the fit.
+STIFF = 1e7
 SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -60,6 +63,9 @@ class LocalFits:
     """The same as a covariance of the parameters, and of the nuisance ones in deviations."""
     free: Mask
     """The data fix every parameter, and no interval meets a bound."""
+    constraints: list[Constraints]
+    equalities: dict[int, Array]
+    """Both as in the `LaplaceFit`."""
     ends: dict[int, Array] = field(default_factory=dict)
     """By place, for those whose profiles were followed: the points at which they end."""
 
@@ -93,7 +99,7 @@ class LocalFits:
         return cls(
             rows, points, lower, upper, np.sqrt(units[:, 0]), fit.information / units[:, None],
             gradient / units, fit.inverse * units[:, None], fit.scatter.copy(), fit.firm, quantiles,
-            margins, extra, free.all(axis=1),
+            margins, extra, free.all(axis=1), fit.constraints, fit.equalities,
         )  # fmt: skip
 
     def covariance(self, places: Indices, hessian: Array | None = None) -> Array:
@@ -137,8 +143,19 @@ class LocalFits:
         for first in range(0, len(cut), chunk):
             part = cut[first : first + chunk]
             steps[part] = self._steps_in_bounds(places[part], directions[part])
+        for index, place in enumerate(places.tolist() if self.constraints else ()):
+            steps[index] *= self.share_allowed(place, directions[index], steps[index])[..., None]
         down, up = (end[places] - self.points[places] for end in (self.lower, self.upper))
         return np.clip(steps, down[:, None, None], up[:, None, None])
+
+    def share_allowed(self, place: int, directions: Array, steps: Array) -> Array:
+        """A step along the very quantity that a requirement limits ends at that limit."""
+        normals, room = self.constraints[place]
+        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+        same = np.abs(directions @ normals.T) > PARALLEL * lengths
+        rises, room = steps @ normals.T, np.maximum(room, 0)
+        shares = np.divide(room, rises, out=np.ones(rises.shape), where=same & (rises > room))
+        return np.asarray(shares.min(axis=2, initial=1))
 
     def _steps_in_bounds(self, places: Indices, directions: Array) -> Array:
         count, size = directions.shape[1:]
@@ -146,6 +163,8 @@ class LocalFits:
         widths = self.upper[each] - self.lower[each] + 1e-100
         # Where the data say nothing, the shortest step is taken.
         hessian = self.hessian[each] + (1e-4 / widths**2)[:, None] * np.eye(size)
+        for place in self.equalities.keys() & set(places.tolist()):
+            hessian[each == place] += STIFF * stiffness(self.hessian[place], self.equalities[place])
         rises = np.tile(self.rises(places, directions), 2).ravel()
         box = self.lower[each] - self.points[each], self.upper[each] - self.points[each]
         flat = both.reshape(-1, size)

@@ -10,6 +10,7 @@ from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._spec.error import Priors
 from ..._spec.objective import Objective
 from ..uncertainty.custom_errors import is_least_squares
+from ..uncertainty.requirements import violations
 from .local_fits import LocalFits
 
 # A requirement that is violated by this share of its own deviation counts as one of the noise.
@@ -113,12 +114,7 @@ class Misfit:
         return of_probes
 
     def _violations(self, points: Array, outputs: Array, places: Indices) -> Array:
-        """Smooth terms that are positive where a requirement is violated."""
-        rows, sides = self.fits.rows[places], []
-        terms = self.objective.terms(points, outputs, rows, self.requirements)
-        for component, own in zip(self.requirements, terms, strict=True):
-            sides += [own] if component.form() in ("excess", "sum") else [own, -own]
-        return np.hstack(sides)
+        return violations(self.objective, points, outputs, self.fits.rows[places])
 
     def _weigh_requirements(self) -> None:
         fits, places = self.fits, np.arange(len(self.fits.rows))

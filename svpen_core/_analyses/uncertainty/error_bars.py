@@ -115,7 +115,7 @@ class ErrorBars(Finding):
     def _scaled(self, fit: LaplaceFit) -> Array:
         rows = np.array(list(fit.places))
         scale = self.search.space.dvalue_dx(self.search.points[rows])
-        scale[fit.unresolved | self.on_bound[rows] | ~fit.known[:, None]] = np.nan
+        scale[fit.unresolved | fit.pinned | self.on_bound[rows] | ~fit.known[:, None]] = np.nan
         covariance = fit.covariance + (self.nuisance.added(fit) if self.nuisance else 0)
         return covariance * scale[:, :, None] * scale[:, None, :]
 
@@ -137,6 +137,8 @@ class ErrorBars(Finding):
             return "has no effect that the data can show"
         if self.on_bound[row, index]:
             return space.which_bound(self.search.points[row], index)
+        if fit.pinned[place, index]:
+            return "is set by a requirement"
         if fit.unresolved[place, index]:
             coupling = fit.coupling[place]
             ties = np.abs(coupling[index]) / np.sqrt(coupling.diagonal())

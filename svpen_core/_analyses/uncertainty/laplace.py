@@ -2,19 +2,21 @@
 
 With J the Jacobian in units of the noise, the covariance is the sandwich A^-1 (J C J') A^-1, where
 A = J J' with the priors. C is the covariance of the residuals: 1 for a stated noise, unless they
-show otherwise.
+show otherwise. Under equality constraints, the inverse is taken over the steps that keep them.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..._base.arrays import Array, Indices, Mask
 from ..._inference.analysis import Context, Finding
 from ..._inference.jacobian import Jacobians
-from ..._numerics.covariance import invert_information, leverage
+from ..._numerics.covariance import UNRESOLVED_SHARE, invert_information, leverage
 from ..._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
+from .requirements import Constraints, constraints, invert_within
 from .residual_noise import Correlation, ResidualNoise, scaled_like
 
 # A step to the best fit that the solver has left untaken counts from this many deviations.
@@ -55,6 +57,16 @@ class LaplaceFit(Finding):
     """The most by which that exceeds a variance under white noise, as a factor."""
     dof: Array
     """With which each parameter's variance is known: infinite under a stated noise."""
+    constraints: list[Constraints]
+    """The linearised requirements of each fit, if the problem has any."""
+    equalities: dict[int, Array]
+    """By place, for those that have any: the directions in which they hold the state."""
+
+    @cached_property
+    def pinned(self) -> Mask:
+        """The parameters that equalities alone decide."""
+        held = np.isin(np.arange(len(self.inverse)), [*self.equalities])[:, None]
+        return held & (self.inverse.diagonal(0, 1, 2) == 0) & ~self.unresolved
 
     def structured(self, row: int) -> float | None:
         """If the residual is correlated: the share of its variance that is not white."""
@@ -84,8 +96,15 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     information = jacobian @ jacobian.mT + priors
     gradient += np.matvec(jacobian, residuals)
     inverse, loose, nullity, coupling = invert_information(information)
+    decrease = np.vecdot(np.matvec(inverse, gradient), gradient)
+    near, equalities = constraints(search, rows, jacobians.stacked), {}
+    for place, own_constraints in enumerate(near):
+        if len(held := own_constraints.equalities(inverse[place])):
+            within = invert_within(information[place], held)
+            inverse[place], loose[place], nullity[place], coupling[place] = within
+            nullity[place] += len(held)
+            equalities[place] = held
     step = -np.matvec(inverse, gradient)
-    decrease = -np.vecdot(step, gradient)
 
     # A search that stopped early is a step away from the best fit, and its bars must reach it.
     converged = np.array([context.converged[row] for row in jacobians])
@@ -113,12 +132,16 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
 
     strength, checked = information.diagonal(0, 1, 2), space.bounded & noise.known[:, None]
     idle = (strength == 0) | (checked & (strength**2 < noise.white_middle.diagonal(0, 1, 2)))
+    for place, held in equalities.items():
+        idle[place] &= np.abs(held).max(axis=0) < UNRESOLVED_SHARE
     unresolved = loose | idle | (checked & (covariance.diagonal(0, 1, 2) > 1))
     places = {row: place for place, row in enumerate(jacobians)}
     found = decrease, inefficiency, noise.known, noise.correlation, noise.varying
     variance_dof = _variance_dof(search, rows, jacobian, inverse, dof)
     linear = information, inverse, gradient, scatter, firm, inflation, variance_dof
-    return LaplaceFit(places, covariance, unresolved, idle, coupling, *found, *linear)
+    return LaplaceFit(
+        places, covariance, unresolved, idle, coupling, *found, *linear, near, equalities
+    )
 
 
 def _variance_dof(
