@@ -33,7 +33,7 @@ class Network(Settings):
         It is called with observations, (1 or batch, inputs), and states, (batch, unknowns), and
         returns (members, batch). By default each member is a `module` on both, side by side.
         """
-        from .ensemble import SideBySide
+        from .layers import SideBySide
 
         return SideBySide([self.module(inputs + unknowns, 1) for _ in range(members)])
 

@@ -163,3 +163,11 @@ class Ensemble(nn.ModuleList):
 
     def forward(self, observations: Tensor, states: Tensor) -> Tensor:
         return torch.stack([member(observations, states) for member in self])
+
+
+class SideBySide(nn.ModuleList):
+    """An error estimator whose members each see the observation and the state as one vector."""
+
+    def forward(self, observations: Tensor, states: Tensor) -> Tensor:
+        both = torch.cat([observations.expand(len(states), -1), states], dim=1)
+        return torch.stack([member(both)[:, 0] for member in self])
