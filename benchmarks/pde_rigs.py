@@ -19,6 +19,19 @@ KINDS = (
     "hidden heater",
     "two runs",
 )
+PAIRS = (
+    "cylinder + loss",
+    "sphere + loss",
+    "cylinder + flow",
+    "cylinder + heater",
+    "sphere + heater",
+    "cylinder + hidden heater",
+    "layers + loss",
+    "graded + loss",
+    "flow + loss",
+    "sphere + layers",
+)
+GEOMETRIES = ("slab", "cylinder", "sphere")
 CELLS, STEPS = 160, 3000
 
 
@@ -83,9 +96,13 @@ def integrate(faces, power, diffusivity, flow, loss, ends, source):
     return np.r_[faces[0], x, faces[-1]], np.column_stack([walls[0], u, walls[1]])
 
 
-def rig(seed):
+def rig(seed, kinds=KINDS):
     """The kinds take turns. Everything else is drawn from the seed."""
-    random, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
+    random, kind = np.random.default_rng(seed), kinds[seed % len(kinds)]
+    features = set(kind.split(" + "))
+
+    def among(names, default=None):
+        return next((name for name in names if name in features), default)
 
     def between(low, high):
         return float(np.exp(random.uniform(np.log(low), np.log(high))))
@@ -93,16 +110,17 @@ def rig(seed):
     length, rate, sign = between(0.03, 2), between(1, 6), random.choice((-1, 1))
     duration = rate * length**2 / between(2e-7, 1e-4)
     room, size = random.choice((20, 293.15)), between(3, 40)
-    power = {"cylinder": 1, "sphere": 2}.get(kind, 0)
-    hollow = power and random.random() < 0.25
+    geometry, medium = among(GEOMETRIES, "slab"), among(("layers", "graded"))
+    power = GEOMETRIES.index(geometry)
+    hollow = power and (random.random() < 0.25 or "flow" in features)  # a flow needs a bore
     faces = np.linspace(0.25 if hollow else 0, 1, CELLS + 1)
     face, contrast = random.uniform(0.35, 0.65), between(2.5, 6) ** sign
     diffusivity = {
         "layers": lambda x: rate * np.where(x < face, contrast**-0.5, contrast**0.5),
         "graded": lambda x: rate * (1 + (contrast - 1) * x) / contrast**0.5,
-    }.get(kind, lambda x: rate + 0 * x)
-    flow = sign * rate * between(1.5, 6) if kind == "flow" else 0.0
-    loss = rate * between(1.5, 8) if kind == "loss" else 0.0
+    }.get(medium, lambda x: rate + 0 * x)
+    flow = sign * rate * between(1.5, 6) if "flow" in features else 0.0
+    loss = rate * between(1.5, 8) if "loss" in features else 0.0
 
     count, rows = random.integers(5, 11), int(between(150, 1200))
     even = np.linspace(0, 1, count)
@@ -122,11 +140,11 @@ def rig(seed):
         drive, name = signal(random, t)
         other = 0.5 * signal(random, t, ("waves", "weather"))[0] if far == "driven" else 0 * t
         ends, heat, inputs = [(biots[0], drive), (biots[1], other)], 0 * t, {}
-        if power and not hollow:
-            ends, far = [(0, 0 * t), ends[0]], "centre"
-        if kind.endswith("heater"):
+        if among(("heater", "hidden heater")):
             heat, name = signal(random, t, ("waves", "square", "weather"))
             ends[0] = (biots[0], 0.3 * drive)
+        if power and not hollow:
+            ends, far = [(0, 0 * t), ends[0]], "centre"
         shape = lambda x: 3 * rate / width * np.exp(-(((x - centre) / width) ** 2))  # noqa: E731
         x, u = integrate(faces, power, diffusivity, flow, loss, ends, (shape, heat))
         logged = np.arange(0, STEPS + 1, STEPS // rows)
@@ -134,7 +152,7 @@ def rig(seed):
         white = random.standard_normal((len(logged) + 50, count))
         noise = lfilter([(1 - memory**2) ** 0.5], [1, -memory], white, axis=0)[50:]
         readings = room + offsets + gains * clean + share * clean.std() * noise
-        if kind == "heater":
+        if "heater" in features:
             inputs = {"power": 5 * heat[logged]}
         experiments.append(
             Samples.of(*np.meshgrid(length * stated, duration * t[logged]), readings, inputs)
@@ -144,15 +162,15 @@ def rig(seed):
     across = np.linspace(stated[0], stated[-1], 2001)
     terms = {"u_xx": np.mean(diffusivity(across) ** -0.5) ** -2 * length**2 / duration}
     if flow:
-        terms["u_x"] = flow * length / duration
+        terms["u_x"] = flow * length ** (1 + power) / duration
     if loss:
         terms |= {"u": -loss / duration, "1": loss * room / duration}
     return Rig(
         kind,
         experiments,
         terms,
-        ("slab", "cylinder", "sphere")[power],
-        kind if kind in ("layers", "graded") else None,
-        "localised" if kind == "hidden heater" else "none",
+        geometry,
+        medium,
+        "localised" if "hidden heater" in features else "none",
         f"{count} sensors, {len(logged)} rows, {share:.1%} noise, {' and '.join(about)}, {far}",
     )

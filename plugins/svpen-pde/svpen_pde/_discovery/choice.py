@@ -45,6 +45,8 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
     lead = _score(found) - _score(general)
     if _operator(found) == _operator(general):  # the general fit is sharper, if the noise is white
         return general if general.verdict == "accepted" and lead > -_SAME else found
+    if not rig.tested and lead > -_SAME:
+        return general
     winner, other = (general, found) if lead > 0 else (found, general)
     if abs(lead) > _SAME or winner.verdict == "rejected":
         return winner

@@ -27,6 +27,7 @@ from .rig_units import Units
 MAX_SENSORS, MAX_RECORDS = 16, 8
 _TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
+_STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _NONLINEAR_SHARE = (
     0.015  # of the signal: with a weaker nonlinearity, a linear equation nearly holds
@@ -36,12 +37,17 @@ _MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors 
 _MAX_TEMPERED = 0.2  # of the signal: with a wider misfit, the priors would decide the fit
 _MIN_Z_SCORE = 3.0
 _STATED_NOISE_SLACK = 1.15
+_ISOLATED = (
+    "By this equation, little gets from one sensor to the next within the record, so the initial "
+    "state alone could explain the readings. Record for longer, or set the sensors closer."
+)
 
 
 @dataclass(frozen=True)
 class RigAnswer:
     discovery: Discovery
     settled: bool  # nothing hints at an equation that is no rig's
+    tested: bool  # the readings show diffusion from sensor to sensor, and fix its rate
 
 
 def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None:
@@ -84,6 +90,8 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     vague = [name for name in terms if abs(terms[name]) < _MIN_Z_SCORE * errors[name]]
     if "u_xx" in vague or (vague and not inexact):
         doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
+    if isolated := _reach(winner) < np.diff(log.x).min():
+        doubts.append(_ISOLATED)
     outcome, reason = verdict(faults, doubts, misfit / variation)
 
     scale, first = units.scale, views[0]
@@ -121,18 +129,28 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     )
     # The search over all terms assumes white noise, so it cannot do better under any other.
     coloured = winner.state.spectrum.correlated(log)
-    settled = not (misfit or notes) and (design.source == "none" or coloured)
-    return RigAnswer(discovery, settled)
+    settled = not (misfit or notes or isolated) and (design.source == "none" or coloured)
+    return RigAnswer(discovery, settled, tested=not (isolated or "u_xx" in vague))
+
+
+def _reach(found: RigFit) -> float:
+    """How far diffusion and flow carry within the longest experiment, in spans of the sensors."""
+    point = found.point
+    body = found.design.body(point.response.log, point.values, point.x)
+    return float(np.sqrt(body.material.effective(0, 1)) + abs(body.drift))
 
 
 def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list[str]]:
-    """A fit that rests on implausible sensors is a misfit in disguise. It is then sought again
-    with the sensors as stated, and with nothing assumed of the ends.
+    """A fit that rests on implausible sensors is a misfit in disguise. Unless another comes close
+    without them, it is sought again with the sensors as stated and nothing assumed of the ends.
     """
     search = RigSearch(log, options.choices, options.progress)
     search.run()
     if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
         return search, []
+    plausible = {design: found for design, found in search.fits.items() if not blamed(found)}
+    if any(search.score(found) < search.score(best) + _STRAIN for found in plausible.values()):
+        return replace(search, fits=plausible), []
     shift, gain = (abs(errors).max() for errors in np.split(best.state.errors, 2))
     note = (
         "The sensors were taken as stated. A closer fit needs them off by up to "
@@ -140,7 +158,8 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
         "implausible. If it is possible, give position_error and gain_error."
     )
     log = replace(log, tolerances=dict.fromkeys(WORST_SENSORS, EXACT) | log.tolerances)
-    search = RigSearch(log, replace(options.choices, closed_ends=False), options.progress)
+    choices = replace(options.choices, closed_ends=False)
+    search = RigSearch(log, choices, options.progress, enough=best.design.parts)
     search.run()
     return search, [note]
 
@@ -194,9 +213,8 @@ def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
         ranked = [f for f in ranked if f.design.source not in HIDDEN_SIGNALS] or ranked
     # Occam's window. Where nothing fits, a further part always helps a little.
     limit = search.score(ranked[0]) + (_TIE if inexact else _NESTED_TIE)
-    near = [
-        f for f in ranked if search.score(f) < limit and f.design.parts <= ranked[0].design.parts
-    ]
+    nested = [f for f in ranked if f.design.parts <= ranked[0].design.parts]
+    near = [f for f in nested if search.score(f) < limit or f.design.parts == search.enough]
     simplest = min(near, key=lambda found: len(found.design.parts))
     ranked.sort(key=lambda found: found is not simplest)
     for other in fits:

@@ -36,7 +36,7 @@ class Units:
         numbers = {"u_xx": body.material.effective(0, 1) * area}
         numbers |= {f"layer {n}": value * area for n, value in enumerate(body.material.diffusivity)}
         if "u_x" in design.terms:
-            numbers["u_x"] = body.drift * scale.length / scale.duration
+            numbers["u_x"] = body.drift * scale.length ** (1 + body.curvature) / scale.duration
         if "u" in design.terms:
             numbers["u"] = -body.loss / scale.duration
         if design.terms & {"u", "1"}:

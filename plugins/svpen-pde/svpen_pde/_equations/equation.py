@@ -16,6 +16,7 @@ from .terms import LEFT_SIDES, Array, Term, space_order
 FORMAT = "svpen-pde-model"
 GEOMETRIES = ("slab", "cylinder", "sphere")  # in order of the power of the radius
 TRANSPORT = {"u_xx", "u_x", "u", "1"}
+_FLOWS = {"slab": "u_x", "cylinder": "u_x / r", "sphere": "u_x / r^2"}
 _MAX_BYTES = 1_000_000  # a larger file is no model, and is not read
 
 
@@ -27,7 +28,8 @@ def formula(row: dict[str, Any]) -> str:
     for name, value in row["terms"].items():
         size = f"{abs(value):.5g}"
         size = f"({size} +/- {errors[name]:.2g})" if name in errors else size
-        parts.append(f"{'-' if value < 0 else '+'} {size}{'' if name == '1' else ' ' + name}")
+        term = {"1": "", "u_x": _FLOWS[row.get("geometry", "slab")]}.get(name, name)
+        parts.append(f"{'-' if value < 0 else '+'} {size} {term}".rstrip())
     shapes = {"none": "", "static": "g(x)", "uniform": "g(t)", "free": "g(x, t)"}
     if shape := shapes.get(row["source"], "g(x) h(t)"):
         parts.append(f"+ {shape}")
@@ -106,7 +108,8 @@ class Equation(Settings):
     left, right : dict
         Constant boundary values, such as `{"u": 0}`.
     geometry : {"slab", "cylinder", "sphere"}
-        In a cylinder or a sphere, `terms["u_xx"]` is the coefficient of the whole Laplacian.
+        In a cylinder or a sphere, `terms["u_xx"]` is the coefficient of the whole Laplacian, and
+        `terms["u_x"]` is that of a radial flow: of u_x / r or of u_x / r^2.
     centre : float
         The x of its axis or its centre.
     medium : dict, optional

@@ -9,7 +9,7 @@ from scipy.special import expit
 from .._equations.equation import GEOMETRIES
 from .._equations.structure import BUMP_WIDTHS, bump
 from .._equations.terms import Array
-from .._spectral.elements import Body, Material
+from .._spectral.elements import Body, Material, narrowest
 from .._spectral.mesh import legendre
 from .log import Log
 
@@ -141,15 +141,15 @@ class Design:
             transfers.append(transfer)
         if self.geometry != "slab" and self.ends[1] != "centre":
             places[0] = max(places[0], log.origin)
-        rate = np.exp(values["diffusivity"])
+        rate, curvature = np.exp(values["diffusivity"]), GEOMETRIES.index(self.geometry)
         peclet = np.sinh(values.get("peclet", 0)).clip(-_MAX_PECLET, _MAX_PECLET)
         return Body(
             (places[0], places[1]),
             (transfers[0], transfers[1]),
             self.material(values),
-            rate * peclet,
+            rate * peclet * narrowest(0, 1, log.origin, curvature),
             rate * np.exp(values.get("loss", -np.inf)),
-            GEOMETRIES.index(self.geometry),
+            curvature,
             places[1] if self.ends[1] == "centre" else log.origin,
         )
 

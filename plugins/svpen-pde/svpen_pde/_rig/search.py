@@ -1,8 +1,8 @@
 """A best-first search of the designs, and the score that ranks them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .noise import Spectrum
 
 MEDIA = ("uniform", "2 layers", "3 layers", "graded")
 _TERMS = ("u", "u_x", "1")
+_OPERATOR_PARTS = ("u", "u_x", "cylinder", "sphere", "2 layers", "graded")
 _MAX_EXPANSIONS = 4
 _NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
 _RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
@@ -98,6 +99,7 @@ class RigSearch:
     report: Callable[[], None] = lambda: None
     fits: dict[Design, RigFit] = field(default_factory=dict)
     overdispersion: float = 1.0
+    enough: frozenset[str] | None = None  # parts that sufficed while the sensors could be off
     _parents: dict[Design, float] = field(default_factory=dict)  # the evidence it was tried from
 
     def score(self, found: RigFit, overdispersion: float | None = None) -> float:
@@ -124,8 +126,10 @@ class RigSearch:
         heated = [end for end, side in enumerate(("left", "right")) if side in design.inputs]
         if any(design.ends[end] not in CLOSED for end in heated):
             return False
-        if design.geometry == "slab" or "u_x" in design.terms:
-            return design.geometry == "slab"
+        if design.geometry == "slab":
+            return True
+        if "u_x" in design.terms and ("centre" in design.ends or -log.origin < _NEAREST_BORE):
+            return False  # a radial flow needs a bore
         if design.ends[1] == "centre":
             return design.ends[0] != "centre"
         wall = log.stated[0].x if 0 in log.stated else 0.0
@@ -198,12 +202,15 @@ class RigSearch:
                 yield from (_with_end(design, end, other) for other in others if other != kind)
         yield replace(design, from_rest=not design.from_rest)
 
+    def _best_with(self, parts: Set[str]) -> RigFit | None:
+        return next((found for found in self.ranked(1) if found.design.parts == parts), None)
+
     def _settle(self, found: RigFit) -> RigFit:
         """Find the best ends and start for an equation."""
         while True:
             for design in self._settings_near(found.design):
                 self.attempt(design, found)
-            best = next(f for f in self.ranked(1) if f.design.parts == found.design.parts)
+            best = self._best_with(found.design.parts) or found
             if best.design == found.design:
                 return best
             found = best
@@ -223,17 +230,42 @@ class RigSearch:
             scan = np.arange(-4.5, np.log(2 / log.steps.min()))
             self._keep(fit(design, log, _best(Fitter(design, log), start, "diffusivity", scan)))
 
+    def _settle_rivals(self, leader: RigFit) -> None:
+        """A close rival may only have lacked the ends that suit it."""
+        rivals = [f for f in self.ranked() if not f.design.parts >= leader.design.parts]
+        for rival in rivals[:2]:
+            if self.score(rival) < self.score(leader) + 2 * _NEAR:
+                self._settle(rival)
+
+    def _try_pairs(self) -> None:
+        """Two parts together can look most like a third, and then no climb passes through them."""
+        for pair in combinations(_OPERATOR_PARTS, 2):
+            for first, second in (pair[::-1], pair):
+                if parent := self._best_with({first}):
+                    for design in self._with(parent.design, second):
+                        if design.parts == set(pair):
+                            self.attempt(design, parent)
+
     def run(self) -> None:
-        """Expand the best fit while that pays, and the best score until it has been expanded."""
+        """Climb from the plainest design. If it needs a part, try each pair of parts as well."""
         self._first()
+        self._climb()
+        if not self.fits or not (leader := self.ranked(1)[0]).design.parts:
+            return
+        if leader.state.spectrum.misfit <= _HOPELESS:
+            self._try_pairs()
+            self._settle_rivals(leader)
+            if self.ranked(1)[0].design.parts != leader.design.parts:
+                self._climb()
+
+    def _climb(self) -> None:
+        """Expand the best fit while that pays, and the best score until it has been expanded."""
         expanded: set[Design] = set()
         last = np.inf
         while self.fits and len(expanded) < _MAX_EXPANSIONS:
             leader = self.ranked(1)[0]
             if expanded and leader.state.spectrum.misfit > _HOPELESS:
                 return
-            if len(expanded) > 1 and (self.overdispersion > 1 or blamed(leader)):
-                return  # if two parts leave a misfit, more will only soak it up
             if (
                 self.overdispersion > 1
                 and last - leader.evidence < _PROMISING * self.overdispersion
@@ -241,18 +273,17 @@ class RigSearch:
                 leader = self.ranked()[0]
             leader = self._settle(leader)
             if leader.design in expanded:
-                # A close rival may only have lacked the ends that suit it.
-                rivals = [f for f in self.ranked() if not f.design.parts >= leader.design.parts]
-                for rival in rivals[:2]:
-                    if self.score(rival) < self.score(leader) + 2 * _NEAR:
-                        self._settle(rival)
+                self._settle_rivals(leader)
                 if self.ranked()[0].design.parts in {design.parts for design in expanded}:
                     return
                 leader = self._settle(self.ranked()[0])
             expanded.add(leader.design)
             last = min(last, leader.evidence)
+            # If two parts leave a misfit, a third will only soak it up.
+            poor = self.overdispersion > 1 or blamed(leader)
             for design in self._equations_near(leader.design):
-                self.attempt(design, leader)
+                if not poor or len(design.parts) <= 2:
+                    self.attempt(design, leader)
 
 
 def _start(design: Design, parent: RigFit) -> Start:

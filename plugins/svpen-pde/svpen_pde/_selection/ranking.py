@@ -36,6 +36,8 @@ def _is_simpler(smaller: Structure, larger: Structure) -> bool:
     """It has only some of the other's terms, or it is plain diffusion."""
     if len(smaller.terms) >= len(larger.terms) or smaller.source != larger.source:
         return False
+    if smaller.same_operator(larger):  # a constant is a source, which sensors' offsets can mimic
+        return False
     nested = smaller.order == larger.order and set(smaller.terms) < set(larger.terms)
     return nested or (smaller.order, smaller.terms) == (1, (U_XX,))
 

@@ -12,7 +12,7 @@ from .._equations.boundary import ENDS
 from .._equations.equation import GEOMETRIES, End, Equation
 from .._equations.structure import Structure, bump
 from .._equations.terms import ONE, Array, Term, of_constant
-from .._spectral.elements import Body, Material, Modes
+from .._spectral.elements import Body, Material, Modes, narrowest
 
 _MAX_PECLET = 30.0  # beyond it, the modes cancel to rounding error
 
@@ -65,14 +65,16 @@ class Segment:
             material = Material(*arrays, medium.kind == "graded")
         left, right = (end.x if isinstance(end, End) else sensors[end] for end in ends)
         transfer = [end.transfer if isinstance(end, End) else np.inf for end in ends]
+        curvature = GEOMETRIES.index(equation.geometry)
         fastest = _MAX_PECLET * material.diffusivity.min() / (right - left)
+        fastest *= narrowest(left, right, equation.centre, curvature)
         body = Body(
             (left, right),
             (transfer[0], transfer[1]),
             material,
             np.clip(terms["u_x"], -fastest, fastest),
             max(-terms["u"], 0),  # growth would run away; the corrections stand in for it
-            GEOMETRIES.index(equation.geometry),
+            curvature,
             equation.centre,
         )
         modes, count = Modes(body), len(sensors)

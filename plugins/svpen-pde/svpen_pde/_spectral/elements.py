@@ -1,10 +1,10 @@
 """The decaying modes of a conducting body, by spectral elements.
 
-    c u_t = r^-m (r^m k u_x)_x + v u_x - c h u,    k = c D,    r = |x - centre|
+    c u_t = r^-m (r^m k u_x)_x + r^-m v u_x - c h u,    k = c D,    r = |x - centre|
 
-m is 0 in a slab, 1 in a cylinder and 2 in a sphere. With the weight r^m exp(integral of v / k)
-the operator is self-adjoint, so its modes are real and none grows. The flux k u_x is continuous
-at the face between two layers, where an element ends.
+m is 0 in a slab, 1 in a cylinder and 2 in a sphere, where a flow slows as it spreads. With the
+weight r^m exp(integral of r^-m v / k) the operator is self-adjoint, so its modes are real and none
+grows. The flux k u_x is continuous at the face between two layers, where an element ends.
 """
 
 from dataclasses import dataclass
@@ -77,6 +77,11 @@ class Body:
     centre: float = 0.0
 
 
+def narrowest(left: float, right: float, centre: float, curvature: int) -> float:
+    """The least r^m from `left` to `right`: a flow is fastest there."""
+    return float(max(left - centre, centre - right, _CORE * (right - left)) ** curvature)
+
+
 class Modes:
     """u at `nodes` is `shapes @ z + held @ drives`, where z_t = `-rates * z + loads @ drives`.
 
@@ -94,9 +99,10 @@ class Modes:
         self.nodes = np.append(x[:, :-1], right)
         diffusivity, capacity = material.at(x + 1e-9 * sizes * (0.5 - _NODES))
         conductivity = diffusivity * capacity
-        exponent = sizes * body.drift / conductivity @ _INTEGRALS.T
-        exponent += (np.cumsum(exponent[:, -1]) - exponent[:, -1])[:, None]
         radius = np.maximum(abs(x - body.centre) / (right - left), _CORE)
+        area = (radius * (right - left)) ** body.curvature
+        exponent = sizes * body.drift / (area * conductivity) @ _INTEGRALS.T
+        exponent += (np.cumsum(exponent[:, -1]) - exponent[:, -1])[:, None]
         weight = np.exp(exponent - exponent[-1, -1] / 2) * radius**body.curvature
 
         count, conductance = len(self.nodes), weight * conductivity
