@@ -19,18 +19,15 @@ from .._data.samples import placeholders
 from .._equations.equation import End, Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
+from .calibration import LAGS, MEMORIES, REFIT_GROWTH, Calibration, is_stale, on_means
 from .health import RECENT, DriftMonitor, JumpMonitor
 from .history import History, Regression
 from .predict import by_merit, check_range, margins
 from .segments import Segment, nearest_ends, outer_ends, sources, weights
 
 MAX_SENSORS = MAX_TARGETS = 24
-# In readings, of the running means that a regression sees.
-_MEMORIES = np.array([1, 1.3, 1.8, 2.5, 5, 10, 27, 80])
-_CHOICES = ((1, 8), (4, 8), (6, 8), (8, 4), (8, 8))  # it tries so many of them, of so many sensors
-_SPANS = 100  # a history must be this many memories long, or a slow mean passes for a trend
-_REFIT_GROWTH = 1.5  # a regression is fitted again when its history has grown by this factor
 _REVIEW = 8  # readings between two choices of the predictor
+_STAND_INS_A_SENSOR = 4  # regressions that are kept, for the patterns of faults seen last
 _NORMAL_95 = 1.96
 
 
@@ -131,11 +128,11 @@ class SoftSensor:
         self._sources = dict.fromkeys(sources(self.equation), 0.0)
         self._faults: dict[int, str] = {}
         self._drifts: dict[int, Array] = {}  # when it was found, now, and the reading then
-        self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(_MEMORIES))
+        self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(MEMORIES))
         heated = bool(self._sources) or self.equation.source != "none"
         self._jumps = JumpMonitor(np.isin(x, x[[0, -1]]) | heated | (not self.equation.transport))
-        self._calibrations: dict[int, History] = {}
-        self._regressions: dict[object, tuple[int, Regression]] = {}
+        self._calibrations: dict[int, Calibration] = {}
+        self._stand_ins: dict[tuple[int, ...], Regression] = {}  # by sensor, and all faulty ones
 
     def update(
         self,
@@ -163,7 +160,8 @@ class SoftSensor:
         Estimate
         """
         raw = _numbers(readings, "The readings", len(self._x))[self._order]
-        truth = None if reference is None else _numbers(reference, "The reference", len(self.at))
+        reference = np.full(len(self.at), np.nan) if reference is None else reference
+        truth = _numbers(reference, "The reference", len(self.at))
         if not self._time < t < np.inf:
             raise InputError(f"The time {t} is not later than the last one, {self._time}.")
         for name in self._sources:
@@ -199,7 +197,8 @@ class SoftSensor:
         self._predictors = predictors = _Predictors(self.equation, self._x, self.at, first)
         self._modes, self._level = predictors.start, first.mean()
         self._drives = np.concatenate([first, [1], list(self._sources.values())])
-        self._means = np.tile(first - self._level, (len(_MEMORIES), 1))
+        self._means = np.tile(first - self._level, (len(MEMORIES), 1))
+        self._lagged = np.tile(first - self._level, (LAGS[-1], 1))
         # The count, the sum and the sum of squares of each predictor's errors, and the recent ones.
         self._sums = np.zeros((3, len(predictors.names), len(first) - 2))
         self._recent = np.zeros(self._sums.shape[1:])
@@ -215,40 +214,30 @@ class SoftSensor:
             values[faulty] = self._level
             row = np.append(1, self._remembered(values))
             for sensor in faulty:
-                plain = np.zeros(len(row))
-                plain[1 + sound] = interpolation_weights(
-                    self._x[sound], self._x[[sensor]], "linear"
-                )
-                key, target = (sensor, *faulty), np.eye(1, len(row), 1 + sensor)[0] - plain
-                found = self._regression(key, self._history, target, sound, self._x[sensor])
-                values[sensor] = self._level + row @ (plain + found.weights)
+                found = self._stand_in(sensor, faulty, sound)
+                values[sensor] = self._level + row @ found.weights
                 blind = np.ptp(raw[sound]) / count
                 doubt = max(doubt, found.error if np.isfinite(found.error) else blind)
         return values, doubt
 
     def _remembered(self, values: Array) -> Array:
         """The running means of each sensor, after these readings. The first is the reading."""
-        return np.asarray(self._means + (values - self._level - self._means) / _MEMORIES[:, None])
+        return np.asarray(self._means + (values - self._level - self._means) / MEMORIES[:, None])
 
-    def _regression(
-        self, key: object, history: History, target: Array, sensors: Array, x: float
-    ) -> Regression:
-        """On the running means of the sensors nearest to `x`, and on any further entries."""
-        count, known = self._regressions.get(key, (-1, None))
-        if known is None or history.count > _REFIT_GROWTH * count + 1:
-            nearest = sensors[np.argsort(abs(self._x[sensors] - x))]
+    def _stand_in(self, sensor: int, faulty: list[int], sound: Array) -> Regression:
+        """It corrects linear interpolation, from the running means of the sound sensors."""
+        key, x, history = (sensor, *faulty), self._x, self._history
+        if key not in self._stand_ins or is_stale(self._stand_ins[key], history):
+            guess = np.zeros(1 + self._means.size)
+            guess[1 + sound] = interpolation_weights(x[sound], x[[sensor]], "linear")
             entries = 1 + np.arange(self._means.size).reshape(self._means.shape)
-            further, unit = np.arange(1 + entries.size, len(target) - 1), np.eye(len(target))
-            usable = max(1, np.count_nonzero(history.count >= _MEMORIES * _SPANS))
-            sizes = sorted({(min(a, usable), min(b, len(nearest))) for a, b in _CHOICES})
-            picks = [entries[:means, nearest[:size]].ravel() for means, size in sizes]
-            known = history.regress(target, [unit[np.r_[pick, further]] for pick in picks])
-            if len(self._regressions) > 4 * (len(self._x) + len(self.at)):
-                del self._regressions[next(iter(self._regressions))]
-            self._regressions[key] = history.count, known
-        return known
+            nearest = entries[:, sound[np.argsort(abs(x[sound] - x[sensor]))]]
+            if len(self._stand_ins) > _STAND_INS_A_SENSOR * len(x):
+                del self._stand_ins[next(iter(self._stand_ins))]
+            self._stand_ins[key] = history.regress(1 + sensor, on_means(history, nearest, guess))
+        return self._stand_ins[key]
 
-    def _estimate(self, t: float, values: Array, truth: Array | None) -> tuple[Array, Array]:
+    def _estimate(self, t: float, values: Array, truth: Array) -> tuple[Array, Array]:
         predictors, inner = self._predictors, len(values) - 2
         drives = np.concatenate([values, [1], list(self._sources.values())])
         if self._count:
@@ -256,13 +245,12 @@ class SoftSensor:
             pushed = old * (predictors.loads @ self._drives) + new * (predictors.loads @ drives)
             self._modes = decay * self._modes + pushed
         self._time, self._drives, self._means = t, drives, self._remembered(values)
+        self._lagged = np.vstack([values - self._level, self._lagged[:-1]])
         runs = predictors.matrix @ np.concatenate([self._modes, drives])
         self._errors = errors = values[1:-1] - runs[:, :inner]
-        if (
-            not self._faults
-            or not self._count
-            or self._count > _REFIT_GROWTH * self._history.count + RECENT
-        ):
+        # Stand-ins are not learnt from, unless a fault lasts so long that nothing else would be.
+        overdue = self._count > REFIT_GROWTH * self._history.count + RECENT
+        if not self._faults or not self._count or overdue:
             self._history.add(np.append(1, self._means))
         self._sums += np.ones(errors.shape), errors, errors**2
         self._recent += (errors**2 - self._recent) / min(self._count + 1, RECENT)
@@ -271,30 +259,15 @@ class SoftSensor:
         self._count += 1
 
         u, margin = runs[predictors.names.index(self.predictor), inner:].copy(), self._margin.copy()
-        known = (
-            np.zeros(len(u), bool)
-            if truth is None
-            else np.isfinite(truth) & ~placeholders(truth, values)
-        )
-        for place in self._calibrations.keys() | np.flatnonzero(known).tolist():
-            row = np.concatenate(
-                [[1], self._means.ravel(), runs[:, inner + place] - self._level, [0]]
-            )
-            if (history := self._calibrations.get(place)) is not None:
-                plain = np.eye(1, len(row), 1 + self._means.size)[0]  # the first predictor
-                target, sensors = (
-                    np.eye(1, len(row), len(row) - 1)[0] - plain,
-                    np.arange(len(values)),
-                )
-                found = self._regression(place, history, target, sensors, self.at[place])
-                if np.isfinite(found.error):
-                    u[place] = self._level + row @ (plain + found.weights)
-                    margin[place] = _NORMAL_95 * found.error
-            if truth is not None and known[place]:
-                row[-1] = truth[place] - self._level
-                self._calibrations.setdefault(place, history or History(len(row))).add(row)
-            elif history and self._regressions[place][0] < history.count:
-                del self._regressions[place]  # the reference is gone: use all that it gave
+        references = np.where(placeholders(truth, values), np.nan, truth - self._level)
+        for place in np.flatnonzero(np.isfinite(references)).tolist():
+            if place not in self._calibrations:
+                self._calibrations[place] = Calibration(abs(self._x - self.at[place]), len(runs))
+        for place, calibration in self._calibrations.items():
+            past, own = np.vstack([self._means, self._lagged]), runs[:, inner + place] - self._level
+            estimate, error = calibration.update(past, own, references[place])
+            if np.isfinite(error):
+                u[place], margin[place] = self._level + estimate, _NORMAL_95 * error
         return u, margin
 
     def _review(self) -> None:
