@@ -19,7 +19,7 @@ from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
 from pde_fields import TRUE, field_error, measured, pysindy_field_error
 from pde_live import compare
-from pde_rigs import KINDS, rig
+from pde_rigs import KINDS, PAIRS, rig
 from svpen_pde import Equation, Fields, Samples, discover, discover_fields, predict
 from threadpoolctl import threadpool_limits
 
@@ -27,7 +27,7 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = range(1000, 1100)  # the seeds of rigs that no setting was chosen on
+UNSEEN = 7000  # from this seed on, no setting was chosen on the rigs
 
 
 def timed(function, *arguments, **options):
@@ -199,9 +199,17 @@ def sensors(seeds, data):
 
 
 def rigs(seeds, data):
-    runs = {kind: [] for kind in KINDS}
-    for seed in UNSEEN:
-        true = rig(seed)
+    unseen("Unseen rigs", KINDS, range(UNSEEN, UNSEEN + 100))
+
+
+def pairs(seeds, data):
+    unseen("Unseen rigs with two features", PAIRS, range(UNSEEN + 100, UNSEEN + 150))
+
+
+def unseen(title, kinds, seeds):
+    runs = {kind: [] for kind in kinds}
+    for seed in seeds:
+        true = rig(seed, kinds)
         found, seconds = timed(discover, true.experiments)
         right, trusted = true.is_found(found), found.verdict in ("accepted", "approximate")
         covered = [
@@ -213,18 +221,9 @@ def rigs(seeds, data):
         runs[true.kind].append(
             (right, right and trusted, trusted and not right, covered, miss, seconds)
         )
-        print(
-            seed,
-            true.kind,
-            right,
-            found.verdict,
-            found.equation,
-            covered,
-            f"{seconds:.1f}",
-            file=sys.stderr,
-        )
+        print(seed, true.kind, found.verdict, found.equation, f"{seconds:.1f} s", file=sys.stderr)
     columns = "right", "right and trusted", "wrong and trusted", "inside the interval"
-    heading("Unseen rigs", "rig", *columns, "median error of D", "median s", "slowest s")
+    heading(title, "rig", *columns, "median error of D", "median s", "slowest s")
     for kind, own in (runs | {"all": [run for some in runs.values() for run in some]}).items():
         right, trusted, wrong, covered, misses, seconds = zip(*own, strict=True)
         inside, times = (
@@ -317,6 +316,7 @@ def main():
             live,
             fields,
             rigs,
+            pairs,
             others,
             methods,
             sizes,

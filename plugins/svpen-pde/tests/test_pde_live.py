@@ -88,6 +88,13 @@ def test_calibration_removes_what_the_sensors_get_wrong():
     assert abs(run(rows, field(0.3)[:400])[1][400:]).mean() < NOISE
 
 
+def test_calibration_learns_a_plain_delay():
+    rows = np.random.default_rng(0).normal(20, 1, (len(T), len(X)))
+    delayed = np.roll(rows[:, 1], 12)
+    found, _ = run(rows, delayed[:600])
+    assert [one.u[0] for one in found[610:]] == pytest.approx(delayed[610:], abs=1e-3)
+
+
 def test_standard_input(svpen, monkeypatch):
     HEAT.save("model.json")
     text = "time,A,B,C\n2024-03-15 12:00:00,1,2,3\nnonsense\n2024-03-15 12:00:01,1,,3\n"

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pde_cases import real_log
-from pde_rigs import rig
+from pde_cases import CASES, measure, real_log
+from pde_rigs import PAIRS, rig
 from scipy.special import j0, j1, jn_zeros
 from svpen_pde import Equation, Samples, discover, predict, read_samples
 
@@ -66,6 +66,28 @@ def test_rigs_of_an_independent_solver(seed, tmp_path):
     assert Equation.load(tmp_path) == found.equation
 
 
+@pytest.mark.parametrize("seed", [1, 22], ids=["sphere with loss", "radial flow"])
+def test_two_features_together(seed):
+    true = rig(seed, PAIRS)
+    found = discover(samples := true.experiments[0], source="none")
+    assert found.verdict == "accepted" and true.is_found(found)
+    for term, value in true.terms.items():
+        assert abs(found.terms[term] - value) < 3 * found.uncertainty[term]
+    assert ("u_x / r" in str(found.equation)) == ("u_x" in true.terms)
+    run = predict(found.equation, samples, [samples.sensors[0][2]], predictor="pde-outer")
+    assert np.std(run.u - run.measured) < 0.05 * samples.u.std()
+
+
+@pytest.mark.parametrize(
+    ("name", "terms", "source"), [("burgers", "u,u*u_x,u_xx", "none"), ("fin", None, "none,static")]
+)
+def test_neither_the_initial_state_nor_offsets_stand_in_for_a_term(name, terms, source):
+    case, options = CASES[name], PLAIN | {"terms": terms, "source": source}
+    samples = Samples.of(*measure(name, (6, 101), 0.01))
+    found = discover(samples, left=case.left, right=case.right, **options)
+    assert (found.verdict, found.terms) == ("accepted", pytest.approx(case.terms, rel=0.03))
+
+
 def test_a_lagging_end_sensor_is_not_taken_for_a_source():
     x, t, u = rod()
     waves = (np.exp(1j * omega * t[:, 0]) / (1 + 0.3j * omega) for omega in (0.7, 2.3))
@@ -104,6 +126,10 @@ def test_refusals():
         (samples, {"position_error": "2 mm"}, "no unit"),
         (samples, {"noise": [1, 2]}, "6 sensors"),
         ([samples, replace(samples, units={"u": "K"})], {}, "units"),
+        (samples, {"method": "cpinn", "geometry": "sphere"}, "cpinn does not serve geometry"),
+        (samples, {"method": "cpinn", "medium": "layers"}, "cpinn does not serve medium"),
+        (samples, {"method": "cpinn", "noise": 0.1}, "cpinn does not serve noise"),
+        ([samples, samples], {"method": "cpinn"}, "cpinn does not serve several experiments"),
     ]:
         with pytest.raises(InputError, match=message):
             discover(given, **options)

@@ -59,6 +59,7 @@ def _ranked_by_aic(search: EquationSearch, settings: Cpinn, seed: int) -> list[S
             break  # even a perfect fit would lose
         trained = trainer.train(structure, cutoff=_HOPELESS * np.exp(best / count))
         values = trained.values
+        search.report()
         if np.isfinite(trained.misfit) and well_posed(structure.terms, values, trainer.level):
             deviance = count * np.log(max(trained.misfit, floor))
             criteria = deviance + 2 * p, np.nan, deviance, p, p, count

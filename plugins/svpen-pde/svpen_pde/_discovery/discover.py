@@ -12,8 +12,7 @@ from svpen_core import InputError, unknown_name
 from .._data.cleaning import condensed, is_dense, without_spikes
 from .._data.samples import Samples, Scale
 from .._equations.boundary import Conditions, Declared, parse_conditions
-from .._equations.structure import FREE, Structure
-from .._equations.terms import Array
+from .._equations.structure import FREE
 from .._neural.networks import Cpinn
 from .._regression.weak_form import WeakForm
 from .._rig.records import MIN_ROWS
@@ -33,7 +32,8 @@ from .options import (
     zero_is_arbitrary,
 )
 from .result import Discovery, in_user_units
-from .rig_pipeline import MAX_RECORDS, rig_answer
+from .rig_log import MAX_RECORDS
+from .rig_pipeline import rig_answer
 from .weak_pipeline import suits_forward_fits, weak_findings
 
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
@@ -184,8 +184,16 @@ def _answer(
     if rig and usable and not networks and (rig.settled or np.isfinite(noise)):
         return rig.discovery
     scale = Scale.of(stretch, options.domain if options.conditions else None, scale.centred)
-    findings = _by_forward_fits(stretch, scale, options, seeds, noise, networks, seed)
-    findings.notes = notes + findings.notes
+    search, left_out = _search_of(stretch, scale, options, noise)
+    if library.sources == (FREE,):
+        smoother = search.smoother
+        findings = Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
+    else:
+        # Beside a rig that nearly holds, the search over all terms is only a second opinion.
+        brief = rig is not None and usable and rig.tested and not networks
+        search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
+        findings = _judged(search, scale.apply(stretch), networks, seed)
+    findings.notes = notes + left_out + findings.notes
     method = "cpinn" if networks else "fast"
     found = in_user_units(findings, scale, samples, options.conditions, method)
     return challenged(found, rig) if networks else better_answer(rig, found)
@@ -231,19 +239,12 @@ def _contradicted(samples: Samples, conditions: Conditions) -> bool:
     return False
 
 
-def _by_forward_fits(
-    samples: Samples,
-    scale: Scale,
-    options: Options,
-    seeds: list[tuple[Structure, Array]],
-    filtered_noise: float,
-    networks: Cpinn | None,
-    seed: int,
-) -> Findings:
-    scaled, noise = (
-        scale.apply(samples),
-        min(filtered_noise, max(options.noise.values(), default=np.inf)),
-    )
+def _search_of(
+    samples: Samples, scale: Scale, options: Options, filtered_noise: float
+) -> tuple[EquationSearch, list[str]]:
+    """The search over all terms, not yet run, and a note on any outliers that it leaves out."""
+    scaled = scale.apply(samples)
+    noise = min(filtered_noise, max(options.noise.values(), default=np.inf))
     search = EquationSearch(
         scaled,
         scale.level,
@@ -254,19 +255,17 @@ def _by_forward_fits(
         options.tolerances(scale, samples.units),
         options.progress,
     )
-    if options.library.sources == (FREE,):
-        smoother = search.smoother
-        return Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
-    search.run((s, values / scale.units(s)) for s, values in seeds)
-    if networks:
-        from .cpinn_pipeline import cpinn_findings  # imports torch
+    dropped = len(scaled.thinned(MAX_SEARCH_SAMPLES)) - len(search.setup.samples)
+    notes = [f"{dropped} readings far from their neighbours were left out."] if dropped else []
+    return search, notes
 
-        findings = cpinn_findings(search, networks, seed)
-    else:
-        findings = forward_findings(search, scaled)
-    if dropped := len(scaled.thinned(MAX_SEARCH_SAMPLES)) - len(search.setup.samples):
-        findings.notes.insert(0, f"{dropped} readings far from their neighbours were left out.")
-    return findings
+
+def _judged(search: EquationSearch, scaled: Samples, networks: Cpinn | None, seed: int) -> Findings:
+    if networks is None:
+        return forward_findings(search, scaled)
+    from .cpinn_pipeline import cpinn_findings  # imports torch
+
+    return cpinn_findings(search, networks, seed)
 
 
 def _check_alike(experiments: list[Samples]) -> None:

@@ -93,6 +93,8 @@ def _objections(search: EquationSearch, winner: ForwardFit) -> tuple[list[str], 
     """The reasons to reject the winner, and the reasons not to accept it."""
     smoother, sensors = search.smoother, search.setup.samples.sensors
     faults, doubts = [], []
+    if search.cut_short:
+        doubts.append("The search was cut short. Fewer candidates would let it try every rival.")
     if winner.hidden_inputs > (len(sensors[0]) / 2 if sensors else _SCATTERED_INPUTS):
         doubts.append(
             f"It needs {winner.hidden_inputs} unknown functions of time, for its ends and its "

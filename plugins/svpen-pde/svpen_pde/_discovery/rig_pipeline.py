@@ -1,42 +1,43 @@
 """Discovery on fixed sensors among the designs of a rig: search, judge, and report the winner."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from .._data.samples import Grid, Samples, Scale, even_indices
+from .._data.samples import Samples
 from .._equations.equation import Equation
 from .._equations.terms import Array
-from .._forward.validation import Validation, interpolation_weights
-from .._rig.design import HIDDEN_SIGNALS, profile
+from .._forward.validation import interpolation_weights
+from .._rig.design import HIDDEN_SIGNALS
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
-from .._rig.log import Log, StatedEnd
+from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
-from .._rig.records import MAX_BINS, Record, tables
-from .._rig.response import STATIC_SHAPES, source_rate
+from .._rig.records import MAX_BINS
 from .._rig.search import NEGLIGIBLE, RigSearch, blamed, shows_misfit
-from .._selection.verdict import TIES, verdict
-from .._spectral.mesh import legendre
+from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
 from .options import EXACT, Options
-from .result import CRITERIA, SHOWN, Discovery, Residuals, profile_amplitudes, stated_ends
+from .result import SHOWN, Discovery, stated_ends
+from .rig_log import scaled_log
+from .rig_report import (
+    candidate_row,
+    coverage_notes,
+    field_and_source,
+    held_out,
+    sensor_rows,
+    user_residuals,
+)
 from .rig_units import Units
 
-MAX_SENSORS, MAX_RECORDS = 16, 8
 _TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
-_NONLINEAR_SHARE = (
-    0.015  # of the signal: with a weaker nonlinearity, a linear equation nearly holds
-)
+_NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
 _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
 _MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors leaves
 _MAX_TEMPERED = 0.2  # of the signal: with a wider misfit, the priors would decide the fit
-_MIN_Z_SCORE = 3.0
-_STATED_NOISE_SLACK = 1.15
+_STATED_NOISE_SLACK = 1.15  # residuals may be this many times a stated noise
 _ISOLATED = (
     "By this equation, little gets from one sensor to the next within the record, so the initial "
     "state alone could explain the readings. Record for longer, or set the sensors closer."
@@ -52,7 +53,7 @@ class RigAnswer:
 
 def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None:
     """None if the readings are too few for it, or no design can be run."""
-    if (prepared := _log(experiments, options)) is None:
+    if (prepared := scaled_log(experiments, options)) is None:
         return None
     whole, units, origins = prepared
     share = MAX_BINS // len(whole.records)
@@ -87,45 +88,35 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     blur = settings["terms"]["u_xx"] * misfit / straight if inexact else 0.0
     settings["uncertainty"]["u_xx"] = float(np.hypot(settings["uncertainty"]["u_xx"], blur))
     terms, errors = settings["terms"], settings["uncertainty"]
-    vague = [name for name in terms if abs(terms[name]) < _MIN_Z_SCORE * errors[name]]
+    vague = [name for name in terms if abs(terms[name]) < MIN_Z_SCORE * errors[name]]
     if "u_xx" in vague or (vague and not inexact):
-        doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
+        doubts.append(undetermined(vague))
     if isolated := _reach(winner) < np.diff(log.x).min():
         doubts.append(_ISOLATED)
     outcome, reason = verdict(faults, doubts, misfit / variation)
 
     scale, first = units.scale, views[0]
-    low, high = options.domain or (scale.x0, scale.x0 + scale.length)
-    ends = [(end - scale.x0) / scale.length for end in (low, high)]
-    nodes, times = first.point.system.modes.nodes, first.record.table.t
-    x = np.linspace(max(ends[0], nodes[0]), min(ends[1], nodes[-1]), 201)
-    t = np.linspace(times[0], times[-1], 241)
-    shape, signal = _source(first)
-    if design.source not in ("none", "uniform"):
-        settings["profile"] = profile_amplitudes(lambda s: shape(ends[0] + s * np.ptp(ends)))
-    settings |= stated_ends(options.conditions) | {"domain": (low, high), "verdict": outcome}
-    solution = scale.restore(Grid(x, t, first.field(x, t)))
-    shifts, factors = np.split(ranked[0].state.errors, 2)
-    rows = np.column_stack(
-        [units.x(log.x), units.x(log.x + shifts), 1 + factors, scale.std * first.offsets]
-    ).tolist()
-    offsets = {row[0]: row[3] for row in rows}
+    domain = options.domain or (scale.x0, scale.x0 + scale.length)
+    field, source, profile = field_and_source(first, scale, domain)
+    settings |= {"profile": profile, "domain": domain, "verdict": outcome}
+    sensors = sensor_rows(first, units)
+    offsets = {row["x"]: row["offset"] for row in sensors}
     discovery = Discovery(
-        Equation.model_validate(settings),
+        Equation.model_validate(settings | stated_ends(options.conditions)),
         outcome,
         reason,
-        [_row(search, units, other) for other in ties[:SHOWN]],
-        [_row(search, units, other) for other in ranked[:SHOWN]],
+        [candidate_row(search, units, other) for other in ties[:SHOWN]],
+        [candidate_row(search, units, other) for other in ranked[:SHOWN]],
         noise * scale.std,
         offsets if abs(first.offsets).max() > noise else {},
-        notes + _notes(experiments, winner, origins, scale),
-        _validation(first, scale),
+        notes + coverage_notes(experiments, winner, origins, scale),
+        held_out(first, scale),
         experiments[0],
-        solution,
-        Grid(solution.x, solution.t, np.outer(signal(t), shape(x)) * scale.source_unit(1)),
+        field,
+        source,
         misfit / variation,
-        _residuals(views, left, origins, [one.t[0] for one in experiments], scale),
-        [dict(zip(("x", "position", "gain", "offset"), row, strict=True)) for row in rows],
+        user_residuals(views, left, origins, [one.t[0] for one in experiments], scale),
+        sensors,
     )
     # The search over all terms assumes white noise, so it cannot do better under any other.
     coloured = winner.state.spectrum.correlated(log)
@@ -162,41 +153,6 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     search = RigSearch(log, choices, options.progress, enough=best.design.parts)
     search.run()
     return search, [note]
-
-
-def _log(experiments: list[Samples], options: Options) -> tuple[Log, Units, list[int]] | None:
-    """The scaled records, and the experiment that each is from."""
-    x = np.unique(np.concatenate([np.unique(one.x) for one in experiments]))
-    x, names = x[even_indices(len(x), MAX_SENSORS)], list(experiments[0].inputs)
-    u = np.concatenate([one.u for one in experiments])
-    duration = max(np.ptp(one.t) for one in experiments)
-    x0, length, t0, mean, std = map(
-        float, (x[0], np.ptp(x), experiments[0].t[0], u.mean(), u.std())
-    )
-    scale = Scale(x0, length, t0, float(duration), mean, std)
-    sizes = [np.std(np.concatenate([one.inputs[k][1] for one in experiments])) or 1 for k in names]
-    scaled_x, runs = (x - scale.x0) / scale.length, []
-    for number, one in enumerate(experiments):
-        inputs = {
-            name: ((one.inputs[name][0] - one.t[0]) / duration, one.inputs[name][1] / size)
-            for name, size in zip(names, sizes, strict=True)
-        }
-        scaled = replace(replace(scale, t0=one.t[0]).apply(one), inputs=inputs)
-        found = tables(scaled, scaled_x, names)
-        runs += [(number, table) for table in found if table.measured.any(axis=0).sum() >= 3]
-    if len({number for number, _ in runs}) < len(experiments):
-        return None
-    runs = sorted(
-        sorted(runs, key=lambda run: -len(run[1].t))[:MAX_RECORDS], key=lambda run: run[0]
-    )
-    places = (np.array(options.domain or x[[0, -1]]) - scale.x0) / scale.length
-    conditions = sorted(scale.conditions(options.conditions).items(), reverse=True)
-    stated = {end: StatedEnd(places[end], dx, value) for (end, dx), value in conditions if dx < 2}
-    noise = np.array([(options.noise[p] / scale.std) ** 2 for p in x]) if options.noise else None
-    tolerances = options.tolerances(scale, experiments[0].units)
-    records = [Record.of(table) for _, table in runs]
-    log = Log(scaled_x, records, -scale.x0 / scale.length, stated, tolerances, noise)
-    return log, Units(scale, dict(zip(names, sizes, strict=True))), [number for number, _ in runs]
 
 
 def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
@@ -278,74 +234,3 @@ def _sizes(
     if log.noise is not None and left_over > _STATED_NOISE_SLACK**2 * log.noise.mean():
         noise, misfit = log.noise.mean(), max(misfit, left_over - log.noise.mean())
     return noise**0.5, misfit**0.5, straight**0.5, variation**0.5
-
-
-def _row(search: RigSearch, units: Units, found: RigFit) -> dict[str, Any]:
-    settings, score, cost = units.settings(found), search.score(found), found.design.cost
-    squares, free = found.residual_power
-    log = search.log
-    variances, counts = found.state.spectrum.variances(log), log.counts[:, None] * log.present
-    deviance, dof = np.sum(squares / variances + counts * np.log(variances)), np.sum(counts - free)
-    values = score, score - cost, cost, deviance + 2 * dof, deviance + dof * np.log(counts.sum())
-    shown = ("lhs", "terms", "source", "geometry", "medium", "inputs")
-    return {k: settings[k] for k in shown} | dict(zip(CRITERIA, map(float, values), strict=True))
-
-
-def _source(view: Reconstruction) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
-    """The hidden source's factors in x and in t."""
-    point, design = view.point, view.found.design
-    rate = source_rate(design.body(view.log, point.values, point.x), point.values)
-    if design.source == "static":
-        weights = view.weights[point.response.trend("static") :][:STATIC_SHAPES, 0]
-        return lambda x: rate * legendre(x.clip(0, 1), STATIC_SHAPES) @ weights, np.ones_like
-    signal = np.zeros_like if design.source == "none" else view.signal
-    return lambda x: rate * profile(design.source, point.values, "source", x), signal
-
-
-def _validation(view: Reconstruction, scale: Scale) -> Validation:
-    """Each inner sensor in turn is kept from the hidden drives. The fitted numbers are held."""
-    table, present, parts = view.record.table, np.flatnonzero(view.record.present), []
-    for sensor in present[1:-1]:
-        rows, others = table.measured[:, sensor], present[present != sensor]
-        u, x = table.u[rows], view.log.x
-        runs = {"equation": u[:, sensor] - view.residuals(sensor)[rows, sensor]}
-        for kind in ("linear", "cubic"):
-            runs[kind] = u[:, others] @ interpolation_weights(x[others], x[[sensor]], kind)[0]
-        held = scale.restore(Samples(np.full(len(u), x[sensor]), table.t[rows], u[:, sensor]))
-        parts.append(Validation(held, {k: scale.mean + scale.std * v for k, v in runs.items()}))
-    return Validation.join(parts).without_offsets()
-
-
-def _residuals(
-    views: list[Reconstruction],
-    left: list[Array],
-    origins: list[int],
-    starts: list[float],
-    scale: Scale,
-) -> Residuals:
-    columns = []
-    for view, residuals, number in zip(views, left, origins, strict=True):
-        table = view.record.table
-        row, sensor = np.nonzero(table.measured)
-        scaled = Samples(view.log.x[sensor], table.t[row], table.u[row, sensor])
-        used = replace(scale, t0=starts[number]).restore(scaled)
-        fitted = used.u - scale.std * residuals[row, sensor]
-        columns.append((used.x, used.t, used.u, fitted, np.full(len(row), number)))
-    return Residuals(*map(np.concatenate, zip(*columns, strict=True)))
-
-
-def _notes(
-    experiments: list[Samples], found: RigFit, origins: list[int], scale: Scale
-) -> list[str]:
-    log, notes = found.point.response.log, []
-    if (count := len(np.unique(np.concatenate([one.x for one in experiments])))) > len(log.x):
-        notes.append(f"The fit used {len(log.x)} of the {count} positions.")
-    if len(origins) > len(experiments):
-        notes.append(
-            f"Pauses split the readings into {len(origins)} runs, each with its own start."
-        )
-    covered = sum(r.duration for r in log.records) * scale.duration
-    if (share := covered / sum(np.ptp(one.t) for one in experiments)) < 0.9:
-        notes.append(f"The fit used {share:.0%} of the time that the readings span.")
-    places = zip(experiments[0].inputs, found.design.inputs, strict=True)
-    return notes + [f"The input {k} adds nothing to the fit." for k, p in places if p == "unused"]

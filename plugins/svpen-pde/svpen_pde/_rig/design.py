@@ -9,7 +9,7 @@ from scipy.special import expit
 from .._equations.equation import GEOMETRIES
 from .._equations.structure import BUMP_WIDTHS, bump
 from .._equations.terms import Array
-from .._spectral.elements import Body, Material, narrowest
+from .._spectral.elements import MAX_PECLET, Body, Material, narrowest
 from .._spectral.mesh import legendre
 from .log import Log
 
@@ -34,7 +34,6 @@ CLOSED = ("insulated", "convective")
 INSIDE = ("uniform", "localised")
 _PROFILE_DEGREE = 4  # of a rank-one source
 _NARROWEST = 0.04  # the elements resolve no narrower source
-_MAX_PECLET = 30.0  # beyond it, the modes cancel to rounding error
 Values = dict[str, float]
 
 
@@ -142,7 +141,7 @@ class Design:
         if self.geometry != "slab" and self.ends[1] != "centre":
             places[0] = max(places[0], log.origin)
         rate, curvature = np.exp(values["diffusivity"]), GEOMETRIES.index(self.geometry)
-        peclet = np.sinh(values.get("peclet", 0)).clip(-_MAX_PECLET, _MAX_PECLET)
+        peclet = np.sinh(values.get("peclet", 0)).clip(-MAX_PECLET, MAX_PECLET)
         return Body(
             (places[0], places[1]),
             (transfers[0], transfers[1]),

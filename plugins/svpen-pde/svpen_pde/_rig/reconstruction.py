@@ -99,7 +99,8 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
         ]
         loads = modes.project @ (spline(modes.nodes, order) * inside[:, None])
         columns.append(np.concatenate(spectra) @ loads.T * kernel @ outputs.T)
-    whiten = log.present / np.sqrt(found.state.spectrum.variances(log))
+    variances = found.state.spectrum.variances(log)
+    whiten = log.present / np.sqrt(variances)
     added = np.stack(columns, axis=-1) * whiten[..., None]
     taken = posterior.inverse @ posterior.transfer.conj().mT @ added
     new = np.concatenate([added - posterior.transfer @ taken, taken], axis=1)
@@ -111,10 +112,7 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
     scores = cross @ np.append(-posterior.mean, 1)
     values = scores / (rest + 1e-9 * norms + 1e-300)
     best = int(np.argmax(values * scores))
-    effect = abs(values[best] * new[:, : len(log.x), best]) ** 2 * found.state.spectrum.variances(
-        log
-    )
-    share = np.sqrt(
-        np.sum(log.counts @ effect) / np.sum(log.counts @ log.power) * rest[best] / norms[best]
-    )
+    effect = abs(values[best] * new[:, : len(log.x), best]) ** 2 * variances
+    unique = rest[best] / norms[best]  # the part of it that no fitted number could mimic
+    share = np.sqrt(np.sum(log.counts @ effect) / np.sum(log.counts @ log.power) * unique)
     return list(NONLINEAR)[best], float(values[best] * scores[best]), float(np.nan_to_num(share))

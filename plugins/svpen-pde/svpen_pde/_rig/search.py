@@ -141,13 +141,14 @@ class RigSearch:
     def attempt(self, design: Design, parent: RigFit) -> None:
         """Fit a design, unless it has been tried from about as good a fit."""
         # An equation must have every chance against one that only adds to it.
-        better = _RETRY if design.parts < parent.design.parts else _NEAR
+        nested = design.parts < parent.design.parts
+        better = _RETRY if nested else _NEAR
         known = self._parents.get(design, np.inf) < parent.evidence + better * self.overdispersion
         if known or not self._possible(design):
             return
         self._parents[design] = parent.evidence
         lead, margin = self.score(self.ranked(1)[0], 1) - design.cost, _NEAR * self.overdispersion
-        if design in self.fits and self.fits[design].evidence > lead + 10 * margin:
+        if not nested and design in self.fits and self.fits[design].evidence > lead + 10 * margin:
             return  # a better start will not bring it from so far behind
         self._keep(fit(design, self.log, _start(design, parent), lead, margin))
 

@@ -49,6 +49,9 @@ _MAX_EXPANSIONS = 12  # in one climb
 _SAME_START = 0.15  # the relative distance within which starting values count as tried
 _NEAR = 25.0  # candidates whose score may come this close to the best are fitted to convergence
 _HOPELESS = 0.8  # with more lack of fit there are no ties worth looking for
+# The work of a fit grows about as modes^1.5 * degree. A brief search ends at this sum, which
+# takes 10 to 20 s.
+_BRIEF_WORK = 1e6
 
 
 class EquationSearch:
@@ -68,8 +71,9 @@ class EquationSearch:
         """The samples are scaled. `noise` is theirs, if it is known from elsewhere."""
         few, smoother = smoothed_without_outliers(samples.thinned(MAX_SEARCH_SAMPLES))
         setup = FitSetup(few, level, conditions, smoother.mesh(), loose_ends, tolerances or {})
-        self.smoother, self.library, self._report = smoother, library, report
+        self.smoother, self.library, self.report = smoother, library, report
         self.ranking = CandidateRanking(setup, min(smoother.noise, max(noise, NOISE_FLOOR)))
+        self._work_left = np.inf
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
         self._tables = cache(self._smoothed_tables)
@@ -80,6 +84,10 @@ class EquationSearch:
     def setup(self) -> FitSetup:
         return self.ranking.setup
 
+    @property
+    def cut_short(self) -> bool:
+        return self._work_left <= 0
+
     def _smoothed_tables(self, order: int, mesh: Mesh) -> TermTables:
         smoothed = mesh.field(self.smoother.on_grid)
         return TermTables.pointwise(smoothed, order, self.library.terms, self.setup.level)
@@ -87,7 +95,7 @@ class EquationSearch:
     def attempt(self, start: FitState, iterations: int = 10, again: bool = False) -> None:
         """Fit from a start, unless one like it has been tried."""
         structure = start.structure
-        if not self.library.offers(structure):
+        if self.cut_short or not self.library.offers(structure):
             return
         if not well_posed(structure.terms, start.values, self.setup.level):
             return
@@ -96,7 +104,8 @@ class EquationSearch:
             return
         result = fit(self.setup, start, iterations, self.ranking.cutoff(structure) + _NEAR)
         tried.append(start.values)
-        self._report()
+        self._work_left -= self.setup.mesh.modes**1.5 * self.setup.mesh.degree
+        self.report()
         if result is not None:
             tried.append(result.state.values)
             self.ranking.add(result)
@@ -216,7 +225,7 @@ class EquationSearch:
                 for f in leaders(ranked)
                 if f.minus_2_log_evidence < self._expanded.get(f.structure, np.inf) - CLEAR_GAIN
             ]
-            if not fresh:
+            if not fresh or self.cut_short:
                 return
             self.attempt(fresh[0].state, again=True)
             parent = self.ranking.fits[fresh[0].structure]
@@ -243,7 +252,7 @@ class EquationSearch:
         trials = [(leader, (modes, mesh.degree)), (leader, (mesh.modes, degree))]
         trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not leader]
         for coarse, size in trials:
-            if size == (mesh.modes, mesh.degree):
+            if size == (mesh.modes, mesh.degree) or self.cut_short:
                 continue
             setup = replace(self.setup, mesh=Mesh(*size))
             cutoff = leader.minus_2_log_evidence + leader.structure.cost - coarse.structure.cost
@@ -261,8 +270,9 @@ class EquationSearch:
                 return True
         return False
 
-    def run(self, seeds: Iterable[tuple[Structure, Array]] = ()) -> None:
-        """Search from the seeds and from guesses of its own."""
+    def run(self, seeds: Iterable[tuple[Structure, Array]] = (), brief: bool = False) -> None:
+        """Search from the seeds and from guesses of its own. A `brief` search may be cut short."""
+        self._work_left = _BRIEF_WORK if brief else np.inf
         for structure, values in seeds:
             self.attempt(self.start(structure, values))
         for start in self._first_guesses():

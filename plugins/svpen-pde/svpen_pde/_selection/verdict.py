@@ -12,16 +12,18 @@ from .._equations.terms import ONE, Array
 from .._forward.validation import Validation
 
 TIE = 11.0  # a different equation within this score of the winner has not been ruled out
-_NESTED_TIE = (
-    4.0  # the same for one that only adds terms, and so loses by little more than their cost
-)
+_NESTED_TIE = 4.0  # the same for one that only adds terms, and so loses by about their cost
 _MISFIT_TIE = 6.0  # nor has one that is about as simple, and within this of the winner's misfit
-_MIN_Z_SCORE = 3.0  # of each coefficient of an accepted equation
+MIN_Z_SCORE = 3.0  # of each coefficient of an accepted equation
 NO_FIT = "No well-posed equation could be made of the candidate terms."
 TIES = (
     "Other equations fit as well. Known boundary conditions, fewer candidates or an experiment "
     "that starts from another state would tell them apart."
 )
+
+
+def undetermined(terms: list[str]) -> str:
+    return f"The data hardly determine the coefficient of {', '.join(terms)}."
 
 
 def verdict(
@@ -119,7 +121,7 @@ class Findings:
         if self.equivalents():
             doubts.append(TIES)
         for winner in self.candidates[:1]:
-            uncertain = abs(winner.values) < _MIN_Z_SCORE * winner.errors
+            uncertain = abs(winner.values) < MIN_Z_SCORE * winner.errors
             if vague := [str(term) for term in compress(winner.structure.terms, uncertain)]:
-                doubts.append(f"The data hardly determine the coefficient of {', '.join(vague)}.")
+                doubts.append(undetermined(vague))
         return verdict(faults, doubts, self.unexplained)

@@ -12,9 +12,7 @@ from .._equations.boundary import ENDS
 from .._equations.equation import GEOMETRIES, End, Equation
 from .._equations.structure import Structure, bump
 from .._equations.terms import ONE, Array, Term, of_constant
-from .._spectral.elements import Body, Material, Modes, narrowest
-
-_MAX_PECLET = 30.0  # beyond it, the modes cancel to rounding error
+from .._spectral.elements import MAX_PECLET, Body, Material, Modes, narrowest
 
 
 def linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
@@ -66,7 +64,7 @@ class Segment:
         left, right = (end.x if isinstance(end, End) else sensors[end] for end in ends)
         transfer = [end.transfer if isinstance(end, End) else np.inf for end in ends]
         curvature = GEOMETRIES.index(equation.geometry)
-        fastest = _MAX_PECLET * material.diffusivity.min() / (right - left)
+        fastest = MAX_PECLET * material.diffusivity.min() / (right - left)
         fastest *= narrowest(left, right, equation.centre, curvature)
         body = Body(
             (left, right),

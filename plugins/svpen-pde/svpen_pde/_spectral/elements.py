@@ -14,6 +14,7 @@ from numpy.polynomial import legendre as poly
 
 from .._equations.terms import Array
 
+MAX_PECLET = 30.0  # beyond it, the modes cancel to rounding error
 _DEGREE = 6
 # Where the elements of each layer end, by the number of layers. Those at the body's ends are short.
 _CUTS: dict[int, list[tuple[float, ...]]] = {
