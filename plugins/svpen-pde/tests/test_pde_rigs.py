@@ -74,7 +74,7 @@ def test_two_features_together(seed):
     for term, value in true.terms.items():
         assert abs(found.terms[term] - value) < 3 * found.uncertainty[term]
     assert ("u_x / r" in str(found.equation)) == ("u_x" in true.terms)
-    run = predict(found.equation, samples, [samples.sensors[0][2]], predictor="pde-outer")
+    run = predict(found.equation, samples, [samples.sensors[0][2]], predictor="pde")
     assert np.std(run.u - run.measured) < 0.05 * samples.u.std()
 
 

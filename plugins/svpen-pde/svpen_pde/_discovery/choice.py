@@ -42,9 +42,9 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
         return found
     if (general.verdict == "rejected") != (found.verdict == "rejected"):
         return found if general.verdict == "rejected" else general
-    lead = _score(found) - _score(general)
-    if not rig.tested and lead > -_SAME:
+    if not rig.tested:
         return general
+    lead = _score(found) - _score(general)
     if _operator(found) == _operator(general):  # the general fit is sharper, if the noise is white
         return general if general.verdict == "accepted" and lead > -_SAME else found
     winner, other = (general, found) if lead > 0 else (found, general)

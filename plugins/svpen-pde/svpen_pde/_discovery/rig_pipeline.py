@@ -118,9 +118,10 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         user_residuals(views, left, origins, [one.t[0] for one in experiments], scale),
         sensors,
     )
-    # The search over all terms assumes white noise, so it cannot do better under any other.
-    coloured = winner.state.spectrum.correlated(log)
-    settled = not (misfit or notes or isolated) and (design.source == "none" or coloured)
+    # A source can mimic a nonlinear term. But the search over all terms assumes white noise, so
+    # under any other it cannot do better than plain diffusion with a source.
+    plain = winner.state.spectrum.correlated(log) and not design.operator
+    settled = not (misfit or notes or isolated) and (design.source == "none" or plain)
     return RigAnswer(discovery, settled, tested=not (isolated or "u_xx" in vague))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.samples import Samples
 from .._equations.structure import Structure
-from .._equations.terms import ONE, Array
+from .._equations.terms import ONE, U_T, Array
 from .._forward.validation import Validation
 
 TIE = 11.0  # a different equation within this score of the winner has not been ruled out
@@ -81,7 +81,12 @@ class ScoredEquation:
         mine, theirs = self.structure, winner.structure
         if mine.same_operator(theirs):
             return False
-        nested = mine.order == theirs.order and {ONE, *mine.terms} > {ONE, *theirs.terms}
+        # A damped wave only adds u_tt to the equation for u_t with the same terms.
+        damped = mine.order > theirs.order and U_T in mine.terms
+        nested = (damped or mine.order == theirs.order) and {ONE, *mine.terms} > {
+            ONE,
+            *theirs.terms,
+        }
         as_simple = mine.cost <= theirs.cost + 4 and mine.source.cost <= theirs.source.cost + 2
         close = self.score - winner.score < (_NESTED_TIE if nested else TIE)
         return close or (as_simple and self.misfit < winner.misfit + _MISFIT_TIE)
