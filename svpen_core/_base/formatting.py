@@ -43,3 +43,11 @@ def with_deviation(value: float, deviation: float | None) -> str:
         return f"{value:.6g}"
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(deviation)) + 2
     return f"{value:#.{min(max(digits, 4), 15)}g}".rstrip(".")
+
+
+def numbered(titles: list[str]) -> list[str]:
+    """Titles made distinct."""
+    return [
+        f"{title} {titles[: i + 1].count(title)}" if titles.count(title) > 1 else title
+        for i, title in enumerate(titles)
+    ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.formatting import numbered
 from .._spec.progress import Progress
 from .._spec.result import History, Result
 from .analysis import Context, Outcome
@@ -16,7 +17,7 @@ class ResultBuilder:
     def __init__(self, context: Context, best: Progress, outcome: Outcome) -> None:
         self.context, self.search, self.best, self.outcome = context, context.search, best, outcome
         objective = self.search.objective
-        self.titles = _numbered([component.title() for component in objective.components])
+        self.titles = numbered([component.title() for component in objective.components])
         self.parts = np.full((len(best.errors), len(objective.components)), np.nan)
         if objective.plain_chi_square and len(objective.components) == 1:
             self.parts[:, 0] = best.errors
@@ -70,11 +71,3 @@ class ResultBuilder:
         states = self.search.space.states(runs.points[order])
         ends = runs.rows[order].searchsorted(np.arange(len(self.parts) + 1)).tolist()
         return [History(calls[a:b], states[a:b], errors[a:b]) for a, b in pairwise(ends)]
-
-
-def _numbered(titles: list[str]) -> list[str]:
-    """Titles made distinct."""
-    return [
-        f"{title} {titles[: i + 1].count(title)}" if titles.count(title) > 1 else title
-        for i, title in enumerate(titles)
-    ]

@@ -1,13 +1,9 @@
 """What a result says of its posterior, besides the draws."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.arrays import Array
-from .._base.exceptions import InputError
-
-if TYPE_CHECKING:
-    from .result import Result
 
 
 @dataclass(frozen=True)
@@ -47,19 +43,3 @@ class Posterior:
             )
         verb = "confirms" if self.confirmed else "does NOT confirm"
         return f"The simulator {verb} the posterior: {test}."
-
-
-def to_arviz(result: "Result") -> Any:
-    if not result.samples:
-        raise InputError("This result has no draws. Solve with posterior=True.")
-    try:
-        import arviz
-    except ImportError:
-        raise InputError("This needs ArviZ: pip install arviz.") from None
-    groups: dict[str, Any] = {
-        "posterior": {name: values[None] for name, values in result.samples.items()},
-        "observed_data": {"observed": result.observed},
-    }
-    return (
-        arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
-    )

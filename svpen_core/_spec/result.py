@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base.arrays import Array, Indices
 from .._base.exceptions import InputError
-from .posterior import Posterior, to_arviz
+from .posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -195,7 +195,17 @@ class Result:
 
     def to_arviz(self) -> Any:
         """The draws as one chain of ArviZ's `InferenceData`. It needs the extra `arviz`."""
-        return to_arviz(self)
+        if not self.samples:
+            raise InputError("This result has no draws. Solve with posterior=True.")
+        try:
+            import arviz
+        except ImportError:
+            raise InputError("This needs ArviZ: pip install arviz.") from None
+        chains = {name: values[None] for name, values in self.samples.items()}
+        groups: dict[str, Any] = {"posterior": chains, "observed_data": {"observed": self.observed}}
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups)
+        return arviz.from_dict(groups)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON can hold it: None stands for a number that is not finite."""
