@@ -88,6 +88,22 @@ def test_no_call_is_made_where_a_tied_parameter_is_outside_its_bounds():
     assert 0 <= min(seen) <= max(seen) <= 3
 
 
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+@pytest.mark.parametrize(("highest", "cause"), [(2.98, None), (2.5, "bounds")])
+def test_an_optimum_on_a_tied_bound_is_like_one_on_any_other(solver, highest, cause):
+    def fit(parameters):
+        return solve(Problem(line, parameters, 0.05, axis=X), line(X, 2, 1), solver=solver)
+
+    tied = fit({"a": (0, 3), "b": (-2, 2), "sum": {"expr": "a + b", "bounds": (-9, highest)}})
+    free = fit({"a": (0, 3), "sum": (-9, highest), "b": {"expr": "sum - a"}})
+    assert tied.cause == free.cause == cause
+    assert tied.state == pytest.approx(free.state, abs=0.003)
+    assert tied.doubts["sum"] == free.doubts["sum"] == "on its upper bound"
+    assert (
+        tied.intervals["sum"][0] <= free.intervals["sum"][0] < tied.intervals["sum"][1] == highest
+    )
+
+
 def test_a_derived_parameter_has_the_doubts_of_those_that_it_follows_from():
     parameters = {"a": (0, 5), "b": (0, 1), "gain": {"value": 2, "sd": 0.2}}
     parameters |= {"scaled": {"expr": "gain * a"}, "sum": {"expr": "a + b"}}

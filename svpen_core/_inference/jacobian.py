@@ -44,6 +44,9 @@ class FiniteDifferences(AdaptiveDifferences):
         """The step along each coordinate: forwards, or backwards at an upper bound."""
         space = self.search.space
         moves = step * self.x_scale(points)
+        if space.tied_bounds:
+            probes = points[..., None, :] + moves[..., None] * np.eye(space.size)
+            moves = np.where((space.tied_bounds.excess(probes) > 0).any(axis=-1), -moves, moves)
         return np.where(points + moves > space.upper, -moves, moves) if space.has_limits else moves
 
     def jacobian(self, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:

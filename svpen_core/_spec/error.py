@@ -203,6 +203,18 @@ class Priors(ErrorComponent):
         return np.stack([prior.residuals(candidates.state[name]) for name, prior in priors], 1)
 
 
+class WithinTiedBounds(ErrorComponent):
+    """Keeps tied parameters within their bounds. A problem adds this by itself."""
+
+    required: bool = True
+
+    def form(self) -> Form:
+        return "excess"
+
+    def terms(self, candidates: Candidates) -> Array:
+        return candidates.space.tied_bounds.excess(candidates.points)
+
+
 def violations(components: Sequence[ErrorComponent], values: Array) -> str:
     """The required components that are not zero, in words."""
     pairs = zip(components, values, strict=True)

@@ -20,7 +20,7 @@ from .._base.projection import orthonormal, sparse_or
 from .._base.settings import build, is_component, validate
 from .._base.units import in_unit, split_quantity
 from .conversion import converted
-from .error import ChiSquare, ErrorComponent, Priors
+from .error import ChiSquare, ErrorComponent, Priors, WithinTiedBounds
 from .likelihood import Likelihood
 from .model import ForwardModel, Setup
 from .observations import NOTHING, Observations, gather, screen
@@ -225,7 +225,8 @@ class Problem:
     @cached_property
     def requirements(self) -> list[ErrorComponent]:
         """The model's own: a state that violates one is physically impossible."""
-        return [c.model_copy(update={"required": True}) for c in self.model.requirements()]
+        own = [c.model_copy(update={"required": True}) for c in self.model.requirements()]
+        return [*own, WithinTiedBounds()] if self.space.tied_bounds else own
 
     @cached_property
     def components(self) -> list[ErrorComponent]:

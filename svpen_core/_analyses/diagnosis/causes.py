@@ -41,7 +41,8 @@ class Standing:
         """The parameters that are on a bound, in words."""
         space, point = self.search.space, self.search.points[self.row]
         indices = space.on_bound(point).nonzero()[0].tolist()
-        return [f"{space.names[index]} is {space.which_bound(point, index)}" for index in indices]
+        free = {space.names[index]: space.which_bound(point, index) for index in indices}
+        return [f"{name} is {at}" for name, at in (free | space.tied_bounds.reached(point)).items()]
 
     @property
     def budget_spent(self) -> bool:

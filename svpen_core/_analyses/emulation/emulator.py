@@ -81,6 +81,7 @@ class Emulator:
     def run_once(self, points: Array) -> Steps[Array]:
         search = self.search
         points = points[: max(search.budget - int(search.calls[self.row]), 1)]
+        points = self.space.tied_bounds.projected(points)
         tell = yield Ask(points, np.full(len(points), self.row), scored=False)
         self._add(tell.points, tell.outputs)
         return tell.outputs

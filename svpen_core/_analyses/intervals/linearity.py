@@ -112,7 +112,8 @@ class _Tangent:
         others = signs @ axes[:, :-1]
         others /= np.abs(others / self.reach[:, None]).max(axis=2, keepdims=True, initial=2**0.5)
         moves = np.array([[1], [-1]]) * axes[:, -1:] + others
-        return self.search.space.clip(self.points[:, None] + moves)
+        space = self.search.space
+        return space.tied_bounds.projected(space.clip(self.points[:, None] + moves))
 
     def misses(self, points: Array, outputs: Array) -> Array:
         """Of the outputs of runs (places, any, ...)."""

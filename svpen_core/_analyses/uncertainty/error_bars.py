@@ -69,8 +69,11 @@ class ErrorBars(Finding):
         if len(doubts) < space.size:
             fields["covariance"] = self.covariances[row]
             fields["noise"] = "stated" if self.search.objective.noise_stated else "estimated"
+        on_bound = space.tied_bounds.reached(self.search.points[row])
         for name, deviation in self._propagated(row).items():
-            if 0 < deviation < np.inf:
+            if name in on_bound:
+                doubts[name] = on_bound[name]
+            elif 0 < deviation < np.inf:
                 uncertainty[name] = deviation
             elif lacking := [k for k in space.names if k in space.tied.roots(name) and k in doubts]:
                 doubts[name] = f"follows from {lacking[0]}, which has no error bar"

@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array, Mask, latin_hypercube, lock_arrays
 from .parameter import Input, Unknown
 from .parameter_set import ParameterSet
+from .tied_bounds import TiedBounds
 
 # Samples of an unbounded parameter span this range of its logarithm.
 UNBOUNDED_SPREAD = 2.2
@@ -56,6 +57,7 @@ class Space(ParameterSet):
         """Some parameter has a limit."""
         self.proper = np.array([u.bounded or u.prior is not None for u in unknowns], dtype=bool)
         """Which have a prior that can be normalised: a stated one, or else their bounds."""
+        self.tied_bounds = TiedBounds(self)
         lock_arrays(self)
 
     def values(self, points: Array) -> Array:
