@@ -44,7 +44,7 @@ class Case:
         self.parameters = {"pressure": 1.0, "path_length": 10.0, "shift": 0.0} | self.parameters
         self.free = {name: v for name, v in self.parameters.items() if isinstance(v, list)}
         self.model = {"use": "absorption", "molecule": self.molecule, "quantity": self.quantity}
-        self.model |= {"lines": str(LINES / self.file), "exact": "all"}
+        self.model |= {"lines": str(LINES / self.file)}
 
     def problem(self):
         return Problem(

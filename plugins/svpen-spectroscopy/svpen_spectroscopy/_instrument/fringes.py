@@ -78,7 +78,8 @@ class Periodogram:
         even = rows if self.binning is None else (self.binning @ rows.T).T
         padded = np.zeros((len(rows), self.length), np.float32)
         padded[:, : even.shape[1]] = even / (abs(even).max(axis=1, keepdims=True) + 1e-300)
-        return abs(self._transform(padded)) ** 2
+        transform = self._transform(padded)
+        return transform.real**2 + transform.imag**2
 
     def _peak(self, power: Array, first: int, last: int) -> tuple[Array, Mask]:
         peak, rows = first + power[:, first:last].argmax(axis=1), np.arange(len(power))[:, None]

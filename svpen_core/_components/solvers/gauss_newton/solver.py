@@ -124,18 +124,30 @@ def _after_pilots(
     if not len(pilots := pilots[search.passed()[pilots]]):
         return rows, starts
     values, answers = np.nan_to_num(objective.observations.values), search.points[pilots]
-    likest = pilots[nearest(values[pilots], values[rows])]
+    likest = nearest(values[pilots], values[rows])
     margin = LIKE_MARGIN * np.ptp(answers, axis=0)
     box = search.space.clip(np.array([answers.min(axis=0) - margin, answers.max(axis=0) + margin]))
     calls = _table_calls(search, rows, LIKE_CALLS * len(rows)) if with_table else 0
     payers = np.r_[pilots, rows]  # terms are weighed under the background of the first
     if calls and margin.all() and (table := (yield from tabulate(search, payers, calls, *box))):
-        ends = table.descend(search, rows, search.points[likest])
+        ends = table.descend(search, rows, _steps_from(search, table, pilots, likest, rows))
         left = yield from _confirm(descents, table, rows, ends)
         best = search.points[rows[left]]
         return rows[left], np.where(np.isnan(best), starts[left], best)
-    errors = objective.errors(search.points[likest], search.outputs[likest], rows)
-    return rows, np.where((errors < search.errors[rows])[:, None], search.points[likest], starts)
+    errors = objective.errors(answers[likest], search.outputs[pilots[likest]], rows)
+    return rows, np.where((errors < search.errors[rows])[:, None], answers[likest], starts)
+
+
+def _steps_from(
+    search: Search, table: Interpolant, pilots: Indices, likest: Indices, rows: Indices
+) -> Array:
+    """Where the likest pilot's answer would move if it had each row's data, to first order."""
+    objective, answers = search.objective, search.points[pilots]
+    jacobians = residual_jacobian(objective, answers, *table.predict(answers), pilots)
+    values = objective.observations.values
+    changes = objective.whitening.apply(np.nan_to_num(values[rows] - values[pilots[likest]]), rows)
+    inverses = np.linalg.pinv(np.nan_to_num(jacobians).mT)[..., : changes.shape[1]]
+    return np.clip(answers[likest] + np.matvec(inverses[likest], changes), table.lower, table.upper)
 
 
 def _confirm(
