@@ -43,6 +43,9 @@ class Input:
     """Makes it a nuisance parameter: while it is fixed, it may be off by about this much."""
     convert: Callable[..., float] | None = None
     """Takes the place of `svpen_core.convert`, for a field that counts two kinds of unit as one."""
+    probe: float = 1.0
+    """At what share of its `sd` a nuisance parameter is tried. Less suits a smooth model whose work
+    grows with its ranges."""
 
 
 class Parameter(Settings):

@@ -54,8 +54,9 @@ class ParameterSet:
         """For each fixed parameter that may be off: a value to try it at, and its deviation."""
         for name, value in self.fixed.items():
             if sd := doubts.get(name):
-                highest = declared.get(name, Input()).limits[1]
-                self.nuisance[name] = value + sd if value + sd <= highest else value - sd, sd
+                own = declared.get(name, Input())
+                step = own.probe * sd
+                self.nuisance[name] = value + (step if value + step <= own.limits[1] else -step), sd
         self.names = tuple(self.unknowns)
         self.size = len(self.names)
         if self.size > MAX_UNKNOWNS:

@@ -14,6 +14,7 @@ from .backend import Tensor, backend_for
 from .bounds import Box
 from .plan import Plan
 from .profiles import PROFILES, Evaluator
+from .shapes import has_own_speed, stands_in
 from .speed_dependence import SpeedDependent
 from .strengths import AREA_UNIT, Slopes, Strengths
 from .tiles import NODES, descent
@@ -45,7 +46,7 @@ class CrossSection:
         nodes = np.vstack([level.nodes for level in levels])
         self.pairs, self.nodes = (plan.line, plan.tile, plan.profile, plan.shaped), nodes
         self.blocks: dict[bool, list[_Block]] = {}
-        """Without and with speed dependence, which a fit may need only to try it."""
+        """Without and with stand-ins for the line shape, which a fit may need only to try them."""
         self.pivot = box["pivot"][0] if "stretch" in box else 0.0
         self.levers = backend.put(self.lines.position - self.pivot), points - self.pivot
         self.tiles, self.leaves = len(nodes), levels[-1].first
@@ -60,9 +61,10 @@ class CrossSection:
         ]
         self.states = max(1, backend.capacity // max(2 * len(self.lines), NODES * self.tiles))
 
-    def _blocks(self, speed_dependent: bool) -> Iterator[_Block]:
+    def _blocks(self, stand_in: bool) -> Iterator[_Block]:
         line, tile, profile, shaped = self.pairs
-        profile = np.where(shaped & speed_dependent, len(PROFILES), profile)
+        shaped = shaped & (stand_in or has_own_speed(self.lines)[line])
+        profile = np.where(shaped, len(PROFILES), profile)
         put, capacity = self.backend.put, self.backend.capacity
         for place in np.flatnonzero(np.bincount(profile)):
             voigt = place < len(PROFILES)
@@ -105,9 +107,9 @@ class CrossSection:
 
     def _sum(self, state: Mapping[str, Array], names: Sequence[str]) -> Tensor:
         per_line, slopes = self.strengths(state, names)
-        count, speed_dependent = len(state["temperature"]), "narrowing" in per_line
-        if speed_dependent not in self.blocks:
-            self.blocks[speed_dependent] = list(self._blocks(speed_dependent))
+        count, stand_in = len(state["temperature"]), stands_in(state, names)
+        if stand_in not in self.blocks:
+            self.blocks[stand_in] = list(self._blocks(stand_in))
         if "stretch" in state and np.count_nonzero(state["stretch"]):
             shift, stretch = (self.backend.put(state[k][:, None]) for k in ("shift", "stretch"))
             per_line["centre"] += stretch * (per_line["centre"] - shift + self.levers[0])
@@ -115,7 +117,7 @@ class CrossSection:
             if "shift" in names:
                 slopes[names.index("shift")]["centre"] *= per_line["zoom"]
         nodes = self.backend.zeros(self.tiles, NODES, 1 + len(names), count)
-        for block in self.blocks[speed_dependent]:
+        for block in self.blocks[stand_in]:
             for start in range(0, count, block.states):
                 rows = slice(start, start + block.states)
                 for output, values in enumerate(self._pairs(block, per_line, slopes, rows)):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from svpen_core import Array
+from svpen_core import Array, Mask
 
 from .._lines.collisions import SHAPES, shapes_of
 from .._lines.table import Lines
@@ -14,6 +14,17 @@ from .backend import NumpyBackend, Tensor
 STAND_INS = {"speed_dependence": "speed_width", "narrowing": "narrowing"}
 """Parameters that give a shape to the lines for which the list has none."""
 _PARTNERS = "air", "self"
+
+
+def stands_in(state: Mapping[str, Array], names: Sequence[str]) -> bool:
+    """Whether any of `STAND_INS` counts, in a value or in a slope."""
+    return any(role in names or np.count_nonzero(state.get(role, ())) for role in STAND_INS)
+
+
+def has_own_speed(lines: Lines) -> Mask:
+    """The lines to which the list itself gives speed dependence or narrowing."""
+    names = [f"{gas}_{shape}" for gas in _PARTNERS for shape in SHAPES if shape != "mixing"]
+    return np.any([lines.extra(name, 0) for name in names], axis=0)
 
 
 class Shapes:
@@ -38,8 +49,7 @@ class Shapes:
 
     def wanted(self, state: Mapping[str, Array], names: Sequence[str]) -> list[str]:
         """The shapes to compute: perhaps mixing, and of the others all or none."""
-        stand_in = any(role in names or np.count_nonzero(state.get(role, ())) for role in STAND_INS)
-        speed = stand_in or any(shape != "mixing" for shape in self.listed)
+        speed = stands_in(state, names) or any(shape != "mixing" for shape in self.listed)
         return [shape for shape in SHAPES if (shape in self.listed if shape == "mixing" else speed)]
 
     def __call__(

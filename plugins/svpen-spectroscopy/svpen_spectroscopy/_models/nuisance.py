@@ -24,6 +24,8 @@ _STRETCH = 0.02  # on an axis from an etalon or a tuning rate
 _SWEEP = 12.0
 # Its position is sought within this many cm-1, and this share of its span more.
 _DRIFT, _DRIFT_OF_SPAN = 0.05, 0.03
+# The sum is planned for every value that may be tried, so they are tried at this share of those.
+PROBE = 0.1
 
 
 @dataclass(frozen=True)

@@ -179,9 +179,10 @@ class SpectrumSettings(ForwardModel):
         usual = {"width_scale": nuisance.WIDTH_SCALE, "speed_dependence": nuisance.SPEED_DEPENDENCE}
         usual |= {"shift": self._axis_errors.shift, "stretch": self._axis_errors.stretch}
         zero = nuisance.ZERO_OF_A_DETECTOR if self.multiplies else nuisance.ZERO_OF_A_RATIO
+        probe = nuisance.PROBE if self.differentiable else 1.0
         for name, sd in (usual | {"zero_level": zero}).items():
             if name in found:
-                found[name] = replace(found[name], sd=self.doubt(name, sd))
+                found[name] = replace(found[name], sd=self.doubt(name, sd), probe=probe)
         return found
 
     def _instrument_inputs(self) -> dict[str, Input]:
