@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._selection.verdict import TIES
+from .._selection.verdict import MIN_Z_SCORE, TIES
 from .result import Discovery
 from .rig_pipeline import RigAnswer
 
@@ -23,6 +23,15 @@ _AT_AN_END = 0.75  # the share of a source's square beyond which only the outerm
 def _operator(found: Discovery) -> tuple[object, ...]:
     medium = found.equation.medium and found.equation.medium.kind
     return found.lhs, found.terms.keys() - {"1"}, found.geometry, medium
+
+
+def _agree(one: Discovery, other: Discovery) -> bool:
+    """Whether they have the same operator, with the same coefficients to within the error bars."""
+    return _operator(one) == _operator(other) and all(
+        abs(one.terms[term] - other.terms[term])
+        < MIN_Z_SCORE * np.hypot(one.uncertainty[term], other.uncertainty[term])
+        for term in one.terms.keys() - {"1"}
+    )
 
 
 def _score(found: Discovery) -> float:
@@ -45,7 +54,7 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
     if not rig.tested:
         return general
     lead = _score(found) - _score(general)
-    if _operator(found) == _operator(general):  # the general fit is sharper, if the noise is white
+    if _agree(found, general):  # the general fit is sharper, if the noise is white
         return general if general.verdict == "accepted" and lead > -_SAME else found
     winner, other = (general, found) if lead > 0 else (found, general)
     if abs(lead) > _SAME or winner.verdict == "rejected":
