@@ -203,7 +203,11 @@ def rigs(seeds, data):
 
 
 def pairs(seeds, data):
-    unseen("Unseen rigs with two features", PAIRS, range(UNSEEN + 100, UNSEEN + 150))
+    unseen(
+        "Unseen rigs with two features",
+        PAIRS,
+        range(UNSEEN + 100, UNSEEN + 100 + seeds * len(PAIRS)),
+    )
 
 
 def unseen(title, kinds, seeds):

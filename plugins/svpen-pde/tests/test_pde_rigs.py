@@ -88,11 +88,12 @@ def test_neither_the_initial_state_nor_offsets_stand_in_for_a_term(name, terms, 
     assert (found.verdict, found.terms) == ("accepted", pytest.approx(case.terms, rel=0.03))
 
 
-def test_a_rig_with_another_diffusivity_is_a_rival():
-    case, options = CASES["static"], PLAIN | {"source": "static,uniform", "terms": "1,u,u_x,u_xx"}
-    samples = Samples.of(*measure("static", (6, 101), 0.1, 1))
+@pytest.mark.parametrize(("name", "seed"), [("static", 1), ("localised", 5)])
+def test_a_rig_with_another_diffusivity_is_a_rival(name, seed):
+    case, options = CASES[name], PLAIN | {"source": f"{name},uniform", "terms": "u_xx"}
+    samples = Samples.of(*measure(name, (6, 101), 0.1, seed))
     found = discover(samples, left=case.left, right=case.right, **options)
-    assert (found.source, found.terms["u_xx"]) == ("static", pytest.approx(1, abs=0.1))
+    assert (found.source, found.terms["u_xx"]) == (name, pytest.approx(1, abs=0.1))
 
 
 def test_a_lagging_end_sensor_is_not_taken_for_a_source():

@@ -26,8 +26,8 @@ def _operator(found: Discovery) -> tuple[object, ...]:
 
 
 def _agree(one: Discovery, other: Discovery) -> bool:
-    """Whether they have the same operator, with the same coefficients to within the error bars."""
-    return _operator(one) == _operator(other) and all(
+    """Whether they give one operator the same coefficients, to within the error bars."""
+    return all(
         abs(one.terms[term] - other.terms[term])
         < MIN_Z_SCORE * np.hypot(one.uncertainty[term], other.uncertainty[term])
         for term in one.terms.keys() - {"1"}
@@ -54,8 +54,11 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
     if not rig.tested:
         return general
     lead = _score(found) - _score(general)
-    if _agree(found, general):  # the general fit is sharper, if the noise is white
-        return general if general.verdict == "accepted" and lead > -_SAME else found
+    if _operator(found) == _operator(general):
+        if general.verdict == "accepted" and lead > -_SAME:
+            return general  # it is sharper, if the noise is white
+        if _agree(found, general):
+            return found
     winner, other = (general, found) if lead > 0 else (found, general)
     if abs(lead) > _SAME or winner.verdict == "rejected":
         return winner

@@ -227,7 +227,9 @@ def _sizes(
     (white, coloured, misfit), (left_over, straight, variation) = parts / count, sums / count
     if inexact:  # the spectrum weighs all frequencies alike; the readings are mostly the slow ones
         misfit = max(left_over - white - coloured, left_over * misfit / (white + coloured + misfit))
-    noise, misfit = white + coloured, misfit if inexact else 0.0
+    else:  # what the spectrum took for a misfit is then more of the noise
+        white, misfit = white + misfit, 0.0
+    noise = white + coloured
     if spectrum.slow:
         noise, misfit = white, misfit + coloured
     if misfit < NEGLIGIBLE**2 * variation:
