@@ -129,6 +129,22 @@ def test_few_data_are_searched_for_a_twin():
     assert result.intervals["north"] == pytest.approx((-1.5, 2.5), abs=0.1)
 
 
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+@pytest.mark.parametrize(
+    ("shape", "bounds", "answers"),
+    [
+        (lambda t, p: (p**3 - 3 * p) * t, (-2.5, 2.5), np.roots([1, 0, -3, -1.125])),
+        (lambda t, p: np.sin(6 * t + p), (0, 15), 1 + 2 * np.pi * np.arange(3)),
+    ],
+)
+def test_a_separate_mode_of_many_data_is_spanned_and_named(shape, bounds, answers, solver):
+    t = np.linspace(0, 2, 30)
+    problem = Problem(lambda p, level: shape(t, p) + level, {"p": bounds, "level": (-1, 1)}, 0.02)
+    result = solve(problem, shape(t, answers[0]) + 0.2, solver=solver)
+    assert result.intervals["p"] == pytest.approx((min(answers), max(answers)), abs=0.05)
+    assert any("separate state" in note or "not unique" in note for note in result.notes)
+
+
 def test_few_counts_give_an_asymmetric_interval():
     problem = Problem(lambda mean: np.full(4, mean), {"mean": (0, 20)}, "poisson")
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._base.arrays import Array, Indices
 from ..._base.exceptions import abridged
+from ..._base.parameters.space import Space
 from ..._inference.driver import Requests
 from ..._spec.solver import Steps
 from ..emulation.emulator import Emulator, on_one_thread, one_thread
@@ -11,18 +12,25 @@ from ..emulation.exchanges import Exchanges, Run
 from ..emulation.modes import ModeSearch
 from ..uncertainty.laplace import LaplaceFit
 from .analysis import MAX_NAMED, Intervals
+from .linearity import MAX_EXPLORED
 from .misfit import Misfit
 from .profile_ends import DirectProfiles, EmulatedProfiles, Ends
 
 # The most other states from which a profile is followed.
 MAX_SEEDS = 12
-# Up to so many unknowns, other modes are sought on the emulator, and ends are trimmed by draws.
-MAX_EXPLORED, MAX_TRIMMED = 6, 12
-# That search takes at most so many calls, and so many more for each unknown.
+# Up to so many unknowns, ends are trimmed by draws.
+MAX_TRIMMED = 12
+# The search for other modes takes at most so many calls, and so many more for each unknown.
 EXPLORING, EXPLORING_EACH = 8, 4
 # A valley may fold back. Descents start from where its profiles have risen this many times as far.
 BEYOND_A_FOLD = 100.0
+# An angle repeats itself after one of these. It is tried if its bounds hold up to so many of them.
+PERIODS, MAX_PERIODS = (2 * np.pi, 360.0), 10
 
+SEPARATE = (
+    "A separate state fits as well, near {}. The intervals span it, but the error bars do not."
+)
+UNSETTLED = "The model may have other states that fit as well. posterior=True searches for them."
 EXCHANGED = (
     "{} can trade places or signs, and the intervals span every such answer. Narrow the bounds "
     "to pick one."
@@ -60,6 +68,8 @@ def follow(
             emulated = _Emulated(Emulator(misfit, 0, exchanges.exact), starts.get(0))
         yield from context.run(on_one_thread(emulated.follow(few)))
         ends = {0: emulated.profiles.ends} if emulated.profiles else {}
+        if emulated.remark and not exchanges.names():
+            found.remark([0], emulated.remark)
 
     for place, own in ends.items():
         found.take(place, own)
@@ -84,6 +94,8 @@ class _Emulated:
 
     def __init__(self, emulator: Emulator, seeds: Array | None) -> None:
         self.emulator = emulator
+        self.remark = ""
+        """What the search for other modes has to say."""
         self.profiles = None if seeds is None else EmulatedProfiles(emulator, seeds)
 
     def follow(self, everywhere: bool) -> Steps[None]:
@@ -96,10 +108,31 @@ class _Emulated:
         if space.size > MAX_EXPLORED or not space.proper.all():
             return
         modes, seeds = ModeSearch(emulator), profiles.far_ends(BEYOND_A_FOLD) if profiles else seeds
+        if everywhere and len(turns := _whole_turns(space, emulator.anchor)):
+            yield from emulator.run(turns)
+            emulator.refit()
+            seeds = np.vstack([seeds, turns])
         yield from modes.explore(seeds, EXPLORING + EXPLORING_EACH * space.size, everywhere)
         others = modes.minima[(np.clip(modes.minima, lower, upper) != modes.minima).any(axis=1)]
+        if everywhere and len(modes.doubtful):
+            self.remark = UNSETTLED
         if len(others):
             known = profiles.seeds if profiles else others[:0]
             starts = np.vstack([emulator.anchor, known, others[:MAX_SEEDS]])
             self.profiles = EmulatedProfiles(emulator, starts)
             yield from self.profiles.follow()
+            ends = self.profiles.ends.points
+            spanned = others[(np.clip(others, ends.min(axis=0), ends.max(axis=0)) == others).all(1)]
+            if everywhere and len(spanned):
+                state = zip(space.names, space.states(spanned[0]).tolist(), strict=True)
+                self.remark = SEPARATE.format(", ".join(f"{k} = {v:.3g}" for k, v in state))
+
+
+def _whole_turns(space: Space, point: Array) -> Array:
+    """The furthest states within the bounds that would fit as well if a parameter were an angle."""
+    found, values = [], space.values(point)
+    for index, unknown in enumerate(space.unknowns.values()):
+        for period in [p for p in PERIODS if unknown.high - unknown.low <= MAX_PERIODS * p]:
+            turns = np.trunc((np.array([unknown.low, unknown.high]) - values[index]) / period)
+            found += [values + n * period * np.eye(space.size)[index] for n in turns if n]
+    return space.points(np.reshape(found, (-1, space.size)))

@@ -26,8 +26,13 @@ WITNESSES = 8
 # Intervals below this share of a parameter's scale are lost in rounding, and surely linear.
 EXACT = 1e-6
 # Data are few if they exceed the unknowns by no more than their number, or than this. So many of
-# the latest calls then show whether the model bends.
-FEW_SPARE, RECENT = 3, 100
+# the latest calls, with at most so many numbers, then show whether the model bends.
+FEW_SPARE, RECENT, RECENT_NUMBERS = 3, 100, 2**20
+# Up to so many unknowns, other modes are sought.
+MAX_EXPLORED = 6
+# With more data, a call must miss the tangent by this share of its change, and the parameters and a
+# gain must absorb all but the second share of that miss.
+BENT, SAME_SHAPES = 0.01, 1e-3
 # Of a batch, this many fits are checked first; then twice as many, while any of them is curved.
 PILOTS = 6
 
@@ -65,17 +70,30 @@ class Linearity:
         self.unchecked = starved
 
     def may_have_twin(self) -> bool:
-        """For a single fit: whether the model bends, and so few data could fit elsewhere too."""
+        """For a single fit: whether the model bends, and so few data could fit elsewhere too.
+
+        Many data count as few if the output has hardly more shapes than there are unknowns, as for
+        a phase, or for an amplitude that is a function of a parameter.
+        """
         search, space = self.search, self.search.space
-        few = 0 <= search.objective.dof <= max(space.size, FEW_SPARE) and space.proper.all()
-        if not few or len(search.calls) > 1 or search.criterion.threshold is not None:
+        if not (search.objective.dof >= 0 and space.size <= MAX_EXPLORED and space.proper.all()):
+            return False
+        if len(search.calls) > 1 or search.criterion.threshold is not None:
             return False
         tangent, archive = _Tangent(self.misfit, np.array([0])), search.archive
-        changes = archive.outputs[-RECENT:] - tangent.outputs
-        misses = tangent.misses(archive.points[-RECENT:], archive.outputs[-RECENT:])[0]
-        both = self.misfit.weigh(np.array([changes, misses]), np.array([0, 0]))
-        change, miss = np.linalg.norm(both, axis=2)
-        return bool((miss > np.maximum(QUADRATIC * change, 1)).any())
+        point, count = tangent.points, min(RECENT, 1 + RECENT_NUMBERS // tangent.outputs.size)
+        points, outputs = archive.points[-count:], archive.outputs[-count:]
+        # A logarithmic scale bends the model too, but never back.
+        moves = (space.values(points) - space.values(point)) / space.dvalue_dx(point)
+        changes, misses = outputs - tangent.outputs, tangent.misses(point + moves, outputs)[0]
+        changes, misses = self.misfit.weigh(np.array([changes, misses]), np.array([0, 0]))
+        change, miss = np.linalg.norm([changes, misses], axis=2)
+        if search.objective.dof <= max(space.size, FEW_SPARE):
+            return bool((miss > np.maximum(QUADRATIC * change, 1)).any())
+        own = self.misfit.weigh(tangent.outputs[None], np.array([0]))[0]
+        shapes = np.linalg.qr(np.vstack([tangent.weighted[0], own]).T)[0]
+        left = np.linalg.norm(misses - misses @ shapes @ shapes.T, axis=1)
+        return bool(((miss > np.maximum(BENT * change, 1)) & (left < SAME_SHAPES * miss)).any())
 
     def _harms(self, places: Indices) -> Steps[Array]:
         tangent, search = _Tangent(self.misfit, places), self.search
