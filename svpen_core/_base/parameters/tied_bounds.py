@@ -33,8 +33,8 @@ class TiedBounds:
         if self.sides:
             shares = np.random.default_rng(0).uniform(-0.5, 1.5, (TRIALS, space.size))
             trials = np.where(space.bounded, shares, space.start + REACH * (shares - 0.5))
-            crossed = (self.excess(trials) > 0).any(axis=0)
-            self.sides = [side for side, kept in zip(self.sides, crossed, strict=True) if kept]
+            crossed = np.flatnonzero((self.excess(trials) > 0).any(axis=0))
+            self.sides = [self.sides[index] for index in crossed]
 
     def __bool__(self) -> bool:
         return bool(self.sides)
