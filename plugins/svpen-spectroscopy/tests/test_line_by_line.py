@@ -140,6 +140,15 @@ def test_slopes_match_differences_and_batches_match_single_states(problem, setti
         assert abs((above - below) / (2 * step) - slope).max() < 1e-4 * abs(slope).max()
 
 
+@pytest.mark.parametrize("device", ["cpu", "cpu:0"])
+def test_one_state_on_a_long_even_axis_matches_a_batch(problem, device):
+    axis = np.r_[np.linspace(2140, 2150, 3001), 2150.5, 2152]
+    state = {"temperature": 900, "pressure": 0.4, "mole_fraction": 0.1, "path_length": 2}
+    model = problem(axis, state, options={"device": device}).model
+    both = model.simulate(**state | {"temperature": np.array([900.0, 900.0])})
+    assert model.simulate(**state) == pytest.approx(both[1], abs=1e-12)
+
+
 def test_torch_gives_what_numpy_gives(spectrum):
     assert spectrum(options={"device": "cpu:0"}) == pytest.approx(spectrum(), rel=1e-10)
 

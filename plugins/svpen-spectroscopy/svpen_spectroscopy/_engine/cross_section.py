@@ -17,7 +17,7 @@ from .profiles import PROFILES, Evaluator
 from .shapes import has_own_speed, stands_in
 from .speed_dependence import SpeedDependent
 from .strengths import AREA_UNIT, Slopes, Strengths
-from .tiles import NODES, descent
+from .tiles import NODES, Descent
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,7 @@ class CrossSection:
         self.levers = backend.put(self.lines.position - self.pivot), points - self.pivot
         self.tiles, self.leaves = len(nodes), levels[-1].first
         self.descents = [
-            (
-                upper.first + backend.put(np.arange(len(lower)) // 2),
-                lower,
-                backend.put(descent(upper, lower)),
-            )
+            Descent(upper, lower, backend)
             for upper, lower in itertools.pairwise(levels)
             if lower.first > plan.tile.min(initial=self.tiles)
         ]
@@ -124,8 +120,8 @@ class CrossSection:
                     sums = self.backend.sum_runs(values, block.runs)
                     nodes[:, :, output, rows][block.tiles] += sums.swapaxes(0, 2).swapaxes(1, 2)
         flat = nodes.reshape(self.tiles, NODES, -1)
-        for parents, level, weights in self.descents:
-            flat[level.first : level.first + len(level)] += weights @ flat[parents]
+        for descend in self.descents:
+            descend(flat)
         return nodes[self.leaves :].reshape(-1, 1 + len(names), count)[: self.points]
 
     def _pairs(

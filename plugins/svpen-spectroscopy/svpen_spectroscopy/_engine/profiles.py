@@ -43,6 +43,10 @@ class Profile:
         self.poles = np.roots(denominator).astype(complex)
         slopes = np.polyval(np.polyder(denominator), self.poles)
         self.residues = np.polyval(solved[count - 1 :: -1], self.poles) / slopes
+        # Rounding must not spoil that each pole has a mirror image, as the profile is symmetric.
+        mirror = abs(self.poles[:, None] + self.poles.conj()).argmin(axis=1)
+        self.poles = (self.poles - self.poles[mirror].conj()) / 2
+        self.residues = (self.residues + self.residues[mirror].conj()) / 2
 
     def _unit(self, x: Array, y: Array) -> Array:
         return -(self.residues / ((x + 1j * y)[..., None] - self.poles)).sum(-1).imag
@@ -87,6 +91,8 @@ class Evaluator:
         self.profile, self.backend = profile, backend
         parts = profile.poles.real, profile.poles.imag, profile.residues.real, profile.residues.imag
         self.constants = tuple(backend.put(part.reshape(-1, 1, 1, 1)) for part in parts)
+        right = profile.poles.real > 0
+        self.halves = tuple(backend.put(part[right].reshape(-1, 1, 1, 1)) for part in parts)
 
     def __call__(
         self, distance: Tensor, line: Mapping[str, Tensor], slopes: Collection
@@ -99,6 +105,8 @@ class Evaluator:
         """
         pole_re, pole_im, weight_re, weight_im = self.constants
         xp, many, real = self.backend.xp, self.profile.count > 1, self.profile.real
+        if many and not slopes and "mixing" not in line:
+            return {"area": self._symmetric(distance, line)}
         area, lorentz, doppler = line["area"], line["lorentz"], line["doppler"]
         u = distance - doppler * pole_re if many else distance
         v = lorentz if real else lorentz - doppler * pole_im
@@ -133,3 +141,17 @@ class Evaluator:
         if "doppler" in slopes:
             found["doppler"] = found["centre"] * distance
         return found
+
+    def _symmetric(self, distance: Tensor, line: Mapping[str, Tensor]) -> Tensor:
+        """The value in half the work: each pole and its mirror image make one fraction."""
+        pole_re, pole_im, weight_re, weight_im = self.halves
+        a, v = line["doppler"] * pole_re, line["lorentz"] - line["doppler"] * pole_im
+        area, squared = 2 * line["area"], distance * distance
+        even, odd, aa, vv = area * weight_re * v, area * weight_im * a, a * a, v * v
+        below = squared + (vv - aa)
+        below *= below
+        below += 4 * aa * vv
+        terms = squared * (even - odd)
+        terms += (even + odd) * (vv + aa)
+        terms /= below
+        return terms[0] if len(terms) == 1 else terms.sum(0)

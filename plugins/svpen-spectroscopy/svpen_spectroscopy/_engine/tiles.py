@@ -11,8 +11,11 @@ import numpy as np
 from svpen_core import Array
 
 from .._interpolation import chebyshev_nodes, chebyshev_weights
+from .backend import NumpyBackend, Tensor
 
 NODES = 8
+_ALIKE = 1e-8  # of a tile's radius: what the rounding of an even axis leaves
+_WORTH_A_PRODUCT = 50  # like tiles, from which one matrix product beats one for each
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,28 @@ def levels_of(points: Array) -> list[Level]:
     return levels
 
 
-def descent(upper: Level, lower: Level) -> Array:
-    """Matrices (lower tiles, NODES, NODES) from each tile's parent's nodes to its own."""
-    parent = np.arange(len(lower)) // 2
-    positions = (lower.nodes - upper.centre[parent, None]) / upper.radius[parent, None]
-    return chebyshev_weights(NODES, positions)
+class Descent:
+    """Interpolates from the nodes of one level's tiles to those of their halves."""
+
+    def __init__(self, upper: Level, lower: Level, backend: NumpyBackend) -> None:
+        parent = np.arange(len(lower)) // 2
+        positions = (lower.nodes - upper.centre[parent, None]) / upper.radius[parent, None]
+        first_two = positions[np.arange(len(lower)) % 2]
+        alike = abs(positions - first_two).max(axis=1, keepdims=True) < _ALIKE
+        self.even = int(np.append(alike, False).argmin()) // 2
+        """So many tiles from the first are split in the same way, as on an even axis."""
+        weights = chebyshev_weights(NODES, np.where(alike, first_two, positions))
+        self.upper, self.lower, self.count = upper.first, lower.first, len(lower)
+        self.weights, self.parents = backend.put(weights), backend.put(upper.first + parent)
+        self.both = backend.put(weights[:2].reshape(-1, NODES).T)
+
+    def __call__(self, nodes: Tensor) -> None:
+        """Add to the lower level of `nodes`, whose shape is (tiles, NODES, any)."""
+        lower, done = nodes[self.lower : self.lower + self.count], 0
+        if nodes.shape[2] == 1 and self.even > _WORTH_A_PRODUCT:
+            halves, done = (
+                nodes[self.upper : self.upper + self.even, :, 0] @ self.both,
+                2 * self.even,
+            )
+            lower[:done] += halves.reshape(done, NODES, 1)
+        lower[done:] += self.weights[done:] @ nodes[self.parents[done:]]
