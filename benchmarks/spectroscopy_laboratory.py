@@ -130,33 +130,40 @@ def write_record(path, count, period=500.3):
     return 1400 - 500 * np.arange(1, count + 1) / scan[-1]
 
 
-def record(count=1000):
+def record(count=10_000):
     def spent(*arguments):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        """CPU seconds, wall seconds and the output."""
+        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         command = [sys.executable, "-m", "svpen_core", *arguments]
         output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output
+        busy = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return busy, time.perf_counter() - start, output
 
     with tempfile.TemporaryDirectory() as folder:
         raw, cut = f"{folder}/record.npz", f"{folder}/scans.npz"
         truths = write_record(raw, count)
         columns = "--signal", "detector", "--etalon", "etalon"
-        cutting, _ = spent("scans", raw, *columns, "--fsr=0.05", "--line=7185.597", f"--out={cut}")
+        cutting = spent("scans", raw, *columns, "--fsr=0.05", "--line=7185.597", f"--out={cut}")[0]
         model, parameters = scan_problem("H2O, 1 atm")
         settings = {f"model.{key}": value for key, value in model.items()}
         settings |= {f"parameters.{key}": value for key, value in parameters.items()}
         settings |= {"data.file": cut, "data.noise": NOISE}
-        fitting, lines = spent("solve", "--json", *(f"--set={k}={v}" for k, v in settings.items()))
+        options = [f"--set={key}={value}" for key, value in settings.items()]
+        fitting, wall, lines = spent("solve", "--json", *options)
         points = np.load(cut)["scans"].shape[1]
     results = [json.loads(line) for line in lines.splitlines()]
     errors = [r["state"]["temperature"] - true for r, true in zip(results, truths, strict=False)]
     accepted = np.mean([result["verdict"] == "accepted" for result in results])
-    print("| scans | points | svpen scans, s | svpen solve, s | accepted | rms T error, K |")
-    print("|---" * 6 + "|")
+    low, high = np.transpose([result["intervals"]["temperature"] for result in results])
+    covered = np.mean((low <= truths[: len(low)]) & (truths[: len(low)] <= high))
     print(
-        f"| {len(results)} | {points} | {cutting:.1f} | {fitting:.1f} | {accepted:.1%} "
-        f"| {np.sqrt(np.mean(np.square(errors))):.1f} |"
+        "| scans | points | svpen scans, s | svpen solve, s | wall, s | accepted | T covered "
+        "| rms T error, K |\n" + "|---" * 8 + "|"
+    )
+    print(
+        f"| {len(results)} | {points} | {cutting:.1f} | {fitting:.1f} | {wall:.1f} "
+        f"| {accepted:.2%} | {covered:.1%} | {np.sqrt(np.mean(np.square(errors))):.1f} |"
     )
 
 

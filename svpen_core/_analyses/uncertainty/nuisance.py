@@ -144,14 +144,14 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     jacobians = np.array([context.jacobians[row] for row in rows.tolist()])
     if (changes := (yield from context.run(probes(search, rows, jacobians)))) is None:
         changes = np.full((len(rows), len(space.nuisance), 1), np.nan)
-    untested = rows[failed := np.isnan(changes[..., 0]).any(axis=1)].tolist()
+    failed = np.isnan(changes[..., 0]).any(axis=1)
+    untested = rows[failed].tolist()
     if failed.all():
         none = np.empty((0, *(space.size + len(space.nuisance),) * 2))
         return NuisanceEffects({}, untested, changes[:0], none, none[:, 0], none, [])
     if untested:
-        rows, unresolved, jacobians, changes = (
-            part[~failed] for part in (rows, unresolved, jacobians, changes)
-        )
+        rows, unresolved = rows[~failed], unresolved[~failed]
+        jacobians, changes = jacobians[~failed], changes[~failed]
     step = max(CHUNK_NUMBERS // changes[0].size, 1)
     chunks = [slice(first, first + step) for first in range(0, len(rows), step)]
     fits = [_joint_fit(search, rows[at], jacobians[at], changes[at]) for at in chunks]
