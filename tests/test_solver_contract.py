@@ -258,3 +258,13 @@ def test_a_step_that_cannot_give_a_derivative_is_not_used(step):
         return solve(problem(), DATA, solver=solver_of(search)).uncertainty
 
     assert bars(Report(step=step)) == bars(Report())
+
+
+@pytest.mark.parametrize("field", [{"trace": {"loss": 1.0}}, {"trace": None}, {"jacobians": None}])
+def test_a_report_of_the_wrong_form_names_its_field(field):
+    def search(search):
+        yield Ask(NEAR)
+        return Report(**field)
+
+    with pytest.raises(InputError, match=f"The solver Mine: Report.{next(iter(field))} must"):
+        solve(problem(), DATA, solver=solver_of(search))

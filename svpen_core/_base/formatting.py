@@ -7,14 +7,14 @@ from collections.abc import Sequence
 WIDTH = 100
 
 
-def aligned(rows: Sequence[Sequence[object]], indent: str = "  ") -> str:
-    """Rows as columns of text."""
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    """Rows as indented columns of text."""
     cells = [
         [f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row] for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in cells)
-    return "\n".join(indent + line.rstrip() for line in lines)
+    return "\n".join("  " + line.rstrip() for line in lines)
 
 
 def printable(text: str) -> str:

@@ -85,3 +85,10 @@ def is_root_of_counts(noise: Any, values: Array) -> bool:
         return False
     # People add 1 to every count, or put 1 in place of 0; and files round the root.
     return bool((np.abs(variance - counts - 0.5) <= 0.52 + 0.02 * counts).all())
+
+
+def checked_axis(axis: Any) -> Array:
+    values = numbers(axis, "The axis").copy()
+    if not np.isfinite(values).all():
+        raise InputError("The axis holds NaN or infinity. Remove those points.")
+    return values

@@ -251,23 +251,8 @@ class Evaluator:
                 self.require_form()
 
     def _gather(self, batch: Batch, ages: NDArray[np.int8]) -> None:
-        """Fill `batch` from the journal, and by calls that are journalled as they finish."""
+        """Fill `batch`, with the workers started and the journal open."""
         with self:
             if self.memory.out and self.memory.journal is None:
                 self.begin()
-            journal, rows = self.memory.journal, self.memory.replay(batch, ages)
-            if journal is not None and not self.problem.model.isolated:
-                batch.opened = {}
-
-            def fault() -> str:
-                return "" if journal is None else journal.fault
-
-            left = len(rows)
-            for done, part in self.dispatcher.run(batch, rows, halted=fault):
-                self._inputs.require_unchanged()
-                if journal is not None:
-                    journal.add(part)
-                batch.take(done, part)
-                left -= len(done)
-            if left:
-                raise InputError(fault())
+            self.memory.fill(batch, ages, self.dispatcher, self._inputs)

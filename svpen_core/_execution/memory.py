@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from .._base.archive import MAX_CALLS, Archive
 from .._base.arrays import Array
-from .._base.exceptions import counted
+from .._base.exceptions import InputError, counted
 from .._base.layout import Layout
 from .._spec.problem import Problem
 from .._spec.progress import Age
 from .batch import Batch
+from .dispatcher import Dispatcher
+from .inputs import InputFiles
 
 if TYPE_CHECKING:
     from .journal import Journal, Place
@@ -120,7 +122,28 @@ class Memory:
             states[row], table[row] = call
         return space.clip(space.points(states)), table
 
-    def replay(self, batch: Batch, ages: NDArray[np.int8]) -> list[int]:
+    def fill(
+        self, batch: Batch, ages: NDArray[np.int8], dispatcher: Dispatcher, inputs: InputFiles
+    ) -> None:
+        """From the journal, and by calls that are journalled as they finish."""
+        journal, rows = self.journal, self._replay(batch, ages)
+        if journal is not None and not self.problem.model.isolated:
+            batch.opened = {}
+
+        def fault() -> str:
+            return "" if journal is None else journal.fault
+
+        left = len(rows)
+        for done, part in dispatcher.run(batch, rows, halted=fault):
+            inputs.require_unchanged()
+            if journal is not None:
+                journal.add(part)
+            batch.take(done, part)
+            left -= len(done)
+        if left:
+            raise InputError(fault())
+
+    def _replay(self, batch: Batch, ages: NDArray[np.int8]) -> list[int]:
         """Fill in the calls that the journal holds, and return the rows that are left."""
         if (journal := self.journal) is None:
             return [*range(len(batch.states))]

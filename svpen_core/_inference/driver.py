@@ -1,7 +1,7 @@
 """Stands between a solver and the simulator: budget, scores, best state and when to stop."""
 
 import math
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Mapping, Sized
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -38,17 +38,28 @@ def steps_of(solver: Solver, search: Search) -> Steps[Report | None]:
             raise ContractError("`search` must be a generator, which yields an Ask.")
         if (report := (yield from steps)) is None:
             return None
-        if not isinstance(report, Report):
-            raise ContractError(f"`search` must return a Report or None, not {report!r:.60}.")
-        rows = range(len(search.calls))
-        if not all(row in rows and isinstance(j, Jacobian) for row, j in report.jacobians.items()):
-            raise ContractError("Report.jacobians must map rows of the search to a Jacobian each.")
-        if not isinstance(report.found_again, Collection | None):
-            raise ContractError("Report.found_again must list rows of the search, such as [0].")
+        if fault := _fault_of(report, len(search.calls)):
+            raise ContractError(fault)
         usable = report.step is None or LEAST_STEP <= report.step <= MOST_STEP
         return report if usable else replace(report, step=None)
     except ContractError as error:
         raise InputError(f"The solver {type(solver).__name__}: {error}") from error
+
+
+def _fault_of(report: Report, count: int) -> str:
+    """Why this cannot be used, if it cannot."""
+    if not isinstance(report, Report):
+        return f"`search` must return a Report or None, not {report!r:.60}."
+    jacobians, trace = report.jacobians, report.trace
+    if not isinstance(jacobians, Mapping) or not all(
+        row in range(count) and isinstance(j, Jacobian) for row, j in jacobians.items()
+    ):
+        return "Report.jacobians must map rows of the search to a Jacobian each."
+    if not isinstance(trace, Mapping) or not all(isinstance(s, Sized) for s in trace.values()):
+        return "Report.trace must map names to lists of numbers."
+    if not isinstance(report.found_again, Collection | None):
+        return "Report.found_again must list rows of the search, such as [0]."
+    return ""
 
 
 class Driver:

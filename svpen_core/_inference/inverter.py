@@ -185,7 +185,7 @@ class Inverter:
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
-        results = []
+        results, of_plugins = [], (*self.problem.model.analyses(), *self.options.analyses)
         for task in self._scheduler.tasks:
             with np.errstate(all="ignore"):
                 searching = task.outcome.jacobians is None
@@ -194,8 +194,7 @@ class Inverter:
                 task.outcome = replace(task.outcome, interrupted=not judged)
                 context = self._context(task)
                 for name, analysis in self.analyses.items():
-                    cut_short = name == task.running and name in self.options.analyses
-                    if name in task.findings or cut_short:
+                    if name in task.findings or (name == task.running and name in of_plugins):
                         continue
                     if not isinstance(value := analysis(context), Generator):  # it needs no call
                         task.findings[name] = value

@@ -13,7 +13,7 @@ from .._base.background import Backgrounds, Fits
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
 from .._base.projection import LinearFit, Whitening
-from .conversion import slope
+from .conversion import gain_of
 from .likelihood import Rows
 from .observations import Observations
 
@@ -221,7 +221,7 @@ class Comparison(ABC):
     def _noise_of_data(self) -> Array:
         data = self.observations
         assert data.likelihood
-        noise = data.likelihood.first_sd() / np.abs(slope(self.problem.model, data.values))
+        noise = data.likelihood.first_sd() / np.abs(gain_of(self.problem.model, data.values))
         return np.broadcast_to(np.asarray(data.likelihood.with_gaps(noise)), data.values.shape)
 
     def predicted(self, outputs: Array, rows: Rows = 0) -> Array:
@@ -245,7 +245,7 @@ class Comparison(ABC):
         """The derivative of half the deviance by each point of the fit, and the noise there."""
         likelihood = self.observations.likelihood
         assert likelihood
-        predicted, gain = self.problem.model.to_measured(fit), slope(self.problem.model, fit)
+        predicted, gain = self.problem.model.to_measured(fit), gain_of(self.problem.model, fit)
         sd = likelihood.part(np.atleast_1d(rows)).sd(predicted)
         step = SCORE_STEP * sd + 1e-300
         up, down = (likelihood.pointwise("residuals", predicted + s, rows) for s in (step, -step))

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from .._base.arrays import Array
 from .._base.exceptions import InputError, match_case
-from .._base.layout import numbers
 from .._base.parameters.parameter import GivenUnit, given_unit
 from .._base.parameters.space import Space
 from .._base.parameters.sparsity import Sparsity
 from .._base.projection import orthonormal, sparse_or
+from .._base.rows import checked_axis
 from .._base.settings import build, is_component, validate
 from .._base.units import in_unit, split_quantity
 from .conversion import converted
@@ -107,7 +107,7 @@ class Problem:
             raise InputError('Give the parameters by name, such as {"rate": (0.1, 5)}.')
         checked_options = validate(Options, options, "The options")
         axis_unit = axis_unit or split_quantity(axis)[1] or ""
-        axis = None if axis is None else _checked_axis(in_unit(axis, axis_unit))
+        axis = None if axis is None else checked_axis(in_unit(axis, axis_unit))
         windows = tuple((in_unit(a, axis_unit), in_unit(b, axis_unit)) for a, b in windows)
         unprepared = _component("models", model, "model")
         unprepared = unprepared.for_data(copy(axis), axis_unit, source.files if source else ())
@@ -362,10 +362,3 @@ def error_components(errors: Any) -> list[ErrorComponent]:
 def _component(kind: str, given: Any, where: str) -> Any:
     function = callable(given) and not is_component(given)
     return build(kind, {"use": "function", "target": given} if function else given, where)
-
-
-def _checked_axis(axis: ArrayLike) -> Array:
-    values = numbers(axis, "The axis").copy()
-    if not np.isfinite(values).all():
-        raise InputError("The axis holds NaN or infinity. Remove those points.")
-    return values
