@@ -210,9 +210,9 @@ def parabola(a, b, c):
     return {"y": a + b * x + c * x**2, "total": a + b + c, "middle": a + b / 2 + c / 4}
 
 
-def fit_parabola(of, **limits):
+def fit_parabola(of, error="chi-square", **limits):
     band = {"use": "band", "of": of, "required": True, **limits}
-    problem = Problem(parabola, dict.fromkeys("abc", (-5, 5)), 0.1, ["chi-square", band])
+    problem = Problem(parabola, dict.fromkeys("abc", (-5, 5)), 0.1, [error, band])
     noise = 0.1 * np.random.default_rng(0).standard_normal(20)
     return solve(problem, {"y": parabola(1, 2, -1)["y"] + noise})
 
@@ -226,6 +226,12 @@ def test_an_equality_gives_the_bars_and_intervals_of_the_reduced_model():
         assert np.ptp(result.intervals[name]) == pytest.approx(3.92 * sd, rel=0.05)
         assert name == "middle" or result.uncertainty[name] == pytest.approx(sd, rel=0.01)
     assert result.intervals["total"] == pytest.approx((2, 2), abs=0.005)
+
+
+def test_an_equality_narrows_the_bars_of_another_error_too():
+    plain = fit_parabola("total", min=2, max=2).uncertainty["c"]
+    robust = fit_parabola("total", {"use": "norm", "order": 1}, min=2, max=2).uncertainty["c"]
+    assert robust == pytest.approx(plain * (np.pi / 2) ** 0.5, rel=0.12)
 
 
 def test_a_required_band_sets_a_parameter_and_ends_the_interval_of_its_output():

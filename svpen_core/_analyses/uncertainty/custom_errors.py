@@ -28,8 +28,13 @@ def is_least_squares(search: Search, rows: Indices) -> Mask:
     return np.vecdot(terms, residuals) ** 2 >= (1 - 1e-9) * lengths
 
 
-def covariance_of(search: Search, row: int, jacobian: Array, rough: Array) -> Array:
-    """Of the state that minimises the misfit with the priors. `rough` is that of least squares."""
+def covariance_of(search: Search, row: int, jacobian: Array, rough: Array, held: int) -> Array:
+    """Of the state that minimises the misfit with the priors. `rough` is that of least squares.
+
+    Equalities leave it no variance in so many `held` directions.
+    """
+    if held == len(rough):
+        return rough
     objective, rng = search.objective, np.random.default_rng(0)
     point, output = search.points[row], search.outputs[row]
     components = [
@@ -50,5 +55,5 @@ def covariance_of(search: Search, row: int, jacobian: Array, rough: Array) -> Ar
         return np.sum([c.weight * c.value(t) for c, t in zip(components, terms, strict=True)], 0)
 
     variances, directions = np.linalg.eigh(rough)
-    axes = (directions * np.sqrt(np.maximum(variances, 0))).T
+    axes = (directions * np.sqrt(np.maximum(variances, 0))).T[held:]
     return sandwich(error, exact, axes, max(HESSIAN_NUMBERS // objective.n_observed, 4))

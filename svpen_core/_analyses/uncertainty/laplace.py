@@ -122,7 +122,7 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     inefficiency = np.zeros(len(rows))
     for place in np.flatnonzero(~is_least_squares(search, rows) & noise.known).tolist():
         row, white = int(rows[place]), inverse[place] @ noise.white_middle[place] @ inverse[place]
-        own = covariance_of(search, row, jacobians[row], white)
+        own = covariance_of(search, row, jacobians[row], white, len(equalities.get(place, ())))
         if noise.correlation.found[place]:
             own = scaled_like(own, covariance[place], white)
         inefficiency[place] = np.vdot(information[place], own - covariance[place])
