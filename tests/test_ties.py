@@ -104,6 +104,13 @@ def test_an_optimum_on_a_tied_bound_is_like_one_on_any_other(solver, highest, ca
     )
 
 
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+def test_narrow_tied_bounds_are_found_from_a_start_outside_them(solver):
+    parameters = {"a": (-5, 5), "b": (-5, 5), "sum": {"expr": "a + b", "bounds": (2.95, 3.05)}}
+    result = solve(Problem(line, parameters, 0.05, axis=X), line(X, 2, 1), solver=solver)
+    assert result.state == pytest.approx({"a": 2, "b": 1, "sum": 3}, abs=0.005)
+
+
 def test_a_derived_parameter_has_the_doubts_of_those_that_it_follows_from():
     parameters = {"a": (0, 5), "b": (0, 1), "gain": {"value": 2, "sd": 0.2}}
     parameters |= {"scaled": {"expr": "gain * a"}, "sum": {"expr": "a + b"}}

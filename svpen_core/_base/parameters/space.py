@@ -58,6 +58,7 @@ class Space(ParameterSet):
         self.proper = np.array([u.bounded or u.prior is not None for u in unknowns], dtype=bool)
         """Which have a prior that can be normalised: a stated one, or else their bounds."""
         self.tied_bounds = TiedBounds(self)
+        self.start = self.tied_bounds.projected(self.start)
         lock_arrays(self)
 
     def values(self, points: Array) -> Array:
@@ -115,7 +116,7 @@ class Space(ParameterSet):
         spread = UNBOUNDED_SPREAD * (unit - 0.5)
         additive = self.log | (self.start == 0)
         near = np.where(additive, self.start + spread, self.start * np.exp(spread))
-        return self.clip(np.where(self.bounded, unit, near))
+        return self.tied_bounds.projected(self.clip(np.where(self.bounded, unit, near)))
 
     def log_prior(self, points: Array) -> Array:
         """The log density of the prior over scaled points (..., unknowns); -inf outside the bounds.
