@@ -275,3 +275,13 @@ def test_arviz_gets_the_draws():
 def test_a_design_has_no_posterior():
     with pytest.raises(InputError, match="needs data"):
         solve(Problem(lambda a: {"b": a}, {"a": (0, 1)}, errors=["l2"]), posterior=True)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_draws_keep_an_equality(seed):
+    errors = ["chi-square", Band(of="sum", min=2, max=2, required=True)]
+    box = dict.fromkeys("ab", (-5, 5))
+    problem = Problem(lambda a, b: {"y": a + b * X, "sum": a + b}, box, 0.1, errors)
+    result = solve(problem, {"y": 1 + X}, posterior=True, seed=seed)
+    assert result.samples["a"] + result.samples["b"] == pytest.approx(2, abs=1e-4)
+    assert result.samples["a"].std() == pytest.approx(0.1 / np.linalg.norm(1 - X), rel=0.15)

@@ -134,7 +134,8 @@ class Refinement:
 
         With them count those of the wide density that only their variance keeps out.
         """
-        target, size, wide = self.target, self.space.size, self.sampler.wide
+        target, size = self.target, self.space.size
+        wide = self.sampler.wide if len(self.sampler.wide) else draws.points
         caution = CAUTION * self.emulator.predict(wide[:, :size])[1] / 2
         bold = target.log_likelihood(wide) + target.density.log_prior(wide) + caution
         kept_out = (caution > 1) & (bold > np.quantile(draws.log_densities, LIKELY))
