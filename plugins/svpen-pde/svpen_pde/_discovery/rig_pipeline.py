@@ -9,12 +9,12 @@ from .._data.samples import Samples
 from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
-from .._rig.design import HIDDEN_SIGNALS
+from .._rig.design import HIDDEN_SIGNALS, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
-from .._rig.search import NEGLIGIBLE, RigSearch, blamed, shows_misfit
+from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit
 from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
 from .options import EXACT, Options
 from .result import SHOWN, Discovery, stated_ends
@@ -38,6 +38,11 @@ _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approxim
 _MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors leaves
 _MAX_TEMPERED = 0.2  # of the signal: with a wider misfit, the priors would decide the fit
 _STATED_NOISE_SLACK = 1.15  # residuals may be this many times a stated noise
+_MAX_PARTS = 2  # of an operator that is trusted
+_TOO_MANY = (
+    "So many parts together can mimic almost any medium. State the geometry or the medium if you "
+    "know it."
+)
 _ISOLATED = (
     "By this equation, little gets from one sensor to the next within the record, so the initial "
     "state alone could explain the readings. Record for longer, or set the sensors closer."
@@ -93,6 +98,8 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         doubts.append(undetermined(vague))
     if isolated := _reach(winner) < np.diff(log.x).min():
         doubts.append(_ISOLATED)
+    if _chosen_parts(design, options.choices) > _MAX_PARTS:
+        doubts.append(_TOO_MANY)
     outcome, reason = verdict(faults, doubts, misfit / variation)
 
     scale, first = units.scale, views[0]
@@ -123,6 +130,12 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     plain = winner.state.spectrum.correlated(log) and not design.operator
     settled = not (misfit or notes or isolated) and (design.source == "none" or plain)
     return RigAnswer(discovery, settled, tested=not (isolated or "u_xx" in vague))
+
+
+def _chosen_parts(design: Design, choices: Choices) -> int:
+    """Those of the operator that the user did not state. Each face between layers is one."""
+    stated = ("slab" not in choices.geometries) + ("uniform" not in choices.media)
+    return len(design.operator) + max(design.layers - 2, 0) - stated
 
 
 def _reach(found: RigFit) -> float:

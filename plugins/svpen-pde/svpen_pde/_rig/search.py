@@ -54,14 +54,17 @@ def blamed(found: RigFit) -> bool:
     """Whether the fit needs sensors that are further off than the worst that is assumed, or needs
     them at their worst and several parts besides: all that is enough to fit a wrong equation.
     """
-    for (name, worst), errors in zip(
-        WORST_SENSORS.items(), np.split(found.state.errors, 2), strict=True
-    ):
-        if name in found.state.amplitudes:
-            strained = found.state.amplitudes[name] >= np.log(worst) and len(found.design.parts) > 1
-            if strained or abs(errors).max() > _IMPLAUSIBLE * worst:
-                return True
-    return False
+    groups = zip(WORST_SENSORS.items(), np.split(found.state.errors, 2), strict=True)
+    return (_strained(found) and len(found.design.parts) > 1) or any(
+        name in found.state.amplitudes and abs(errors).max() > _IMPLAUSIBLE * worst
+        for (name, worst), errors in groups
+    )
+
+
+def _strained(found: RigFit) -> bool:
+    """Whether the positions or the gains are taken to be as bad as they may be."""
+    amplitudes = found.state.amplitudes
+    return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
 
 
 def overdispersion(found: RigFit) -> float:
@@ -293,7 +296,8 @@ def _start(design: Design, parent: RigFit) -> Start:
     if design.parts == parent.design.parts and design.inputs == parent.design.inputs:
         return start
     fitter = Fitter(design, log)
-    if poor := blamed(parent) or start.spectrum.misfit > _POOR:
+    # Sensors that have moved to mimic the new part would hold it at zero.
+    if poor := _strained(parent) or blamed(parent) or start.spectrum.misfit > _POOR:
         start = Start(start.values, 0 * start.errors, start.spectrum.with_misfit(_POOR))
     for name in fitter.names:
         if name.startswith("centre") and name not in parent.state.values:
