@@ -25,6 +25,8 @@ def cpinn_findings(search: EquationSearch, settings: Cpinn, seed: int) -> Findin
     """The networks choose the equation and its coefficients; forward fits then judge it."""
     ranked = _ranked_by_aic(search, settings, seed)
     fits = [_forward_fit(search, candidate) for candidate in ranked[:8]]
+    while fits and fits[0] is None:  # the prior rules it out, as for a term of no size
+        del ranked[0], fits[0]
     if not fits or fits[0] is None:
         fault = "The networks found no well-posed equation that can be run forward."
         return Findings([], search.smoother.on_grid, search.smoother.noise, faults=[fault])
