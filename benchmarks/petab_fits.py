@@ -51,9 +51,7 @@ class Run:
         plain = svpen_petab.load(file, random_start=seed)
         self.study, self.noise = plain.model.study, plain.noise
         model = Watched(file=file, random_start=seed)
-        self.problem = Problem(
-            model, plain.parameters, plain.noise, correlated=False, solver=plain.solver
-        )
+        self.problem = Problem(model, plain.parameters, plain.noise, correlated=False)
         self.levels = plain.noise.start(self.study.measured[None], "")
 
     def score(self, output):

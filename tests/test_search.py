@@ -2,8 +2,18 @@
 
 import numpy as np
 import pytest
+from scipy.linalg import expm
 
-from svpen_core import Ask, FiniteDifferences, Inverter, Problem, Solver, descend, solve
+from svpen_core import (
+    Ask,
+    FiniteDifferences,
+    Inverter,
+    Problem,
+    Solver,
+    descend,
+    solve,
+    unexplained,
+)
 
 X = np.linspace(0, 10, 50)
 
@@ -72,6 +82,29 @@ def test_a_frequency_that_starts_far_off(solver):
     assert solve(problem, noisy(np.cos(2.5 * X), 0.1), solver=solver).error < 0.5
 
 
+def test_a_trend_does_not_hide_the_wave_that_rides_on_it(solver):
+    axis = np.linspace(0, 10, 150)
+
+    def wave(size, rate, phase, slope):
+        return size * np.sin(rate * axis + phase) + slope * axis
+
+    box = {"size": (0, 5), "rate": (0.1, 20), "phase": (-np.pi, np.pi), "slope": (-5, 5)}
+    result = solve(Problem(wave, box), noisy(wave(0.5, 7, 1, 3), 0.1), solver=solver)
+    assert result.state["rate"] == pytest.approx(7, abs=0.05)
+
+
+def test_a_missed_wave_of_four_points_a_period_is_not_taken_for_noise():
+    class AtTruth(Solver):
+        def search(self, search):
+            yield Ask(search.space.points(np.array([[1.0]])))
+            left.append(unexplained(search, np.array([0]))[0])
+
+    left, curve = [], np.exp(-X)
+    measured = noisy(curve + 0.1 * np.sin(np.pi / 2 * np.arange(len(X))), 0.01)
+    solve(Problem(lambda size: size * curve, {"size": (0, 2)}), measured, solver=AtTruth())
+    assert left[0] > 0.05
+
+
 def test_a_phase_goes_on_from_the_other_bound(solver):
     box = {"size": (0, 3), "phase": {"bounds": (-np.pi, np.pi), "start": 2.5}}
     problem = Problem(lambda size, phase: size * np.sin(X + phase), box)
@@ -84,6 +117,31 @@ def test_unknowns_on_plateaux_of_wide_ranges_are_brought_back():
     problem = Problem(decay, dict.fromkeys(("size", "rate", "floor"), wide), 0.01)
     result = solve(problem, noisy(decay(2, 0.7, 0.3), 0.01), uncertainty=False, budget=150)
     assert result.state == pytest.approx({"size": 2, "rate": 0.7, "floor": 0.3}, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_rates_that_start_on_plateaux_are_drawn_back(seed):
+    def chain(**rates):
+        flows = np.diag([*rates.values()])
+        change = np.eye(len(rates), k=-1) @ flows - flows
+        return np.ravel([expm(time * change)[:, 0] for time in (0.5, 1, 2, 4, 8, 16)])
+
+    rng = np.random.default_rng(seed)
+    truth = {f"k{i}": rng.uniform(0.5, 3) for i in range(16)}
+    wide = {"bounds": (1e-6, 1e4), "log": True}
+    box = {name: wide | {"start": 10 ** rng.uniform(-6, 4)} for name in truth}
+    measured = noisy(chain(**truth), 0.001)
+    result = solve(Problem(chain, box, 0.001), measured, uncertainty=False, budget=300)
+    assert result.error < np.sum((chain(**truth) - measured) ** 2) / 0.001**2
+
+
+def test_unknowns_that_are_only_weak_cost_no_further_descent():
+    modes = np.cos(np.outer(np.arange(20), X) * 0.3) * 0.5 ** np.arange(20)[:, None]
+    problem = Problem(
+        lambda **a: [*a.values()] @ modes, {f"a{i}": (-1, 1) for i in range(20)}, 1e-3
+    )
+    result = solve(problem, noisy(np.full(20, 0.4) @ modes, 1e-3), threshold=80, uncertainty=False)
+    assert result.verdict == "accepted" and result.calls < 30
 
 
 def test_a_step_does_not_stall_the_smooth_unknowns(solver):

@@ -89,7 +89,6 @@ class Petab(ForwardModel):
                 "noise": noise,
                 "correlated": False,
             },
-            "solver": "regularised",
         }
 
     def analyses(self) -> list[str]:

@@ -10,12 +10,6 @@ def svpen_models() -> list[Entry]:
 
 
 @hookimpl
-def svpen_solvers() -> list[Entry]:
-    summary = "For bounds of many decades: a regularised descent, and then the surrogate solver"
-    return [Entry("regularised", summary, "svpen_petab._solver:Regularised")]
-
-
-@hookimpl
 def svpen_analyses() -> list[Entry]:
     summary = "Adds the observable parameters of a PEtab problem to its result"
     return [Entry("petab", summary, "svpen_petab._profiled:Profiled")]

@@ -103,7 +103,7 @@ class LocalSearch:
         violations, errors, centre = self.training.violations, self.training.errors, self.centre
         return bool((violations[row], errors[row]) < (violations[centre], errors[centre]))
 
-    def descend(self, ftol: float) -> Steps[None]:
+    def descend(self, ftol: float, max_steps: int | None = None) -> Steps[None]:
         """Step until the model promises less than `ftol` of the gap, and probes cannot help."""
         errors = self.training.errors
         upper_quartile = abs(np.sort(errors)[3 * np.count_nonzero(errors < np.inf) // 4])
@@ -130,7 +130,7 @@ class LocalSearch:
             if self._is_on_exponential(gap):
                 yield from self.run(self._slide()[None])
             merits.append(self.merit)
-            if self._is_crawling(merits, least_gain):
+            if len(merits) == max_steps or self._is_crawling(merits, least_gain):
                 return
 
     def _least_gain(self, ftol: float, usual_error: float) -> float:

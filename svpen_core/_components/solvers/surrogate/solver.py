@@ -11,9 +11,10 @@ from threadpoolctl import ThreadpoolController
 from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact, unexplained
 
 from .local_search import LocalSearch
+from .plateaux import leave_plateaux
 from .polish import FIRST_ROW, polish, report_jacobian
 from .secondary_minimum import secondary_search
-from .starts import first_calls, first_centre, leave_plateaux, restart
+from .starts import first_calls, first_centre, restart
 from .training_set import SharedState, TrainingSet
 from .tuning import TUNING
 
@@ -103,10 +104,15 @@ class _Multistart:
         ends: list[int] = []  # of the descents from independent starts
         descents, resumed, folded, screened, independent = 0, None, None, None, True
         free, targeted = TUNING.ftol_squares if training.least_squares else TUNING.ftol_general
+        ftol = free if best.target is None else targeted
+        pulled = yield from leave_plateaux(best, TUNING.little[0])
+        best = current = self.best = pulled or best
         while True:
-            yield from current.descend(ftol := free if best.target is None else targeted)
-            if current.merit <= best.merit:
-                yield from _off_plateaux(current, ftol)
+            yield from current.descend(ftol)
+            stuck = not pulled and current.merit <= best.merit and not _is_near_goal(current)
+            if stuck and (pulled := (yield from leave_plateaux(current, TUNING.little[1]))):
+                current = pulled
+                continue
             descents += 1
             best = self.best = current if best.is_beaten_by(current.centre) else best
             ends += [current.centre] if independent else []
@@ -116,12 +122,12 @@ class _Multistart:
                 return best
             # Descents are hasty, so the best is resumed in case it lies in a slow valley.
             near_goal, left = _is_near_goal(best), _unexplained(search)
-            due = near_goal or descents % TUNING.resume_every == 0
+            dent = left > TUNING.dent
+            due = near_goal or (descents % TUNING.resume_every == 0 and not dent)
             # With no goal to tell by, the minimum nearest to a user's start is most likely meant.
             due |= bool(search.space.started.all()) and not best.goal and left < TUNING.little[0]
             if due and _has_left(best, resumed):
                 yield from best.descend(TUNING.ftol_resumed)
-                yield from _off_plateaux(best, ftol)
                 resumed, left = best.centre, _unexplained(search)
                 if _is_good_fit(best):
                     return best
@@ -141,13 +147,8 @@ class _Multistart:
             rival = None
             if near_goal and folded != best.centre:
                 rival, folded = (yield from secondary_search(best)), best.centre
-            current = rival or (yield from restart(best, descents))
+            current = rival or (yield from restart(best, descents, dent))
             independent = not (rival or current.is_hop) and current.centre != best.centre
-
-
-def _off_plateaux(local: LocalSearch, ftol: float) -> Steps[None]:
-    if not (_is_near_goal(local) or _is_good_fit(local)):
-        yield from leave_plateaux(local, ftol)
 
 
 def _has_left(best: LocalSearch, row: int | None) -> bool:

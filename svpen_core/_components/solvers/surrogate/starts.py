@@ -98,36 +98,8 @@ def first_centre(training: TrainingSet) -> Steps[int | None]:
     return None
 
 
-def leave_plateaux(local: LocalSearch, ftol: float) -> Steps[None]:
-    """Try the unknowns that do little where they are across their ranges, and go on if that pays.
-
-    An unknown that is far too small or too large shows the descent no way back. A restart may
-    miss one or two such plateaux, but hardly many.
-    """
-    space, training = local.space, local.training
-    while local.model and training.least_squares:
-        before, effects = local.gap, local.model.sensitivities(local.point) ** 2
-        idle = np.flatnonzero(space.bounded & (effects < TUNING.plateau * before))
-        if len(idle) < TUNING.least_idle:
-            return
-        for axis in idle.tolist():
-            here = local.point.copy()
-            # Towards the middle and beyond it, until the output stirs.
-            way = np.copysign(TUNING.plateau_step, 0.5 - here[axis])
-            for value in np.arange(here[axis] + way, 0.5 + 1.5 * way, way):
-                here[axis], centre = value, local.centre
-                (row,) = yield from local.run(here[None])
-                change = training.features[row] - training.features[centre]
-                if not change @ change < TUNING.stirred * before and row != local.centre:
-                    break
-        local.radius, local.misses = TUNING.first_radius[0], 0
-        yield from local.descend(ftol)
-        if local.gap > (1 - TUNING.plateau_gain) * before:
-            return
-
-
-def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
-    """The next descent."""
+def restart(best: LocalSearch, descents: int, dent: bool) -> Steps[LocalSearch]:
+    """The next descent. If the best minimum is a mere `dent`, it chooses from more new calls."""
     training, search = best.training, best.search
     # A minimum that is nearly right is most likely wrong only where the data are weak.
     nearly_right = best.gap < TUNING.hop_gap * np.median(training.errors[training.errors < np.inf])
@@ -138,9 +110,9 @@ def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
             return LocalSearch(training, row, best.target, is_hop=True)
 
     fresh: list[int] = []
-    # In a stream, the calls of other observations serve for the first restarts.
-    inherited = len(training.errors) > 2 * search.calls[0] and descents < TUNING.new_starts
-    for _ in range(0 if inherited else math.ceil(TUNING.new_starts / search.width)):
+    count = TUNING.new_starts[1 if dent else 0]
+    inherited = len(training.errors) > 2 * search.calls[0] and descents < TUNING.inherited_starts
+    for _ in range(0 if inherited else math.ceil(count / search.width)):
         if descents % TUNING.blind_every and (model := training.model_around(best.centre)):
             candidates = search.space.sample(TUNING.candidates[0], search.rng)
             points = _promising(training, model, candidates, training.shared.hyperparameters.metric)

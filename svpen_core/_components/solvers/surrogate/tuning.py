@@ -28,7 +28,7 @@ class Tuning:
     """L-BFGS steps on the hyperparameters, in a small model and in a larger one."""
     model_sizes: tuple[int, int] = (60, 150)
     """The calls from which a model is not small, and from which it is fitted every other time."""
-    unknowns_per_call: int = 30
+    unknowns_per_call: int = 100
     """With many unknowns one call is little news. For every so many, the hyperparameters wait a
     further call for their next fit, and a further probe goes in each round."""
 
@@ -99,8 +99,12 @@ class Tuning:
     """And else after so many descents."""
     hop_gap: float = 0.1
     """Below this share of the median error, every other restart is a hop from the best."""
-    new_starts: int = 3
-    """The new calls from which a restart chooses; in a stream, from that many descents on."""
+    dent: float = 0.5
+    """A minimum that leaves more of the data's structure is a mere dent, and is not resumed."""
+    new_starts: tuple[int, int] = (3, 8)
+    """The new calls from which a restart chooses: as a rule, and while only dents are known."""
+    inherited_starts: int = 3
+    """In a stream, the calls of other observations serve until so many descents are made."""
     candidates: tuple[int, int] = (200, 40)
     """For each, the random points drawn, and those furthest from all calls that are kept."""
     blind_every: int = 5
@@ -113,16 +117,13 @@ class Tuning:
     """Minima are one if their residuals, or else their merits, are this share of the gap apart."""
 
     # Plateaux.
-    plateau: float = 1
-    """An unknown is idle if its range, at its present effect, is worth less than this many gaps."""
-    least_idle: int = 3
-    """Fewer are left to restarts."""
-    plateau_step: float = 0.15
-    """It is moved by this much at a time."""
-    stirred: float = 0.01
-    """Until the output changes by this share of the gap, and not for the better."""
-    plateau_gain: float = 0.05
-    """That is done again if the descent after it gains this share."""
+    plateau: float = 0.1
+    """An unknown is idle if its range, at its present effect, is worth less than this much of its
+    even share of the gap."""
+    least_idle: tuple[int, float] = (4, 0.25)
+    """Fewer, or a smaller share of the unknowns, are left to restarts."""
+    plateau_trials: int = 3
+    """The steps in which the model may first show that it needs no help."""
 
     # Searching on without the model, by the share of the data's structure that is unexplained.
     little: tuple[float, float] = (0.3, 0.02)

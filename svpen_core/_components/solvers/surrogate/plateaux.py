@@ -1,26 +1,25 @@
-"""A first descent for rate constants that are known only to within many decades.
+"""A descent for unknowns, such as rate constants, that are known only to within many decades.
 
 Over most of such a box a reaction is too slow to matter or too fast to see, so the output does not
-depend on its rate, and a descent stalls. This one minimises
+depend on its rate, and no one smooth model fits. This descent works on the simulator, and minimises
 
     n log |r|^2 + pull |x - middle|^2
 
-for the n residuals r and the scaled logarithms x. The first term is the deviance under an unknown
-noise. The second is Tikhonov's regularisation, and draws each idle parameter to where it may have
-an effect again. The pull falls to nothing, as in the iteratively regularised Gauss-Newton method.
-Steps are Levenberg and Marquardt's, and between Jacobians Broyden's update saves calls.
+for the n residuals r. The first term is the deviance under an unknown noise. The second is
+Tikhonov's regularisation, and draws each idle unknown to where it may have an effect again. The
+pull falls to nothing, as in the iteratively regularised Gauss-Newton method. Steps are Levenberg
+and Marquardt's, and between Jacobians Broyden's update saves calls.
 """
 
 import numpy as np
-from pydantic import PrivateAttr
 from scipy.optimize import lsq_linear
 
-from svpen_core import Array, Ask, Report, Search, Solver, Steps, build
+from svpen_core import Array, Ask, Mask, Search, Steps, unexplained
 
-# A start that leaves less than this share of the data's variance is near enough already.
-GOOD_START = 0.2
-# A start that fails moves halfway to the middle, at most so often.
-RETREATS = 4
+from .local_search import LocalSearch
+from .polish import FIRST_ROW
+from .tuning import TUNING
+
 # The pull at first, its factor for each Jacobian, and that below which it no longer matters.
 FIRST_PULL, DECAY, LEAST_PULL = 500.0, 0.5, 0.3
 MAX_JACOBIANS = 25
@@ -39,28 +38,48 @@ AFTER_MISS, LEAST_DAMPING = 4.0, 0.01
 WILD = 4.0
 
 
-class Regularised(Solver):
-    """From a poor start, one regularised descent comes before the search of `surrogate`."""
+def leave_plateaux(local: LocalSearch, poor: float) -> Steps[LocalSearch | None]:
+    """A search from the best call after a pulled descent, if this one lies on many plateaux.
 
-    _then: Solver | None = PrivateAttr(None)
+    Its fit must leave more than the share `poor` of the data's structure.
+    """
+    search, training = local.search, local.training
+    if (yield from _idle_unknowns(local, poor)) is None:
+        return None
+    # Unknowns may also just be weak. Then the others mend the fit in a few steps.
+    yield from local.descend(TUNING.ftol_leader, TUNING.plateau_trials)
+    if (idle := (yield from _idle_unknowns(local, poor))) is None:
+        return None
+    yield from _PulledDescent(search, np.where(idle, 0.5, local.point)).run()
+    training.refresh()
+    return LocalSearch(training, training.row(search.points[0], search.outputs[0]), local.target)
 
-    def search(self, search: Search) -> Steps[Report | None]:
-        pulled = search.space.log & search.space.bounded
-        if search.origin is None and search.objective.least_squares and pulled.any():
-            yield from _Descent(search).run()
-        self._then = self._then or build("solvers", "surrogate", "solver")
-        return (yield from self._then.search(search))
+
+def _idle_unknowns(local: LocalSearch, poor: float) -> Steps[Mask | None]:
+    """Those that do next to nothing where they are; None unless they are many and the fit poor."""
+    search, bounded = local.search, local.space.bounded
+    least = max(TUNING.least_idle[0], TUNING.least_idle[1] * len(bounded))
+    if bounded.sum() < least or not local.training.least_squares:
+        return None
+    if unexplained(search, FIRST_ROW)[0] <= poor or not (
+        model := (yield from local.update_model())
+    ):
+        return None
+    effects = model.sensitivities(local.point) ** 2
+    idle = bounded & (effects < TUNING.plateau * local.gap / len(bounded))
+    # Finite differences would measure only the simulator's noise.
+    return idle if idle.sum() >= least and not local.training.simulator_noise else None
 
 
-class _Descent:
-    def __init__(self, search: Search) -> None:
+class _PulledDescent:
+    def __init__(self, search: Search, start: Array) -> None:
         self.space, self.objective = search.space, search.objective
-        self.pulled = self.space.log & self.space.bounded
-        self.point, self.residuals = self.space.start, np.empty(0)
+        self.point, self.residuals = start, np.empty(0)
         self.pull = self.damping = FIRST_PULL
 
     def run(self) -> Steps[None]:
-        if not (yield from self._begin()):
+        (self.residuals,) = yield from self._run(self.point[None])
+        if np.isnan(self.residuals).any():
             return
         for _ in range(MAX_JACOBIANS):
             before = self._merit(self.point, self.residuals)
@@ -70,22 +89,8 @@ class _Descent:
                 return
             self.pull *= DECAY if fall > SUBSTANTIAL else DECAY**2
 
-    def _begin(self) -> Steps[bool]:
-        """Whether there is a start that runs, and it is a poor one."""
-        objective = self.objective
-        for _ in range(RETREATS):
-            if (tell := (yield Ask(self.point[None]))).errors[0] < np.inf:
-                self.residuals = objective.residuals(tell.points, tell.outputs)[0]
-                flat, data = tell.outputs.copy(), objective.observations.values[0]
-                parts = [data[at] for at in objective.observations.slices.values()] or [data]
-                flat[0, objective.observed] = np.hstack([np.full(len(p), p.mean()) for p in parts])
-                spread = objective.residuals(tell.points, flat)[0]
-                return bool(self.residuals @ self.residuals > GOOD_START * (spread @ spread))
-            self.point = self.point - self._offset(self.point) / 2
-        return False
-
     def _offset(self, point: Array) -> Array:
-        return np.where(self.pulled, point - 0.5, 0)
+        return np.where(self.space.bounded, point - 0.5, 0)
 
     def _merit(self, point: Array, residuals: Array) -> float:
         squares, offset = residuals @ residuals + np.finfo(float).tiny, self._offset(point)
@@ -125,7 +130,7 @@ class _Descent:
 
     def _step(self, jacobian: Array) -> Array:
         noise = np.sqrt(np.mean(self.residuals**2) + np.finfo(float).tiny)
-        pulls, size = np.where(self.pulled, self.pull**0.5, 0), self.space.size
+        pulls, size = np.where(self.space.bounded, self.pull**0.5, 0), self.space.size
         rows = np.vstack([jacobian / noise, np.diag(pulls), self.damping**0.5 * np.eye(size)])
         target = np.hstack([self.residuals / noise, pulls * self._offset(self.point), [0] * size])
         basis, triangle = np.linalg.qr(rows)
