@@ -63,7 +63,9 @@ def _shares(search: Search, rows: Indices) -> Array:
     objective, criterion, outputs = search.objective, search.criterion, search.outputs[rows]
     residuals = objective.weighted(outputs, rows)
     squares, count = np.vecdot(residuals, residuals), residuals.shape[1]
-    correlation = np.abs(np.vecdot(residuals[:, 1:], residuals[:, :-1])) / (squares + 1e-300)
+    # A wave with four points to its period shows only at the second lag.
+    lagged = [np.abs(np.vecdot(residuals[:, lag:], residuals[:, :-lag])) for lag in (1, 2)]
+    correlation = np.maximum(*lagged) / (squares + 1e-300)
     white = correlation < min(WHITE_DEVIATIONS / count**0.5, WHITE_CORRELATION)
     noise = np.where(white, squares, squares * (1 - correlation))
     significant = (SIGNIFICANT + 3 * search.space.size) * squares / max(objective.dof, 1)
@@ -76,8 +78,10 @@ def _shares(search: Search, rows: Indices) -> Array:
         shares = np.where(good, 0, _share(squares, _variation(search, rows), noise))
         return np.where((shares < NEGLIGIBLE) & (test.p_value > FIT_PROBABILITY), 0, shares)
 
+    # With no test to fail, a trend that any fit explains must not dwarf what rides on it.
     variation = _variation(search, rows)
-    shares = _share(squares, variation, noise if count >= LEAST_POINTS else 0 * noise)
+    detail = np.maximum(_variation(search, rows, detrend=True), NEGLIGIBLE * variation)
+    shares = _share(squares, detail, noise if count >= LEAST_POINTS else 0 * noise)
     if count >= LEAST_POINTS:
         # Fast waves and unsorted points look white too, if nothing has been explained.
         shares[variation - squares < np.minimum(significant, squares)] = 1
@@ -88,14 +92,17 @@ def _share(squares: Array, variation: Array, noise: Array) -> Array:
     return (squares - noise) / (np.maximum(variation, squares) - noise + 1e-300)
 
 
-def _variation(search: Search, rows: Indices) -> Array:
-    """The squares of the data about the mean of each curve, or if that is 0 about zero."""
+def _variation(search: Search, rows: Indices, detrend: bool = False) -> Array:
+    """The squares of the data about each curve's mean or line, or if that is 0 about zero."""
     objective = search.objective
     values = objective.observations.values[rows]
     centred = values.copy()
     for place in objective.observations.slices.values() or [slice(0, objective.n_observed)]:
         if place.stop - place.start >= LEAST_POINTS and np.ptp(values[:, place], axis=1).all():
             centred[:, place] -= values[:, place].mean(axis=1, keepdims=True)
+            if detrend:
+                ramp = np.linspace(-1, 1, place.stop - place.start)
+                centred[:, place] -= np.outer(centred[:, place] @ ramp, ramp) / (ramp @ ramp)
     if not centred.any():
         # Equations to be brought to zero have no size but that of their first misfit.
         outputs = search.archive.outputs
