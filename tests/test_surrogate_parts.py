@@ -57,6 +57,20 @@ def test_the_likelihoods_gradient():
     assert process(moves, values)._likelihood_gradient() == pytest.approx(expected, abs=1e-4)
 
 
+def test_fits_of_one_step_each_keep_learning():
+    moves = np.random.default_rng(0).uniform(-0.4, 0.4, (80, 3))
+    changes, noise = np.sin(moves @ [[20], [1], [0]] + [0, 1]) - np.sin([0, 1]), np.zeros(81)
+
+    def fitted(steps):
+        prior = Hyperparameters(np.zeros(3))
+        for count in steps:
+            model = GaussianProcess(prior, ANCHOR, moves, changes, noise, np.ones(3), 0 * ANCHOR)
+            model = model.fit(count)
+        return model.neg_log_likelihood
+
+    assert fitted([1] * 100) < fitted([20])
+
+
 def test_a_full_basis_keeps_the_latest_call_and_owns_up_to_what_it_drops():
     rng, archive = np.random.default_rng(0), Archive(1)
     points, outputs = rng.uniform(size=(130, 1)), rng.normal(size=(130, 600))

@@ -17,9 +17,11 @@ from . import Array
 # Hyperpriors, as (centre, width), of the logarithms of: an inverse length scale, the weight of the
 # linear kernel, and the weight of the nugget that grows with the distance from the anchor.
 INVERSE_LENGTH, LINEAR_WEIGHT, FAR_NUGGET = (-0.8, 0.7), (0, 2), (-14, 5)
-# The prior width of the shear in one column of the metric. Beyond this many unknowns there are
-# never enough calls to learn it.
-SHEAR_WIDTH, MAX_SHEARED = 0.8, 20
+# The prior width of the shear in one column of the metric.
+SHEAR_WIDTH = 0.8
+# Beyond this many unknowns there are never enough calls to learn the shear, and length scales are
+# expected to grow as distances in the box do (Hvarfner, Hellsten and Nardi, 2024).
+MANY = 20
 JITTER = 1e-14
 # The likelihood counts for this many times the effective number of outputs, up to a limit.
 LIKELIHOOD_WEIGHT, MAX_EFFECTIVE_OUTPUTS = 1.5, 4
@@ -41,9 +43,10 @@ class Hyperparameters:
 
     def __init__(self, input_warping: Array) -> None:
         size = self.size = len(input_warping)
-        priors = [INVERSE_LENGTH] * size + [(rate, 1) for rate in input_warping]
+        inverse_length = INVERSE_LENGTH[0] - np.log(max(size / MANY, 1)) / 2, INVERSE_LENGTH[1]
+        priors = [inverse_length] * size + [(rate, 1) for rate in input_warping]
         priors += [LINEAR_WEIGHT, FAR_NUGGET]
-        if size <= MAX_SHEARED:
+        if size <= MANY:
             priors += [(0, width) for width in SHEAR_WIDTH / size**0.5 * (1 - np.eye(size)).ravel()]
         self.centres, self.widths = np.array(priors).T
         self.metric = np.exp(self.centres[0]) * np.eye(size)
@@ -55,6 +58,8 @@ class Hyperparameters:
         self.values, self.amplitude = self.centres, 0.0
         self.history: list[tuple[Array, Array]] = []
         """The latest steps of L-BFGS, each with the change of the gradient."""
+        self.step_length = 1.0
+        """The share of a full step to try next. Fits of one step would else fail alike for ever."""
 
     def neg_log_prior(self, values: Array) -> tuple[float, Array]:
         """With its gradient in units of `widths`.
@@ -114,8 +119,9 @@ class GaussianProcess:
         self._rates = np.copysign(np.maximum(np.abs(rates), 1e-4), rates)
         self._anchor_slope = np.exp(self._rates * self._offset)
         self._linear_weight, far_weight = np.exp(values[2 * size : 2 * size + 2])
-        shear = values[2 * size + 2 :].reshape(size, size) if size <= MAX_SHEARED else 0
+        shear = values[2 * size + 2 :].reshape(size, size) if size <= MANY else 0
         self._metric = (np.eye(size) + shear) * self._inverse_lengths
+        self._linearised: dict[bytes, tuple[Array, Array]] = {}
 
         self._warped, self._warp_slope = self._warp(moves)
         self._latent = self._warped @ self._metric
@@ -186,7 +192,7 @@ class GaussianProcess:
             np.vecdot(by_warped.T, dwarped_drate.T),
             np.array([np.vdot(by_trend, warped), by_kernel.diagonal() @ self._far_nugget]) / 2,
         ]
-        if len(self.anchor) <= MAX_SHEARED:
+        if len(self.anchor) <= MANY:
             gradient.append((warped.T @ by_latent * self._inverse_lengths).ravel())
         return np.concatenate(gradient)
 
@@ -203,7 +209,10 @@ class GaussianProcess:
 
     def linearise(self, point: Array) -> tuple[Array, Array]:
         """The change at `point` above its Jacobian, (1 + unknowns, outputs); their covariance."""
-        weights, covariance = self._weights(point)
+        # A step, the doubt of it and the error bars all begin at the same point.
+        if (key := point.tobytes()) not in self._linearised:
+            self._linearised[key] = self._weights(point)
+        weights, covariance = self._linearised[key]
         return weights @ self.whitened, covariance
 
     def jacobian_of(self, changes: Array, point: Array) -> Array:
@@ -264,7 +273,8 @@ class GaussianProcess:
             of_prior = prior.neg_log_prior(model._values)[1]
             return weight * model._likelihood_gradient() * prior.widths + of_prior
 
-        best, lowest, gradient, length = self, cost(self), gradient_of(self), 1.0
+        best, lowest, gradient = self, cost(self), gradient_of(self)
+        length, prior.step_length = prior.step_length, 1.0
         for left in reversed(range(max_iterations)):
             step = -_inverse_hessian_times(history, gradient)
             step *= length / max(np.abs(step).max(), 1)
@@ -276,6 +286,7 @@ class GaussianProcess:
                 # After two failures in a row, or a last one, the history is what misleads.
                 if length < 1 / 4 or not left:
                     history.clear()
+                prior.step_length = 1.0 if left else length
                 continue
             best, lowest, length = trial, found, 1.0
             before, gradient = gradient, gradient_of(best)

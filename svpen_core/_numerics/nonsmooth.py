@@ -133,7 +133,9 @@ class _Terms:
         self.shift({i: np.minimum(margins[i], ROOM_SHARE * _room(found[i])) for i in hard})
 
     def shift(self, margins: dict[int, Array]) -> None:
-        self.margins, self._key = margins, b""
+        for index, margin in margins.items():
+            self._found[index][0] += margin - self.margins.get(index, 0)
+        self.margins = margins
 
     def _raw(self, points: Array, outputs: Array) -> list[Array]:
         found = self.objective.terms(points, outputs, self.row, self.components)

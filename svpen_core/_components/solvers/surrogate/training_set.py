@@ -81,6 +81,8 @@ class TrainingSet:
         long = self.least_squares and len(output) > TUNING.long_output
         self._reduced = self._reduce(output) if long else None
         self._calls_at_last_fit: int | None = None
+        self._models: dict[tuple, LocalModel] = {}
+        """Those on the present calls."""
         self.refresh()
 
     def _reduce(self, output: Array) -> ReducedResiduals:
@@ -100,6 +102,7 @@ class TrainingSet:
             self._added = archive.added
 
     def _take(self, points: Array, outputs: Array) -> None:
+        self._models.clear()
         if self._reduced:
             self._reduced.basis.add(points, outputs)
             self.points, self.features, self._truncated = self._reduced.rows()
@@ -149,8 +152,15 @@ class TrainingSet:
 
     def model_around(self, anchor: int, learn: bool = True) -> LocalModel | None:
         """The surrogate through the calls nearest to this one; None if there is no other."""
+        x_scale = self.x_scale(self.points[anchor])
+        key = anchor, learn, self.simulator_noise, x_scale.tobytes()
+        if key not in self._models and (model := self._new_model(anchor, x_scale, learn)):
+            self._models[key] = model
+        return self._models.get(key)
+
+    def _new_model(self, anchor: int, x_scale: Array, learn: bool) -> LocalModel | None:
         point, shared = self.points[anchor], self.shared
-        x_scale, metric = self.x_scale(point), shared.hyperparameters.metric
+        metric = shared.hyperparameters.metric
         moves = (self.points - point) / x_scale
         latent, plain = moves @ metric, np.vecdot(moves, moves)
         learned = len(point) / np.vdot(metric, metric) * np.vecdot(latent, latent)
