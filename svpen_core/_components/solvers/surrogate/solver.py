@@ -122,8 +122,7 @@ class _Multistart:
                 return best
             # Descents are hasty, so the best is resumed in case it lies in a slow valley.
             near_goal, left = _is_near_goal(best), _unexplained(search)
-            dent = left > TUNING.dent
-            due = near_goal or (descents % TUNING.resume_every == 0 and not dent)
+            due = near_goal or descents % TUNING.resume_every == 0
             # With no goal to tell by, the minimum nearest to a user's start is most likely meant.
             due |= bool(search.space.started.all()) and not best.goal and left < TUNING.little[0]
             if due and _has_left(best, resumed):
@@ -147,7 +146,7 @@ class _Multistart:
             rival = None
             if near_goal and folded != best.centre:
                 rival, folded = (yield from secondary_search(best)), best.centre
-            current = rival or (yield from restart(best, descents, dent))
+            current = rival or (yield from restart(best, descents))
             independent = not (rival or current.is_hop) and current.centre != best.centre
 
 

@@ -98,8 +98,8 @@ def first_centre(training: TrainingSet) -> Steps[int | None]:
     return None
 
 
-def restart(best: LocalSearch, descents: int, dent: bool) -> Steps[LocalSearch]:
-    """The next descent. If the best minimum is a mere `dent`, it chooses from more new calls."""
+def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
+    """The next descent."""
     training, search = best.training, best.search
     # A minimum that is nearly right is most likely wrong only where the data are weak.
     nearly_right = best.gap < TUNING.hop_gap * np.median(training.errors[training.errors < np.inf])
@@ -110,9 +110,9 @@ def restart(best: LocalSearch, descents: int, dent: bool) -> Steps[LocalSearch]:
             return LocalSearch(training, row, best.target, is_hop=True)
 
     fresh: list[int] = []
-    count = TUNING.new_starts[1 if dent else 0]
-    inherited = len(training.errors) > 2 * search.calls[0] and descents < TUNING.inherited_starts
-    for _ in range(0 if inherited else math.ceil(count / search.width)):
+    # In a stream, the calls of other observations serve for the first restarts.
+    inherited = len(training.errors) > 2 * search.calls[0] and descents < TUNING.new_starts
+    for _ in range(0 if inherited else math.ceil(TUNING.new_starts / search.width)):
         if descents % TUNING.blind_every and (model := training.model_around(best.centre)):
             candidates = search.space.sample(TUNING.candidates[0], search.rng)
             points = _promising(training, model, candidates, training.shared.hyperparameters.metric)

@@ -99,12 +99,8 @@ class Tuning:
     """And else after so many descents."""
     hop_gap: float = 0.1
     """Below this share of the median error, every other restart is a hop from the best."""
-    dent: float = 0.5
-    """A minimum that leaves more of the data's structure is a mere dent, and is not resumed."""
-    new_starts: tuple[int, int] = (3, 8)
-    """The new calls from which a restart chooses: as a rule, and while only dents are known."""
-    inherited_starts: int = 3
-    """In a stream, the calls of other observations serve until so many descents are made."""
+    new_starts: int = 3
+    """The new calls from which a restart chooses; in a stream, from that many descents on."""
     candidates: tuple[int, int] = (200, 40)
     """For each, the random points drawn, and those furthest from all calls that are kept."""
     blind_every: int = 5
