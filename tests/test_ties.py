@@ -111,6 +111,64 @@ def test_narrow_tied_bounds_are_found_from_a_start_outside_them(solver):
     assert result.state == pytest.approx({"a": 2, "b": 1, "sum": 3}, abs=0.005)
 
 
+SHAPES = np.exp(-np.outer([0.5, 3, 12], X))
+SHARES = {"a": (0, 1), "b": (0, 1), "c": {"expr": "1 - a - b", "bounds": (0, 1)}}
+
+
+def mixture(a, b, c):
+    return np.array([a, b, c]) @ SHAPES
+
+
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+@pytest.mark.parametrize(("beyond", "cause"), [(0.005, None), (0.1, "bounds")])
+def test_a_fit_in_a_corner_has_intervals_and_no_failed_calls(solver, beyond, cause):
+    problem = Problem(mixture, SHARES, 0.01, correlated=False)
+    result = solve(problem, mixture(1 + beyond, 0, 0), solver=solver)
+    assert (result.cause, result.failures) == (cause, 0)
+    assert 0.97 < result.intervals["a"][0] < 0.9999
+    assert result.intervals["a"][1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+def test_a_tied_bound_holds_however_far_it_is_from_an_unbounded_start(solver):
+    far = SHARES | {"a": {"start": 0.01}, "b": {"start": 0.01}}
+    results = [
+        solve(Problem(mixture, parameters, 0.01), mixture(0.3, 0.72, -0.02), solver=solver)
+        for parameters in (far, SHARES)
+    ]
+    assert results[0].error == pytest.approx(results[1].error, abs=0.01)
+    assert results[0].doubts == {"c": "on its lower bound"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"a": 0.8, "b": (0.5, 1)}, "No state was found that keeps c = 1 - a - b within 0 to 1"),
+        ({"sum": {"expr": "a + b", "bounds": (1, 1)}}, r"solve a \+ b = 1 for one"),
+    ],
+)
+def test_tied_bounds_that_leave_no_room_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        Problem(mixture, SHARES | change, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("free", "ties", "bounds"),
+    [
+        ((0, 10), [f"x{i + 1} - x{i}" for i in range(7)], (1, 10)),
+        ((0, 1), [" + ".join(f"x{i}" for i in range(8))], (0, 1)),
+        ({"bounds": (1e-8, 1e6), "log": True}, ["x0 / x1", "x2 + x3"], (2, 2.01)),
+    ],
+)
+def test_samples_keep_the_tied_bounds(free, ties, bounds):
+    parameters = {f"x{i}": free for i in range(8)}
+    parameters |= {f"t{i}": {"expr": text, "bounds": bounds} for i, text in enumerate(ties)}
+    space = Space(parameters, None)
+    for point in space.sample(10, np.random.default_rng(0)):
+        state = space.named(space.states(point))
+        assert all(bounds[0] <= state[name] <= bounds[1] for name in space.tied)
+
+
 def test_a_derived_parameter_has_the_doubts_of_those_that_it_follows_from():
     parameters = {"a": (0, 5), "b": (0, 1), "gain": {"value": 2, "sd": 0.2}}
     parameters |= {"scaled": {"expr": "gain * a"}, "sum": {"expr": "a + b"}}

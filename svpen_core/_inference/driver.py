@@ -280,7 +280,8 @@ class Driver:
         good: Indices | slice = slice(None)
         if np.count_nonzero(failed):
             late = runs.failures == "timeout"
-            progress.failures += np.bincount(rows[runs.paid & failed], minlength=count)
+            faulty = runs.paid & failed & ~self.search.space.tied_bounds.crossed(points)
+            progress.failures += np.bincount(rows[faulty], minlength=count)
             progress.timeouts += np.bincount(rows[runs.paid & late], minlength=count)
             good = np.flatnonzero(~failed)
             scored = scored and len(good) > 0

@@ -35,7 +35,7 @@ class FiniteDifferences(AdaptiveDifferences):
     """
 
     def __init__(self, search: Search, step: float | None = None) -> None:
-        super().__init__(search.space.size, step)
+        super().__init__(search.space.size, step, search.space.tied_bounds.with_room)
         self.search = search
         self.x_scale: Callable[[Array], Array] = partial(search.space.x_scale, least=LEAST_SCALE)
         """Gives what steps are shares of, at some points. A solver may know better."""
@@ -45,8 +45,7 @@ class FiniteDifferences(AdaptiveDifferences):
         space = self.search.space
         moves = step * self.x_scale(points)
         if space.tied_bounds:
-            probes = points[..., None, :] + moves[..., None] * np.eye(space.size)
-            moves = np.where((space.tied_bounds.excess(probes) > 0).any(axis=-1), -moves, moves)
+            moves = np.where(space.tied_bounds.blocked(points, moves), -moves, moves)
         return np.where(points + moves > space.upper, -moves, moves) if space.has_limits else moves
 
     def jacobian(self, rows: Indices, points: Array, outputs: Array) -> Steps[Array]:

@@ -1,7 +1,7 @@
 """Finite differences of a costly function, whose noise, scales and failures are not known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,8 +34,12 @@ class AdaptiveDifferences(ABC):
     CHECK = 0.4
     """The probe that checks for noise takes this share of each other probe's step."""
 
-    def __init__(self, unknowns: int, step: float | None) -> None:
+    def __init__(
+        self, unknowns: int, step: float | None, with_room: Callable[[Array, Array], Array]
+    ) -> None:
         self.step = step
+        self._with_room = with_room
+        """Gives the nearest points from which these moves, or their opposites, can be made."""
         self.stepped: Mask = np.zeros((1, unknowns), dtype=bool)
         """In the latest Jacobian: the unknowns that act in steps, whose derivative is a secant."""
 
@@ -63,6 +67,11 @@ class AdaptiveDifferences(ABC):
         """The Jacobian at each point. `precision` sets the step until one has been learnt."""
         (count, size), step = points.shape, self.step or step_for(precision)
         moves = self.moves(points, step)
+        inner = self._with_room(points, moves)
+        if inner is not points and (moved := (inner != points).any(axis=1)).any():
+            points, outputs = inner, outputs.copy()
+            points[moved], outputs[moved] = yield from self._run(inner[moved], rows[moved])
+            moves = self.moves(points, step)
         probes, owners = points.repeat(size, axis=0), rows.repeat(size)
         probes.reshape(count, -1)[:, :: size + 1] += moves
         if checking := not self.step and step < WIDEST_STEP:

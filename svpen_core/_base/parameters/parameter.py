@@ -214,6 +214,11 @@ def _tie(table: Parameter, unit: str, declared: Input, known: Collection[str]) -
     if _number(table, unit, declared, 1.0) != 1:
         raise InputError(f"an expression is in the model's unit, {unit or 1}. Leave `unit` out.")
     (low, high), limits = _edges(table, unit, declared), declared.limits
+    if low == high:
+        raise InputError(
+            f"its bounds are equal. For an equality, solve {table.expr} = {low:g} for one of its "
+            "parameters, and give that one the `expr`."
+        )
     return Tie.read(table.expr or "", known, max(low, limits[0]), min(high, limits[1]))
 
 
