@@ -252,3 +252,18 @@ def test_with_no_criterion_nothing_is_said_to_pass():
     result = solve(problem, noisy(X, 0.01), alternatives=4)
     assert result.alternatives
     assert not any("pass" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_close_lines_do_not_end_merged_into_one_that_just_passes(seed):
+    axis = np.linspace(-3, 3, 31)
+
+    def lines(a, left, b, right, width):
+        first, second = (np.exp(-0.5 * ((axis - at) / width) ** 2) for at in (left, right))
+        return a * first + b * second
+
+    clean = lines(1, -0.5, 0.7, 0.6, 0.6)
+    measured = clean + np.random.default_rng(0).normal(0, 0.04, axis.size)
+    box = {"a": (0, 2), "left": (-1.5, 1.5), "b": (0, 2), "right": (-1.5, 1.5), "width": (0.3, 1.2)}
+    result = solve(Problem(lines, box, 0.05), measured, seed=seed, uncertainty=False)
+    assert result.error <= np.sum((measured - clean) ** 2) / 0.05**2

@@ -21,17 +21,24 @@ def secondary_search(best: LocalSearch) -> Steps[LocalSearch | None]:
     return rival
 
 
-def _find_fold(best: LocalSearch) -> Steps[Array | None]:
-    """Look along the weakest direction, and along the next if that is nearly as weak."""
-    training, model, length = best.training, best.model, TUNING.fold_probe
-    scorer = training.scorer
+def principal_deviations(best: LocalSearch) -> tuple[Array, Array, Array] | None:
+    """Of a least-squares fit, weakest first: the deviations, the curvatures and the directions."""
+    training, model, scorer = best.training, best.model, best.training.scorer
     if model is None or not isinstance(scorer, SquaresScorer) or best.search.objective.dof < 0:
         return None
     x_scale, gram = training.x_scale(best.point), scorer.gram(model, best.point)[0][1:, 1:]
     squares, axes = np.linalg.eigh(gram * np.outer(x_scale, x_scale))
-    deviations = np.sqrt(best.variance / np.maximum(squares, 1e-300))
+    return np.sqrt(best.variance / np.maximum(squares, 1e-300)), squares, axes.T * x_scale
+
+
+def _find_fold(best: LocalSearch) -> Steps[Array | None]:
+    """Look along the weakest direction, and along the next if that is nearly as weak."""
+    training, model, length = best.training, best.model, TUNING.fold_probe
+    if model is None or (found := principal_deviations(best)) is None:
+        return None
+    deviations, squares, directions = found
     kept = deviations < TUNING.fold_deviation
-    directions, squares, deviations = (axes.T * x_scale)[kept], squares[kept], deviations[kept]
+    directions, squares, deviations = directions[kept], squares[kept], deviations[kept]
     for weak, direction in enumerate(directions[: 2 if len(directions) > 2 else 1]):
         if deviations[weak] < deviations[0] / 20:
             break

@@ -13,7 +13,7 @@ from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact, une
 from .local_search import LocalSearch
 from .plateaux import leave_plateaux
 from .polish import FIRST_ROW, polish, report_jacobian
-from .secondary_minimum import secondary_search
+from .secondary_minimum import principal_deviations, secondary_search
 from .starts import first_calls, first_centre, restart
 from .training_set import SharedState, TrainingSet
 from .tuning import TUNING
@@ -166,9 +166,16 @@ def _screen(best: LocalSearch) -> Steps[LocalSearch]:
     search = best.search
     left, space = unexplained(search, FIRST_ROW)[0], search.space
     unsure = space.relative.any() or space.on_bound(search.points[0]).any()
+    unsure = unsure or (left > 0 and search.passed()[0] and _is_degenerate(best))
     if left <= (0 if unsure else TUNING.worth_screening):
         return best
     return (yield from _restart_on_simulator(best, confirm=False))
+
+
+def _is_degenerate(best: LocalSearch) -> bool:
+    """Whether some direction has no effect, as at the saddle where two terms of a sum merge."""
+    deviations = principal_deviations(best)
+    return deviations is not None and bool(deviations[0][0] > TUNING.fold_deviation)
 
 
 def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch]:
