@@ -285,3 +285,21 @@ def test_draws_keep_an_equality(seed):
     result = solve(problem, {"y": 1 + X}, posterior=True, seed=seed)
     assert result.samples["a"] + result.samples["b"] == pytest.approx(2, abs=1e-4)
     assert result.samples["a"].std() == pytest.approx(0.1 / np.linalg.norm(1 - X), rel=0.15)
+
+
+@pytest.mark.parametrize("seed", [2, 6])
+def test_a_mode_just_beyond_the_edge_of_the_first_is_weighed(seed):
+    east, north = np.array([-3, -1, 1, 3.0]), np.array([-0.7, 0.2, 0.9, 1.7])
+    measured, bounds = np.array([2.2744, 0.4411, 2.031, 4.2881]), {"x": (-4, 4), "y": (-4, 4)}
+
+    def ranges(x, y):
+        return np.hypot(np.subtract.outer(x, east), np.subtract.outer(y, north))
+
+    def log_density(x, y):
+        return -np.sum((ranges(x, y) - measured) ** 2, axis=-1) / 2 / 0.1**2
+
+    result = solve(Problem(ranges, bounds, 0.1), measured, posterior=True, seed=seed)
+    y = np.linspace(-4, 4, 401)
+    weights = np.exp(log_density(*np.meshgrid(y, y))).sum(axis=1)
+    upper = weights[y > 0.2].sum() / weights.sum()
+    assert np.mean(result.samples["y"] > 0.2) == pytest.approx(upper, abs=0.1)

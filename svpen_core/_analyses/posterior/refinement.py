@@ -33,6 +33,9 @@ EXPLORING = 40
 # a row, and so many more for each unknown, have held no mass, if at most this share of the prior is
 # open. A note then says so.
 IN_VAIN, IN_VAIN_EACH, MAX_OPEN = 30, 6, 0.25
+# Before the test, so many calls go beyond the posterior's edge, two at a time, unless the emulator's
+# variance there is below this.
+SCOUTS, SURE = 4, 0.01
 
 # Draws whose log odds of failing are above this lie at the edge of a region of failures. It is
 # refined while they are more than this share. A ragged edge never gets there, and so has at most so
@@ -46,7 +49,7 @@ class Refinement:
     def __init__(self, target: Emulated, seeds: Array) -> None:
         self.target, self.emulator = target, target.emulator
         self.space, self.rng = target.emulator.space, target.emulator.search.rng
-        self.confirmed = False
+        self.confirmed, self._scouted = False, 0
         self.errors: Array = np.empty(0)
         """Of the log-likelihood, at the draws of the last test."""
         self.modes, self._others = ModeSearch(self.emulator), target.density.deviations()
@@ -70,7 +73,8 @@ class Refinement:
             exploring -= len(unknown := self.modes.open_points(min(batch, exploring)))
             doubtful, known = self._doubtful()[:batch], len(emulator.points)
             wanted = [*doubtful, *unknown, *self._edge(points)]
-            if len(wanted := wanted + self._least_known(draws, batch)):
+            wanted += self._least_known(draws, batch)
+            if wanted := wanted or self._scouts():
                 yield from self.modes.run(np.array(wanted))
                 found = emulator.within(RISE + 2 * size)[known : known + len(doubtful)].any()
                 self._in_vain = 0 if found else self._in_vain + len(doubtful)
@@ -145,6 +149,22 @@ class Refinement:
             return []
         folded = self.emulator.fold(points)
         return list(points[spread_out(folded / (folded.std(axis=0) + 1e-300), variances, batch)])
+
+    def _scouts(self) -> list[Array]:
+        """Draws of the wide density where the emulator knows least.
+
+        The test runs only where the emulator sees mass, so it cannot show a mode just beyond.
+        """
+        emulator, wide = self.emulator, self.sampler.wide[:, : self.space.size]
+        if self._scouted >= SCOUTS or not len(wide):
+            return []
+        variances = self.modes.calibration * emulator.predict(wide)[1]
+        if variances.max() < SURE:
+            return []
+        folded = emulator.fold(wide)
+        chosen = spread_out(folded / (folded.std(axis=0) + 1e-300), variances, 2)
+        self._scouted += len(chosen)
+        return list(wide[chosen])
 
     def _edge(self, points: Array) -> list[Array]:
         """The draws that are nearest to failing, while many are near."""
