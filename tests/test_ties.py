@@ -140,10 +140,20 @@ def test_a_tied_bound_holds_however_far_it_is_from_an_unbounded_start(solver):
     assert results[0].doubts == {"c": "on its lower bound"}
 
 
+@pytest.mark.parametrize(("total", "c"), [(0.825, 0.0), (0.765, 0.1)])
+def test_intervals_allow_for_a_nuisance_parameter_in_a_tie_with_bounds(total, c):
+    parameters = SHARES | {"total": {"value": 0.8, "sd": 0.02}}
+    parameters["c"] = {"expr": "total - a - b", "bounds": (0, 1)}
+    truth = {"a": 0.3, "b": total - 0.3 - c, "c": c}
+    result = solve(Problem(mixture, parameters, 0.01, correlated=False), mixture(**truth))
+    for name, value in truth.items():
+        assert result.intervals[name][0] <= value <= result.intervals[name][1]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"a": 0.8, "b": (0.5, 1)}, "No state was found that keeps c = 1 - a - b within 0 to 1"),
+        ({"a": 0.8, "b": (0.5, 1)}, "keeps c = 1 - a - b within 0 to 1, with a = 0.8"),
         ({"sum": {"expr": "a + b", "bounds": (1, 1)}}, r"solve a \+ b = 1 for one"),
     ],
 )

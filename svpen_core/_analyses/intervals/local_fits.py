@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..._base.arrays import Array, Indices, Mask
+from ..._base.parameters.space import Space
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._numerics.profiles import furthest
 from ..._spec.solver import Search
@@ -31,6 +32,8 @@ STEP, SHORTEST_STEP = 1e-4, 1e-10
 OFF_VALLEY = 1 / 3
 # Steps within the bounds keep an equality as if it were known this many times better than the fit.
 STIFF = 1e7
+# A tied bound cuts the intervals from this many deviations.
+NEAR_BOUND = 2.0
 SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -95,6 +98,10 @@ class LocalFits:
         if nuisance:
             margins += nuisance.added(fit).diagonal(0, 1, 2)
             extra[nuisance.places_in(fit)] = nuisance.extra
+            for place in nuisance.places_in(fit).tolist() if space.tied_bounds else ():
+                moved = _with_bounds(space, points[place], fit.scatter[place], extra[place])
+                margins[place] += moved.diagonal()
+                extra[place, :size, :size] += moved
         extra[:, :size, :size] += untaken
         return cls(
             rows, points, lower, upper, np.sqrt(units[:, 0]), fit.information / units[:, None],
@@ -214,6 +221,21 @@ class LocalFits:
     def spread_at(self, place: int, function: Callable[[Array], Array]) -> Array:
         """The same for one place."""
         return np.asarray(self.spread(np.array([place]), function)[0])
+
+
+def _with_bounds(space: Space, point: Array, covariance: Array, extra: Array) -> Array:
+    """What it adds to the covariance that nuisance parameters move the tied bounds near a fit."""
+    size, moved = space.size, np.zeros(covariance.shape)
+    state = space.fixed | space.named(space.states(point).tolist())
+    slopes = space.tied.slopes(state, [*space.names, *space.nuisance])
+    scale = np.r_[space.dvalue_dx(point), [sd for _, sd in space.nuisance.values()]]
+    for name, _, bound in space.tied_bounds.sides:
+        normal, direct = np.split(slopes[name] * scale, [size])
+        own, added = normal @ covariance @ normal, direct @ extra[size:, size:] @ direct
+        if own > 0 and (state[name] - bound) ** 2 < NEAR_BOUND**2 * own:
+            way = covariance @ normal / own
+            moved += added * np.outer(way, way)
+    return moved
 
 
 def within_tangent(changes: Array, tangent: Array) -> Array:

@@ -75,7 +75,7 @@ class NuisanceEffects(Finding):
     gradient: Array
     """Of half the chi-square, in the same way."""
     extra: Array
-    """What freeing them adds to the covariance of both, with the shift if any of them matters."""
+    """What freeing them adds to the covariance of both, with the shift if that matters."""
     effects: list[list[Effect]]
     """Of those that matter."""
 
@@ -158,7 +158,9 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     information, gradient = map(np.concatenate, zip(*fits, strict=True))
     freed = _Freed(space, information, gradient)
     effects = freed.effects(unresolved)
-    extra = freed.extra(np.array([bool(own) for own in effects]))
+    # A tied parameter may follow one of them directly, however little the free ones do.
+    followed = any(space.tied.roots(name) & space.nuisance.keys() for name in space.tied)
+    extra = freed.extra(np.array([bool(own) or followed for own in effects]))
     places = {row: place for place, row in enumerate(rows.tolist())}
     return NuisanceEffects(places, untested, changes, information, gradient, extra, effects)
 

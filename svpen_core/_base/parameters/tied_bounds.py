@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..arrays import Array, Mask
-from ..exceptions import InputError
+from ..exceptions import InputError, abridged
 
 if TYPE_CHECKING:
     from .space import Space
@@ -54,14 +54,17 @@ class TiedBounds:
         return space.clip(np.where(space.bounded, shares, space.start + reach * (shares - 0.5)))
 
     def _require_a_state(self, points: Array) -> None:
-        if self.crossed(self.projected(points)).all():
-            names = [self.sides[i][0] for i in np.flatnonzero((self.excess(points) > 0).any(0))]
-            ties = {name: self._space.tied[name] for name in names}
-            listed = (f"{k} = {t.text} within {t.low:g} to {t.high:g}" for k, t in ties.items())
-            raise InputError(
-                f"No state was found that keeps {' and '.join(listed)}. Check the bounds and the "
-                "fixed values, or give a start that does."
-            )
+        if not self.crossed(self.projected(points)).all():
+            return
+        tied, fixed = self._space.tied, self._space.fixed
+        ties = {name: tied[name] for name, _, _ in self.sides}
+        listed = [f"{name} = {t.text} within {t.low:g} to {t.high:g}" for name, t in ties.items()]
+        roots = set().union(*map(tied.roots, ties))
+        values = "".join(f", with {name} = {fixed[name]:g}" for name in fixed if name in roots)
+        raise InputError(
+            f"No state was found that keeps {abridged(listed, 6)}{values}. Check the bounds and "
+            "the fixed values, or give a start that does."
+        )
 
     def __bool__(self) -> bool:
         return bool(self.sides)
