@@ -33,8 +33,8 @@ EXPLORING = 40
 # a row, and so many more for each unknown, have held no mass, if at most this share of the prior is
 # open. A note then says so.
 IN_VAIN, IN_VAIN_EACH, MAX_OPEN = 30, 6, 0.25
-# Before the test, so many calls go beyond the posterior's edge, two at a time, unless the emulator's
-# variance there is below this.
+# Before the test, so many calls go beyond the posterior's edge, two at a time, unless the
+# emulator's variance there is below this.
 SCOUTS, SURE = 4, 0.01
 
 # Draws whose log odds of failing are above this lie at the edge of a region of failures. It is
