@@ -66,6 +66,15 @@ def test_a_wrong_gas_is_not_taken_for_fringes(problem, light):
     assert [row[0] for row in made.model.details(result)[0].rows] == ["zero level"]
 
 
+def test_fringes_do_not_cancel_a_broad_line_that_is_not_there(problem):
+    axis, gas = np.linspace(2059.3, 2060.5, 500), {"temperature": 1200, "pressure": 3}
+    free = gas | {"mole_fraction": (0, 0.1)}
+    made = problem(axis, free, quantity="intensity", options=NOISE)
+    for result in Inverter(made).solve_many(noisy(np.tile(1 + 0.4 * PLACE, (20, 1)))):
+        assert [row[0] for row in made.model.details(result)[0].rows] == ["zero level"]
+        assert result.state["mole_fraction"] < 3e-4
+
+
 def test_etalons_alone_keep_the_baseline_and_are_refined(problem, spectrum):
     measured = noisy(
         spectrum(AXIS, GAS) + 0.3 + 0.1 * PLACE + 0.02 * np.sin(2 * np.pi * 29.2 * AXIS)

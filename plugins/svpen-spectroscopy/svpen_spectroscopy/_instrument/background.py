@@ -102,6 +102,9 @@ class _Further:
     left: Array
     """The residual. Its sum of squares includes that of the zero level's prior."""
 
+    def only(self, chosen: Mask) -> "_Further":
+        return self if chosen.all() else _Further(*(part[chosen] for part in vars(self).values()))
+
 
 class WindowFit:
     """One window's background, fitted to some outputs."""
@@ -109,7 +112,7 @@ class WindowFit:
     def __init__(
         self, window: Window, multiplies: bool, outputs: Array, observed: Array, noise: Array
     ) -> None:
-        self.window, self.weights = window, 1 / noise
+        self.window, self.weights, self._outputs = window, 1 / noise, outputs
         self.noise = np.where(self.weights > 0, noise, 0)
         self.smooth = _Smooth(window.terms, self.weights * outputs if multiplies else self.weights)
         target = (observed if multiplies else observed - outputs) * self.weights
@@ -139,7 +142,7 @@ class WindowFit:
         found = self._solved(np.arange(count), *np.empty((2, count, 0)))
         for number in range(window.most):
             assert window.periodogram
-            states, carrier = found.states, self._carrier[found.states]
+            carrier = self._carrier[found.states]
             if number < len(window.typed):
                 further = window.periodogram.near(window.typed[number], found.left, carrier)
                 more = np.ones(count, dtype=bool)
@@ -148,17 +151,35 @@ class WindowFit:
                 more &= (abs(found.frequencies - further[:, None]) > 2 * _LONGEST_STEP).all(axis=1)
             if not more.any():
                 break
+            before = found.only(more)
+            after = self._with_fringe(before, further[more])
+            if number >= len(window.typed):
+                real = self._beats_the_gas(before, after)
+                if not real.any():
+                    break
+                more[more.copy()], after = real, after.only(real)
             if not more.all():
-                done.append(_Further(*(part[~more] for part in vars(found).values())))
-            cosine, sine = waves(further[more, None] * window.place)
-            weighted = found.left[more] * carrier[more]
-            phase = np.arctan2(np.vecdot(weighted, sine), np.vecdot(weighted, cosine)) / (2 * np.pi)
-            frequencies = np.column_stack([found.frequencies, further])[more]
-            phases = np.column_stack([found.phases[more], phase])
-            found = self._solved(states[more], frequencies, phases)
-            if number + 1 >= len(window.typed):
-                found = self._refined(found)
+                done.append(found.only(~more))
+            found = self._refined(after) if number + 1 >= len(window.typed) else after
         return [*done, found]
+
+    def _with_fringe(self, found: _Further, frequency: Array) -> _Further:
+        cosine, sine = waves(frequency[:, None] * self.window.place)
+        weighted = found.left * self._carrier[found.states]
+        phase = np.arctan2(np.vecdot(weighted, sine), np.vecdot(weighted, cosine)) / (2 * np.pi)
+        frequencies = np.column_stack([found.frequencies, frequency])
+        return self._solved(found.states, frequencies, np.column_stack([found.phases, phase]))
+
+    def _beats_the_gas(self, before: _Further, after: _Further) -> Mask:
+        """Whether a new fringe explains more than deeper or shallower lines would.
+
+        A few fringes can cancel a broad line, and would let the model keep gas that is not there.
+        """
+        states = before.states
+        lines = self.smooth.left((self._carrier[states] * self._outputs[states])[:, None], states)
+        lines = (lines - lines @ before.terms.mT @ before.absorbs.mT @ before.terms)[:, 0]
+        fall = np.vecdot(before.left, before.left) - np.vecdot(after.left, after.left)
+        return np.asarray(fall * np.vecdot(lines, lines) >= np.vecdot(lines, before.left) ** 2)
 
     def _refined(self, found: _Further) -> _Further:
         """After Gauss-Newton steps on the frequencies and phases."""
