@@ -268,3 +268,14 @@ def test_the_profiles_of_a_joint_fit_serve_all_data_sets_at_once(shared):
         expected = profile_of_top(measured[0], result.state["set0.top"])
         assert result.intervals["set0.top"] == pytest.approx(expected, rel=0.02)
     assert "confirmed" not in " ".join(result.notes) and max(result.runs.values()) < 45
+
+
+def test_fits_that_leave_a_parameter_open_do_not_vouch_for_the_rest_of_a_batch():
+    def straight_below_zero(top, rate):
+        return saturation(top, rate) if top > 0 else top / 50 + rate * TIMES / 100
+
+    problem = Problem(straight_below_zero, SATURATION | {"top": (-300, 60)}, 1.5)
+    rows = np.vstack([np.full((8, len(TIMES)), -2.5), RISING])
+    shared = Inverter(problem, "gauss-newton").solve_many(rows)[-1]
+    alone = solve(Problem(saturation, SATURATION, 1.5), RISING)
+    assert shared.intervals["top"] == pytest.approx(alone.intervals["top"], rel=0.05)

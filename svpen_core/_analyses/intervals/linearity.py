@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._base.arrays import Array, Indices, Mask
 from ..._spec.solver import Ask, Steps
+from ..uncertainty.laplace import LaplaceFit
 from .misfit import Misfit, unobserved
 
 MAX_HARM = 0.1
@@ -58,16 +59,26 @@ class Linearity:
         return places[ranks.min(axis=1).argsort(kind="stable")]
 
     def check(self) -> Steps[None]:
-        count, starved = PILOTS, self.unchecked[:0]
-        while len(places := self.unchecked[:count]):
+        fit = self.misfit.context.finding(LaplaceFit)
+        assert fit
+        # Fits that leave a parameter open or on a bound rank widest, but are unlike the others:
+        # a blank is linear beside a faint signal that is not.
+        apart = (fit.unresolved | self.search.space.on_bound(self.fits.points)).any(axis=1)
+        for kind in [self.unchecked[apart[self.unchecked] == side] for side in (False, True)]:
+            yield from self._check_widest(kind)
+
+    def _check_widest(self, ranked: Indices) -> Steps[None]:
+        """Until a round shows none that is curved."""
+        count = PILOTS
+        while len(places := ranked[:count]):
             harms = yield from self._harms(places)
             spent = self.search.calls[self.fits.rows[places]] >= self.search.budget
-            starved = np.append(starved, places[np.isnan(harms) & spent])
             # A probe that fails has met something that the tangent knows nothing of.
             self.curved[places] |= (harms > MAX_HARM) | (np.isnan(harms) & ~spent)
-            self.unchecked = self.unchecked[count:] if self.curved[places].any() else places[:0]
-            count *= 2
-        self.unchecked = starved
+            settled = places if self.curved[places].any() else ranked
+            starved = places[np.isnan(harms) & spent]
+            self.unchecked = np.setdiff1d(self.unchecked, np.setdiff1d(settled, starved))
+            ranked, count = ranked[len(settled) :], 2 * count
 
     def may_have_twin(self) -> bool:
         """For a single fit: whether the model bends, and so few data could fit elsewhere too.
