@@ -252,3 +252,16 @@ def test_like_scans_share_their_starts_and_get_the_answers_of_single_ones(proble
         assert shared.state["temperature"] == pytest.approx(
             alone.state["temperature"], abs=bar / 10
         )
+
+
+@pytest.mark.parametrize("quantity", ["transmittance", "absorbance"])
+def test_a_little_cold_gas_is_not_taken_for_much_hot_gas(problem, data_dir, quantity):
+    axis = np.linspace(7184.9, 7186.3, 400)
+    water = {"molecule": "H2O", "lines": str(data_dir / "lines" / "H2O_7170-7190_hitran.par")}
+    water |= {"quantity": quantity}
+    free = {"temperature": (300, 3000), "mole_fraction": (0, 0.5), "path_length": 20}
+    made = problem(axis, free, options=NOISE, **water)
+    for kelvin in (350, 400, 500):
+        result = solve(made, noisy(made.simulate(temperature=kelvin, mole_fraction=0.02)))
+        assert result.verdict == "accepted"
+        assert result.state["temperature"] == pytest.approx(kelvin, rel=0.1)

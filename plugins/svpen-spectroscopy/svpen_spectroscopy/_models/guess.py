@@ -15,6 +15,8 @@ _MOST_CELLS = 2**20
 _REACHED = 8  # half widths that a descent is sure to cross
 _MOST_STRETCHES = 31
 _TEMPERATURES, _AMOUNTS = 7, (1.0, 0.3, 0.1, 0.02, 0.002)  # of templates; shares of the upper bound
+_THIN = 0.1  # of an amount's upper bound; random starts seldom fall below it
+_AMOUNT_ROLES = "mole_fraction", "path_length", "pressure"
 _BLACK = 20  # a mean optical depth at which no parameter shows any more
 
 
@@ -22,8 +24,7 @@ def thin_start(gases: Sequence[Gas], window: tuple[float, float]) -> dict[str, f
     """Less of each gas that would make the whole spectrum black."""
     start = {}
     for gas in gases:
-        roles = "mole_fraction", "path_length", "pressure"
-        free = [role for role in roles if 0 < np.ptp(gas.box[role]) < np.inf]
+        free = [role for role in _AMOUNT_ROLES if 0 < np.ptp(gas.box[role]) < np.inf]
         near = gas.source.lines.between(window[0] - 1, window[1] + 1)
         if free and len(near):
             depth = summed_depth(near, gas.likely_box()) / (window[1] - window[0] + 2)
@@ -32,12 +33,18 @@ def thin_start(gases: Sequence[Gas], window: tuple[float, float]) -> dict[str, f
     return start
 
 
+def may_be_thin(setup: Setup, names: Mapping[str, str]) -> bool:
+    """Whether the bounds allow so little gas that a search may settle on more, but hotter, gas."""
+    amounts = [setup.ranges[names[role]] for role in _AMOUNT_ROLES]
+    return "temperature" in setup.free and any(low < _THIN * high for low, high in amounts)
+
+
 class Templates:
-    """The temperature and the amount of gas of the likest of a few flattened spectra."""
+    """The temperature and the amount of gas of the likest of a few spectra's dips."""
 
     def __init__(
         self,
-        flattened: Callable[[Mapping[str, Array]], Array],
+        dips: Callable[[Mapping[str, Array]], Array],
         setup: Setup,
         names: Mapping[str, str],
         wavenumber: Array,
@@ -50,7 +57,7 @@ class Templates:
             k: np.mean(ends) if k in setup.free else ends[0] for k, ends in ranges.items()
         }
         self.errors = state["shift"], state["stretch"]
-        amounts = [names[role] for role in ("mole_fraction", "path_length", "pressure")]
+        amounts = [names[role] for role in _AMOUNT_ROLES]
         self.amount = next((name for name in amounts if name in setup.free), amounts[0])
         low, high = ranges["temperature"]
         kelvins = low * (high / low) ** ((np.arange(_TEMPERATURES) + 0.5) / _TEMPERATURES)
@@ -59,11 +66,11 @@ class Templates:
             g.ravel() for g in np.meshgrid(np.unique(kelvins), np.unique(sizes))
         )
         state |= {"temperature": self.kelvins, self.amount: self.sizes}
-        self.dips = 1 - np.nan_to_num(flattened(state)[:, self.order], nan=1)
+        self.dips = np.nan_to_num(dips(state)[:, self.order])
 
-    def __call__(self, flattened: Array, guess: Mapping[str, Array]) -> dict[str, Array]:
+    def __call__(self, dips: Array, guess: Mapping[str, Array]) -> dict[str, Array]:
         """`guess` may hold each spectrum's shift and stretch."""
-        dips, (own_shift, own_stretch) = 1 - flattened[:, self.order], self.errors
+        dips, (own_shift, own_stretch) = dips[:, self.order], self.errors
         if "shift" in guess:
             lever = (self.axis - self.pivot - own_shift) / (1 + own_stretch)
             seen = self.pivot + guess["shift"][:, None] + np.outer(1 + guess["stretch"], lever)

@@ -34,7 +34,7 @@ from .._lines.sources import load
 from .._lines.table import REACH, Lines
 from .._molecules import molecule_number
 from .._report.words import Words
-from .guess import Templates, alignment, thin_start
+from .guess import Templates, alignment, may_be_thin, thin_start
 from .settings import SpectrumSettings
 
 if TYPE_CHECKING:
@@ -235,26 +235,38 @@ class Spectrum(SpectrumSettings):
 
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
         guess = {name: np.full(len(values), value) for name, value in self._thin_start.items()}
-        rows = np.nan_to_num(values)
-        rows = self._background.removed(rows) if self._background else rows
+        rows = self._without_source(np.nan_to_num(values))
         if self._alignment:
             dips = self.quantity in ("transmittance", "intensity")
             guess["shift"], guess["stretch"] = self._alignment(-rows if dips else rows)
         if self._templates:
-            guess |= self._templates(rows, guess)
+            guess |= self._templates(self._dips(rows), guess)
         return {name: column for name, column in guess.items() if name in self._setup.free}
+
+    def _without_source(self, rows: Array) -> Array:
+        return self._background.removed(rows) if self._background else rows
+
+    def _dips(self, rows: Array) -> Array:
+        """The lines alone, of spectra without their source."""
+        if self.multiplies:
+            return 1 - rows
+        if (terms := self.linear_terms()) is None:
+            return rows - rows.mean(axis=1, keepdims=True)
+        return rows - rows @ terms.T @ np.linalg.pinv(terms @ terms.T) @ terms
 
     @cached_property
     def _templates(self) -> Templates | None:
         """Only for a sweep: it takes little to compute, and comes in records of thousands."""
         bounded = np.isfinite([self._setup.ranges[name] for name in self._setup.free]).all()
-        if not (self.multiplies and self._axis_errors.sweep and self.differentiable and bounded):
+        absorbs = self.quantity not in ("radiance", "2f/1f", *PER_LENGTH)
+        if not (absorbs and self._axis_errors.sweep and self.differentiable and bounded):
             return None
-        assert self._background
-        background = self._background
+        names = self._path.layers[""][0].names
+        if not (self.multiplies or may_be_thin(self._setup, names)):
+            return None
         return Templates(
-            lambda state: background.removed(self.simulate(**state)),
-            self._setup, self._path.layers[""][0].names, self._wavenumber, self._pivot,
+            lambda state: self._dips(self._without_source(self.simulate(**state))),
+            self._setup, names, self._wavenumber, self._pivot,
         )  # fmt: skip
 
     def to_measured(self, outputs: Array) -> Array:
