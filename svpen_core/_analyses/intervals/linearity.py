@@ -63,8 +63,9 @@ class Linearity:
         assert fit
         # Fits that leave a parameter open or on a bound rank widest, but are unlike the others:
         # a blank is linear beside a faint signal that is not.
-        apart = (fit.unresolved | self.search.space.on_bound(self.fits.points)).any(axis=1)
-        for kind in [self.unchecked[apart[self.unchecked] == side] for side in (False, True)]:
+        loose = fit.unresolved | self.search.space.on_bound(self.fits.points)
+        ranked, apart = self.unchecked, loose[self.unchecked].any(axis=1)
+        for kind in (ranked[~apart], ranked[apart]):
             yield from self._check_widest(kind)
 
     def _check_widest(self, ranked: Indices) -> Steps[None]:
