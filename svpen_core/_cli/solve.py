@@ -1,6 +1,7 @@
 """`svpen solve`."""
 
 import json
+import re
 import sys
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -118,6 +119,19 @@ def solve(
     raise typer.Exit(REJECTED if printer.verdicts["rejected"] else 0)
 
 
+def _summary(notes: Counter[str], total: int) -> list[str]:
+    """The commonest notes. Those that differ only in numbers count as one, to leave room."""
+    kinds: dict[str, Counter[str]] = {}
+    for note, count in notes.items():
+        kinds.setdefault(re.sub(r"(?<![\w.])-?\d[\d.e+-]*", "", note), Counter())[note] = count
+    lines = []
+    for kind in sorted(kinds.values(), key=Counter.total, reverse=True)[:8]:
+        lead = f"In {kind.total()}, such as: " if len(kind) > 1 else f"In {kind.total()}: "
+        note, count = kind.most_common(1)[0]
+        lines.append(note if count == total else lead + note)
+    return lines
+
+
 class _Printer:
     """Writes each result as it comes, and progress in between."""
 
@@ -170,6 +184,6 @@ class _Printer:
             total = self.verdicts.total()
             counts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
             print(f"\n{counts}; {self._calls} simulator calls.", file=self._stream)
-            for note, count in self._notes.most_common(8):
-                print(wrapped(note if count == total else f"In {count}: {note}"), file=self._stream)
+            for line in _summary(self._notes, total):
+                print(wrapped(line), file=self._stream)
         self._stream.flush()
