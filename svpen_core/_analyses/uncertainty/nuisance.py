@@ -202,7 +202,7 @@ class _Freed:
         self.gradient = gradient[:, size:] + np.matvec(self.follow, gradient[:, :size])
 
     def effects(self, unresolved: Mask) -> list[list[Effect]]:
-        """Of freeing each alone, where that matters."""
+        """For each fit, the effects of freeing each one alone, where that matters."""
         space, precision = self.space, self.information.diagonal(0, 1, 2)
         usable, steps = ~unresolved & (self.variances > 0), -self.gradient / precision
         moves = np.abs(self.follow) / np.sqrt(np.where(usable, self.variances, np.inf))[:, None]
@@ -218,7 +218,7 @@ class _Freed:
         return found
 
     def extra(self, shifted: Mask) -> Array:
-        """Of freeing them all."""
+        """The covariance that freeing them all adds; with their shift in the `shifted` fits."""
         covariance = invert_information(self.information).covariance
         unit = np.broadcast_to(np.eye(covariance.shape[1]), covariance.shape)
         both = np.concatenate([self.follow, unit], axis=2)

@@ -130,7 +130,7 @@ class Interpolant:
         return least_squares(residuals, regions, tolerance, FIT_ITERATIONS).points
 
     def descend(self, search: Search, rows: Indices, starts: Array) -> Array:
-        """The same from these starts, by the whole residuals: a background is not linear."""
+        """As `fit`, but from these starts, and with a background fitted at every step."""
         objective = search.objective
 
         def residuals(points: Array, which: Indices) -> tuple[Array, Array]:
