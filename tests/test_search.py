@@ -267,3 +267,16 @@ def test_two_close_lines_do_not_end_merged_into_one_that_just_passes(seed):
     box = {"a": (0, 2), "left": (-1.5, 1.5), "b": (0, 2), "right": (-1.5, 1.5), "width": (0.3, 1.2)}
     result = solve(Problem(lines, box, 0.05), measured, seed=seed, uncertainty=False)
     assert result.error <= np.sum((measured - clean) ** 2) / 0.05**2
+
+
+@pytest.mark.parametrize("seed", [1, 2, 6])
+def test_a_small_peak_on_a_large_decay_is_found_with_no_noise_stated(seed):
+    axis, rng = np.linspace(0, 10, 200), np.random.default_rng(seed)
+
+    def curve(rate, height, centre, width):
+        return 50 * np.exp(-rate * axis) + height * np.exp(-(((axis - centre) / width) ** 2))
+
+    clean = curve(*rng.uniform([0.3, 0.3, 1, 0.15], [0.9, 1, 9, 0.4]))
+    measured = clean + rng.normal(0, 0.03, axis.size)
+    box = {"rate": (0, 1), "height": (0, 5), "centre": (0, 10), "width": (0.1, 0.5)}
+    assert solve(Problem(curve, box), measured).error <= np.sum((measured - clean) ** 2)
