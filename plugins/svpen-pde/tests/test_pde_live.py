@@ -85,7 +85,10 @@ def test_a_stuck_sensor_stays_aside():
 def test_calibration_removes_what_the_sensors_get_wrong():
     rows = 20 + (readings() - 20) * [1, 1.1, 0.9, 1, 1, 1] + [0, 0.2, 0.1, 0, 0, 0]
     assert abs(run(rows)[1][400:]).mean() > 0.1
-    assert abs(run(rows, field(0.3)[:400])[1][400:]).mean() < NOISE
+    references = field(0.3)[:400]
+    assert abs(run(rows, references)[1][400:]).mean() < NOISE
+    references[200] = 85  # what a digital thermometer reads after a loss of power
+    assert abs(run(rows, references)[1][400:]).mean() < NOISE
 
 
 def test_calibration_learns_a_plain_delay():

@@ -13,6 +13,8 @@ _SPANS = 100  # a history must be this many memories long, or a slow mean passes
 _ROWS_A_LAG = 3  # and have this many rows for each lagged reading
 REFIT_GROWTH = 1.5  # a regression is fitted again when its history has grown by this factor
 _GROWTH_IN_A_PAUSE = 1.05  # or by this one, while no reference comes
+_SPIKE = 10.0  # held-out errors: a reference this far off counts only if the one before it was too
+_SURE = 32  # rows, from which on that error can judge a reference
 
 
 def is_stale(found: Regression, history: History) -> bool:
@@ -44,6 +46,7 @@ class Calibration:
         self._width = self._runs[-1] + 2
         self._history = History(self._width)
         self._found: Regression | None = None
+        self._was_far = False
 
     def update(self, past: Array, runs: Array, reference: float) -> tuple[float, float]:
         """The estimate and its RMS error, which is infinite at first. Then learn any reference.
@@ -56,8 +59,10 @@ class Calibration:
         found = self._found
         estimate = float(row @ found.weights)
         if np.isfinite(reference):
-            row[-1] = reference
-            history.add(row)
+            far = found.count >= _SURE and abs(reference - estimate) > _SPIKE * found.error
+            if self._was_far or not far:
+                history.add(np.append(row[:-1], reference))
+            self._was_far = far
         elif history.count > _GROWTH_IN_A_PAUSE * found.count:
             self._found = None  # the reference is gone: use all that it gave
         return estimate, found.error
