@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pde_cases import CASES, measure, real_log
 from pde_rigs import PAIRS, rig
+from scipy.signal import lfilter
 from scipy.special import j0, j1, jn_zeros
 from svpen_pde import Equation, Samples, discover, predict, read_samples
 
@@ -64,6 +65,22 @@ def test_rigs_of_an_independent_solver(seed, tmp_path):
     assert found.equation.inputs.keys() == true.experiments[0].inputs.keys()
     found.equation.save(tmp_path / "model.json")
     assert Equation.load(tmp_path) == found.equation
+
+
+def test_gains_do_not_stand_in_for_a_loss_beside_a_flow():
+    true = rig(8118, PAIRS)
+    found = discover(true.experiments, **PLAIN)
+    assert (found.verdict, found.terms) == ("accepted", pytest.approx(true.terms, rel=0.1))
+    assert [row["gain"] for row in found.sensors] == pytest.approx([1] * 7, abs=0.02)
+
+
+def test_a_static_source_under_correlated_noise_is_no_slow_diffusion():
+    case = CASES["static"]
+    x, t, u = (a.reshape(101, 6) for a in measure("static", (6, 101), 0))
+    white = np.random.default_rng(0).standard_normal((131, 6))
+    u = u + 0.05 * u.std() * lfilter([0.7], [1, -0.7], white, axis=0)[30:]
+    options = PLAIN | {"source": "none,static"}
+    assert_diffusion(discover(Samples.of(x, t, u), left=case.left, right=case.right, **options), 1)
 
 
 @pytest.mark.parametrize("seed", [1, 22], ids=["sphere with loss", "radial flow"])

@@ -14,8 +14,8 @@ from .rig_pipeline import RigAnswer
 
 _MISFIT_DOF = 30
 _PART_COST = 4.6  # prior odds of 10 to 1
-_SOURCE_PARTS = {"none": 0, "static": 1}  # a hidden function of time counts as three
-_SIGNAL_PARTS = 3
+# A hidden shape in x counts as one part, and a hidden function of time as three.
+_SOURCE_PARTS = {"none": 0, "static": 1, "uniform": 3, "localised": 4, "rank-one": 4}
 _SAME = 2.0  # within this, neither has done better
 _AT_AN_END = 0.75  # the share of a source's square beyond which only the outermost sensor shows it
 
@@ -37,7 +37,7 @@ def _agree(one: Discovery, other: Discovery) -> bool:
 def _score(found: Discovery) -> float:
     equation, variation = found.equation, found.samples.u.std()
     parts = len(found.terms.keys() - ({"1"} if "u" in found.terms else set()))
-    parts += _SOURCE_PARTS.get(found.source, _SIGNAL_PARTS)
+    parts += _SOURCE_PARTS[found.source]
     parts += len([part for part in (equation.medium, found.geometry != "slab") if part])
     variance = found.noise**2 + (found.unexplained * variation) ** 2
     return float(_MISFIT_DOF * np.log(variance) + _PART_COST * parts)
@@ -55,9 +55,12 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
         return general
     lead = _score(found) - _score(general)
     if _operator(found) == _operator(general):
-        if general.verdict == "accepted" and lead > -_SAME:
-            return general  # it is sharper, if the noise is white
-        if _agree(found, general):
+        # The general fit is sharper, so the rig's allowance for sensors must pay for itself.
+        margin = _PART_COST if found.source == general.source else _SAME
+        if general.verdict == "accepted" and lead > -margin:
+            return general
+        richer = _SOURCE_PARTS[found.source] > _SOURCE_PARTS[general.source]
+        if _agree(found, general) and not (richer and lead > _SAME):
             return found
     winner, other = (general, found) if lead > 0 else (found, general)
     if abs(lead) > _SAME or winner.verdict == "rejected":

@@ -86,6 +86,7 @@ def parse_terms(names: str | Iterable[str]) -> tuple[Term, ...]:
 
 
 ONE, U_T, U_XX = parse_terms("1,u_t,u_xx")
+LOSS = Term((U,))
 DEFAULT_TERMS = parse_terms("1,u,u^2,u^3,u_x,u*u_x,u^2*u_x,u_x^2,u_xx,u*u_xx,u_xxx,u_xxxx,u_xt,u_t")
 _COMMON_TERM_COSTS = {ONE: 5.0, U_XX: 6.0}
 _TERM_COST = 9.0  # of any other term

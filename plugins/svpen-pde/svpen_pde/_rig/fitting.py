@@ -219,13 +219,16 @@ class Fitter:
         return weights
 
     def slopes(self, point: Point, state: Start, found: Posterior) -> tuple[Array, Array]:
-        """The Jacobian of the readings, and the gradient of the hidden drives' log determinant."""
+        """The Jacobian of the readings, and the gradient of what the hidden drives cost."""
         weights = self.weights(found, state)[: len(self.response.mean), None]
         columns, transfer, spread, _ = point.linear
         spread = spread * self.deviations(state)[1]
         drives, fitted = (found.hidden * spread)[..., None], columns[..., : len(weights)] @ weights
         whiten = self.log.present / np.sqrt(state.spectrum.variances(self.log))
         adjoint = (found.transfer @ found.inverse).conj() * spread[:, None] * whiten[..., None]
+        # A drive's prior narrows as its effect on the sensors grows.
+        slack = 1 - found.inverse.diagonal(axis1=1, axis2=2).real - abs(found.hidden) ** 2
+        adjoint -= slack[:, None] * self.response.gauge(transfer)
         adjoint *= 2 * self.log.counts[:, None, None]
 
         def effect(response: Array, change: Array) -> tuple[Array, Array]:

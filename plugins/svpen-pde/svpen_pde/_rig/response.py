@@ -184,20 +184,32 @@ class Response:
         decaying = _through(1 / (1 - ratios), outputs.T[:, :, None] * start[:, None])
         return decaying + _through(record.powers_of_time, outputs @ steady + direct @ drives)
 
+    def gauge(self, transfer: Array) -> Array:
+        """The weights on the sensors that give a hidden drive back from its effect on them.
+
+        A drive is sized by what the sensors read of it: an end by its own sensor, a source or a
+        leak by all. Otherwise a gain or a coefficient would move just to shrink the drive's prior.
+        """
+        seen = np.zeros(transfer.shape[1:])
+        for column, at in enumerate(self.hidden):
+            kind, index, *_ = self.drives[at]
+            seen[-index if kind == "end" else slice(None), column] = kind != "input"
+        effect = np.sum(seen * abs(transfer) ** 2, axis=1, keepdims=True)
+        return np.asarray(seen * transfer.conj() / (effect + 1e-200))
+
     def spread(self, transfer: Array) -> Array:
         """The prior deviation of each hidden drive at each frequency, before its amplitude."""
         log, columns = self.log, []
+        per_reading = np.sum(abs(self.gauge(transfer)) ** 2, axis=1)
         for column, at in enumerate(self.hidden):
             kind, index, *_ = self.drives[at]
             if kind == "input":  # a switch may fall anywhere within its step
                 jitter = [np.mean(np.diff(r.table.inputs[:, index]) ** 2) / 12 for r in log.records]
                 power = log.by_frequency(jitter) * (log.joined("bins") > 0)
             elif kind == "source":
-                power = log.periodic_power[:, 1:-1].sum(axis=1)
+                power = log.periodic_power[:, 1:-1].sum(axis=1) * per_reading[:, column]
             else:
-                power = log.periodic_power[:, -index]
-            if kind in ("source", "leak"):  # these are sized by what they do to the sensors
-                power = power / (np.sum(abs(transfer[..., column]) ** 2, axis=1) + 1e-200)
+                power = log.periodic_power[:, -index] * per_reading[:, column]
             columns.append(np.sqrt(power))
         return np.reshape(columns, (len(columns), len(transfer))).T
 

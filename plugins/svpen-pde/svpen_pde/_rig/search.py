@@ -296,14 +296,18 @@ def _start(design: Design, parent: RigFit) -> Start:
     if design.parts == parent.design.parts and design.inputs == parent.design.inputs:
         return start
     fitter = Fitter(design, log)
-    # Sensors that have moved to mimic the new part would hold it at zero.
-    if poor := _strained(parent) or blamed(parent) or start.spectrum.misfit > _POOR:
+    # Sensors that have moved to mimic a new part would hold it at zero.
+    moved = not design.parts < parent.design.parts and (_strained(parent) or blamed(parent))
+    if poor := moved or start.spectrum.misfit > _POOR:
         start = Start(start.values, 0 * start.errors, start.spectrum.with_misfit(_POOR))
     for name in fitter.names:
         if name.startswith("centre") and name not in parent.state.values:
             start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
-    if poor:
-        start = _best(fitter, start, "diffusivity", start.values["diffusivity"] + np.arange(-2, 2))
+    # Without its static source, a steady profile passes for a very slow diffusion.
+    steady = design.source == "static" != parent.design.source
+    if poor or steady:
+        guesses = start.values["diffusivity"] + np.arange(-2, 6 if steady else 2)
+        start = _best(fitter, start, "diffusivity", guesses)
     for name in fitter.names:
         if name.startswith("face") and name not in parent.state.values:
             start = _best(fitter, start, name, np.array([-0.8, 0, 0.8]), stepped=True)

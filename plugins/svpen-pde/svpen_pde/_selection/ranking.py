@@ -9,7 +9,7 @@ import numpy as np
 
 from .._equations.boundary import needed_conditions
 from .._equations.structure import NONE, Structure
-from .._equations.terms import U_XX, stable
+from .._equations.terms import LOSS, U_XX, stable
 from .._forward.fitting import ForwardFit
 from .._forward.response import FitSetup
 
@@ -36,7 +36,8 @@ def _is_simpler(smaller: Structure, larger: Structure) -> bool:
     """It has only some of the other's terms, or it is plain diffusion."""
     if len(smaller.terms) >= len(larger.terms) or smaller.source != larger.source:
         return False
-    if smaller.same_operator(larger):  # a constant is a source, which sensors' offsets can mimic
+    # Sensors' offsets can mimic a constant that is the only source, or the ambient level of a loss.
+    if smaller.same_operator(larger) and (larger.source == NONE or LOSS in larger.terms):
         return False
     nested = smaller.order == larger.order and set(smaller.terms) < set(larger.terms)
     return nested or (smaller.order, smaller.terms) == (1, (U_XX,))
