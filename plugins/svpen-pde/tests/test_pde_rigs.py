@@ -113,6 +113,11 @@ def test_a_rig_with_another_diffusivity_is_a_rival(name, seed):
     assert (found.source, found.terms["u_xx"]) == (name, pytest.approx(1, abs=0.1))
 
 
+def test_a_rig_that_leaves_its_diffusivity_open_does_not_end_the_search():
+    found = discover(Samples.of(*measure("localised", (6, 101), 0.1)))
+    assert (found.source, list(found.terms)) == ("localised", ["u_xx"])
+
+
 def test_a_lagging_end_sensor_is_not_taken_for_a_source():
     x, t, u = rod()
     waves = (np.exp(1j * omega * t[:, 0]) / (1 + 0.3j * omega) for omega in (0.7, 2.3))

@@ -128,8 +128,9 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     # A source can mimic a nonlinear term. But the search over all terms assumes white noise, so
     # under any other it cannot do better than plain diffusion with a source.
     plain = winner.state.spectrum.correlated(log) and not design.operator
-    settled = not (misfit or notes or isolated) and (design.source == "none" or plain)
-    return RigAnswer(discovery, settled, tested=not (isolated or "u_xx" in vague))
+    tested = not (isolated or "u_xx" in vague)
+    settled = tested and not (misfit or notes) and (design.source == "none" or plain)
+    return RigAnswer(discovery, settled, tested)
 
 
 def _chosen_parts(design: Design, choices: Choices) -> int:
