@@ -59,7 +59,7 @@ class Hyperparameters:
         self.history: list[tuple[Array, Array]] = []
         """The latest steps of L-BFGS, each with the change of the gradient."""
         self.step_length = 1.0
-        """The share of a full step to try next. Fits of one step would else fail alike for ever."""
+        """The share of a full step to try next. A fit that gained nothing would else fail for ever."""
 
     def neg_log_prior(self, values: Array) -> tuple[float, Array]:
         """With its gradient in units of `widths`.
@@ -286,7 +286,7 @@ class GaussianProcess:
                 # After two failures in a row, or a last one, the history is what misleads.
                 if length < 1 / 4 or not left:
                     history.clear()
-                prior.step_length = 1.0 if left else length
+                prior.step_length = length if best is self and not left else 1.0
                 continue
             best, lowest, length = trial, found, 1.0
             before, gradient = gradient, gradient_of(best)
