@@ -59,7 +59,7 @@ class Hyperparameters:
         self.history: list[tuple[Array, Array]] = []
         """The latest steps of L-BFGS, each with the change of the gradient."""
         self.step_length = 1.0
-        """The share of a full step to try next. A fit that gained nothing would else fail for ever."""
+        """The share of a full step to try next, so that a fit that gained nothing can recover."""
 
     def neg_log_prior(self, values: Array) -> tuple[float, Array]:
         """With its gradient in units of `widths`.
