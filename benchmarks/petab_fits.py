@@ -131,6 +131,7 @@ def measure(file, method, seed, budget, cache):
         METHODS[method](run)
     found = run.calls, float(run.target + MARGIN - run.best), time.process_time() - began
     if kept:
+        kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(json.dumps(found))
     return found
 
