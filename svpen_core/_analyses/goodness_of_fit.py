@@ -1,6 +1,7 @@
 """What the residuals say: whether they pass as noise, which stand out, and how likely they are."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,11 +65,11 @@ class Residuals(Finding):
         """By observation: the size over the noise of a smooth misfit that rejects it."""
         self.suspects: dict[int, list[str]] = {}
         """By observation: the fixed parameters that would let it pass if they were freed."""
-        self.misfit: Array = np.full(shape, np.nan)
-        """The simulator's output less the observation."""
+        self.residual: Array = np.full(shape, np.nan)
+        """The observation less the simulator's output."""
         self.standardised: Array = np.full(shape, np.nan)
         """The same in units of the noise."""
-        self.log_likelihood: Array = np.full(shape[0], np.nan)
+        self.rms, self.log_likelihood = np.full((2, shape[0]), np.nan)
         self.parameters: dict[str, Array] = {}
         """Those of the noise that were fitted."""
 
@@ -77,28 +78,36 @@ class Residuals(Finding):
 
     def fields(self, row: int) -> dict[str, Any]:
         # Where the error is chi-square, each observation has the limit of its own test.
-        own_limit = self.criterion.tests_the_error and self.limit.item(row) > 0
-        threshold = self.limit.item(row) if own_limit else self.criterion.target
-        if not (self.possible[row] and self.objective.n_observed):
+        limit, objective = self.limit.item(row), self.objective
+        threshold = limit if limit > 0 and self.criterion.tests_the_error else self.criterion.target
+        if not (self.possible[row] and objective.n_observed):
             return {"threshold": threshold}
-        observed, residual = self.objective.observations.values[row], -self.misfit[row]
-        measured, log_likelihood = residual, float(self.log_likelihood[row])
+        observed, residual = objective.observations.values[row], self.residual[row]
         if gaps := self._gaps(row):
             observed = np.where(np.isnan(residual), np.nan, observed)
-            measured = residual[~np.isnan(residual)]
+        log_likelihood = self.log_likelihood.item(row)
         return {
             "threshold": threshold,
             "observed": observed,
             "residual": residual,
-            "standardised": -self.standardised[row],
-            "rms": math.sqrt(measured @ measured / max(len(measured), 1)),
+            "standardised": self.standardised[row],
+            "rms": self.rms.item(row),
             "gaps": gaps,
-            "noise_parameters": {k: float(values[row]) for k, values in self.parameters.items()},
+            "noise_parameters": {k: values.item(row) for k, values in self.parameters.items()},
             "log_likelihood": log_likelihood if math.isfinite(log_likelihood) else None,
             "structured": self.fit.structured(row) if self.fit else None,
         }
 
     def notes(self, row: int) -> list[str]:
+        notes = self._common_notes.copy()
+        if (gaps := self._gaps(row)) and self.possible[row]:
+            notes.append(f"Gaps in the data are left out: {gaps} of the values.")
+        if self.fit and (share := self.fit.structured(row)) is not None:
+            notes.append(STRUCTURED.format(share))
+        return notes
+
+    @cached_property
+    def _common_notes(self) -> list[str]:
         objective, notes = self.objective, []
         if objective.fits and objective.dof < 0:
             notes.append(
@@ -108,10 +117,6 @@ class Residuals(Finding):
             )
         if likelihood := objective.observations.likelihood:
             notes += [TOO_SHORT.format(s.name) for s in likelihood.segments if s.too_short]
-            if self.possible[row] and (gaps := self._gaps(row)):
-                notes.append(f"Gaps in the data are left out: {gaps} of the values.")
-        if self.fit and (share := self.fit.structured(row)) is not None:
-            notes.append(STRUCTURED.format(share))
         return notes
 
     def _gaps(self, row: int) -> int:
@@ -130,7 +135,9 @@ def examine_residuals(context: Context) -> Residuals:
         misfit = objective.whitening.undo(weighted, rows)  # the terms are not fitted a second time
     else:
         misfit = objective.misfit(outputs, rows)
-    found.misfit[rows], found.standardised[rows] = misfit, weighted
+    found.residual[rows], found.standardised[rows] = -misfit, -weighted
+    counts = np.maximum(objective.observations.counts[rows], 1)
+    found.rms[rows] = np.sqrt(np.vecdot(misfit, misfit) / counts)
     if not objective.fits:
         return found
     predicted = predictions(objective, rows, misfit)
@@ -157,7 +164,7 @@ def examine_residuals(context: Context) -> Residuals:
         _find_outliers(context, rows, found)
     _find_causes(context, found)
     if likelihood.valid is not None:
-        found.misfit[~likelihood.valid] = found.standardised[~likelihood.valid] = np.nan
+        found.residual[~likelihood.valid] = found.standardised[~likelihood.valid] = np.nan
     return found
 
 
@@ -258,7 +265,7 @@ def _find_outliers(context: Context, rows: Indices, found: Residuals) -> None:
         stands_out = np.where(
             stated,
             sizes > least * max(typical, 1),
-            (sizes > least) & (abs(found.misfit[row]) > rounding),
+            (sizes > least) & (abs(found.residual[row]) > rounding),
         )
         if not len(places := np.flatnonzero(stands_out)):
             continue

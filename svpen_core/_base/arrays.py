@@ -32,7 +32,7 @@ def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -60,13 +60,13 @@ class Layout:
         return math.prod(self.shape)
 
     def unflatten(self, vector: Array) -> Array | dict[str, Any]:
-        parts = {name: vector[at] for name, at in self.slices.items()}
-        parts = parts or {"": vector.reshape(self.shape)}
-        for name in self.complex:
-            real, imaginary = parts[name].reshape(2, -1) if self.slices else parts[name]
-            parts[name] = real + 1j * imaginary
         if not self.slices:
-            return parts[""]
+            array = vector.reshape(self.shape)
+            return array[0] + 1j * array[1] if self.complex else array
+        parts = {name: vector[at] for name, at in self.slices.items()}
+        for name in self.complex:
+            real, imaginary = parts[name].reshape(2, -1)
+            parts[name] = real + 1j * imaginary
         return {name: part.item() if part.size == 1 else part for name, part in parts.items()}
 
     def position(self, place: int) -> str:

@@ -22,19 +22,21 @@ class Diagnosis(Finding):
         test, restarted = context.finding(Residuals), context.finding(Restarted)
         assert test
         again = restarted.found_again if restarted else context.found_again or ()
-        self._explained: list[tuple[Cause | None, str]] = []
-        self._notes: list[list[str]] = []
+        self._causes: dict[int, Cause | None] = {}
+        self._reasons: list[str] = []
+        self._notes: dict[int, list[str]] = {}
         for row in range(len(context.search.calls)):
             standing, verdict = Standing(context, test, row, row in again), context.verdict(row)
-            self._explained.append(_explain(standing, verdict))
-            self._notes.append(_notes(standing, verdict))
+            self._causes[row], reason = _explain(standing, verdict)
+            self._reasons.append(reason)
+            if notes := _notes(standing, verdict):
+                self._notes[row] = notes
 
     def fields(self, row: int) -> dict[str, Any]:
-        cause, reason = self._explained[row]
-        return {"cause": cause, "reason": reason}
+        return {"cause": self._causes[row], "reason": self._reasons[row]}
 
     def notes(self, row: int) -> list[str]:
-        return self._notes[row]
+        return self._notes.get(row, [])
 
 
 def _explain(standing: Standing, verdict: Verdict) -> tuple[Cause | None, str]:

@@ -22,7 +22,7 @@ from ..uncertainty.nuisance import NuisanceEffects
 from .linearity import Linearity
 from .local_fits import SIDES, LocalFits, extent, within_tangent
 from .misfit import Misfit, unobserved
-from .prediction import predict, states_at
+from .prediction import states_at
 
 if TYPE_CHECKING:
     from .profile_ends import Ends
@@ -53,7 +53,7 @@ class Intervals(Finding):
         self.outputs = unobserved(context.search.objective)
         self._ends: dict[int, Ends] = {}
         self._lower, self._upper = fits.lower.copy(), fits.upper.copy()
-        self._found: dict[int, tuple[int, dict[str, Any]]] = {}
+        self._indices = {row: index for index, row in enumerate(fits.rows[places].tolist())}
 
     def remark(self, places: Any, text: str) -> None:
         for row in self.fits.rows[places].tolist():
@@ -74,17 +74,11 @@ class Intervals(Finding):
             self.remark([place], UNCONFIRMED.format(abridged(names, MAX_NAMED)))
 
     def finish(self) -> "Intervals":
-        space, places, both = self.search.space, self.places, self._of_parameters()
-        names = [*space.names, *(tied := varying_ties(space))]
+        space, both = self.search.space, self._of_parameters()
+        self._names = [*space.names, *(tied := varying_ties(space))]
         if tied:
             both = np.concatenate([both, self._of_ties(tied)], axis=2)
-        ends = [zip(*pair, strict=True) for pair in both.tolist()]
-        found = [dict(zip(names, pairs, strict=True)) for pairs in ends]
-        if self.outputs:
-            for own, pair in zip(found, self._of_outputs(), strict=True):
-                own.update(by_name(self.outputs, *pair))
-        rows = self.fits.rows[places].tolist()
-        self._found = dict(zip(rows, zip(places.tolist(), found, strict=True), strict=True))
+        self._pairs, self._output_pairs = both.mT, self._of_outputs() if self.outputs else ()
         return self
 
     def _of_parameters(self) -> Array:
@@ -142,11 +136,13 @@ class Intervals(Finding):
         return values[:, None] + fits.with_extra(places, slopes, reach)
 
     def fields(self, row: int) -> dict[str, Any]:
-        if row not in self._found:
+        if (index := self._indices.get(row)) is None:
             return {}
-        place, intervals = self._found[row]
-        spread = partial(self.fits.spread_at, place)
-        return {"intervals": intervals, "_predict": partial(predict, spread)}
+        intervals = dict(zip(self._names, map(tuple, self._pairs[index].tolist()), strict=True))
+        if self.outputs:
+            intervals.update(by_name(self.outputs, *self._output_pairs[index]))
+        own = partial(LocalFits.predict, self.fits, self.places.item(index))
+        return {"intervals": intervals, "_predict": own}
 
     def notes(self, row: int) -> list[str]:
         return self.remarks.get(row, [])

@@ -5,6 +5,7 @@ They are plain arrays in scaled coordinates, so that a result can keep them for 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -13,11 +14,12 @@ from ..._base.arrays import Array, Indices, Mask
 from ..._base.parameters.space import Space
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._numerics.profiles import furthest
+from ..._spec.result import Prediction, Result
 from ..._spec.solver import Search
 from ..uncertainty.laplace import LaplaceFit
 from ..uncertainty.nuisance import NuisanceEffects
 from ..uncertainty.requirements import PARALLEL, Constraints, stiffness
-from .prediction import LEVEL
+from .prediction import LEVEL, predict
 
 # An unbounded parameter is followed to this many times its size, or to this many of its linear
 # intervals; on a logarithmic scale no further than this. An interval that gets there has no end.
@@ -218,9 +220,9 @@ class LocalFits:
         reach = extent(np.concatenate([reach, changes(ends)], axis=1))
         return values[:, None] + self.with_extra(places, slopes, reach)
 
-    def spread_at(self, place: int, function: Callable[[Array], Array]) -> Array:
-        """The same for one place."""
-        return np.asarray(self.spread(np.array([place]), function)[0])
+    def predict(self, place: int, result: Result, function: Callable[..., Any]) -> Prediction:
+        """`Result.predict`, for the fit at this place."""
+        return predict(lambda values: self.spread(np.array([place]), values)[0], result, function)
 
 
 def _with_bounds(space: Space, point: Array, covariance: Array, extra: Array) -> Array:

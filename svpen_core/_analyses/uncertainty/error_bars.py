@@ -37,8 +37,12 @@ class ErrorBars(Finding):
         self.covariances: dict[int, Array] = {}
         """By observation, in the parameters' own units; NaN where there is no error bar."""
         self.reach_rivals: set[int] = set()
+        space = self.search.space
+        self._no_bars: dict[str, float | None] = dict.fromkeys(
+            [*space.names, *space.given, *space.tied]
+        )
         # Bars without the nuisance parameters could be far too small.
-        untried = self.search.space.nuisance and "nuisance" not in context.findings
+        untried = space.nuisance and "nuisance" not in context.findings
         if self.fit and self.search.wants_jacobian and not untried:
             self.covariances = dict(zip(self.fit.places, self._scaled(self.fit), strict=True))
             others = context.finding(OtherAnswers)
@@ -50,10 +54,7 @@ class ErrorBars(Finding):
                     del self.covariances[row]
 
     def fields(self, row: int) -> dict[str, Any]:
-        space = self.search.space
-        uncertainty: dict[str, float | None] = dict.fromkeys(
-            [*space.names, *space.given, *space.tied]
-        )
+        space, uncertainty = self.search.space, self._no_bars.copy()
         if row not in self.covariances:
             return {
                 "uncertainty": uncertainty,
@@ -69,6 +70,12 @@ class ErrorBars(Finding):
         if len(doubts) < space.size:
             fields["covariance"] = self.covariances[row]
             fields["noise"] = "stated" if self.search.objective.noise_stated else "estimated"
+        if space.tied:
+            self._add_ties(row, uncertainty, doubts)
+        return fields
+
+    def _add_ties(self, row: int, uncertainty: dict[str, Any], doubts: dict[str, str]) -> None:
+        space = self.search.space
         on_bound = space.tied_bounds.reached(self.search.points[row])
         for name, deviation in self._propagated(row).items():
             if name in on_bound:
@@ -77,13 +84,10 @@ class ErrorBars(Finding):
                 uncertainty[name] = deviation
             elif lacking := [k for k in space.names if k in space.tied.roots(name) and k in doubts]:
                 doubts[name] = f"follows from {lacking[0]}, which has no error bar"
-        return fields
 
     def _propagated(self, row: int) -> dict[str, float]:
         """The deviations of the tied parameters, to first order."""
         space = self.search.space
-        if not space.tied:
-            return {}
         state = space.fixed | space.named(space.states(self.search.points[row]).tolist())
         covariance = np.diag([0.0] * space.size + [sd**2 for _, sd in space.nuisance.values()])
         covariance[: space.size, : space.size] = self.covariances[row]
@@ -113,7 +117,7 @@ class ErrorBars(Finding):
         return bool(decrease > LONG_STEP**2 * objective.variance(residual @ residual - decrease))
 
     def _deviations(self, row: int) -> list[float]:
-        return np.sqrt(np.abs(self.covariances[row].diagonal())).tolist()
+        return [abs(variance) ** 0.5 for variance in self.covariances[row].diagonal().tolist()]
 
     def _scaled(self, fit: LaplaceFit) -> Array:
         rows = np.array(list(fit.places))
