@@ -44,6 +44,16 @@ def probing_veto(context):
     return context.run(probe())
 
 
+class Broken(Finding):
+    def notes(self, row):
+        return {}[row]
+
+
+def crashing_after_a_call(context):
+    yield from probing_veto(context)
+    return 1 / 0
+
+
 @pytest.fixture
 def offer(monkeypatch):
     """Announces an analysis, and gives the option that names it."""
@@ -79,6 +89,7 @@ def test_an_analysis_can_reject_a_state_but_not_save_one(offer, found, noise, ca
     [
         (False, "must return a Finding"),
         (Vote("no"), "`passes` must return"),
+        (Broken(), r"it raised KeyError: 0 \(test_analysis_contract.py, line"),
         (Vote(None, None), "`fields` must return"),
         (Vote(None, {}, "text"), "`notes` must return"),
         (Vote(None, {"verdict": "accepted"}), "cannot give 'verdict'"),
@@ -100,6 +111,22 @@ def test_an_analysis_asks_through_its_context(offer, asked):
         yield asked
 
     with pytest.raises(InputError, match=r"context\.run"):
+        solve(PROBLEM, DATA, analyses=offer(analysis))
+
+
+@pytest.mark.parametrize("analysis", [lambda context: 1 / 0, crashing_after_a_call])
+def test_an_exception_in_an_analysis_rejects_and_loses_nothing(offer, analysis):
+    result, plain = solve(PROBLEM, DATA, analyses=offer(analysis)), solve(PROBLEM, DATA)
+    assert (result.verdict, result.cause) == ("rejected", "requirement")
+    assert "'mine' could not be finished: it raised ZeroDivisionError" in result.reason
+    assert (result.state, result.intervals) == (plain.state, plain.intervals)
+
+
+def test_an_input_error_of_an_analysis_ends_the_run(offer):
+    def analysis(context):
+        raise InputError("Give an axis.")
+
+    with pytest.raises(InputError, match="'mine': Give an axis"):
         solve(PROBLEM, DATA, analyses=offer(analysis))
 
 

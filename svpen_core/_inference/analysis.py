@@ -107,7 +107,8 @@ class Context:
         """The observations whose best state ran, and meets the model's own requirements."""
         self.interrupted: bool = outcome.interrupted
         """The user has ended the run. Only analyses that need no call are made then."""
-        self._driver, self._solver, self._descents = driver, solver, 0
+        self._driver, self._solver = driver, solver
+        self._found = [found for found in findings.values() if isinstance(found, Finding)]
 
     @property
     def keeps_failing(self) -> bool:
@@ -133,25 +134,22 @@ class Context:
 
     def finding(self, kind: type[F]) -> F | None:
         """What an earlier analysis has returned, by its class."""
-        return next((f for f in self._found() if isinstance(f, kind)), None)
+        return next((f for f in self._found if isinstance(f, kind)), None)
 
     def fields(self, row: int) -> dict[str, Any]:
         """Those that the earlier analyses give to an observation's `Result`, to add to."""
         fields: dict[str, Any] = {}
-        for found in self._found():
+        for found in self._found:
             fields.update(found.fields(row))
         return fields
 
     def notes(self, row: int) -> list[str]:
         """Their remarks on an observation."""
-        return [note for found in self._found() for note in found.notes(row)]
-
-    def _found(self) -> list[Finding]:
-        return [found for found in self.findings.values() if isinstance(found, Finding)]
+        return [note for found in self._found for note in found.notes(row)]
 
     def verdict(self, row: int) -> Verdict:
         """By the findings so far: one of them must pass the state, and none may reject it."""
-        votes = {found.passes(row) for found in self._found()}
+        votes = {found.passes(row) for found in self._found}
         if False in votes or True not in votes:
             return "rejected"
         if self.search.criterion.given:
@@ -164,14 +162,13 @@ class Context:
 
     def descend_from(self, origin: Array, target: float) -> Requests[Search]:
         """With `yield from`: go from `origin` to the nearest minimum, or to an error `target`."""
-        self._descents += 1
         left = self.search.budget - int(self.search.calls[0])
 
         def steps(apart: Search) -> Steps[Report | None]:
             return steps_of(self._solver, replace(apart, origin=origin[None]))
 
         first = np.zeros(1, np.intp)
-        return (yield from self._driver.search_apart(steps, first, left, target, self._descents))[0]
+        return (yield from self._driver.search_apart(steps, first, left, target))[0]
 
     def search_apart(
         self, steps: Callable[[Search], Steps[T]], rows: Indices, calls: int
@@ -180,22 +177,21 @@ class Context:
 
         Each of these observations gets so many `calls`, or what is left of a user's budget.
         """
-        self._descents += 1
         if self.options.budget is not None:
             calls = min(calls, self.search.budget - int(self.search.calls[rows].max()))
-        threshold = self.search.criterion.threshold
-        return self._driver.search_apart(steps, rows, calls, threshold, self._descents)
+        return self._driver.search_apart(steps, rows, calls, self.search.criterion.threshold)
 
 
-Analysis = Callable[[Context], Any]
-"""It returns a `Finding` or None or, if it needs calls, is a generator that does."""
+def plugin_analyses(problem: Problem, options: Options) -> list[str]:
+    """Those that the model or the user names."""
+    return [*dict.fromkeys([*problem.model.analyses(), *options.analyses])]
 
 
 def analysis_names(problem: Problem, options: Options) -> tuple[str, ...]:
     if options.posterior and not problem.fits:
         raise InputError("A posterior needs data, and an error that fits them.")
     standard = [name for name in STANDARD_ANALYSES if name != "posterior" or options.posterior]
-    named = [*problem.model.analyses(), *options.analyses]
+    named = plugin_analyses(problem, options)
     if taken := sorted({*STANDARD_ANALYSES, "review"}.intersection(named)):
         advice = "Write posterior = true" if "posterior" in taken else "It runs by itself"
         raise InputError(f"`analyses` is for those of plugins, not '{taken[0]}'. {advice}.")

@@ -71,6 +71,7 @@ class Driver:
         """The observations that have no fault."""
         self.usable[list(search.objective.observations.faults)] = False
         progress.active, progress.precision = self.usable.copy(), evaluator.precision
+        self._searches_apart = 0
 
     @property
     def outdated(self) -> bool:
@@ -102,20 +103,16 @@ class Driver:
         return self._drive(steps, None, None, keep_best=False)
 
     def search_apart(
-        self,
-        steps: Callable[[Search], Steps[T]],
-        rows: Indices,
-        budget: int,
-        target: float | None,
-        turn: int,
+        self, steps: Callable[[Search], Steps[T]], rows: Indices, budget: int, target: float | None
     ) -> Requests[tuple[Search, T | None]]:
         """A further search for these observations, at the expense of this one."""
         own, progress, value = self.progress, Progress(*self.progress.points.shape), None
         progress.width, progress.spared = own.width, own.spared
+        self._searches_apart += 1
         search = replace(
             self.search,
             budget=budget,
-            seed=(*self.search.seed, turn),
+            seed=(*self.search.seed, self._searches_apart),
             _progress=progress,
             estimator=None,
             wants_jacobian=False,

@@ -1,6 +1,7 @@
 """The one loop: inverse mode, optimization mode, confirmation and analyses."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -21,20 +22,12 @@ from .._spec.problem import Problem
 from .._spec.progress import Progress
 from .._spec.result import Result
 from .._spec.solver import Ask, Estimator, Report, Search, Solver, Steps
-from .analysis import (
-    Analysis,
-    Context,
-    Finding,
-    Outcome,
-    analysis_names,
-    default_restarts,
-    reserve,
-)
+from .analysis import Context, Outcome, analysis_names, default_restarts, plugin_analyses, reserve
 from .confirmation import Confirmation
 from .convergence import convergence
 from .driver import Driver, Requests, steps_of
 from .jacobian import jacobians_at_best
-from .results import ResultBuilder
+from .results import results_of
 from .reweighting import is_reweighted, settle_noise
 
 if TYPE_CHECKING:
@@ -46,7 +39,7 @@ class SearchTask(Task):
 
     def __init__(self, driver: Driver, flow: Callable[["SearchTask"], Requests[None]]) -> None:
         self.driver, self.progress, self.outcome = driver, driver.progress, Outcome()
-        self.findings: dict[str, Finding | None] = {}
+        self.findings: dict[str, Any] = {}
         self.running = ""
         """The name of the latest analysis to begin."""
         super().__init__(flow(self))
@@ -97,10 +90,8 @@ class Inverter:
         self.problem = problem
         self.options = problem.options_with(options)
         self.blank_solver: Solver = build("solvers", problem.solver_table(solver), "solver")
-        self.analyses: dict[str, Analysis] = {
-            name: registry().load("analyses", name)
-            for name in analysis_names(problem, self.options)
-        }
+        names = analysis_names(problem, self.options)
+        self.analyses = {name: registry().load("analyses", name) for name in names}
         self.evaluator = Evaluator(problem, out, workers, scheduler, executor)
         self.estimator = _load_estimator(self.options.estimator, problem)
         self.progress: Callable[[Search], None] | None = None
@@ -185,19 +176,20 @@ class Inverter:
 
     def unfinished(self) -> list[Result]:
         """The best states so far of the searches that an interruption cut short."""
-        results, of_plugins = [], (*self.problem.model.analyses(), *self.options.analyses)
+        results, of_plugins = [], plugin_analyses(self.problem, self.options)
         for task in self._scheduler.tasks:
             with np.errstate(all="ignore"):
                 searching = task.outcome.jacobians is None
                 task.driver.break_off(task.request if searching else None)
                 judged = "objection" in task.findings
                 task.outcome = replace(task.outcome, interrupted=not judged)
-                context = self._context(task)
                 for name, analysis in self.analyses.items():
                     if name in task.findings or (name == task.running and name in of_plugins):
                         continue
-                    if not isinstance(value := analysis(context), Generator):  # it needs no call
-                        task.findings[name] = value
+                    with self._analysing(task, name):
+                        found = analysis(self._context(task))
+                        if not isinstance(found, Generator):  # it needs no call
+                            task.findings[name] = found
             results += self._built(task)
         return results
 
@@ -206,11 +198,21 @@ class Inverter:
         while not (yield from self._search_and_confirm(task)):
             task.driver = task.driver.restarted()
             task.progress = task.driver.progress
-        context = self._context(task)
         for name, analysis in self.analyses.items():
             task.running = name
-            value = analysis(context)
-            task.findings[name] = (yield from value) if isinstance(value, Generator) else value
+            with self._analysing(task, name):
+                found = analysis(self._context(task))
+                task.findings[name] = (yield from found) if isinstance(found, Generator) else found
+
+    @contextmanager
+    def _analysing(self, task: SearchTask, name: str) -> Iterator[None]:
+        """The exception of a plugin's analysis takes its finding's place, for the review."""
+        try:
+            yield
+        except Exception as error:
+            if name not in plugin_analyses(self.problem, self.options):
+                raise
+            task.findings[name] = error
 
     def _context(self, task: SearchTask) -> Context:
         return Context(task.driver, task.outcome, task.findings, self.options, *self._knowledge())
@@ -319,7 +321,7 @@ class Inverter:
 
     def _built(self, task: SearchTask) -> list[Result]:
         with np.errstate(all="ignore"):
-            return ResultBuilder(self._context(task), task.progress, task.outcome).results()
+            return results_of(self._context(task), task.progress, task.outcome)
 
 
 def _load_estimator(path: Path | None, problem: Problem) -> Estimator | None:

@@ -1,13 +1,15 @@
 """The last step: checks what the analyses of plugins have returned, and words their vetoes."""
 
 import dataclasses
+import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
 from ..._base.exceptions import InputError, unknown_name
-from ..._inference.analysis import Context, Finding
+from ..._inference.analysis import Context, Finding, plugin_analyses
 from ..._spec.result import Cause, Result
 from .objection import Objections, with_veto
 from .reasons import Diagnosis
@@ -22,7 +24,7 @@ class Review(Finding):
 
     def __init__(self, context: Context) -> None:
         standard = [found for kind in (Diagnosis, Objections) if (found := context.finding(kind))]
-        named = dict.fromkeys([*context.search.problem.model.analyses(), *context.options.analyses])
+        named = plugin_analyses(context.search.problem, context.options)
         self._words: list[dict[str, Any]] = []
         for row in range(len(context.search.calls)):
             words = {key: value for found in standard for key, value in found.fields(row).items()}
@@ -30,10 +32,16 @@ class Review(Finding):
                 if (found := context.findings.get(name)) is None:
                     words = words if words["cause"] else _unheard(context, name, row) or words
                     continue
+                if isinstance(found, Exception) and not isinstance(found, InputError):
+                    reason = f"The analysis '{name}' could not be finished: {_raised(found)}"
+                    words = with_veto(words, reason, "requirement")
+                    continue
                 try:
                     _check(found, context, row)
                 except InputError as error:
                     raise InputError(f"The analysis '{name}': {error}") from None
+                except Exception as error:
+                    raise InputError(f"The analysis '{name}': {_raised(error)}") from error
                 if (vote := found.passes(row)) is not None and not vote:
                     given = found.fields(row)
                     reason = given.get("reason") or f"The analysis '{name}' rejects this state."
@@ -62,7 +70,15 @@ def _unheard(context: Context, name: str, row: int) -> dict[str, Any] | None:
     return None
 
 
+def _raised(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(place.filename).name}, line {place.lineno}"
+    return f"it raised {type(error).__name__}: {error} ({where})."
+
+
 def _check(found: object, context: Context, row: int) -> None:
+    if isinstance(found, InputError):
+        raise found
     if not isinstance(found, Finding):
         raise InputError(f"it must return a Finding or None, not {found!r:.60}.")
     vote, fields, notes = found.passes(row), found.fields(row), found.notes(row)
