@@ -7,6 +7,7 @@ _gas         layers, isotopologues, free lines and vibrational populations
 _instrument  axis, slit, modulation, baseline, zero level and fringes
 _readers     instruments' own files
 _scans       from a tunable laser's record to scans
+_analyses    blocked beams, blanks and large zero levels
 _report      notes, tables and figures
 """
 
@@ -25,6 +26,11 @@ _MODELS = {
     "radis": ("Absorption or emission spectrum computed by RADIS", "_models.radis:Radis"),
     "hapi": ("Absorption or emission spectrum computed by HAPI", "_models.hapi:Hapi"),
 }
+_ANALYSES = {
+    "no-light": "Rejects a spectrum that may be the dark signal of a blocked beam",
+    "detection": "Allows for no gas if a free shift has found only a dip in the noise",
+    "large-zero-level": "Widens the error bars if a spectrum shows a large zero level",
+}
 _EXAMPLES = {
     "co2": "Temperature and mole fraction of hot CO2 from a noisy spectrum",
     "wms": "Mole fraction of CO by wavelength modulation (2f/1f)",
@@ -40,6 +46,12 @@ _EXAMPLES = {
 @hookimpl
 def svpen_models() -> list[Entry]:
     return [Entry(name, text, f"{__name__}.{target}") for name, (text, target) in _MODELS.items()]
+
+
+@hookimpl
+def svpen_analyses() -> list[Entry]:
+    target = f"{__name__}._analyses.{{0}}:{{0}}"
+    return [Entry(k, text, target.format(k.replace("-", "_"))) for k, text in _ANALYSES.items()]
 
 
 @hookimpl

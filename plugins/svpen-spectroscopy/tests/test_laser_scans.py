@@ -59,6 +59,46 @@ def test_a_weak_line_on_a_ramp_is_not_moved_by_what_might_be_wrong(problem, spec
     assert result.uncertainty["mole_fraction"] > 0.02 * 0.002  # a zero level would not show
 
 
+@pytest.mark.parametrize("level", [0.0, 0.05, 0.4])
+@pytest.mark.parametrize("pickup", [0, 0.005])
+def test_a_blocked_beam_is_not_taken_for_no_gas(problem, light, level, pickup):
+    made = problem(AXIS, FREE, quantity="intensity", options=NOISE)
+    dark = level + pickup * np.sin(90 * PLACE)
+    rows = noisy(np.array([dark, 2 * light() ** 0.1, 1 + 0 * PLACE, 0.4 + 0.02 * PLACE]))
+    blocked, *lit = Inverter(made).solve_many(rows)
+    assert blocked.verdict == "rejected" and "blocked beam" in blocked.reason
+    assert [result.verdict for result in lit] == ["accepted"] * 3
+
+
+def test_a_flat_signal_is_light_if_its_dark_signal_was_subtracted(problem):
+    made = problem(AXIS, FREE, quantity="intensity", exact="zero_level", options=NOISE)
+    assert solve(made, noisy(0.4 + 0 * PLACE)).verdict == "accepted"
+
+
+@pytest.mark.parametrize("quantity", ["intensity", "absorbance"])
+def test_a_free_shift_does_not_find_gas_in_a_blank(problem, light, quantity):
+    free = GAS | {"mole_fraction": (0, 0.1), "shift": (-0.3, 0.3)}
+    made = problem(AXIS, free, quantity=quantity, options=NOISE)
+    lights = np.array([1 + 0 * PLACE] * 60 + [light() ** 0.005] * 6)
+    rows = noisy((1 + 0.3 * PLACE) * lights if quantity == "intensity" else -np.log(lights))
+    lowest = np.array([r.intervals["mole_fraction"][0] for r in Inverter(made).solve_many(rows)])
+    assert np.count_nonzero(lowest[:60]) <= 3 and lowest[60:].all()
+
+
+def test_a_zero_level_that_the_lines_barely_show_is_covered(problem, light):
+    made = problem(AXIS, FREE, quantity="intensity", options=NOISE)
+    results = Inverter(made).solve_many(noisy(np.tile(light() ** 0.1 - 0.5, (24, 1))))
+    ends = np.array([result.intervals["mole_fraction"] for result in results])
+    assert np.sum((ends[:, 0] < 0.002) & (ends[:, 1] > 0.002)) >= 16  # 4 by the usual prior alone
+
+
+def test_a_zero_level_that_no_fit_could_show_is_said_to_be_assumed(problem, light):
+    with_zero, less_gas = light() ** 0.02 + 0.25, 1.25 * light() ** 0.01586
+    assert np.linalg.norm(with_zero - less_gas) < 0.5 * NOISE["noise"]
+    result = solve(problem(AXIS, FREE, quantity="intensity", options=NOISE), noisy(with_zero))
+    assert any("dark signal is below 8%" in note for note in result.notes)
+
+
 def test_a_wrong_gas_is_not_taken_for_fringes(problem, light):
     made = problem(AXIS, FREE | {"temperature": 700}, quantity="intensity", options=NOISE)
     result = solve(made, noisy((1 + 0.3 * PLACE) * light()))
@@ -162,6 +202,36 @@ def test_a_ramp_from_below_the_laser_s_threshold(light, zero):
     found = cut_scans(noisy(power * light(wavenumber) + zero), etalon, 0.04, 2059.915)
     true = wavenumber[int(found.starts[0]) :][: len(found.wavenumber)]
     assert found.wavenumber == pytest.approx(true, abs=0.005) and np.ptp(true) > 1.4
+    assert found.dark == pytest.approx(zero, abs=0.001)
+
+
+def resting(light, rest, floor, scans=6):
+    """The same for a laser that starts each period at a power of `floor`, with a zero level."""
+    ramp = np.maximum(np.arange(1000 * scans) / 1000 % 1 - rest, 0) / (1 - rest)
+    wavenumber, power = 2060.9 - 1.8 * ramp, floor + 2 * ramp
+    etalon = power * (1 + 0.25 * np.cos(2 * np.pi * wavenumber / 0.05))
+    return power * light(wavenumber) ** 0.1, noisy(etalon + 0.1)
+
+
+@pytest.mark.parametrize(("rest", "floor"), [(0.2, 0.1), (0.2, 0.3), (0.2, 1), (0, 0.2), (0, 5)])
+def test_a_laser_that_stays_lit_shows_no_dark_signal(light, rest, floor):
+    signal, etalon = resting(light, rest, floor)
+    assert cut_scans(noisy(signal + 0.3), etalon, 0.05, 2059.915).dark is None
+
+
+@pytest.mark.parametrize(("rest", "floor", "dimmed"), [(0.1, 0, 1), (0, 1, 0), (0, 1, 0.15)])
+def test_a_large_zero_level_under_weak_lines_is_measured(problem, light, rest, floor, dimmed):
+    """Below the laser's threshold, in a blocked beam, or in a dimmed one."""
+    signal, etalon = resting(light, rest, floor, scans=24)
+    signal[20_000:22_000] *= dimmed
+    found = cut_scans(noisy(signal + 0.5), etalon, 0.05, 2059.915)
+    assert found.dark == pytest.approx(0.5, abs=0.002)
+    made = problem(found.wavenumber, FREE, quantity="intensity", options=NOISE)
+    full, dim = Inverter(made).solve_many(found.signal[[3, 20]])
+    for result in (full, dim) if dimmed else (full,):
+        low, high = result.intervals["mole_fraction"]
+        assert result.verdict == "accepted" and 0.001 < low < 0.002 < high < 0.003
+    assert dimmed or "blocked beam" in dim.reason
 
 
 def test_the_noise_of_a_coarse_digitiser(light):

@@ -33,10 +33,13 @@ def thin_start(gases: Sequence[Gas], window: tuple[float, float]) -> dict[str, f
     return start
 
 
-def may_be_thin(setup: Setup, names: Mapping[str, str]) -> bool:
-    """Whether the bounds allow so little gas that a search may settle on more, but hotter, gas."""
-    amounts = [setup.ranges[names[role]] for role in _AMOUNT_ROLES]
-    return "temperature" in setup.free and any(low < _THIN * high for low, high in amounts)
+def vanishing_amounts(setup: Setup, gases: Sequence[Gas]) -> list[str]:
+    """The free parameters whose lower bounds all but remove a gas: at most one for each."""
+    found = []
+    for gas in gases:
+        free = [gas.names[role] for role in _AMOUNT_ROLES if gas.names[role] in setup.free]
+        found += [k for k in free if setup.ranges[k][0] < _THIN * setup.ranges[k][1]][:1]
+    return list(dict.fromkeys(found))
 
 
 class Templates:

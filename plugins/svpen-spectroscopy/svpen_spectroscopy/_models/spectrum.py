@@ -34,7 +34,7 @@ from .._lines.sources import load
 from .._lines.table import REACH, Lines
 from .._molecules import molecule_number
 from .._report.words import Words
-from .guess import Templates, alignment, may_be_thin, thin_start
+from .guess import Templates, alignment, thin_start, vanishing_amounts
 from .settings import SpectrumSettings
 
 if TYPE_CHECKING:
@@ -261,16 +261,27 @@ class Spectrum(SpectrumSettings):
         absorbs = self.quantity not in ("radiance", "2f/1f", *PER_LENGTH)
         if not (absorbs and self._axis_errors.sweep and self.differentiable and bounded):
             return None
-        names = self._path.layers[""][0].names
-        if not (self.multiplies or may_be_thin(self._setup, names)):
+        # If the bounds allow very little gas, a search may settle on more, but hotter, gas.
+        gas = self._path.layers[""][0]
+        thin = "temperature" in self._setup.free and vanishing_amounts(self._setup, [gas])
+        if not (self.multiplies or thin):
             return None
         return Templates(
             lambda state: self._dips(self._without_source(self.simulate(**state))),
-            self._setup, names, self._wavenumber, self._pivot,
+            self._setup, gas.names, self._wavenumber, self._pivot,
         )  # fmt: skip
 
     def to_measured(self, outputs: Array) -> Array:
         return 1 / (self._light_path * outputs) if self._light_path else outputs
+
+    def vanishing_amounts(self) -> list[str]:
+        """The free parameters that can remove the gases."""
+        return vanishing_amounts(self._setup, self._path.gases)
+
+    def analyses(self) -> list[str]:
+        dark = self.multiplies and bool(self.doubt("zero_level", 1))
+        roaming = "shift" in self._setup.free and bool(self.vanishing_amounts())
+        return ["large-zero-level", "no-light"] * dark + ["detection"] * roaming
 
     def titles(self) -> tuple[str, str]:
         return self._words.titles()

@@ -65,3 +65,7 @@ def scans(
         f"follows the fringes to {found.axis_error:.1g} cm-1.\n"
         f"Neighbouring points scatter by {f'{found.noise:.3g} {unit}'.strip()}."
     )
+    if found.dark is None:
+        print("The record does not show the dark signal, so none was subtracted.")
+    else:
+        print(f"A dark signal of {f'{found.dark.mean():.3g} {unit}'.strip()} was subtracted.")

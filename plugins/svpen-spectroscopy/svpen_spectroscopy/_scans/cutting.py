@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from svpen_core import Array, InputError
 
-from .etalon import fringe_count
+from .dark import below_threshold, level_of_dimmed, levels_at
+from .etalon import amplitudes, fringe_count
 from .record import folded, period_of, scatter, sweep_of
 
 _AVERAGED = 16  # scans from which the axis is found; over more, a laser's drift would blur it
@@ -23,7 +24,7 @@ class Scans:
     wavenumber: Array
     """In cm-1."""
     signal: Array
-    """The detector's signal, with a row for each scan."""
+    """The detector's signal less `dark`, with a row for each scan."""
     starts: Array
     """The sample of the record at which each scan starts."""
     period: float
@@ -32,6 +33,8 @@ class Scans:
     """The rms distance of the etalon's fringes from the axis, in cm-1."""
     noise: float
     """The scatter of neighbouring points."""
+    dark: Array | None
+    """The signal with no light at each scan, if the record shows it."""
 
 
 def cut_scans(
@@ -85,16 +88,21 @@ def cut_scans(
     starts = start + period * np.arange(len(signal) / period)
     if not len(rows := folded(signal, starts, len(number))):
         raise InputError("The record holds no whole sweep. Record from before its start.")
+    starts, noise = starts[: len(rows)], scatter(rows[:_AVERAGED])
     source, deepest = _ramp_and_deepest(rows[:: max(len(rows) // _AVERAGED, 1)].mean(axis=0))
+    scan, fringes = np.roll(scan, -start), amplitudes(np.roll(fringes, -start), number)
+    rest = below_threshold(scan, _ramp_and_deepest(scan[: len(number)])[0], fringes, noise)
+    dark = level_of_dimmed(rows, noise) if rest is None else levels_at(signal, starts, rest)
+    if dark is not None:
+        rows -= dark[:, None]
     sign = -1 if (source[-1] > source[0]) != reverse else 1
-    noise = scatter(rows[:_AVERAGED])
     wavenumber = line + sign * fsr * (number - number[deepest])
     if np.ptp(wavenumber) > line / 2:
         raise InputError(
             f"With a free spectral range of {fsr:g} cm-1, the sweep would span "
             f"{np.ptp(wavenumber):.0f} cm-1. Check the units of fsr and line."
         )
-    return Scans(wavenumber, rows, np.round(starts[: len(rows)]), period, miss * fsr, noise)
+    return Scans(wavenumber, rows, np.round(starts), period, miss * fsr, noise, dark)
 
 
 def _ramp_and_deepest(scan: Array) -> tuple[Array, int]:

@@ -1,0 +1,5 @@
+"""Analyses for spectra that fit well, and still do not show what the usual error bars assume.
+
+`no_light` rejects a blocked beam, `detection` keeps a dip in the noise from passing for a gas, and
+`large_zero_level` allows for a zero level beyond its usual size.
+"""

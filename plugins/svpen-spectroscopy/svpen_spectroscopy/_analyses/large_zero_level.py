@@ -1,0 +1,52 @@
+"""A zero level far beyond its usual size, which its prior would hide.
+
+The linearised fit with all nuisance parameters is solved once more, with next to no prior on the
+zero level. Where the data and the prior then conflict, the intervals reach that fit. Where the
+lines are too weak for either, nothing can be done but to say so.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from svpen_core import Context, invert_information
+
+from .amendments import DEVIATIONS, Amendments, intervals_of
+
+_WIDE = 0.5  # the deviation of the wide prior, as a share of the light
+_CONFLICT = 4.0  # the fall in chi-square from which the data count above the usual prior
+
+LARGE = (
+    "The shape of the lines suggests a large zero level, and the error bars are widened to allow "
+    "for it. Subtract the detector's dark signal for a closer answer."
+)
+UNSEEN = (
+    "The lines are too weak to show the zero level. The error bars assume that the detector's dark "
+    "signal is below {:.0%} of the light."
+)
+
+
+def large_zero_level(context: Context) -> Amendments:
+    search, found, space = context.search, Amendments(), context.search.space
+    joint: Any = context.findings.get("nuisance")
+    if "zero_level" not in space.nuisance or not joint or not joint.places:
+        return found
+    at, usual = space.size + [*space.nuisance].index("zero_level"), space.nuisance["zero_level"][1]
+    if usual >= _WIDE:
+        return found
+    # Nuisance parameters are counted in their deviations.
+    information, gradient = joint.information.copy(), joint.gradient
+    information[:, at, at] -= (taken := 1 - (usual / _WIDE) ** 2)
+    covariance = invert_information(information).covariance
+    steps, variances = -np.matvec(covariance, gradient), covariance.diagonal(0, 1, 2)
+    fall = steps[:, at] ** 2 / (variances[:, at] + 1 / taken)
+    for row, place in joint.places.items():
+        if fall[place] > _CONFLICT and intervals_of(context, row):
+            middle = search.points[row] + steps[place, : space.size]
+            reach = DEVIATIONS * np.sqrt(variances[place, : space.size])
+            ends = space.states(space.clip(np.array([middle - reach, middle + reach])))
+            found.widen(context, row, dict(zip(space.names, ends.T.tolist(), strict=True)))
+            found.remarks[row] = LARGE
+        elif variances[place, at] > 1 and "zero_level" in joint.fields(row)["nuisance"]:
+            found.remarks[row] = UNSEEN.format(DEVIATIONS * usual)
+    return found
