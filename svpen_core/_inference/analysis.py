@@ -94,7 +94,8 @@ class Context:
     ) -> None:
         self.search: Search = driver.search
         """The finished search."""
-        self.findings, self.options, self.shared = findings, options, shared
+        # A copy, or a finding that keeps its context would keep itself and all arrays alive.
+        self.findings, self.options, self.shared = dict(findings), options, shared
         self.jacobians: Jacobians | None = outcome.jacobians
         """Of the output at the best state, by observation; None after an interruption."""
         self.converged: Mapping[int, bool] = outcome.converged

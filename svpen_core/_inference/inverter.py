@@ -275,8 +275,9 @@ class Inverter:
             start, stop = sharding.edges[group : group + 2]
             return self._task(observations.part(start, stop), threshold, len(observations) - start)
 
-        for task in self._scheduler.run(begin, len(sharding.edges) - 1, sharding.takes_over):
-            yield from (results := self._built(task))
+        tasks = self._scheduler.run(begin, len(sharding.edges) - 1, sharding.takes_over)
+        for results in map(self._built, tasks):  # no task outlives its results
+            yield from results
             self.evaluator.memory.ages = {}  # the simulator may change between two results
             done += len(results)
         if done < len(observations):
