@@ -1,9 +1,13 @@
 """A large batch shares the calls that measure its nuisance parameters, where that is safe."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 from svpen_core import ForwardModel, Inverter, Problem, solve
+from svpen_core._base.garbage import collector_paused
 
 TIMES = np.linspace(0, 4, 40)
 
@@ -39,3 +43,15 @@ def test_a_batch_has_the_error_bars_of_single_fits(wiggle, shared):
     for row in (3, 7, 50, 199):
         alone = solve(problem(0.05), rows[row])
         assert results[row].uncertainty["k"] == pytest.approx(alone.uncertainty["k"], rel=0.03)
+
+
+def test_a_batch_leaves_no_arrays_for_the_garbage_collector():
+    rows = np.random.default_rng(0).normal(np.exp(-TIMES), 0.003, (50, len(TIMES)))
+    inverter = Inverter(Problem(Decay(), {"k": (0.5, 5), "leak": {"value": 0, "sd": 0.05}}, 0.003))
+    objectives = []
+    inverter.progress = lambda search: objectives.append(weakref.ref(search.objective))
+    with collector_paused():
+        results = inverter.solve_many(rows)
+        assert len(results) == 50 and objectives and not any(alive() for alive in objectives)
+        assert not gc.isenabled()
+    assert gc.isenabled()

@@ -8,6 +8,7 @@ import pytest
 from scipy.signal import lfilter
 
 from svpen_core import ForwardModel, Inverter, Problem, solve
+from svpen_core._numerics.covariance import pseudo_inverse
 
 X = np.linspace(-1, 1, 200)
 
@@ -247,3 +248,11 @@ def test_an_equality_settles_what_the_data_leave_open():
     problem = Problem(lambda a, b: {"y": np.full(4, a + b), "gap": a - b}, box, 0.2, errors)
     result = solve(problem, {"y": np.full(4, 3.0)})
     assert result.uncertainty == pytest.approx({"a": 0.05, "b": 0.05}, rel=0.01)
+
+
+@pytest.mark.parametrize("rank", [3, 2])
+def test_the_pseudo_inverse_does_not_depend_on_the_units(rank):
+    design = np.random.default_rng(0).normal(size=(3, rank))
+    design /= np.linalg.norm(design, axis=1, keepdims=True)
+    information, units = design @ design.T, np.outer([1e-12, 1, 1e15], [1e-12, 1, 1e15])
+    assert pseudo_inverse(information * units) * units == pytest.approx(np.linalg.pinv(information))

@@ -131,7 +131,7 @@ def examine_residuals(context: Context) -> Residuals:
         return found
     outputs = search.outputs[rows]
     weighted = objective.weighted(outputs, rows)
-    if objective.gaussian and objective.linear:
+    if objective.gaussian and (objective.linear or objective.backgrounds):
         misfit = objective.whitening.undo(weighted, rows)  # the terms are not fitted a second time
     else:
         misfit = objective.misfit(outputs, rows)

@@ -213,7 +213,7 @@ class Driver:
             return f"Ask.points must have the shape (points, {problem.space.size}), not {shape}."
         if ask.rows is not None or count > 1:
             rows = np.asarray(ask.rows)
-            if rows.shape != shape[:1] or not set(rows.tolist()).issubset(range(count)):
+            if rows.shape != shape[:1] or not all(r in range(count) for r in rows.tolist()):
                 return f"Ask.rows must give each point's observation, from 0 to {count - 1}."
         if ask.jacobian and not problem.model.differentiable:
             return "Ask(jacobian=True) needs a differentiable model. Use FiniteDifferences."

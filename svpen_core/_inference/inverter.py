@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._base.exceptions import InputError
+from .._base.garbage import collector_paused
 from .._base.registry import registry
 from .._base.settings import build, validate
 from .._execution.evaluator import Evaluator
@@ -321,7 +322,7 @@ class Inverter:
         return SearchTask(Driver(search, progress, evaluator), self._flow)
 
     def _built(self, task: SearchTask) -> list[Result]:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), collector_paused():
             return results_of(self._context(task), task.progress, task.outcome)
 
 

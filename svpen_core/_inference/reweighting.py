@@ -7,7 +7,7 @@ likelihood. Fitting the noise costs no simulator call.
 import numpy as np
 
 from .._base.arrays import Array, Indices, Mask
-from .._numerics.covariance import invert_information, leverage
+from .._numerics.covariance import leverage, pseudo_inverse
 from .._spec.likelihood import Likelihood
 from .._spec.objective import ARRIVED, Objective
 from .._spec.solver import Report, Search, Solver
@@ -72,7 +72,7 @@ def _look_ahead(driver: Driver, jacobians: Jacobians) -> None:
         outputs = search.outputs[rows]
         jacobian = residual_jacobian(objective, points, outputs, jacobians.stacked, rows)
         gradient = np.matvec(jacobian, objective.residuals(points, outputs, rows))
-        step = -np.matvec(invert_information(jacobian @ jacobian.mT).covariance, gradient)
+        step = -np.matvec(pseudo_inverse(jacobian @ jacobian.mT), gradient)
         if (search.space.clip(points + step) != points + step).any():
             return
         outputs = outputs + np.vecmat(step, jacobians.stacked)
@@ -124,7 +124,7 @@ def _moved(old: Objective, search: Search, jacobians: Jacobians) -> Mask:
     for objective in (old, search.objective):
         jacobian = objective.weighted_jacobian(matrices, rows)
         gradient = np.matvec(jacobian, objective.working_residuals(search.outputs[rows], rows))
-        covariance = invert_information(jacobian @ jacobian.mT + priors).covariance
+        covariance = pseudo_inverse(jacobian @ jacobian.mT + priors)
         steps.append(np.matvec(covariance, gradient + pull))
     change = np.vecmat(steps[1] - steps[0], jacobian)
     moved[rows] = np.vecdot(change, change) > ARRIVED**2

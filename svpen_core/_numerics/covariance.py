@@ -1,5 +1,6 @@
 """The covariance of a least-squares fit, from its information matrix."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from . import Array, Indices, Mask
 UNRESOLVED = 1e-14
 # A parameter is not fixed if more than this share of it lies along such directions.
 UNRESOLVED_SHARE = 1e-6
+# All is well resolved if no variance exceeds that with the others held by more than this factor.
+MAX_INFLATION = 1e8
 
 
 class Inverse(NamedTuple):
@@ -33,9 +36,7 @@ def invert_information(information: Array) -> Inverse:
     information
         Shape (..., unknowns, unknowns), symmetric and not negative.
     """
-    strength = np.sqrt(information.diagonal(0, -2, -1))
-    scale = 1 / np.where(strength > 0, strength, 1)
-    outer = scale[..., :, None] * scale[..., None, :]
+    outer = _unit_scale(information)
     eigenvalues, directions = np.linalg.eigh(information * outer)
     null = eigenvalues < UNRESOLVED * information.shape[-1]
 
@@ -48,6 +49,23 @@ def invert_information(information: Array) -> Inverse:
         nullity=null.sum(axis=-1),
         coupling=inverse(np.maximum(eigenvalues, UNRESOLVED)),
     )
+
+
+def pseudo_inverse(information: Array) -> Array:
+    """The `covariance` of `invert_information`, which is far quicker to find if all is resolved."""
+    outer = _unit_scale(information)
+    with suppress(np.linalg.LinAlgError):
+        inflation = (inverse := np.linalg.inv(information * outer)).diagonal(0, -2, -1)
+        if ((inflation > 0) & (inflation < MAX_INFLATION)).all():
+            return inverse * outer
+    return invert_information(information).covariance
+
+
+def _unit_scale(information: Array) -> Array:
+    """The factors that make its diagonal 1."""
+    strength = np.sqrt(information.diagonal(0, -2, -1))
+    scale = 1 / np.where(strength > 0, strength, 1)
+    return scale[..., :, None] * scale[..., None, :]
 
 
 def at_least(matrices: Array, floor: Array) -> Array:

@@ -73,7 +73,7 @@ class Progress:
         columns = impossible.tolist(), runs.violations.tolist(), runs.errors.tolist()
         ranks = zip(*columns, strict=True)
         for index, (row, rank) in enumerate(zip(runs.rows.tolist(), ranks, strict=True)):
-            if rank < (self.impossible[row], self.violations[row], self.errors[row]):
+            if rank < (self.impossible.item(row), self.violations.item(row), self.errors.item(row)):
                 self.impossible[row], self.violations[row], self.errors[row] = rank
                 self.points[row], self.outputs[row] = runs.points[index], outputs[index]
                 self.ages[row] = ages[index]

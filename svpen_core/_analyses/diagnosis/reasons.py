@@ -23,12 +23,11 @@ class Diagnosis(Finding):
         assert test
         again = restarted.found_again if restarted else context.found_again or ()
         self._causes: dict[int, Cause | None] = {}
-        self._reasons: list[str] = []
+        self._reasons: dict[int, str] = {}
         self._notes: dict[int, list[str]] = {}
         for row in range(len(context.search.calls)):
             standing, verdict = Standing(context, test, row, row in again), context.verdict(row)
-            self._causes[row], reason = _explain(standing, verdict)
-            self._reasons.append(reason)
+            self._causes[row], self._reasons[row] = _explain(standing, verdict)
             if notes := _notes(standing, verdict):
                 self._notes[row] = notes
 

@@ -119,7 +119,7 @@ class Intervals(Finding):
         values = self.search.outputs[rows][:, columns]
         slopes = directions = np.array([jacobians[row][:, columns].T for row in rows])
         if nuisance := self.context.finding(NuisanceEffects):
-            direct = nuisance.changes[..., columns][[nuisance.places[row] for row in rows]].mT
+            direct = nuisance.changes[[nuisance.places[row] for row in rows]][..., columns].mT
             slopes = np.concatenate([directions, direct], axis=2)
         steps, size = fits.steps(places, directions), self.search.space.size
         reach = np.abs(np.vecdot(steps, directions[:, None]))

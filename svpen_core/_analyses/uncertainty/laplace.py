@@ -29,6 +29,9 @@ class LaplaceFit(Finding):
 
     places: dict[int, int]
     """The row of each observation that has one."""
+    jacobian: Array
+    residuals: Array
+    """Both in units of the noise."""
     covariance: Array
     unresolved: Mask
     """Parameters that the data do not fix."""
@@ -111,10 +114,9 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     if stopped := search.criterion.threshold is not None:
         converged &= ~search.passed()[rows]
     step = np.where(converged[:, None], 0, space.clip(points + step) - points)
-    if not converged.all():
-        residuals = residuals + np.vecmat(step, jacobian)
+    left = residuals if converged.all() else residuals + np.vecmat(step, jacobian)
     dof = objective.dofs[rows] + nullity
-    noise = ResidualNoise(search, rows, residuals, jacobian, dof)
+    noise = ResidualNoise(search, rows, left, jacobian, dof)
     covariance = inverse @ (noise.middle + priors) @ inverse
     firm = inverse @ (noise.middle - noise.doubtful + priors) @ inverse
     plain = (inverse @ (noise.white_middle + priors) @ inverse).diagonal(0, 1, 2)
@@ -139,9 +141,8 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     found = decrease, inefficiency, noise.known, noise.correlation, noise.varying
     variance_dof = _variance_dof(search, rows, jacobian, inverse, dof)
     linear = information, inverse, gradient, scatter, firm, inflation, variance_dof
-    return LaplaceFit(
-        places, covariance, unresolved, idle, coupling, *found, *linear, near, equalities
-    )
+    resolution = covariance, unresolved, idle, coupling
+    return LaplaceFit(places, jacobian, residuals, *resolution, *found, *linear, near, equalities)
 
 
 def _variance_dof(

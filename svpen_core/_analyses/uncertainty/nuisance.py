@@ -14,10 +14,10 @@ from ..._base.arrays import Array, Indices, Mask
 from ..._base.parameters.space import Space
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
-from ..._numerics.covariance import invert_information
+from ..._numerics.covariance import pseudo_inverse
 from ..._spec.solver import Search
 from .laplace import LaplaceFit, widened
-from .nuisance_probes import probes
+from .nuisance_probes import Changes, probes
 
 # They matter if freeing them moves a parameter by a deviation, or widens its bar by this factor.
 WIDER = 1.1
@@ -33,31 +33,32 @@ FAR_OFF = 10.0
 # So many numbers of the changes are worked on at once, which keeps them in the processor's cache.
 CHUNK_NUMBERS = 2**16
 
+INCLUDED = "The error bars include that."
 
-class Effect(NamedTuple):
-    """Of freeing one nuisance parameter, on the free parameter that feels it most."""
 
-    name: str
-    value: float
+class Effects(NamedTuple):
+    """Of freeing one nuisance parameter alone, where that matters; those of a fit lie together."""
+
+    ends: list[int]
+    """Where those of each fit begin, and the end of the last."""
+    names: list[str]
+    values: list[float]
     """Where it would go."""
-    parameter: str
-    deviations: float
-    """How far that parameter would move."""
-    factor: float
-    """How many times wider its error bar would be."""
+    notes: list[str]
+    strengths: Array
 
     @property
-    def strength(self) -> float:
-        return self.deviations**2 + self.factor**2
+    def matter(self) -> Mask:
+        """The fits that have any."""
+        return np.diff(self.ends) > 0
 
-    def __str__(self) -> str:
-        name, deviations = f"`{self.name}`", float(f"{self.deviations:.2g}")
-        finding = f"{name} may be off, which widens {self.parameter}'s bar {self.factor:.2g} times."
-        if deviations >= 1:
-            finding = f"Freeing {name} moves {self.parameter} by {deviations:g} deviation"
-            finding += "s" if deviations > 1 else ""
-            finding += f", and itself to {self.value:.4g}."
-        return f"{finding} The error bars include that."
+
+def _note(name: str, value: float, felt_by: str, deviations: float, factor: float) -> str:
+    """How far the free parameter that feels it most would move, or how its error bar would grow."""
+    if (deviations := float(f"{deviations:.2g}")) >= 1:
+        move = f"{deviations:g} deviation{'s' if deviations > 1 else ''}"
+        return f"Freeing `{name}` moves {felt_by} by {move}, and itself to {value:.4g}. {INCLUDED}"
+    return f"`{name}` may be off, which widens {felt_by}'s bar {factor:.2g} times. {INCLUDED}"
 
 
 @dataclass
@@ -68,7 +69,7 @@ class NuisanceEffects(Finding):
     """By observation, for those whose nuisance parameters were tried."""
     untested: list[int]
     """The simulator failed, or the budget ended, before their effect was known."""
-    changes: Array
+    changes: Changes
     """Of the output, for one deviation of each."""
     information: Array
     """Of the unknowns and the nuisance parameters together, the latter in deviations."""
@@ -76,13 +77,12 @@ class NuisanceEffects(Finding):
     """Of half the chi-square, in the same way."""
     extra: Array
     """What freeing them adds to the covariance of both, with the shift if that matters."""
-    effects: list[list[Effect]]
-    """Of those that matter."""
+    effects: Effects
 
     def added(self, fit: LaplaceFit) -> Array:
         """To the fit's covariances: nothing where none matters, and NaN where that is not known."""
         added, size = np.zeros(fit.covariance.shape), fit.covariance.shape[1]
-        matter = [place for place, own in enumerate(self.effects) if own]
+        matter = self.effects.matter
         added[self.places_in(fit)[matter]] = self.extra[matter, :size, :size]
         added[[fit.places[row] for row in self.untested]] = np.nan
         return added
@@ -90,19 +90,23 @@ class NuisanceEffects(Finding):
     def places_in(self, fit: LaplaceFit) -> Indices:
         return np.array([fit.places[row] for row in self.places], dtype=np.intp)
 
-    def _effects(self, row: int) -> list[Effect]:
-        return self.effects[self.places[row]] if row in self.places else []
+    def _own(self, row: int) -> slice:
+        """An observation's part of the effects."""
+        place, ends = self.places.get(row), self.effects.ends
+        return slice(0) if place is None else slice(ends[place], ends[place + 1])
 
     def fields(self, row: int) -> dict[str, Any]:
-        return {"nuisance": {effect.name: effect.value for effect in self._effects(row)}}
+        effects, own = self.effects, self._own(row)
+        return {"nuisance": dict(zip(effects.names[own], effects.values[own], strict=True))}
 
     def notes(self, row: int) -> list[str]:
-        if len(effects := self._effects(row)) <= MOST_NOTES:
-            return [*map(str, effects)]
+        effects, own = self.effects, self._own(row)
+        if len(notes := effects.notes[own]) <= MOST_NOTES:
+            return notes
+        strongest = effects.names[own][effects.strengths[own].argmax()]
         return [
-            f"The error bars allow for {len(effects)} fixed parameters that may be off, which the "
-            f"result lists under `nuisance`. `{max(effects, key=lambda e: e.strength).name}` "
-            "matters most."
+            f"The error bars allow for {len(notes)} fixed parameters that may be off, which the "
+            f"result lists under `nuisance`. `{strongest}` matters most."
         ]
 
     def suspects(self, row: int, excess: float) -> list[int]:
@@ -113,12 +117,12 @@ class NuisanceEffects(Finding):
         if (place := self.places.get(row)) is None:
             return []
         information, gradient = self.information[place], self.gradient[place]
-        size = len(gradient) - (count := self.changes.shape[1])
+        size = len(gradient) - (count := self.changes.probed.shape[1])
         information = information - np.diag([0] * size + [1 - FAR_OFF**-2] * count)
 
         def decrease(freed: list[int]) -> float:
             chosen = [*range(size), *(size + index for index in freed)]
-            covariance = invert_information(information[np.ix_(chosen, chosen)]).covariance
+            covariance = pseudo_inverse(information[np.ix_(chosen, chosen)])
             return float(gradient[chosen] @ covariance @ gradient[chosen])
 
         freed: list[int] = []
@@ -140,41 +144,39 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     search, fit, space = context.search, context.finding(LaplaceFit), context.search.space
     if not space.nuisance or fit is None or not context.jacobians or not fit.known.any():
         return None
-    rows, unresolved = np.array([*fit.places])[fit.known], fit.unresolved[fit.known]
-    jacobians = np.array([context.jacobians[row] for row in rows.tolist()])
-    if (changes := (yield from context.run(probes(search, rows, jacobians)))) is None:
-        changes = np.full((len(rows), len(space.nuisance), 1), np.nan)
-    failed = np.isnan(changes[..., 0]).any(axis=1)
-    untested = rows[failed].tolist()
-    if failed.all():
+    known = fit.known.nonzero()[0]
+    rows = np.array([*fit.places])[known]
+    if (changes := (yield from context.run(probes(search, rows, context.jacobians)))) is None:
+        changes = Changes(np.full((len(rows), len(space.nuisance), 1), np.nan))
+    if untested := rows[failed := changes.failed].tolist():
+        rows, known, changes = rows[~failed], known[~failed], Changes(changes[~failed])
+    if not len(rows):
         none = np.empty((0, *(space.size + len(space.nuisance),) * 2))
-        return NuisanceEffects({}, untested, changes[:0], none, none[:, 0], none, [])
-    if untested:
-        rows, unresolved = rows[~failed], unresolved[~failed]
-        jacobians, changes = jacobians[~failed], changes[~failed]
-    step = max(CHUNK_NUMBERS // changes[0].size, 1)
+        effects = Effects([0], [], [], [], np.empty(0))
+        return NuisanceEffects({}, untested, changes, none, none[:, 0], none, effects)
+    step = max(CHUNK_NUMBERS // changes.probed[0].size, 1)
     chunks = [slice(first, first + step) for first in range(0, len(rows), step)]
-    fits = [_joint_fit(search, rows[at], jacobians[at], changes[at]) for at in chunks]
+    fits = [_joint_fit(search, fit, known[at], rows[at], changes[at]) for at in chunks]
     information, gradient = map(np.concatenate, zip(*fits, strict=True))
     freed = _Freed(space, information, gradient)
-    effects = freed.effects(unresolved)
+    effects = freed.effects(fit.unresolved[known])
     # A tied parameter may follow one of them directly, however little the free ones do.
     followed = any(space.tied.roots(name) & space.nuisance.keys() for name in space.tied)
-    extra = freed.extra(np.array([bool(own) or followed for own in effects]))
+    extra = freed.extra(effects.matter | followed)
     places = {row: place for place, row in enumerate(rows.tolist())}
     return NuisanceEffects(places, untested, changes, information, gradient, extra, effects)
 
 
 def _joint_fit(
-    search: Search, rows: Indices, jacobians: Array, changes: Array
+    search: Search, fit: LaplaceFit, places: Indices, rows: Indices, changes: Array
 ) -> tuple[Array, Array]:
     """The information and the gradient of the unknowns and the nuisance parameters together."""
     objective, size, count = search.objective, search.space.size, len(search.space.nuisance)
-    design = objective.weighted_jacobian(np.concatenate([jacobians, changes], axis=1), rows)
-    residual = objective.working_residuals(search.outputs[rows], rows)
+    weighted, residual = objective.weighted_jacobian(changes, rows), fit.residuals[places]
+    design = np.concatenate([fit.jacobian[places], weighted], axis=1)
     information, gradient = design @ design.mT, np.matvec(design, residual)
     if not objective.noise_stated:  # what is left once all are free is the noise
-        multiples = np.matvec(invert_information(information).covariance, gradient)
+        multiples = np.matvec(pseudo_inverse(information), gradient)
         left = residual - np.vecmat(multiples, design)
         spare = np.maximum(objective.dofs[rows] - count, 1)
         variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
@@ -192,7 +194,7 @@ class _Freed:
 
     def __init__(self, space: Space, information: Array, gradient: Array) -> None:
         self.space, size, unit = space, space.size, np.eye(len(space.nuisance))
-        covariance = invert_information(information[:, :size, :size]).covariance
+        covariance = pseudo_inverse(information[:, :size, :size])
         self.variances, coupling = covariance.diagonal(0, 1, 2), information[:, size:, :size]
         self.follow = -coupling @ covariance
         """The move of the unknowns for one deviation of each."""
@@ -201,25 +203,25 @@ class _Freed:
         self.information += unit * np.maximum(1 - self.information, 0)
         self.gradient = gradient[:, size:] + np.matvec(self.follow, gradient[:, :size])
 
-    def effects(self, unresolved: Mask) -> list[list[Effect]]:
-        """For each fit, the effects of freeing each one alone, where that matters."""
+    def effects(self, unresolved: Mask) -> Effects:
         space, precision = self.space, self.information.diagonal(0, 1, 2)
         usable, steps = ~unresolved & (self.variances > 0), -self.gradient / precision
         moves = np.abs(self.follow) / np.sqrt(np.where(usable, self.variances, np.inf))[:, None]
-        deviations = moves.max(axis=2) * np.abs(steps)
-        factors = np.sqrt(1 + moves.max(axis=2) ** 2 / precision)
-        names, sds = [*space.nuisance], [sd for _, sd in space.nuisance.values()]
-        values = [space.fixed[name] for name in names] + steps * sds
-        at = ((deviations >= 1) | (factors >= WIDER)).nonzero()
-        columns = *at, values[at], moves.argmax(axis=2)[at], deviations[at], factors[at]
-        found: list[list[Effect]] = [[] for _ in steps]
-        for place, index, value, worst, *sizes in zip(*(c.tolist() for c in columns), strict=True):
-            found[place].append(Effect(names[index], value, space.names[worst], *sizes))
-        return found
+        deviations = (greatest := moves.max(axis=2)) * np.abs(steps)
+        factors = np.sqrt(1 + greatest**2 / precision)
+        sds = [sd for _, sd in space.nuisance.values()]
+        values = [space.fixed[name] for name in space.nuisance] + steps * sds
+        fits, which = at = ((deviations >= 1) | (factors >= WIDER)).nonzero()
+        names = np.array([*space.nuisance], dtype=object)[which].tolist()
+        felt_by = np.array(space.names, dtype=object)[moves[at].argmax(axis=1)].tolist()
+        goals, sizes = values[at].tolist(), np.array([deviations[at], factors[at]])
+        notes = [*map(_note, names, goals, felt_by, *sizes.tolist())]
+        ends = fits.searchsorted(np.arange(len(steps) + 1)).tolist()
+        return Effects(ends, names, goals, notes, np.hypot(*sizes))
 
     def extra(self, shifted: Mask) -> Array:
         """The covariance that freeing them all adds; with their shift in the `shifted` fits."""
-        covariance = invert_information(self.information).covariance
+        covariance = pseudo_inverse(self.information)
         unit = np.broadcast_to(np.eye(covariance.shape[1]), covariance.shape)
         both = np.concatenate([self.follow, unit], axis=2)
         shift = -np.vecmat(np.matvec(covariance, self.gradient), both) * shifted[:, None]

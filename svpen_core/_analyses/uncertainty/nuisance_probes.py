@@ -5,10 +5,14 @@ states gets the same mixture of their changes (empirical interpolation; Barrault
 states that are the least like any mixture are probed next, until their changes come as predicted.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
-from ..._base.arrays import Array, Indices
-from ..._numerics.covariance import invert_information
+from ..._base.arrays import Array, Indices, Mask
+from ..._numerics.covariance import pseudo_inverse
 from ..._spec.solver import Ask, Search, Steps
 
 # Changes are shared in a batch of this many states, from at most this many that are probed.
@@ -22,13 +26,36 @@ MAX_MISS = 0.15
 ROUNDING = 1e-7
 
 
-def probes(search: Search, rows: Indices, jacobians: Array) -> Steps[Array]:
-    """Shape (rows, parameters, outputs); NaN where the simulator fails."""
+@dataclass
+class Changes:
+    """Indexed by states, it gives the shape (states, parameters, outputs).
+
+    Mixtures are made on request: those of a whole batch take longer to store than to compute.
+    """
+
+    probed: Array
+    """NaN where the simulator fails."""
+    weights: Array | None = None
+    """Of the probed states in each state, unless all were probed."""
+
+    def __getitem__(self, places: Any) -> Array:
+        if self.weights is None:
+            return np.asarray(self.probed[places])
+        return np.tensordot(self.weights[places], self.probed, 1)
+
+    @property
+    def failed(self) -> Mask:
+        if self.weights is None:
+            return np.asarray(np.isnan(self.probed[..., 0]).any(axis=1))
+        return np.zeros(len(self.weights), dtype=bool)
+
+
+def probes(search: Search, rows: Indices, jacobians: Mapping[int, Array]) -> Steps[Changes]:
     width = search.outputs.shape[1]
     # Only a smooth model can be interpolated, and only observed outputs have a noise to judge by.
     suitable = search.problem.model.differentiable and search.objective.n_observed == width
     if not suitable or len(rows) < LEAST_BATCH:
-        return (yield from _measure(search, rows))
+        return Changes((yield from _measure(search, rows)))
     mixtures, lacking = _Mixtures(search.outputs[rows], search.points[rows]), np.arange(len(rows))
     probed: dict[int, Array] = {}
     while len(lacking) and len(probed) < MOST_PROBED:
@@ -40,13 +67,13 @@ def probes(search: Search, rows: Indices, jacobians: Array) -> Steps[Array]:
         if not np.isfinite(measured).all():
             break
         if known:
-            misses = mixtures.predict(probed, new, known) - measured
-            if _are_harmless(search, rows[new], jacobians[new], measured, misses):
+            misses = mixtures.predict(probed, new, known)[:] - measured
+            if _are_harmless(search, rows[new], jacobians, measured, misses):
                 return mixtures.predict(probed, slice(None), len(mixtures.chosen))
         if len(mixtures.chosen) == known:  # the outputs have nothing more to tell
             break
     probed.update(zip(lacking.tolist(), (yield from _measure(search, rows[lacking])), strict=True))
-    return np.array([probed[place] for place in range(len(rows))])
+    return Changes(np.array([probed[place] for place in range(len(rows))]))
 
 
 def _measure(search: Search, rows: Indices) -> Steps[Array]:
@@ -91,26 +118,26 @@ class _Mixtures:
                 self.chosen.append(worst)
         return np.array(new)
 
-    def predict(self, changes: dict[int, Array], places: Indices | slice, count: int) -> Array:
+    def predict(self, changes: dict[int, Array], places: Indices | slice, count: int) -> Changes:
         """The `changes` at these places, from those of the first so many chosen states."""
         chosen, coordinates = self.chosen[:count], np.array(self.coordinates)[:count]
         weights = np.linalg.solve(coordinates[:, chosen], coordinates[:, places])
-        return np.tensordot(weights.T, [changes[place] for place in chosen], 1)
+        return Changes(np.array([changes[place] for place in chosen]), weights.T)
 
 
 def _are_harmless(
-    search: Search, rows: Indices, jacobians: Array, changes: Array, misses: Array
+    search: Search, rows: Indices, jacobians: Mapping[int, Array], changes: Array, misses: Array
 ) -> bool:
     """A miss counts for as far as its parameter may go, which is less if the data fix that."""
     objective, size, count = search.objective, search.space.size, changes.shape[1]
     residuals = objective.weighted(search.outputs[rows], rows)
     noise = np.sqrt(objective.variance(np.vecdot(residuals, residuals)))[:, None, None]
-    stacked = np.concatenate([jacobians, changes, misses], axis=1)
+    stacked = np.concatenate([[jacobians[row] for row in rows.tolist()], changes, misses], axis=1)
     design, misses = np.split(objective.weighted_jacobian(stacked, rows) / noise, [-count], axis=1)
     information = design @ design.mT + np.diag([0] * size + [1] * count)
     if not np.isfinite(information).all():
         return False
-    covariance = invert_information(information).covariance
+    covariance = pseudo_inverse(information)
     steps = np.matvec(covariance, np.matvec(design, residuals / noise[:, 0]))
     reach = (steps**2 + covariance.diagonal(0, 1, 2))[:, size:]
     return bool((np.vecdot(misses, misses) * reach < MAX_MISS**2).all())

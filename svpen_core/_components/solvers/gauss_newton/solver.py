@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 from pydantic import Field
@@ -170,12 +171,13 @@ def _confirm(
         regions.propose(everyone, objective.tolerance(regions.squares))
 
         miss = objective.weigh((predicted - outputs)[:, objective.observed], owners, outputs)
-        miss, jacobian = np.sqrt(np.vecdot(miss, miss)), jacobian * table.widths[:, None]
-        weakest = np.sqrt(np.abs(np.linalg.eigvalsh(jacobian @ jacobian.mT)[:, 0]))
+        miss, hessian = np.sqrt(np.vecdot(miss, miss)), jacobian @ jacobian.mT
+        hessian *= np.outer(table.widths, table.widths)
+        weakest = np.sqrt(np.abs(np.linalg.eigvalsh(hessian)[:, 0]))
         sound = JACOBIAN_ERROR * np.maximum(miss, np.median(miss)) < JACOBIAN_TOLERANCE * weakest
         done = regions.converged & sound & (here == search.points[owners]).all(axis=1)
         open_[part[done]] = False
-        found = map(Jacobian, here[done], tabulated[done])
+        found = compress(map(Jacobian, here, tabulated), done)
         descents.jacobians.update(zip(owners[done].tolist(), found, strict=True))
         if done.mean() < PILOT_SUCCESS:
             break
