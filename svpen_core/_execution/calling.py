@@ -126,13 +126,11 @@ def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
 
 def _together(problem: "Problem", batch: Batch) -> None:
     space, count = problem.space, len(batch.states)
-    state = {
-        name: np.full(count, float(value))
-        for name, value in {**space.fixed, **(batch.fixed or {})}.items()
-    }
-    state.update(zip(space.names, batch.states.T, strict=True))
+    fixed = {**space.fixed, **(batch.fixed or {})}
+    names, table = [*fixed, *space.names], np.empty((len(fixed) + space.size, count))
+    table[: len(fixed)].T[:], table[len(fixed) :] = [*fixed.values()], batch.states.T
     try:
-        own = {name: values.copy() for name, values in state.items()}  # it may change them
+        own = dict(zip(names, table.copy(), strict=True))  # it may change them
         output, jacobian = _call(problem, own, batch.with_jacobian)
     except InputError:
         raise
@@ -159,10 +157,10 @@ def _together(problem: "Problem", batch: Batch) -> None:
         raise InputError(fault)
     batch.layout = layout
     real = (side_by_side(parts[name], 1).reshape(count, -1) for name in layout.slices or parts)
-    batch.outputs = np.hstack([*real])
+    batch.outputs = np.concatenate([*real], axis=1)
     if batch.with_jacobian:
         batch.jacobian = _shaped(jacobian, count, (len(space.varying), layout.size))
-        batch.jacobian = space.along_unknowns(state, batch.jacobian)
+        batch.jacobian = space.along_unknowns(dict(zip(names, table, strict=True)), batch.jacobian)
 
 
 def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:

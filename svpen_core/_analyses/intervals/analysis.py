@@ -86,7 +86,7 @@ class Intervals(Finding):
         fits, places, space = self.fits, self.places, self.search.space
         points, lower, upper = fits.points[places], self._lower[places], self._upper[places]
         reach = np.stack([points - fits.lower[places], fits.upper[places] - points], axis=1)
-        if len(linear := np.flatnonzero(~np.isin(places, [*self._ends]))):
+        if linear := [at for at, place in enumerate(places.tolist()) if place not in self._ends]:
             steps = fits.steps(places[linear], fits.axes(places[linear]))
             reach[linear] = np.abs(steps.diagonal(0, 2, 3))
         for index, place in enumerate(places.tolist() if fits.constraints else ()):
@@ -198,7 +198,7 @@ def intervals(context: Context) -> Requests[Intervals | None]:
     thorough = bool(linearity.curved.any())
     runs = [Run.best(misfit, place) for place in places[:EXCHANGE_PILOTS].tolist()]
     yield from context.run(exchanges.test(misfit, runs, EXCHANGE_CALLS, thorough))
-    places = np.setdiff1d(places, linearity.unchecked)
+    places = linearity.checked(places)
     seeds = other_states(context, fits, places)
     curved = {place: seeds.get(place, []) for place in places[linearity.curved[places]].tolist()}
     curved |= seeds

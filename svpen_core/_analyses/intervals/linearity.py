@@ -5,11 +5,12 @@ and changes chi-square by the rest. Its *harm* is what that does to an interval,
 half width. A valley that bends only across itself does none.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from ..._base.arrays import Array, Indices, Mask
 from ..._spec.solver import Ask, Steps
-from ..uncertainty.laplace import LaplaceFit
 from .misfit import Misfit, unobserved
 
 MAX_HARM = 0.1
@@ -47,7 +48,21 @@ class Linearity:
         scale = self.search.space.x_scale(self.fits.points[places], 1e-3)
         wide = (deviations > EXACT * scale).any(axis=1) | (deviations == 0).all(axis=1)
         self.curved: Mask = misfit.near_requirement.copy()
-        self.unchecked: Indices = self._widest_first(places[wide], deviations[wide])
+        self._ranked = self._widest_first(places[wide], deviations[wide])
+        self._open = np.zeros(len(self.curved), dtype=bool)
+        self._open[self._ranked] = True
+
+    @property
+    def unchecked(self) -> Indices:
+        return self._open.nonzero()[0]
+
+    def checked(self, places: Indices) -> Indices:
+        return places[~self._open[places]]
+
+    @cached_property
+    def _single(self) -> "_Tangent":
+        """In a search of one observation."""
+        return _Tangent(self.misfit, np.array([0]))
 
     def _widest_first(self, places: Indices, deviations: Array) -> Indices:
         """By their best rank in any parameter's deviation, as it is or over the value."""
@@ -59,12 +74,10 @@ class Linearity:
         return places[ranks.min(axis=1).argsort(kind="stable")]
 
     def check(self) -> Steps[None]:
-        fit = self.misfit.context.finding(LaplaceFit)
-        assert fit
         # Fits that leave a parameter open or on a bound rank widest, but are unlike the others:
         # a blank is linear beside a faint signal that is not.
-        loose = fit.unresolved | self.search.space.on_bound(self.fits.points)
-        ranked, apart = self.unchecked, loose[self.unchecked].any(axis=1)
+        loose = self.misfit.fit.unresolved | self.search.space.on_bound(self.fits.points)
+        ranked, apart = self._ranked, loose[self._ranked].any(axis=1)
         for kind in (ranked[~apart], ranked[apart]):
             yield from self._check_widest(kind)
 
@@ -77,8 +90,7 @@ class Linearity:
             # A probe that fails has met something that the tangent knows nothing of.
             self.curved[places] |= (harms > MAX_HARM) | (np.isnan(harms) & ~spent)
             settled = places if self.curved[places].any() else ranked
-            starved = places[np.isnan(harms) & spent]
-            self.unchecked = np.setdiff1d(self.unchecked, np.setdiff1d(settled, starved))
+            self._open[settled], self._open[places] = False, np.isnan(harms) & spent
             ranked, count = ranked[len(settled) :], 2 * count
 
     def may_have_twin(self) -> bool:
@@ -92,31 +104,33 @@ class Linearity:
             return False
         if len(search.calls) > 1 or search.criterion.threshold is not None:
             return False
-        tangent, archive = _Tangent(self.misfit, np.array([0])), search.archive
+        tangent, archive = self._single, search.archive
         point, count = tangent.points, min(RECENT, 1 + RECENT_NUMBERS // tangent.outputs.size)
         points, outputs = archive.points[-count:], archive.outputs[-count:]
         # A logarithmic scale bends the model too, but never back.
         moves = (space.values(points) - space.values(point)) / space.dvalue_dx(point)
         changes, misses = outputs - tangent.outputs, tangent.misses(point + moves, outputs)[0]
-        changes, misses = self.misfit.weigh(np.array([changes, misses]), np.array([0, 0]))
-        change, miss = np.linalg.norm([changes, misses], axis=2)
+        stacked = np.vstack([tangent.outputs, changes, misses])
+        weighted = self.misfit.weigh(stacked[None], tangent.places)[0]
+        own, misses = weighted[:1], weighted[1 + len(moves) :]
+        change, miss = np.sqrt(np.vecdot(weighted, weighted))[1:].reshape(2, -1)
         if search.objective.dof <= max(space.size, FEW_SPARE):
             return bool((miss > np.maximum(QUADRATIC * change, 1)).any())
-        own = self.misfit.weigh(tangent.outputs[None], np.array([0]))[0]
         shapes = np.linalg.qr(np.vstack([tangent.weighted[0], own]).T)[0]
         left = np.linalg.norm(misses - misses @ shapes @ shapes.T, axis=1)
         return bool(((miss > np.maximum(BENT * change, 1)) & (left < SAME_SHAPES * miss)).any())
 
     def _harms(self, places: Indices) -> Steps[Array]:
-        tangent, search = _Tangent(self.misfit, places), self.search
+        single = len(self.search.calls) == 1
+        tangent = self._single if single else _Tangent(self.misfit, places)
         probes = tangent.probes()
         skew = tangent.skew(probes)
-        if len(search.calls) == 1 and max(skew[0], tangent.remembered_harm()) <= MAX_HARM:
+        if single and max(skew[0], tangent.remembered_harm()) <= MAX_HARM:
             return skew
         rows, flat = self.fits.rows[places].repeat(2), probes.reshape(-1, probes.shape[2])
         tell = yield Ask(flat, rows, scored=False)
         misses = tangent.misses(probes, tell.outputs.reshape(len(places), 2, -1))
-        harms = tangent.harms(misses, np.ones(1), tangent.own_share(probes))
+        harms = tangent.harms(misses, np.ones(1), tangent.own_share(probes))[0]
         return np.maximum(harms.max(axis=(1, 2)), skew)
 
 
@@ -128,7 +142,7 @@ class _Tangent:
         fits, rows = misfit.fits, misfit.fits.rows[places]
         self.points, self.outputs = fits.points[places], self.search.outputs[rows]
         self.jacobian, self.covariance = misfit.jacobians(places), fits.covariance(places)
-        self.weighted = misfit.weigh(self.jacobian, places)
+        self.weighted = misfit.fit.jacobian[places] / fits.units[places, None, None]
         self.residuals = misfit.of_data(self.outputs, places)
         self.rise = fits.rises(places, fits.axes(places)).mean(axis=1)[:, None]
         self.reach = np.sqrt(self.rise * self.covariance.diagonal(0, 1, 2))
@@ -157,17 +171,21 @@ class _Tangent:
         weights = ((probes - self.points[:, None]) / self.reach[:, None]) ** 2 + 1e-300
         return np.maximum(np.matvec(weights, shares) / weights.sum(axis=2), MOST_DILUTED)[..., None]
 
-    def harms(self, misses: Array, factors: Array, share: Array | float = 1.0) -> Array:
-        """Of misses (places, calls, outputs) times factors (calls, any): (places, calls, any)."""
+    def harms(
+        self, misses: Array, factors: Array, share: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        """Of misses (places, calls, outputs) times factors (calls, any): (places, calls, any).
+
+        It also gives the misses in units of the noise.
+        """
         others, misses = self._output_harms(misses), self.misfit.weigh(misses, self.places)
         shifts = misses @ self.weighted.mT @ self.covariance
         left = misses - shifts @ self.weighted
         shift = np.abs(shifts / self.reach[:, None]).max(axis=2, keepdims=True)
         across = np.abs(np.matvec(left, self.residuals))[..., None]
         change = 2 * across * factors + np.vecdot(left, left)[..., None] * factors**2
-        return np.maximum(
-            np.maximum(shift, others) * factors, share * change / (2 * self.rise[:, None])
-        )
+        along = np.maximum(shift, others) * factors
+        return np.maximum(along, share * change / (2 * self.rise[:, None])), misses
 
     def _output_harms(self, misses: Array) -> Array:
         harms = np.zeros((*misses.shape[:2], 1))
@@ -209,10 +227,11 @@ class _Tangent:
             return np.inf
         moves, misses = moves[near], self.misses(archive.points[near], archive.outputs[near])
         factors = (reach / np.maximum(moves, FAR_ENOUGH * reach)) ** 2
-        sizes = np.linalg.norm(self.misfit.weigh(misses, self.places)[0], axis=1, keepdims=True)
+        (harms,), (misses,) = self.harms(misses, factors)
+        sizes = np.sqrt(np.vecdot(misses, misses))[:, None]
         # The curvatures of two parameters can cancel in a call's harm. They hardly do so in its
         # whole miss, and in another call too.
-        harms = np.maximum(self.harms(misses, factors)[0], MISS_SHARE * sizes * factors)
+        harms = np.maximum(harms, MISS_SHARE * sizes * factors)
         small = sizes < QUADRATIC * moves * np.linalg.norm(self.weighted[0], axis=1)
         harms = np.where(small & (moves >= FAR_ENOUGH * reach), harms, np.inf)
         return float(np.partition(harms, 1, axis=0)[1].sum())

@@ -10,6 +10,7 @@ from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._spec.error import Priors
 from ..._spec.objective import Objective
 from ..uncertainty.custom_errors import is_least_squares
+from ..uncertainty.laplace import LaplaceFit
 from ..uncertainty.requirements import violations
 from .local_fits import LocalFits
 
@@ -29,6 +30,9 @@ class Misfit:
 
     def __init__(self, context: Context, fits: LocalFits, as_likelihood: bool = False) -> None:
         self.context, self.search, self.fits = context, context.search, fits
+        fit = context.finding(LaplaceFit)
+        assert fit
+        self.fit = fit
         objective = self.objective = context.search.objective
         self.requirements = [c for c in objective.effective if c.required]
         soft = [c for c in objective.effective if not (c.required or isinstance(c, Priors))]

@@ -68,7 +68,8 @@ class LaplaceFit(Finding):
     @cached_property
     def pinned(self) -> Mask:
         """The parameters that equalities alone decide."""
-        held = np.isin(np.arange(len(self.inverse)), [*self.equalities])[:, None]
+        held = np.zeros((len(self.inverse), 1), dtype=bool)
+        held[[*self.equalities]] = True
         return held & (self.inverse.diagonal(0, 1, 2) == 0) & ~self.unresolved
 
     def structured(self, row: int) -> float | None:
@@ -141,8 +142,10 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     found = decrease, inefficiency, noise.known, noise.correlation, noise.varying
     variance_dof = _variance_dof(search, rows, jacobian, inverse, dof)
     linear = information, inverse, gradient, scatter, firm, inflation, variance_dof
-    resolution = covariance, unresolved, idle, coupling
-    return LaplaceFit(places, jacobian, residuals, *resolution, *found, *linear, near, equalities)
+    return LaplaceFit(
+        places, jacobian, residuals, covariance, unresolved, idle, coupling, *found, *linear, near,
+        equalities,
+    )  # fmt: skip
 
 
 def _variance_dof(

@@ -78,13 +78,14 @@ def probes(search: Search, rows: Indices, jacobians: Mapping[int, Array]) -> Ste
 
 def _measure(search: Search, rows: Indices) -> Steps[Array]:
     changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
+    points, outputs = search.points[rows], search.outputs[rows]
     for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
-        value = search.space.fixed[name]
+        value, open_ = search.space.fixed[name], np.arange(len(rows))
         for tried in (probe, 2 * value - probe):  # the other side, where the first fails
-            if len(open_ := rows[lacking := np.isnan(changes[:, index, 0])]):
-                tell = yield Ask(search.points[open_], open_, scored=False, fixed={name: tried})
-                change = tell.outputs - search.outputs[open_]
-                changes[lacking, index] = change * sd / (tried - value)
+            if len(open_):
+                tell = yield Ask(points[open_], rows[open_], scored=False, fixed={name: tried})
+                changes[open_, index] = (tell.outputs - outputs[open_]) * (sd / (tried - value))
+                open_ = open_[np.isnan(tell.outputs[:, 0])]
     return changes
 
 
@@ -121,7 +122,7 @@ class _Mixtures:
     def predict(self, changes: dict[int, Array], places: Indices | slice, count: int) -> Changes:
         """The `changes` at these places, from those of the first so many chosen states."""
         chosen, coordinates = self.chosen[:count], np.array(self.coordinates)[:count]
-        weights = np.linalg.solve(coordinates[:, chosen], coordinates[:, places])
+        weights: Any = np.linalg.solve(coordinates[:, chosen], coordinates[:, places])
         return Changes(np.array([changes[place] for place in chosen]), weights.T)
 
 
