@@ -146,9 +146,13 @@ class Result:
         """For each pair of parameters that have error bars, strongest first."""
         if self.covariance is None:
             return {}
-        names, spread = self.problem.space.names, np.sqrt(np.diag(self.covariance))
-        matrix = (self.covariance / spread / spread[:, None]).tolist()
-        pairs = {(a, b): matrix[i][j] for j, b in enumerate(names) for i, a in enumerate(names[:j])}
+        names, matrix = self.problem.space.names, self.covariance.tolist()
+        sds = [(i, row[i] ** 0.5) for i, row in enumerate(matrix) if row[i] > 0]
+        pairs = {
+            (names[i], names[j]): matrix[i][j] / sd_j / sd_i
+            for at, (j, sd_j) in enumerate(sds)
+            for i, sd_i in sds[:at]
+        }
         known = [(pair, value) for pair, value in pairs.items() if value == value]
         return dict(sorted(known, key=lambda item: -abs(item[1])))
 

@@ -76,7 +76,8 @@ class Interpolant:
         unit = np.where(self._warped, np.log1p(points * self._growth) / span, points)
         dunit_dx = np.where(self._warped, self._growth / (1 + points * self._growth) / span, 1)
         dunit_dx = dunit_dx / self.widths
-        layers = np.ones((1 + (self.space.size if jacobian else 0), len(self.orders), len(points)))
+        layers = np.empty((1 + (self.space.size if jacobian else 0), len(self.orders), len(points)))
+        layers[0] = 1
         for axis, orders in enumerate(self.orders.T):
             x = 2 * unit[:, axis] - 1
             values, derivatives = np.zeros((2, orders.max() + 1, len(points)))
@@ -84,9 +85,10 @@ class Interpolant:
             for k in range(orders.max()):
                 derivatives[k + 1] = (derivatives[k] * (x - nodes[k]) + values[k]) * factors[k]
                 values[k + 1] = values[k] * (x - nodes[k]) * factors[k]
-            values, derivatives = values[orders], (2 * dunit_dx[:, axis] * derivatives)[orders]
-            for layer, product in enumerate(layers):
-                product *= derivatives if layer == axis + 1 else values
+            if jacobian:
+                derivatives *= 2 * dunit_dx[:, axis]
+                np.multiply(layers[0], derivatives[orders], out=layers[axis + 1])
+            layers[: axis + 1] *= values[orders]
         return layers
 
     def extend(self, orders: Indices, outputs: Array) -> None:
@@ -108,10 +110,8 @@ class Interpolant:
         objective, first = search.objective, int(rows[0])
         weighted = objective.weigh(self.coefficients[:, objective.observed], first)
         # The outputs span few directions, and only those need to be compared.
-        sizes, mixtures = np.linalg.eigh(weighted @ weighted.T)
-        strong = sizes > 1e-12 * sizes[-1]
-        reduced = mixtures[:, strong] * np.sqrt(sizes[strong])
-        directions = weighted.T @ (reduced / sizes[strong])
+        directions = _spanned(weighted)
+        reduced = weighted @ directions
         measured = objective.weigh(objective.observations.values[rows], first)
         targets = measured @ directions
         beyond = np.maximum(np.vecdot(measured, measured) - np.vecdot(targets, targets), 0)
@@ -144,6 +144,14 @@ class Interpolant:
         box = self.lower, self.upper
         regions = TrustRegions(starts, 1.0, box, lambda points: self.widths + 0 * points)
         return least_squares(residuals, regions, tolerance, FIT_ITERATIONS).points
+
+
+def _spanned(rows: Array) -> Array:
+    """Orthonormal columns that span them to six digits, by the smaller of two Gram matrices."""
+    tall = len(rows) > rows.shape[1]
+    sizes, axes = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
+    strong = sizes > 1e-12 * sizes[-1]
+    return axes[:, strong] if tall else rows.T @ (axes[:, strong] / np.sqrt(sizes[strong]))
 
 
 def tabulate(
