@@ -41,6 +41,19 @@ def test_a_scan_with_every_fault_and_nothing_declared(problem, light, options):
     assert fringe[1:] == pytest.approx((0.004, 7.3), rel=0.1)
 
 
+def test_fringes_that_are_recalled_are_those_that_a_search_finds(problem, light):
+    model = problem(AXIS, FREE, quantity="intensity", options=NOISE).model
+    fringes = np.outer([0, 0.004, 0.004], np.sin(2 * np.pi * 7.3 * AXIS))
+    fringes[2] += 0.003 * np.sin(2 * np.pi * 19 * AXIS)
+    rows, noise = noisy((1 + 0.3 * PLACE) * (1 + fringes) * light()), np.full((3, 500), 0.002)
+    background = model.background()
+    for depths in [3, 3, 1], [1, 1, 1], [1.001, 0.5, 0.999], [1, 1.001, 1]:
+        outputs = light() ** np.array(depths)[:, None]
+        recalled, afresh = (b.fit(outputs, rows, noise) for b in (background, model.background()))
+        assert recalled.values == pytest.approx(afresh.values, abs=1e-5)
+    assert [len(recalled.windows[0].fringes(state)) for state in range(3)] == [0, 1, 2]
+
+
 def test_a_robust_error_fits_the_source_through_spikes(problem, light):
     measured = noisy((1 + 0.3 * PLACE) * light())
     measured[[20, 130, 400]] += 0.5

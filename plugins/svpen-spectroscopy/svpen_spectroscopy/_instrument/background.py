@@ -5,7 +5,7 @@ they are output + baseline + fringes. The arithmetic is done in units of the noi
 terms are projected out, then the fringes, and last the zero level, which has a prior.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from svpen_core import Array, Indices, Mask
 
-from .fringes import Periodogram, waves
+from .fringes import Periodogram, Search, Searches, waves
 from .zero_level import solved_with_zero, zero_terms
 
 MOST_FRINGES = 4
@@ -110,7 +110,13 @@ class WindowFit:
     """One window's background, fitted to some outputs."""
 
     def __init__(
-        self, window: Window, multiplies: bool, outputs: Array, observed: Array, noise: Array
+        self,
+        window: Window,
+        searches: Searches,
+        multiplies: bool,
+        outputs: Array,
+        observed: Array,
+        noise: Array,
     ) -> None:
         self.window, self.weights, self._outputs = window, 1 / noise, outputs
         self.noise = np.where(self.weights > 0, noise, 0)
@@ -123,7 +129,7 @@ class WindowFit:
         if window.zero_level:
             self._zero = zero_terms(first, outputs, observed, self.noise)
             self._zero_left = self.smooth.left(self._zero * self.weights[:, None])
-        self.groups = self._fringes()
+        self.groups = self._fringes(searches, observed)
         self.values, ripple, self.dark = np.empty((3, *outputs.shape))
         self.group = np.empty((2, len(outputs)), np.intp)
         for number, group in enumerate(self.groups):
@@ -136,10 +142,28 @@ class WindowFit:
             rest = target - ripple * self._carrier - self.dark * self.weights
             self.gain = self.smooth.curves(rest[:, None])[:, 0] + ripple * first
 
-    def _fringes(self) -> list[_Further]:
+    def _fringes(self, searches: Searches, observed: Array) -> list[_Further]:
+        """Refine those of an earlier search where it still holds, and search anew elsewhere."""
+        if not self.window.most:
+            return self._searched(np.arange(len(observed)))
+        known, groups = searches.recall(keys := searches.keys(observed), self._left), []
+        for count in {len(search.phases) for search in known.values()}:
+            alike = {state: own[2:] for state, own in known.items() if len(own.phases) == count}
+            frequencies, phases = map(np.array, zip(*alike.values(), strict=True))
+            groups.append(self._refined(self._solved(np.array([*alike]), frequencies, phases)))
+        fresh = [state for state in range(len(keys)) if state not in known]
+        for group in self._searched(np.array(fresh)) if fresh else ():
+            squares = np.vecdot(group.left, group.left).tolist()
+            found = self._left[group.states], squares, group.frequencies, group.phases
+            for state, search in zip(group.states.tolist(), map(Search, *found), strict=True):
+                searches.keep(keys[state], search)
+            groups.append(group)
+        return groups
+
+    def _searched(self, states: Indices) -> list[_Further]:
         """Add one fringe at a time, for as long as one shows."""
-        window, done, count = self.window, [], len(self._left)
-        found = self._solved(np.arange(count), *np.empty((2, count, 0)))
+        window, done, count = self.window, [], len(states)
+        found = self._solved(states, *np.empty((2, count, 0)))
         for number in range(window.most):
             assert window.periodogram
             carrier = self._carrier[found.states]
@@ -186,7 +210,7 @@ class WindowFit:
         for _ in range(_STEPS):
             size, across, drift = found.multiples.transpose(2, 0, 1)
             step = -drift * size / (2 * np.pi * (size**2 + across**2) + 1e-300)
-            if not len(going := np.flatnonzero(abs(step).max(axis=1) > _SHORTEST_STEP)):
+            if not len(going := np.flatnonzero(abs(step).max(axis=1, initial=0) > _SHORTEST_STEP)):
                 break
             frequencies = found.frequencies + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
             phases = found.phases + np.arctan2(across, size) / (2 * np.pi)
@@ -217,16 +241,14 @@ class WindowFit:
         )  # fmt: skip
 
     def changes(self, changes: Array, states: Indices) -> Array:
-        left = self.smooth.left(
-            changes * (self.gain[states] * self.weights[states])[:, None], states
-        )
-        numbers, places = self.group[:, states]
-        for number in set(numbers.tolist()):
-            group, chosen = self.groups[number], numbers == number
-            terms, absorbs = group.terms[places[chosen]], group.absorbs[places[chosen]]
-            rows = slice(None) if chosen.all() else chosen
-            left[rows] -= left[rows] @ terms.mT @ absorbs.mT @ terms
-        left *= self.noise[states, None]
+        at = _run(states)
+        left = self.smooth.left(changes * (self.gain[at] * self.weights[at])[:, None], at)
+        numbers, places = self.group[:, at]
+        for number, rows in _by_number(numbers):
+            group, own = self.groups[number], _run(places[rows])
+            terms = group.terms[own]
+            left[rows] -= left[rows] @ terms.mT @ group.absorbs[own].mT @ terms
+        left *= self.noise[at, None]
         return left
 
     def fringes(self, state: int) -> list[tuple[float, float]]:
@@ -258,11 +280,27 @@ class Fit:
         return whole
 
 
+def _by_number(numbers: Indices) -> Iterator[tuple[int, Indices | slice]]:
+    """Each number that occurs, with its places."""
+    if len(distinct := set(numbers.tolist())) == 1:
+        yield distinct.pop(), slice(None)
+    for number in distinct:
+        yield number, _run(np.flatnonzero(numbers == number))
+
+
+def _run(places: Indices) -> Indices | slice:
+    """A slice if they are consecutive, as that copies nothing."""
+    first, last = places[0], places[-1]
+    in_order = last - first == len(places) - 1 and (len(places) < 3 or (np.diff(places) == 1).all())
+    return slice(first, last + 1) if in_order else places
+
+
 class Background:
     """A `svpen_core.Background`. A baseline that adds is among the model's linear terms too."""
 
     def __init__(self, windows: Sequence[Window], multiplies: bool) -> None:
         self.windows, self.multiplies = windows, multiplies
+        self._searches = [Searches() for _ in windows]
         self.unknowns = sum(
             w.unknowns if multiplies else FRINGE_TERMS * len(w.typed) for w in windows
         )
@@ -271,8 +309,8 @@ class Background:
         arrays = outputs, observed, noise
         return Fit(
             [
-                WindowFit(w, self.multiplies, *(part[:, w.at] for part in arrays))
-                for w in self.windows
+                WindowFit(w, searches, self.multiplies, *(part[:, w.at] for part in arrays))
+                for w, searches in zip(self.windows, self._searches, strict=True)
             ]
         )
 

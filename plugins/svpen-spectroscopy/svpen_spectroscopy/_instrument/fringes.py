@@ -4,6 +4,8 @@ A fringe is a peak of the periodogram that stands far above its neighbours, and 
 along the window. What a wrong gas leaves is neither: it sits at the lines, and its power is spread.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from svpen_core import Array, Mask
@@ -17,6 +19,13 @@ _FALSE_ALARMS = 1e-6
 # In three of the window's four quarters, a fringe must have this share of its mean amplitude.
 _QUARTERS, _STEADY = 4, 0.4
 _TYPED = 0.05  # a frequency that the user gave may be off by this share
+
+# The fringes that a search found hold while the residual stays within this share of what they left,
+# in squares. Such a change sits at the lines, and so adds little to any one frequency.
+_NEARBY = 0.25
+_WORSE = 2.0  # a search that leaves this many times the squares does not replace an earlier one
+_KEPT = 4  # searches for each observation
+_KEY_POINTS = 8  # of an observation, by which its search is filed
 
 
 def waves(turns: Array) -> tuple[Array, Array]:
@@ -91,6 +100,44 @@ class Periodogram:
         around = np.where(outside, 2 * peak[:, None] - around, around).clip(0, power.shape[1] - 1)
         level = np.maximum(_medians(power[rows, around]), _medians(power[:, :: 2 * _OVERSAMPLING]))
         return (peak + between.clip(-0.5, 0.5)) * self.bin, top > self.threshold * level
+
+
+class Search(NamedTuple):
+    """What was searched for fringes, the squares that they left, and what they are."""
+
+    residual: Array
+    squares: float
+    frequencies: Array
+    phases: Array
+
+
+class Searches:
+    """The latest in each observation. Most steps of a fit leave the same fringes to be found."""
+
+    def __init__(self) -> None:
+        self._kept: dict[bytes, Search] = {}
+        self._widest = 0
+
+    def keys(self, observed: Array) -> list[bytes]:
+        """Two observations may share one, as `recall` compares the residuals themselves."""
+        self._widest = max(self._widest, len(observed))
+        if len(self._kept) > _KEPT * self._widest:  # reweighting makes up new ones without end
+            self._kept.clear()
+        return [row.tobytes() for row in observed[:, :: observed.shape[1] // _KEY_POINTS + 1]]
+
+    def recall(self, keys: list[bytes], residuals: Array) -> dict[int, Search]:
+        """By their places, the searches that hold for these residuals too."""
+        known = {place: self._kept[key] for place, key in enumerate(keys) if key in self._kept}
+        if not known:
+            return {}
+        changes = np.array([search.residual for search in known.values()])
+        changes -= residuals if len(known) == len(keys) else residuals[[*known]]
+        squares = zip(known.items(), np.vecdot(changes, changes).tolist(), strict=True)
+        return {place: own for (place, own), change in squares if change < _NEARBY * own.squares}
+
+    def keep(self, key: bytes, search: Search) -> None:
+        if key not in self._kept or search.squares < _WORSE * self._kept[key].squares:
+            self._kept[key] = search
 
 
 def _medians(rows: Array) -> Array:

@@ -134,12 +134,14 @@ class Spectrum(SpectrumSettings):
         return self._baseline.terms(self._wavenumber, self._windows())
 
     def background(self) -> Background | None:
-        return self._background
+        """A new one each time, so that no solve starts from the fringes of another."""
+        windows = self._background_windows
+        return Background(windows, self.multiplies) if windows else None
 
     @cached_property
-    def _background(self) -> Background | None:
+    def _background_windows(self) -> list[Window]:
         if not (baseline := self._baseline) or not (self.multiplies or baseline.etalons):
-            return None
+            return []
         etalons = baseline.etalons if isinstance(baseline.etalons, list) else []
         seeks = baseline.etalons == "auto" or (bool(etalons) and self._has_fringes)
         zero_level = self.multiplies and bool(self.doubt("zero_level", 1))
@@ -149,7 +151,7 @@ class Spectrum(SpectrumSettings):
             windows.append(
                 Window(inside, self._wavenumber[inside], own, etalons, seeks, zero_level)
             )
-        return Background(windows, self.multiplies)
+        return windows
 
     def _windows(self) -> list[Mask]:
         """The points of each window; those that overlap count as one."""
@@ -244,7 +246,7 @@ class Spectrum(SpectrumSettings):
         return {name: column for name, column in guess.items() if name in self._setup.free}
 
     def _without_source(self, rows: Array) -> Array:
-        return self._background.removed(rows) if self._background else rows
+        return background.removed(rows) if (background := self.background()) else rows
 
     def _dips(self, rows: Array) -> Array:
         """The lines alone, of spectra without their source."""
@@ -296,7 +298,7 @@ class Spectrum(SpectrumSettings):
     def details(self, result: "Result") -> list[Details]:
         from .._report.fitted import background_table
 
-        return background_table(self._background, result)
+        return background_table(self.background(), result)
 
     def figures(self, result: "Result") -> dict[str, "Figure"]:
         from .._report.figures import spectrum_figures
