@@ -10,6 +10,7 @@ import numpy as np
 
 Tensor = Any
 """An array of either library."""
+_LONG_RUN = 8  # summing a run costs NumPy as much as adding this many values one by one
 
 
 class NumpyBackend:
@@ -19,13 +20,14 @@ class NumpyBackend:
     def __init__(self, precision: str = "float64") -> None:
         # Single precision's rounding moves a fit by a tenth of its error bar at ordinary noise.
         self.precision = precision
+        self._kinds = {"f": np.dtype(precision), "c": np.result_type(precision, np.complex64)}
 
     @property
     def xp(self) -> Any:
         return np
 
     def put(self, array: np.ndarray) -> Tensor:
-        return np.ascontiguousarray(array, self.precision if array.dtype.kind == "f" else None)
+        return np.ascontiguousarray(array, self._kinds.get(array.dtype.kind))
 
     def get(self, tensor: Tensor) -> np.ndarray:
         return tensor
@@ -36,13 +38,15 @@ class NumpyBackend:
     def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
         return tensor.take(indices, -1)
 
-    def runs(self, starts: np.ndarray, length: int) -> Any:
-        """What `sum_runs` needs to know of runs that begin at `starts`."""
-        return starts
+    def runs(self, labels: np.ndarray) -> np.ndarray | None:
+        """Where each run of equal labels starts, if `add_at` should sum those first."""
+        starts = np.flatnonzero(np.diff(labels, prepend=-1))
+        return starts if len(labels) > _LONG_RUN * len(starts) else None
 
-    def sum_runs(self, tensor: Tensor, runs: Any) -> Tensor:
-        """The sum of each run along the last axis."""
-        return np.add.reduceat(tensor, runs, -1)
+    def add_at(self, total: Tensor, places: Tensor, values: Tensor, runs: Tensor | None) -> None:
+        """Add values, or the sums of `runs` along their last axis, at places that may repeat."""
+        sums = values if runs is None else np.add.reduceat(values, runs, -1)
+        np.add.at(total, places, sums.reshape(-1))
 
 
 class TorchBackend(NumpyBackend):
@@ -74,13 +78,11 @@ class TorchBackend(NumpyBackend):
     def take(self, tensor: Tensor, indices: Tensor) -> Tensor:
         return tensor.index_select(-1, indices)
 
-    def runs(self, starts: np.ndarray, length: int) -> Any:
-        lengths = np.diff(starts, append=length)
-        return len(starts), self.put(np.repeat(np.arange(len(starts)), lengths))
+    def runs(self, labels: np.ndarray) -> None:
+        return None
 
-    def sum_runs(self, tensor: Tensor, runs: Any) -> Tensor:
-        count, labels = runs
-        return self.zeros(*tensor.shape[:-1], count).index_add_(-1, labels, tensor)
+    def add_at(self, total: Tensor, places: Tensor, values: Tensor, runs: Tensor | None) -> None:
+        total.index_add_(0, places, values.reshape(-1))
 
 
 def backend_for(device: str) -> NumpyBackend:

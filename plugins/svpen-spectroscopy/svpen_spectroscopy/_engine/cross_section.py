@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from .speed_dependence import SpeedDependent
 from .strengths import AREA_UNIT, Slopes, Strengths
 from .tiles import NODES, Descent
 
+_WORTH_A_PASS = 150  # fewer pairs of the dearest Voigt profile join the speed-dependent ones
+
 
 @dataclass(frozen=True)
 class _Block:
@@ -28,8 +29,9 @@ class _Block:
     lines: Tensor
     distance: Tensor
     """From each line's unshifted position to its tile's nodes: shape (NODES, 1, pairs)."""
-    tiles: Tensor
-    runs: Any
+    runs: Tensor | None
+    places: Tensor
+    """Of the nodes of each pair, or of each run of pairs, among those of all tiles."""
     states: int
     """How many states fit in one operation."""
 
@@ -60,6 +62,9 @@ class CrossSection:
     def _blocks(self, stand_in: bool) -> Iterator[_Block]:
         line, tile, profile, shaped = self.pairs
         shaped = shaped & (stand_in or has_own_speed(self.lines)[line])
+        plain = ~shaped & (profile == len(PROFILES) - 1)
+        if shaped.any() and plain.sum() < _WORTH_A_PASS:
+            shaped |= plain
         profile = np.where(shaped, len(PROFILES), profile)
         put, capacity = self.backend.put, self.backend.capacity
         for place in np.flatnonzero(np.bincount(profile)):
@@ -72,14 +77,15 @@ class CrossSection:
             elements = len(chosen) * NODES * (evaluate.profile.count + 1)
             parts = -(-elements // capacity)
             for pairs in np.array_split(chosen, parts):
-                starts = np.flatnonzero(np.diff(tile[pairs], prepend=-1))
+                runs = self.backend.runs(tile[pairs])
+                tiles = tile[pairs if runs is None else pairs[runs]]
                 distance = self.nodes[tile[pairs]].T - self.lines.position[line[pairs]]
                 yield _Block(
                     evaluate,
                     put(line[pairs]),
                     put(distance[:, None]),
-                    put(tile[pairs][starts]),
-                    self.backend.runs(starts, len(pairs)),
+                    runs,
+                    put(NODES * tiles + np.arange(NODES)[:, None, None]),
                     states=max(1, round(capacity * parts / elements)),
                 )
 
@@ -93,13 +99,12 @@ class CrossSection:
             found[1 + names.index("stretch")] *= lever
             return found
         count = len(state["temperature"])
-        found = np.empty((1 + len(names), count, self.points))
+        parts = []
         for start in range(0, count, self.states):
-            chunk = slice(start, start + self.states)
-            part = self._sum({name: values[chunk] for name, values in state.items()}, names)
-            found[:, chunk] = self.backend.get(part).transpose(1, 2, 0)
-        found *= AREA_UNIT
-        return found
+            chunk = {name: values[start : start + self.states] for name, values in state.items()}
+            parts.append(self.backend.get(self._sum(chunk, names)))
+        found = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        return np.multiply(found, AREA_UNIT, dtype=float)
 
     def _sum(self, state: Mapping[str, Array], names: Sequence[str]) -> Tensor:
         per_line, slopes = self.strengths(state, names)
@@ -112,17 +117,19 @@ class CrossSection:
             per_line["zoom"] = 1 / (1 + stretch)
             if "shift" in names:
                 slopes[names.index("shift")]["centre"] *= per_line["zoom"]
-        nodes = self.backend.zeros(self.tiles, NODES, 1 + len(names), count)
+        size = self.tiles * NODES
+        nodes = self.backend.zeros(1 + len(names), count * size)
+        offsets = self.backend.put(np.arange(0, count * size, size)[:, None])
         for block in self.blocks[stand_in]:
             for start in range(0, count, block.states):
                 rows = slice(start, start + block.states)
+                places = (block.places + offsets[rows] if count > 1 else block.places).reshape(-1)
                 for output, values in enumerate(self._pairs(block, per_line, slopes, rows)):
-                    sums = self.backend.sum_runs(values, block.runs)
-                    nodes[:, :, output, rows][block.tiles] += sums.swapaxes(0, 2).swapaxes(1, 2)
-        flat = nodes.reshape(self.tiles, NODES, -1)
+                    self.backend.add_at(nodes[output], places, values, block.runs)
+        by_tile = nodes.reshape(-1, self.tiles, NODES)
         for descend in self.descents:
-            descend(flat)
-        return nodes[self.leaves :].reshape(-1, 1 + len(names), count)[: self.points]
+            descend(by_tile)
+        return nodes.reshape(-1, count, size)[..., self.leaves * NODES :][..., : self.points]
 
     def _pairs(
         self, block: _Block, per_line: dict[str, Tensor], slopes: list[Slopes], rows: slice
@@ -133,12 +140,12 @@ class CrossSection:
             own = values[rows]
             return own if own.shape[1] == 1 else self.backend.take(own, block.lines)
 
-        used = per_line.keys() - block.evaluate.ignored
-        line = {name: per_pair(per_line[name]) for name in used}
+        needs = block.evaluate.needs
+        line = {name: per_pair(values) for name, values in per_line.items() if name in needs}
         distance = block.distance - line["centre"]
         if "zoom" in line:
             distance *= line["zoom"]
-        wanted = {term for slope in slopes for term in slope} - block.evaluate.ignored
+        wanted = {term for slope in slopes for term in slope} & {*needs, "doppler"}
         terms = block.evaluate(distance, line, wanted)
         yield terms["area"]
         for slope in slopes:

@@ -85,10 +85,12 @@ PROFILES = [Profile(1, 2), Profile(2, 4), Profile(4, 5), Profile(6, 6), Profile(
 class Evaluator:
     """One profile on one device."""
 
-    ignored = frozenset(["speed_width", "speed_shift", "narrowing"])
-
     def __init__(self, profile: Profile, backend: NumpyBackend) -> None:
         self.profile, self.backend = profile, backend
+        self.needs = {"area", "centre", "lorentz", "mixing", "zoom"}
+        """Those of a line's parameters that it uses."""
+        if profile.count > 1:
+            self.needs.add("doppler")
         parts = profile.poles.real, profile.poles.imag, profile.residues.real, profile.residues.imag
         self.constants = tuple(backend.put(part.reshape(-1, 1, 1, 1)) for part in parts)
         right = profile.poles.real > 0
@@ -105,9 +107,9 @@ class Evaluator:
         """
         pole_re, pole_im, weight_re, weight_im = self.constants
         xp, many, real = self.backend.xp, self.profile.count > 1, self.profile.real
-        if many and not slopes and "mixing" not in line:
+        if many and not slopes:
             return {"area": self._symmetric(distance, line)}
-        area, lorentz, doppler = line["area"], line["lorentz"], line["doppler"]
+        area, lorentz, doppler = line["area"], line["lorentz"], line.get("doppler")
         u = distance - doppler * pole_re if many else distance
         v = lorentz if real else lorentz - doppler * pole_im
         even = area * weight_re if many else area
@@ -151,7 +153,16 @@ class Evaluator:
         below = squared + (vv - aa)
         below *= below
         below += 4 * aa * vv
-        terms = squared * (even - odd)
-        terms += (even + odd) * (vv + aa)
+        factor, rest = even - odd, (even + odd) * (vv + aa)
+        if "mixing" in line:
+            mixed = area * line["mixing"]
+            terms = distance * (mixed * weight_re)
+            terms += factor
+            terms *= distance
+            terms += mixed * (weight_re * (vv - aa) + 2 * weight_im * a * v)
+            terms *= distance
+        else:
+            terms = squared * factor
+        terms += rest
         terms /= below
         return terms[0] if len(terms) == 1 else terms.sum(0)

@@ -28,60 +28,70 @@ def has_own_speed(lines: Lines) -> Mask:
 
 
 class Shapes:
-    def __init__(self, lines: Lines, backend: NumpyBackend) -> None:
-        self.backend, self.listed = backend, shapes_of(lines)
-        widths = np.array([lines.air_width, lines.self_width])
-        usual = {"speed_width": (widths, np.array([lines.air_exponent, lines.self_exponent]))}
-        self.laws = {}
-        """Values, values for a unit of the stand-in, and exponents: (partners, 1, lines) each."""
-        for shape in SHAPES:
-            values, exponents = (
-                np.array([lines.extra(f"{partner}_{shape}{part}", 0) for partner in _PARTNERS])
-                for part in ("", "_exponent")
-            )
-            unit, exponent = usual.get(shape, (1.0, 1.0))
-            parts = (
-                values,
-                np.where(values == 0, unit, 0),
-                np.where(values == 0, exponent, exponents),
-            )
-            self.laws[shape] = [backend.put(part[:, None]) for part in parts]
+    """Those of `SHAPES` that count: perhaps mixing, and of the others all or none."""
 
-    def wanted(self, state: Mapping[str, Array], names: Sequence[str]) -> list[str]:
-        """The shapes to compute: perhaps mixing, and of the others all or none."""
-        speed = stands_in(state, names) or any(shape != "mixing" for shape in self.listed)
-        return [shape for shape in SHAPES if (shape in self.listed if shape == "mixing" else speed)]
+    def __init__(self, lines: Lines, backend: NumpyBackend, stand_in: bool) -> None:
+        listed = shapes_of(lines)
+        speed = stand_in or any(shape != "mixing" for shape in listed)
+        self.names = [s for s in SHAPES if (s in listed if s == "mixing" else speed)]
+        self.backend, laws = backend, [_law(lines, shape) for shape in self.names]
+        self.values, self.units, self.exponents = (
+            backend.put(np.stack(part, axis=1)[:, :, None]) for part in zip(*laws, strict=True)
+        )
+        """Those of `_law`, with the shape (partners, shapes, 1, lines)."""
+        # As for the Lorentz width, the Doppler slope holds half of each width's own growth.
+        halves = np.array([0.0 if shape == "mixing" else 0.5 for shape in self.names])
+        self.growth = -self.exponents - backend.put(halves[:, None, None])
+        self.roles = {role: self.names.index(shape) for role, shape in STAND_INS.items() if speed}
 
     def __call__(
-        self, shape: str, state: Mapping[str, Array], names: Sequence[str]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Its values (states, lines), and its slope along each of `names` that it depends on."""
+        self, state: Mapping[str, Array], names: Sequence[str]
+    ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
+        """Each one's values (states, lines), and their slopes along each of `names`."""
+        put, xp, kelvin = self.backend.put, self.backend.xp, state["temperature"]
+        roles = {role: at for role, at in self.roles.items() if role in state}
+        stand_ins, scales = np.zeros((2, len(self.names), len(kelvin), 1))
+        scales += 1
+        for role, at in roles.items():
+            stand_ins[at, :, 0] = state[role]
+        if scaled := "speed_width" in self.names:  # it comes first
+            scales[0, :, 0] = state["width_scale"]
+        own = state["pressure"] * state["mole_fraction"]
+        pressures = put(np.array([state["pressure"] - own, own])[:, None, :, None])
+        cooling = xp.exp(self.exponents * put(np.log(T_REF / kelvin)[:, None]))
+        unscaled = (self.values + self.units * put(stand_ins)) * cooling
+        per_atm = unscaled * (scale := put(scales))
+        of_each = per_atm * pressures
 
-        def column(values: Array) -> Tensor:
-            return self.backend.put(values[:, None])
+        def summed(of_each: Tensor) -> dict[str, Tensor]:
+            return dict(zip(self.names, of_each[0] + of_each[1], strict=True))
 
-        kelvin, pressure = column(state["temperature"]), column(state["pressure"])
-        fraction = column(state["mole_fraction"])
-        values, unit, exponents = self.laws[shape]
-        cooling = self.backend.xp.exp(-exponents * self.backend.xp.log(kelvin / T_REF))
-        role = next((role for role in STAND_INS if STAND_INS[role] == shape), "")
-        if role in state:
-            values = values + unit * column(state[role])
-        scale = column(state["width_scale"]) if shape == "speed_width" else 1.0
-        per_atm = values * cooling
+        def along(name: str) -> dict[str, Tensor]:
+            if name == "temperature":
+                return summed(of_each * self.growth / put(kelvin[:, None]))
+            if name == "pressure":
+                fraction = state["mole_fraction"]
+                return summed(per_atm * put(np.array([1 - fraction, fraction])[:, None, :, None]))
+            if name == "mole_fraction":
+                return summed(per_atm * put(np.outer([-1, 1], state["pressure"])[:, None, :, None]))
+            if name == "width_scale" and scaled:
+                return {"speed_width": summed(unscaled * pressures)["speed_width"]}
+            if name in roles:
+                shape = STAND_INS[name]
+                return {shape: summed(self.units * cooling * scale * pressures)[shape]}
+            return {}
 
-        def mixed(of_each: Tensor) -> Tensor:
-            return of_each[0] * (1 - fraction) + of_each[1] * fraction
+        return summed(of_each), [*map(along, names)]
 
-        # As for the Lorentz width, the Doppler slope holds half of each width's own growth.
-        growth = -exponents if shape == "mixing" else -exponents - 0.5
-        slopes = {
-            "temperature": lambda: mixed(per_atm * growth) * pressure * scale / kelvin,
-            "pressure": lambda: mixed(per_atm) * scale,
-            "mole_fraction": lambda: (per_atm[1] - per_atm[0]) * pressure * scale,
-            role: lambda: mixed(unit * cooling) * pressure * scale,
-        }
-        if shape == "speed_width":
-            slopes["width_scale"] = lambda: mixed(per_atm) * pressure
-        found = mixed(per_atm) * pressure * scale
-        return found, {name: slopes[name]() for name in names if name in slopes}
+
+def _law(lines: Lines, shape: str) -> tuple[Array, Array, Array]:
+    """Values, values for a unit of the stand-in, and exponents: (partners, lines) each."""
+    values, exponents = (
+        np.array([lines.extra(f"{partner}_{shape}{part}", 0) for partner in _PARTNERS])
+        for part in ("", "_exponent")
+    )
+    unit, usual = np.ones((2, *values.shape))
+    if shape == "speed_width":
+        unit = np.array([lines.air_width, lines.self_width])
+        usual = np.array([lines.air_exponent, lines.self_exponent])
+    return values, np.where(values == 0, unit, 0), np.where(values == 0, usual, exponents)

@@ -4,7 +4,7 @@ It is the Hartmann-Tran profile without correlation (Ngo et al., JQSRT 129, 89, 
 Faddeeva functions are taken pole by pole, in which form their difference loses no digits and the
 limit of no speed dependence needs no case of its own:
 
-    A = sum of r / (m (D + c m)),   m = Z + p,   Z = 2 g / (D + sqrt(D^2 + 4 c g))
+    A = sum of r / (g + p R + p^2 c),   R = sqrt(D^2 + 4 c g)
 
 Here D is the Doppler width, c the complex speed dependence, r and p are the residues and poles, and
 g = width - 1.5 c + narrowing - i detuning. The profile is A / (1 - narrowing A), over pi.
@@ -12,6 +12,9 @@ g = width - 1.5 c + narrowing - i detuning. The profile is A / (1 - narrowing A)
 
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
+from .._lines.collisions import SHAPES
 from .backend import NumpyBackend, Tensor
 from .profiles import PROFILES
 
@@ -20,13 +23,13 @@ class SpeedDependent:
     """Called like `profiles.Evaluator`."""
 
     profile = PROFILES[-1]
-    ignored: frozenset[str] = frozenset()
+    needs = frozenset(["area", "centre", "lorentz", "doppler", "zoom", *SHAPES])
 
     def __init__(self, backend: NumpyBackend) -> None:
         self.backend = backend
-        self.poles = list(
-            zip((1j * self.profile.poles).tolist(), self.profile.residues.tolist(), strict=True)
-        )
+        powers = np.vander(1j * self.profile.poles, 3, increasing=True)
+        self.powers = backend.put(powers)
+        self.moments = backend.put(powers.T * self.profile.residues)
 
     def __call__(
         self, distance: Tensor, line: Mapping[str, Tensor], slopes: Collection
@@ -35,32 +38,24 @@ class SpeedDependent:
         speed = line["speed_width"] + 1j * line["speed_shift"]
         weight = line["area"] * (1 - 1j * line["mixing"]) if "mixing" in line else line["area"]
         g = (line["lorentz"] + narrowing - 1.5 * speed) - 1j * distance
-        root = self.backend.xp.sqrt(doppler**2 + 4 * speed * g)
-        z = 2 * g / (root + doppler)
-        total: Tensor = 0
-        along_z: Tensor = 0
-        along_speed: Tensor = 0
-        for pole, residue in self.poles:
-            m = z + pole
-            product = speed * m
-            partner = product + doppler
-            term = residue / (m * partner)
-            total += term
-            if slopes:
-                along_z += (partner + product) * term * term * (-1 / residue)
-            if "speed_width" in slopes or "speed_shift" in slopes:
-                along_speed -= term * m / partner
+        xp = self.backend.xp
+        root = xp.sqrt(doppler**2 + 4 * speed * g)
+        parts = xp.stack([g, root, xp.broadcast_to(speed, g.shape)]).reshape(3, -1)
+        fractions = xp.reciprocal(below := self.powers @ parts, out=below)
+        total = (self.moments[0] @ fractions).reshape(g.shape)
         feedback = 1 / (1 - narrowing * total)
         shape = total * feedback
         found = {"area": (weight * shape).real}
         if not slopes:
             return found
-        gain = weight * feedback * feedback
-        along_g = gain * along_z / root
+        fractions *= fractions
+        plain, mixed, squared = (self.moments @ fractions).reshape(3, *g.shape)
+        gain, through_root = -weight * feedback * feedback, 2 * mixed / root
+        along_g = gain * (plain + speed * through_root)
         found["lorentz"], found["centre"] = along_g.real, -0.5 * along_g.imag
         found["doppler"] = found["centre"] * distance
         found["narrowing"] = (along_g + weight * shape * shape).real
         found["mixing"] = line["area"] * shape.imag
-        along_speed = gain * along_speed - along_g * (z * z + 1.5)
+        along_speed = gain * (squared + g * through_root) - 1.5 * along_g
         found["speed_width"], found["speed_shift"] = along_speed.real, -along_speed.imag
         return found

@@ -1,7 +1,6 @@
 """Each line's area, widths and pressure shift at a batch of states, with their slopes."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .._lines.collisions import shapes_of
 from .._lines.table import Lines
 from .._molecules import C2, DOPPLER, T_REF, log_partition_ratio, mass
 from .backend import NumpyBackend, Tensor
-from .shapes import STAND_INS, Shapes
+from .shapes import STAND_INS, Shapes, stands_in
 
 AREA_UNIT = 1e-22
 """Areas are counted in this many cm/molecule, which keeps them within single precision."""
@@ -69,10 +68,8 @@ class Strengths:
         self.doppler = put(DOPPLER * lines.position / np.sqrt(partition.masses[kind]))
         self.lines, self.populations = lines, lines.vibration and Populations(lines)
         self.plain = not shapes_of(lines)
-
-    @cached_property
-    def shapes(self) -> Shapes:
-        return Shapes(self.lines, self.backend)
+        self.shapes: dict[bool, Shapes] = {}
+        """Without and with stand-ins."""
 
     def __call__(
         self, state: Mapping[str, Array], names: Sequence[str] = ()
@@ -83,13 +80,13 @@ class Strengths:
         position, and those of `SHAPES` that this state has.
         """
         found, slopes = self._voigt(state, names)
-        if self.plain and not STAND_INS.keys() & state.keys():
+        stand_in = stands_in(state, names)
+        if self.plain and not stand_in:
             return found, slopes
-        for shape in self.shapes.wanted(state, names):
-            found[shape], changes = self.shapes(shape, state, names)
-            for name, slope in zip(names, slopes, strict=True):
-                slope |= {shape: changes[name]} if name in changes else {}
-        return found, slopes
+        if stand_in not in self.shapes:
+            self.shapes[stand_in] = Shapes(self.lines, self.backend, stand_in)
+        shapes, changes = self.shapes[stand_in](state, names)
+        return found | shapes, [a | b for a, b in zip(slopes, changes, strict=True)]
 
     def _voigt(
         self, state: Mapping[str, Array], names: Sequence[str]

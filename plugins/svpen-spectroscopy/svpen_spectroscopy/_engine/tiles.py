@@ -53,20 +53,22 @@ class Descent:
         positions = (lower.nodes - upper.centre[parent, None]) / upper.radius[parent, None]
         first_two = positions[np.arange(len(lower)) % 2]
         alike = abs(positions - first_two).max(axis=1, keepdims=True) < _ALIKE
-        self.even = int(np.append(alike, False).argmin()) // 2
+        even = int(np.append(alike, False).argmin()) // 2
+        self.even = even if even > _WORTH_A_PRODUCT else 0
         """So many tiles from the first are split in the same way, as on an even axis."""
         weights = chebyshev_weights(NODES, np.where(alike, first_two, positions))
         self.upper, self.lower, self.count = upper.first, lower.first, len(lower)
-        self.weights, self.parents = backend.put(weights), backend.put(upper.first + parent)
         self.both = backend.put(weights[:2].reshape(-1, NODES).T)
+        uneven = slice(2 * self.even, None)
+        self.weights = backend.put(weights[uneven].mT)
+        self.parents = backend.put(upper.first + parent[uneven])
 
     def __call__(self, nodes: Tensor) -> None:
-        """Add to the lower level of `nodes`, whose shape is (tiles, NODES, any)."""
-        lower, done = nodes[self.lower : self.lower + self.count], 0
-        if nodes.shape[2] == 1 and self.even > _WORTH_A_PRODUCT:
-            halves, done = (
-                nodes[self.upper : self.upper + self.even, :, 0] @ self.both,
-                2 * self.even,
-            )
-            lower[:done] += halves.reshape(done, NODES, 1)
-        lower[done:] += self.weights[done:] @ nodes[self.parents[done:]]
+        """Add to the lower level of `nodes`, whose shape is (any, tiles, NODES)."""
+        uneven = self.lower + 2 * self.even
+        if self.even:
+            halves = nodes[:, self.upper : self.upper + self.even] @ self.both
+            nodes[:, self.lower : uneven] += halves.reshape(len(nodes), -1, NODES)
+        if len(self.parents):
+            rest = nodes.swapaxes(0, 1)[self.parents] @ self.weights
+            nodes[:, uneven : self.lower + self.count] += rest.swapaxes(0, 1)
