@@ -21,7 +21,7 @@ SCALE_OF_2F_OVER_1F = 0.03  # from the measured intensity modulation, and the ga
 _SHIFT = 0.003  # cm-1, on a calibrated axis
 _STRETCH = 0.02  # on an axis from an etalon or a tuning rate
 # Such an axis comes from one sweep of a laser, which spans no more than this many cm-1.
-_SWEEP = 12.0
+SWEEP = 12.0
 # Its position is sought within this many cm-1, and this share of its span more.
 _DRIFT, _DRIFT_OF_SPAN = 0.05, 0.03
 # The sum is planned for every value that may be tried, so they are tried at this share of those.
@@ -41,7 +41,7 @@ class AxisErrors:
         span, steps = float(np.ptp(wavenumber)), np.diff(np.unique(wavenumber))
         if not span:
             return cls()
-        if span <= _SWEEP and not (slit or cavity):
+        if span <= SWEEP and not (slit or cavity):
             return cls(_SHIFT, _STRETCH, span)
         shift = max(float(np.median(steps)) / 2, _SHIFT) if slit else _SHIFT
         return cls(shift, min(shift / span, _STRETCH))

@@ -35,6 +35,7 @@ from .._lines.table import REACH, Lines
 from .._molecules import molecule_number
 from .._report.words import Words
 from .guess import Templates, alignment, thin_start, vanishing_amounts
+from .nuisance import SWEEP
 from .settings import SpectrumSettings
 
 if TYPE_CHECKING:
@@ -252,21 +253,28 @@ class Spectrum(SpectrumSettings):
         """The lines alone, of spectra without their source."""
         if self.multiplies:
             return 1 - rows
-        if (terms := self.linear_terms()) is None:
-            return rows - rows.mean(axis=1, keepdims=True)
-        return rows - rows @ terms.T @ np.linalg.pinv(terms @ terms.T) @ terms
+        return rows - rows @ self._smooth_basis @ self._smooth_basis.T
+
+    @cached_property
+    def _smooth_basis(self) -> Array:
+        """Orthonormal columns that span a baseline that adds, or else a constant."""
+        terms = self.linear_terms()
+        terms = np.ones((1, len(self._wavenumber))) if terms is None else terms
+        return np.linalg.qr(terms.T)[0]
 
     @cached_property
     def _templates(self) -> Templates | None:
         """Only for a sweep: it takes little to compute, and comes in records of thousands."""
         bounded = np.isfinite([self._setup.ranges[name] for name in self._setup.free]).all()
-        absorbs = self.quantity not in ("radiance", "2f/1f", *PER_LENGTH)
-        if not (absorbs and self._axis_errors.sweep and self.differentiable and bounded):
+        sweep = 0 < np.ptp(self._wavenumber) <= SWEEP and not self.slit
+        absorbs = self.quantity not in ("radiance", "2f/1f")
+        if not (absorbs and sweep and self.differentiable and bounded):
             return None
-        # If the bounds allow very little gas, a search may settle on more, but hotter, gas.
+        # If the bounds allow very little gas, a search may settle on more, but hotter, gas. And
+        # fringes are slow to fit far from the answer.
         gas = self._path.layers[""][0]
         thin = "temperature" in self._setup.free and vanishing_amounts(self._setup, [gas])
-        if not (self.multiplies or thin):
+        if not (self._has_fringes or thin):
             return None
         return Templates(
             lambda state: self._dips(self._without_source(self.simulate(**state))),
