@@ -33,6 +33,20 @@ CELLS = {
     "H2O, 0.2 atm": (WATER, (7180.9, 7183.2), 0.2, 20, (400, 1200), (0.02, 0.1)),
     "CO, 0.5 atm": (CARBON, (2059.2, 2061.0), 0.5, 10, (900, 2000), (0.005, 0.03)),
 }
+# HAPI's fields, each as a product of those of MATS.
+HAPI_FIELDS = {
+    "gamma_HT_0_{}_296": ["gamma0"],
+    "n_HT_{}_296": ["n_gamma0"],
+    "gamma_HT_2_{}_296": ["gamma0", "SD_gamma"],
+    "n_gamma_HT_2_{}_296": ["n_gamma2"],
+    "delta_HT_0_{}_296": ["delta0"],
+    "deltap_HT_{}_296": ["n_delta0"],
+    "delta_HT_2_{}_296": ["delta0", "SD_delta"],
+    "nu_HT_{}": ["nuVC"],
+    "kappa_HT_{}": ["n_nuVC"],
+    "Y_HT_{}_296": ["y"],
+    "n_Y_HT_{}_296": ["n_y"],
+}
 
 
 @cache
@@ -167,14 +181,16 @@ def record(count=10_000):
     )
 
 
-def hapi_coefficient(file, axis):
-    """HAPI's `pcqsdhc` on the lines of a MATS list within 3 cm-1, as a function of the state."""
+def lines_near(file, axis):
+    """The rows of a MATS list within 3 cm-1."""
     with (LINES / file).open() as text:
-        rows = [
-            row
-            for row in csv.DictReader(text)
-            if axis.min() - 3 < float(row["nu"]) < axis.max() + 3
-        ]
+        rows = csv.DictReader(text)
+        return [row for row in rows if axis.min() - 3 < float(row["nu"]) < axis.max() + 3]
+
+
+def hapi_coefficient(file, axis):
+    """HAPI's `pcqsdhc` on the lines of a MATS list, as a function of the state."""
+    rows = lines_near(file, axis)
 
     def coefficient(kelvin, pressure, fraction, shift=0.0):
         total, sums = np.zeros(len(axis)), cache(hapi.PYTIPS)
@@ -204,42 +220,76 @@ def hapi_coefficient(file, axis):
     return coefficient
 
 
+def hapi_public_coefficient(file, axis):
+    """The same from `absorptionCoefficient_HT`, which is what HAPI's manual has a user call."""
+    rows, order = lines_near(file, axis), axis.argsort()
+
+    def column(key, kind=float):
+        return np.array([kind(row[key]) for row in rows])
+
+    table = {key: column(key) for key in ("nu", "sw", "elower")}
+    table |= {key: column(key, int) for key in ("molec_id", "local_iso_id")}
+    for gas in ("air", "self"):
+        for name, factors in HAPI_FIELDS.items():
+            table[name.format(gas)] = np.prod([column(f"{key}_{gas}") for key in factors], axis=0)
+    hapi.LOCAL_TABLE_CACHE[file] = {"data": table, "header": {"number_of_rows": len(rows)}}
+
+    def coefficient(kelvin, pressure, fraction, shift=0.0):
+        found = np.empty(len(axis))
+        with quiet():
+            found[order] = hapi.absorptionCoefficient_HT(
+                SourceTables=file, WavenumberGrid=axis[order] - shift, WavenumberWing=25,
+                Environment={"T": kelvin, "p": pressure}, HITRAN_units=False,
+                Diluent={"air": 1 - fraction, "self": fraction}, LineMixingRosen=True,
+            )[1]  # fmt: skip
+        return fraction * found
+
+    return coefficient
+
+
 def speed_dependent():
     """Temperature, mole fraction and shift from NIST's ring-down spectrum at 101 Torr."""
     data = np.loadtxt(LINES.parent / "spectra/crds_CO2_air_101Torr.csv", delimiter=",", skiprows=1)
     axis, loss, pressure = data[:, 0], data[:, 1], 100.72 / 760
     file, etalons = "CO2_R16e_MATS_linelist.csv", [1.168, 29.75, 59.38]
     box = {"temperature": (250, 350), "mole_fraction": (1e-4, 1e-3), "shift": (-0.01, 0.01)}
-    coefficient, offsets = hapi_coefficient(file, axis), axis - axis.mean()
+    offsets = axis - axis.mean()
     waves = np.exp(2j * np.pi * np.outer(etalons, offsets))
     basis = np.linalg.qr(np.vstack([offsets**0, offsets, waves.real, waves.imag]).T)[0]
     low, high = np.array(list(box.values())).T
 
-    def residuals(values):
-        left = 1e6 * coefficient(values[0], pressure, *values[1:]) - loss
-        return (left - basis @ (basis.T @ left)) / 0.0007
+    def rival(coefficient):
+        """Its seconds and its temperature."""
 
-    start = time.process_time()
-    theirs = least_squares(residuals, (low + high) / 2, bounds=(low, high), x_scale=high - low).x
-    rival = time.process_time() - start
-    print(
-        "| settings | HAPI with scipy, s | ours, s | ratio | its T, K | ours |\n" + "|---" * 6 + "|"
-    )
+        def residuals(values):
+            left = 1e6 * coefficient(values[0], pressure, *values[1:]) - loss
+            return (left - basis @ (basis.T @ left)) / 0.0007
+
+        def fit():
+            return least_squares(
+                residuals, (low + high) / 2, bounds=(low, high), x_scale=high - low
+            )
+
+        return seconds(fit), fit().x[0]
+
+    direct, public = (rival(own(file, axis)) for own in (hapi_coefficient, hapi_public_coefficient))
+    print("| rival | our settings | its time, s | ours, s | ratio | its T, K | ours |")
+    print("|---" * 7 + "|")
     model = {"use": "absorption", "molecule": "CO2", "lines": str(LINES / file)}
     model |= {"quantity": "coefficient", "baseline": {"degree": 1, "etalons": etalons}}
-    found = {"baseline": {"degree": 1}}
-    for name, changes in {
-        "typed etalons": {},
-        "etalons found": found,
-        "no nuisance": {"exact": "all"},
-    }.items():
+    for function, (theirs, their_kelvin), name, changes in [
+        ("pcqsdhc", direct, "typed etalons", {}),
+        ("pcqsdhc", direct, "etalons found", {"baseline": {"degree": 1}}),
+        ("pcqsdhc", direct, "no nuisance", {"exact": "all"}),
+        ("absorptionCoefficient_HT", public, "typed etalons", {}),
+    ]:
         options = {"axis": axis, "axis_unit": "cm-1", "unit": "1e-6/cm"}
         problem = Problem(model | changes, box | {"pressure": pressure}, 0.0007, **options)
         ours = seconds(lambda problem=problem: Inverter(problem).solve(loss))
         kelvin = Inverter(problem).solve(loss).state["temperature"]
         print(
-            f"| {name} | {rival:.2f} | {ours:.3f} | {rival / ours:.0f}x "
-            f"| {theirs[0]:.1f} | {kelvin:.1f} |"
+            f"| `{function}` | {name} | {theirs:.3f} | {ours:.4f} | {theirs / ours:.0f}x "
+            f"| {their_kelvin:.1f} | {kelvin:.1f} |"
         )
 
 
