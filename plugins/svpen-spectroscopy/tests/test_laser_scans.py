@@ -73,10 +73,10 @@ def test_a_weak_line_on_a_ramp_is_not_moved_by_what_might_be_wrong(problem, spec
 
 
 @pytest.mark.parametrize("level", [0.0, 0.05, 0.4])
-@pytest.mark.parametrize("pickup", [0, 0.005])
-def test_a_blocked_beam_is_not_taken_for_no_gas(problem, light, level, pickup):
+@pytest.mark.parametrize(("pickup", "drift"), [(0, 0), (0.005, 0), (0, 0.006)])
+def test_a_blocked_beam_is_not_taken_for_no_gas(problem, light, level, pickup, drift):
     made = problem(AXIS, FREE, quantity="intensity", options=NOISE)
-    dark = level + pickup * np.sin(90 * PLACE)
+    dark = level + pickup * np.sin(90 * PLACE) + drift * PLACE
     rows = noisy(np.array([dark, 2 * light() ** 0.1, 1 + 0 * PLACE, 0.4 + 0.02 * PLACE]))
     blocked, *lit = Inverter(made).solve_many(rows)
     assert blocked.verdict == "rejected" and "blocked beam" in blocked.reason

@@ -9,9 +9,11 @@ from svpen_core import Array, Context, Mask
 
 from .amendments import Amendments, significance
 
-# A trend or a line shows if it explains this much chi-square. Noise does so once in 10^4 searches.
+# A line shows if it explains this much chi-square. Noise does so once in 10^4 searches.
 _SHOWS = 30.0
-_DEGREE = 2  # of the trend
+# A trend of this degree is the source's from this many times the scatter about it. A dark signal
+# drifts too, and picks up a little of the laser's drive.
+_DEGREE, _RAMP = 2, 3.0
 # A flat signal at these levels is a ratio to the source, and no detector's dark signal.
 _LEVELS_OF_A_RATIO = {"intensity": (0.95, 1.05), "transmittance": (0.25, np.inf)}
 
@@ -37,9 +39,9 @@ def no_light(context: Context) -> Amendments:
 
 
 def _is_flat(values: Array) -> Mask:
-    """Whether a trend explains nothing beside the scatter about it, pickup included."""
+    """Whether any trend is slight beside the scatter about it, pickup included."""
     count = values.shape[1]
     terms = np.linalg.qr(np.vander(np.linspace(-1, 1, count), _DEGREE + 1, increasing=True))[0]
     values = values - values.mean(axis=1, keepdims=True)
     explained = np.sum((values @ terms) ** 2, axis=1)
-    return explained * count <= _SHOWS * (np.vecdot(values, values) - explained)
+    return explained <= _RAMP**2 * (np.vecdot(values, values) - explained)
