@@ -3,17 +3,18 @@
 Only a slope of the source or a line shows that any light has arrived.
 """
 
+from typing import Any
+
 import numpy as np
 
 from svpen_core import Array, Context, Mask
 
 from .amendments import Amendments, significance
 
-# A line shows if it explains this much chi-square. Noise does so once in 10^4 searches.
+# A trend or a line shows if it explains this much chi-square. Noise does so once in 10^4 searches.
 _SHOWS = 30.0
-# A trend of this degree is the source's from this many times the scatter about it. A dark signal
-# drifts too, and picks up a little of the laser's drive.
-_DEGREE, _RAMP = 2, 3.0
+_DEGREE = 2  # of the trend
+_DRIFT = 3.0  # a dark signal may drift by this many times the noise
 # A flat signal at these levels is a ratio to the source, and no detector's dark signal.
 _LEVELS_OF_A_RATIO = {"intensity": (0.95, 1.05), "transmittance": (0.25, np.inf)}
 
@@ -31,17 +32,19 @@ def no_light(context: Context) -> Amendments:
     values = search.objective.observations.values[rows]
     low, high = _LEVELS_OF_A_RATIO[problem.model.quantity]  # type: ignore[attr-defined]
     level = values.mean(axis=1) / (100 if problem.unit == "%" else 1)
-    if len(rows := rows[_is_flat(values) & ((level < low) | (level > high))]):
+    residuals: Any = context.findings["goodness-of-fit"]
+    if len(rows := rows[_is_flat(values, residuals.rms[rows]) & ((level < low) | (level > high))]):
         clear = np.ones(search.outputs[rows].shape)
         for row in rows[significance(search, rows, clear) < _SHOWS].tolist():
             found.changed[row] = {"reason": REASON, "cause": "data"}
     return found
 
 
-def _is_flat(values: Array) -> Mask:
-    """Whether any trend is slight beside the scatter about it, pickup included."""
+def _is_flat(values: Array, noise: Array) -> Mask:
+    """Whether a trend is only a drift, or is lost in the scatter about it, pickup included."""
     count = values.shape[1]
     terms = np.linalg.qr(np.vander(np.linspace(-1, 1, count), _DEGREE + 1, increasing=True))[0]
     values = values - values.mean(axis=1, keepdims=True)
     explained = np.sum((values @ terms) ** 2, axis=1)
-    return explained <= _RAMP**2 * (np.vecdot(values, values) - explained)
+    lost = explained * count <= _SHOWS * (np.vecdot(values, values) - explained)
+    return lost | (explained <= count * (_DRIFT * noise) ** 2)
