@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from scipy.special import voigt_profile
+from svpen_spectroscopy._engine import merge
 from svpen_spectroscopy._lines.builtin import BUILTIN
 from svpen_spectroscopy._molecules import hapi
 from svpen_spectroscopy._quiet import quiet
@@ -63,6 +64,21 @@ def test_merged_distant_lines_keep_their_wing(problem):
         found = made.model.simulate(**NEUTRAL | state)
         expected = plain_depth(BUILTIN["CO2"].compute(), axis, **state)
         assert abs(found - expected).max() < 3e-4 * expected.max()
+
+
+@pytest.mark.parametrize("pressure", [0.02, 1, 8])
+def test_merged_faint_lines_keep_their_sum(problem, data_dir, monkeypatch, pressure):
+    def spectra():
+        made = problem(
+            np.linspace(7184, 7187, 900), {"temperature": (600, 2500), "pressure": pressure},
+            molecule="H2O", lines=data_dir / "lines/H2O_7184-7187_hitemp.par",
+        )  # fmt: skip
+        return np.array([made.simulate(temperature=kelvin) for kelvin in (600, 1200, 2500)])
+
+    found = spectra()
+    monkeypatch.setattr(merge, "_FAINT", 0)
+    errors = abs(found - (expected := spectra())).max(axis=1)
+    assert errors.all() and (errors < 2e-4 * expected.max(axis=1)).all()
 
 
 @pytest.mark.parametrize(("bar", "temperature"), [(0.01, 300), (0.01, 3000), (10, 300), (10, 3000)])

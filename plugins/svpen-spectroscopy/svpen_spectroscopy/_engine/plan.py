@@ -12,7 +12,7 @@ from svpen_core import Array, Indices, InputError, Mask
 
 from .._lines.table import Lines
 from .bounds import Bounds, Box, bounds_of
-from .merge import merge_distant
+from .merge import merge_alike
 from .profiles import PROFILES, error_cell
 from .strengths import Partition
 from .tiles import NODES, Level, levels_of
@@ -34,7 +34,7 @@ class Plan:
         self.levels = levels_of(points)
         self.partition = Partition(lines, *box["temperature"])
         bounds = bounds_of(lines, self.partition, points, box, saturates)
-        merged = merge_distant(lines, bounds, points, box)
+        merged = merge_alike(lines, bounds, points, box)
         if merged is not lines:
             bounds = bounds_of(merged, self.partition, points, box, saturates)
         line, self.tile, self.profile, self.shaped = _pairs(bounds, self.levels)
