@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from svpen_core import ForwardModel, Inverter, Problem, solve
+from svpen_core._analyses.uncertainty.nuisance_probes import LEAST_GROWTH
 from svpen_core._base.garbage import collector_paused
 
 TIMES = np.linspace(0, 4, 40)
@@ -43,6 +44,28 @@ def test_a_batch_has_the_error_bars_of_single_fits(wiggle, shared):
     for row in (3, 7, 50, 199):
         alone = solve(problem(0.05), rows[row])
         assert results[row].uncertainty["k"] == pytest.approx(alone.uncertainty["k"], rel=0.03)
+
+
+def test_a_parameter_whose_changes_come_as_predicted_is_probed_no_further():
+    class Tilted(Decay):
+        def simulate(self, k, leak, tilt):
+            return super().simulate(k, leak) + np.asarray(tilt)[..., None] * TIMES
+
+        def derivatives(self, names, k, leak, tilt):
+            output = super().simulate(k, leak)
+            return self.simulate(k, leak, tilt), (-TIMES * output)[..., None, :]
+
+    rng = np.random.default_rng(0)
+    rows = rng.normal(np.exp(-np.outer(rng.uniform(1, 1.3, 200), TIMES)), 0.003)
+
+    def problem(sd):
+        nuisance = {"leak": {"value": 0, "sd": 0.05}, "tilt": {"value": 0, "sd": sd}}
+        return Problem(Tilted(wiggle=10), {"k": (0.5, 5)} | nuisance, 0.003)
+
+    both, one = (Inverter(problem(sd)).solve_many(rows) for sd in (0.002, 0))
+    assert sum(r.calls for r in both) - sum(r.calls for r in one) == 2 * LEAST_GROWTH
+    alone = solve(problem(0.002), rows[3])
+    assert both[3].uncertainty["k"] == pytest.approx(alone.uncertainty["k"], rel=0.03)
 
 
 def test_a_batch_leaves_no_arrays_for_the_garbage_collector():

@@ -2,7 +2,8 @@
 
 It takes one call for each. In a batch, a state whose output is a mixture of those of some probed
 states gets the same mixture of their changes (empirical interpolation; Barrault et al., 2004). The
-states that are the least like any mixture are probed next, until their changes come as predicted.
+states that are the least like any mixture are probed next, each parameter until its changes come as
+predicted.
 """
 
 from collections.abc import Mapping
@@ -51,38 +52,43 @@ class Changes:
 
 
 def probes(search: Search, rows: Indices, jacobians: Mapping[int, Array]) -> Steps[Changes]:
-    width = search.outputs.shape[1]
+    width, doubtful = search.outputs.shape[1], np.ones(len(search.space.nuisance), dtype=bool)
     # Only a smooth model can be interpolated, and only observed outputs have a noise to judge by.
     suitable = search.problem.model.differentiable and search.objective.n_observed == width
     if not suitable or len(rows) < LEAST_BATCH:
-        return Changes((yield from _measure(search, rows)))
+        return Changes((yield from _measure(search, rows, doubtful)))
     mixtures, lacking = _Mixtures(search.outputs[rows], search.points[rows]), np.arange(len(rows))
     probed: dict[int, Array] = {}
     while len(lacking) and len(probed) < MOST_PROBED:
         known = len(mixtures.chosen)
         new = mixtures.extend(lacking, max(int(GROWTH * len(probed)), LEAST_GROWTH))
         lacking = np.setdiff1d(lacking, new, assume_unique=True)
-        measured = yield from _measure(search, rows[new])
-        probed.update(zip(new.tolist(), measured, strict=True))
-        if not np.isfinite(measured).all():
+        found = yield from _measure(search, rows[new], doubtful)
+        if known:
+            predicted = mixtures.predict(probed, new, known)[:]
+            found[:, ~doubtful] = predicted[:, ~doubtful]
+        probed.update(zip(new.tolist(), found, strict=True))
+        if not np.isfinite(found).all():
             break
         if known:
-            misses = mixtures.predict(probed, new, known)[:] - measured
-            if _are_harmless(search, rows[new], jacobians, measured, misses):
-                return mixtures.predict(probed, slice(None), len(mixtures.chosen))
+            doubtful &= ~_are_harmless(search, rows[new], jacobians, found, predicted - found)
+        if not doubtful.any():
+            return mixtures.predict(probed, slice(None), len(mixtures.chosen))
         if len(mixtures.chosen) == known:  # the outputs have nothing more to tell
             break
-    probed.update(zip(lacking.tolist(), (yield from _measure(search, rows[lacking])), strict=True))
+    found = yield from _measure(search, rows[lacking], np.ones_like(doubtful))
+    probed.update(zip(lacking.tolist(), found, strict=True))
     return Changes(np.array([probed[place] for place in range(len(rows))]))
 
 
-def _measure(search: Search, rows: Indices) -> Steps[Array]:
+def _measure(search: Search, rows: Indices, wanted: Mask) -> Steps[Array]:
+    """NaN for the parameters that are not `wanted`."""
     changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
     points, outputs = search.points[rows], search.outputs[rows]
     for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
         value, open_ = search.space.fixed[name], np.arange(len(rows))
         for tried in (probe, 2 * value - probe):  # the other side, where the first fails
-            if len(open_):
+            if len(open_) and wanted[index]:
                 tell = yield Ask(points[open_], rows[open_], scored=False, fixed={name: tried})
                 changes[open_, index] = (tell.outputs - outputs[open_]) * (sd / (tried - value))
                 open_ = open_[np.isnan(tell.outputs[:, 0])]
@@ -128,8 +134,8 @@ class _Mixtures:
 
 def _are_harmless(
     search: Search, rows: Indices, jacobians: Mapping[int, Array], changes: Array, misses: Array
-) -> bool:
-    """A miss counts for as far as its parameter may go, which is less if the data fix that."""
+) -> Mask:
+    """By parameter. A miss counts for as far as it may go, which is less if the data fix it."""
     objective, size, count = search.objective, search.space.size, changes.shape[1]
     residuals = objective.weighted(search.outputs[rows], rows)
     noise = np.sqrt(objective.variance(np.vecdot(residuals, residuals)))[:, None, None]
@@ -137,8 +143,8 @@ def _are_harmless(
     design, misses = np.split(objective.weighted_jacobian(stacked, rows) / noise, [-count], axis=1)
     information = design @ design.mT + np.diag([0] * size + [1] * count)
     if not np.isfinite(information).all():
-        return False
+        return np.zeros(count, dtype=bool)
     covariance = pseudo_inverse(information)
     steps = np.matvec(covariance, np.matvec(design, residuals / noise[:, 0]))
     reach = (steps**2 + covariance.diagonal(0, 1, 2))[:, size:]
-    return bool((np.vecdot(misses, misses) * reach < MAX_MISS**2).all())
+    return np.all(np.vecdot(misses, misses) * reach < MAX_MISS**2, axis=0)
