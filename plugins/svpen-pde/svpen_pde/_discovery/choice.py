@@ -34,6 +34,27 @@ def _agree(one: Discovery, other: Discovery) -> bool:
     )
 
 
+def _confirm(one: Discovery, other: Discovery) -> bool:
+    """Whether both are accepted, and are the same equation to within the error bars."""
+    alike = (one.terms.keys(), one.source) == (other.terms.keys(), other.source)
+    return alike and one.verdict == other.verdict == "accepted" and _agree(one, other)
+
+
+def _combined(found: Discovery, forward: Discovery, rig: Discovery) -> Discovery:
+    """With the forward fit's coefficients, in error bars that also allow for the sensors."""
+    errors = {
+        term: max(error, rig.uncertainty[term]) for term, error in forward.uncertainty.items()
+    }
+    update = {"terms": forward.terms, "uncertainty": errors}
+    return replace(found, equation=found.equation.model_copy(update=update))
+
+
+def sharpened(rig: Discovery, forward: Discovery) -> Discovery:
+    """A forward fit takes the ends to be smooth in time. Where that holds, it has less scatter."""
+    sharper = _confirm(rig, forward) and forward.uncertainty["u_xx"] < rig.uncertainty["u_xx"]
+    return _combined(rig, forward, rig) if sharper else rig
+
+
 def _score(found: Discovery) -> float:
     equation, variation = found.equation, found.samples.u.std()
     parts = len(found.terms.keys() - ({"1"} if "u" in found.terms else set()))
@@ -58,7 +79,7 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
         # The general fit is sharper, so the rig's allowance for sensors must pay for itself.
         margin = _PART_COST if found.source == general.source else _SAME
         if general.verdict == "accepted" and lead > -margin:
-            return general
+            return _combined(general, general, found) if _confirm(found, general) else general
         richer = _SOURCE_PARTS[found.source] > _SOURCE_PARTS[general.source]
         if _agree(found, general) and not (richer and lead > _SAME):
             return found

@@ -18,8 +18,8 @@ from .._regression.weak_form import WeakForm
 from .._rig.records import MIN_ROWS
 from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import Findings
-from .choice import better_answer, challenged, witnessed
-from .forward_pipeline import forward_findings
+from .choice import better_answer, challenged, sharpened, witnessed
+from .forward_pipeline import MAX_FINAL_SAMPLES, forward_findings
 from .options import (
     Amount,
     Names,
@@ -182,6 +182,9 @@ def _answer(
     # What a filtered stretch leaves cannot be compared with what the whole record leaves.
     usable = rig is not None and rig.discovery.verdict != "rejected"
     if rig and usable and not networks and (rig.settled or np.isfinite(noise)):
+        whole = stretch is samples and len(samples) <= MAX_FINAL_SAMPLES
+        if rig.ideal and whole and rig.discovery.verdict == "accepted":
+            return sharpened(rig.discovery, _run_forward(rig.discovery, options))
         return rig.discovery
     scale = Scale.of(stretch, options.domain if options.conditions else None, scale.centred)
     search, left_out = _search_of(stretch, scale, options, noise)
@@ -192,11 +195,21 @@ def _answer(
         # Beside a rig that nearly holds, the search over all terms is only a second opinion.
         brief = rig is not None and usable and rig.tested and not networks
         search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
-        findings = _judged(search, scale.apply(stretch), networks, seed)
+        findings = _judged(search, scale.apply(stretch.thinned(MAX_FINAL_SAMPLES)), networks, seed)
     findings.notes = notes + left_out + findings.notes
     method = "cpinn" if networks else "fast"
     found = in_user_units(findings, scale, samples, options.conditions, method)
     return challenged(found, rig) if networks else better_answer(rig, found)
+
+
+def _run_forward(found: Discovery, options: Options) -> Discovery:
+    """The answer of forward fits that are offered only the terms and the source already found."""
+    samples, library = found.samples, library_of(found.terms, found.lhs, found.source)
+    scale = Scale.of(samples, options.domain if options.conditions else None)
+    search, _ = _search_of(samples, scale, replace(options, library=library), np.inf)
+    search.run(brief=True)
+    findings = forward_findings(search, scale.apply(samples))
+    return in_user_units(findings, scale, samples, options.conditions, "fast")
 
 
 def _with_noise(experiments: list[Samples], options: Options, noise: Any) -> Discovery:
@@ -243,7 +256,7 @@ def _search_of(
     samples: Samples, scale: Scale, options: Options, filtered_noise: float
 ) -> tuple[EquationSearch, list[str]]:
     """The search over all terms, not yet run, and a note on any outliers that it leaves out."""
-    scaled = scale.apply(samples)
+    scaled = scale.apply(samples.thinned(MAX_SEARCH_SAMPLES))
     noise = min(filtered_noise, max(options.noise.values(), default=np.inf))
     search = EquationSearch(
         scaled,
@@ -255,7 +268,7 @@ def _search_of(
         options.tolerances(scale, samples.units),
         options.progress,
     )
-    dropped = len(scaled.thinned(MAX_SEARCH_SAMPLES)) - len(search.setup.samples)
+    dropped = len(scaled) - len(search.setup.samples)
     notes = [f"{dropped} readings far from their neighbours were left out."] if dropped else []
     return search, notes
 

@@ -17,7 +17,7 @@ from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import NO_FIT, Findings, ScoredEquation
 from .._spectral.mesh import MAX_MODES, Mesh
 
-_FINAL_SAMPLES = 16_000
+MAX_FINAL_SAMPLES = 16_000
 _SCATTERED_INPUTS = 3  # the hidden inputs that scattered samples can test; else two sensors each
 _ABSORBED = 0.04  # a term is absorbed if the source can cancel all but this fraction of it
 _APPROXIMATE = 0.05  # of the scaled u: the largest misfit with which an equation nearly holds
@@ -141,7 +141,7 @@ def _absorbed(found: ForwardFit) -> list[str]:
 def _final_setup(setup: FitSetup, samples: Samples, winner: ForwardFit) -> FitSetup:
     """A finer mesh, and the samples that the search left out, less their outliers."""
     if len(samples) > MAX_SEARCH_SAMPLES:
-        many = samples.thinned(_FINAL_SAMPLES)
+        many = samples.thinned(MAX_FINAL_SAMPLES)
         left = many.u - winner.state.solution.at(many.x, many.t)
         near = abs(left) < 6 * max(winner.rms, float(np.median(abs(left)))) + 0.02
         setup = replace(setup, samples=many.take(near))

@@ -9,7 +9,7 @@ from .._data.samples import Samples
 from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
-from .._rig.design import HIDDEN_SIGNALS, Design
+from .._rig.design import CLOSED, HIDDEN_SIGNALS, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
@@ -32,6 +32,7 @@ from .rig_units import Units
 _TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
+_FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
 _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
@@ -54,6 +55,7 @@ class RigAnswer:
     discovery: Discovery
     settled: bool  # nothing hints at an equation that is no rig's
     tested: bool  # the readings show diffusion from sensor to sensor, and fix its rate
+    ideal: bool  # a uniform slab, white noise and sensors as stated: a forward fit assumes no more
 
 
 def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None:
@@ -76,9 +78,12 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         doubts.append(f"The residuals call for a nonlinear term such as {term}.")
 
     winner = _tempered(ranked[0], search.overdispersion)
-    views = [Reconstruction(ranked[0], number, whole) for number in range(len(log.records))]
+    root, closest = _uncertainty_root(winner, log), ranked[0]
+    if as_stated := None if inexact else _as_stated(winner):
+        winner = closest = as_stated
+    views = [Reconstruction(closest, number, whole) for number in range(len(log.records))]
     left = [view.residuals() for view in views]
-    noise, misfit, straight, variation = _sizes(ranked[0], views, left, inexact)
+    noise, misfit, straight, variation = _sizes(closest, views, left, inexact)
     misfit = max(misfit, bent * variation)
     design, faults = winner.design, []
     if misfit > min(_MAX_UNEXPLAINED * variation, _MAX_OF_STRAIGHT * straight):
@@ -88,7 +93,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         )
     if inexact and design.source in HIDDEN_SIGNALS:
         faults.append("No candidate equation fits, even with a hidden source of a declared class.")
-    settings = units.settings(winner, _uncertainty_root(winner, log))
+    settings = units.settings(winner, root)
     # Diffusion shows as the departure from a straight line, so the misfit blurs it by its share.
     blur = settings["terms"]["u_xx"] * misfit / straight if inexact else 0.0
     settings["uncertainty"]["u_xx"] = float(np.hypot(settings["uncertainty"]["u_xx"], blur))
@@ -127,10 +132,12 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     )
     # A source can mimic a nonlinear term. But the search over all terms assumes white noise, so
     # under any other it cannot do better than plain diffusion with a source.
-    plain = winner.state.spectrum.correlated(log) and not design.operator
+    correlated = winner.state.spectrum.correlated(log)
+    plain = correlated and not design.operator
     tested = not (isolated or "u_xx" in vague)
     settled = tested and not (misfit or notes) and (design.source == "none" or plain)
-    return RigAnswer(discovery, settled, tested)
+    ideal = as_stated is not None and not correlated and design.operator <= design.terms
+    return RigAnswer(discovery, settled, tested, ideal)
 
 
 def _chosen_parts(design: Design, choices: Choices) -> int:
@@ -152,22 +159,44 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     """
     search = RigSearch(log, options.choices, options.progress)
     search.run()
+    search = _between_sensors(search)
     if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
         return search, []
-    plausible = {design: found for design, found in search.fits.items() if not blamed(found)}
-    if any(search.score(found) < search.score(best) + _STRAIN for found in plausible.values()):
-        return replace(search, fits=plausible), []
+    plausible = search.among_plausible()
+    if any(search.score(found) < search.score(best) + _STRAIN for found in plausible.fits.values()):
+        return plausible, []
     shift, gain = (abs(errors).max() for errors in np.split(best.state.errors, 2))
     note = (
         "The sensors were taken as stated. A closer fit needs them off by up to "
         f"{shift * units.scale.length:.2g} in position and {gain:.0%} in gain, which is "
         "implausible. If it is possible, give position_error and gain_error."
     )
-    log = replace(log, tolerances=dict.fromkeys(WORST_SENSORS, EXACT) | log.tolerances)
-    choices = replace(options.choices, closed_ends=False)
+    log, choices = _with_exact_sensors(log), replace(options.choices, closed_ends=False)
     search = RigSearch(log, choices, options.progress, enough=best.design.parts)
     search.run()
     return search, [note]
+
+
+def _between_sensors(search: RigSearch) -> RigSearch:
+    """The same search, or one with free ends if a far end has bent its equation.
+
+    The unseen body between a sensor and a far end can play a smooth drive, such as an exponential
+    approach. A part that helps it do so says nothing of the equation between the sensors.
+    """
+    if not search.fits:
+        return search
+    best = search.ranked()[0]
+    far = [kind in CLOSED and best.gap(end) > _FAR_END for end, kind in enumerate(best.design.ends)]
+    # An input that heats an end needs that end closed.
+    if not (best.design.parts and any(far)) or {"left", "right"} & set(best.design.inputs):
+        return search
+    opened = RigSearch(search.log, replace(search.choices, closed_ends=False), search.report)
+    opened.run()
+    left, right = ("free" if kind in CLOSED else kind for kind in best.design.ends)
+    if not opened.fits:
+        return search
+    opened.attempt(replace(best.design, ends=(left, right), from_rest=False), best)
+    return search if opened.ranked()[0].design.parts == best.design.parts else opened
 
 
 def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
@@ -211,17 +240,33 @@ def _tempered(found: RigFit, overdispersion: float) -> RigFit:
     return fit(found.design, found.point.response.log, start, noise=False) or found
 
 
+def _as_stated(found: RigFit) -> RigFit | None:
+    """With the sensors' positions and gains as stated, or None if the evidence prefers errors.
+
+    Errors that are not there would only add scatter. A tolerance that the user gave is kept.
+    """
+    log = _with_exact_sensors(found.point.response.log)
+    guessed = np.repeat([name in found.state.amplitudes for name in WORST_SENSORS], len(log.x))
+    start = replace(found.state, errors=np.where(guessed, 0, found.state.errors))
+    exact = fit(found.design, log, start, found.evidence, _TIE)
+    return exact if exact and exact.evidence < found.evidence else None
+
+
+def _with_exact_sensors(log: Log) -> Log:
+    return replace(log, tolerances=dict.fromkeys(WORST_SENSORS, EXACT) | log.tolerances)
+
+
 def _uncertainty_root(found: RigFit, log: Log) -> Array:
     """The root of the covariance. A tolerance that was estimated gets Student's allowance, and
     sensors that were only taken as stated get the worst.
     """
-    fitter, known = Fitter(found.design, log), 1 - np.sum(found.posterior.root**2, axis=0)
+    fitter = Fitter(found.design, log)
     amplitudes = {k: np.log(worst) for k, worst in WORST_SENSORS.items()} | found.state.amplitudes
     for name in WORST_SENSORS.keys() & found.state.amplitudes.keys():
-        amplitudes[name] += np.log(stdtrit(1 + known[fitter.groups == name].sum(), 0.975) / 1.96)
-    point, state = fitter.begin(replace(found.state, amplitudes=amplitudes))
-    slopes = fitter.slopes(point, state, fitter.solve(point, state))
-    return np.asarray(fitter.solve(point, state, slopes).root * fitter.deviations(state)[0])
+        dof = 1 + found.determined[fitter.groups == name].sum()
+        amplitudes[name] += np.log(stdtrit(dof, 0.975) / 1.96)
+    wide = fitter.linearised(*fitter.begin(replace(found.state, amplitudes=amplitudes)))
+    return np.asarray(wide.posterior.root * wide.sd)
 
 
 def _sizes(

@@ -58,7 +58,7 @@ class Units:
 
     def settings(self, found: RigFit, root: Array | None = None) -> dict[str, Any]:
         """`root.T @ root` is the covariance of the fit's unknowns, if not the fit's own."""
-        root = found.posterior.root * found.sd if root is None else root
+        root = found.root if root is None else root
         design, point, split = found.design, found.point, len(found.weights)
         numbers = self._numbers(found, found.weights, point.vector)
         moved = [

@@ -129,22 +129,16 @@ class Point:
 
 
 @dataclass(frozen=True)
-class RigFit:
-    """`posterior` is over the linear unknowns, the sensors' errors, and then `point.vector`."""
+class Iterate:
+    """One linearisation. `posterior` is over the linear unknowns, the sensors' offsets and gaps,
+    and then a step in `point.vector`.
+    """
 
-    design: Design
     state: Start
     point: Point
     posterior: Posterior
     sd: Array  # the prior deviation of each unknown
-    weights: Array  # the linear unknowns
     evidence: float  # minus twice its logarithm
-    information: Array  # the eigenvalues of the data's precision over the prior's, for the values
-    penalty: float  # of the values under their priors
-
-    def occam(self, overdispersion: float = 1.0) -> float:
-        """What the design's own values cost."""
-        return self.penalty + float(np.log1p(self.information / overdispersion).sum())
 
     @cached_property
     def residual_power(self) -> tuple[Array, Array]:
@@ -153,6 +147,30 @@ class RigFit:
         counts = log.counts[:, None] * log.present
         squares = abs(self.posterior.residuals) ** 2 * self.state.spectrum.variances(log)
         return counts * squares, counts * (1 - self.posterior.leverage)
+
+
+@dataclass(frozen=True)
+class RigFit:
+    """The best `Iterate` without its responses, as a search holds a hundred of these."""
+
+    design: Design
+    state: Start
+    point: Point
+    weights: Array  # the linear unknowns
+    root: Array  # root.T @ root is the covariance of those and of `point.vector`
+    evidence: float  # minus twice its logarithm
+    information: Array  # the eigenvalues of the data's precision over the prior's, for the values
+    determined: Array  # the share of each unknown's prior variance that the data remove
+    penalty: float  # of the values under their priors
+    residual_power: tuple[Array, Array]
+
+    def gap(self, end: int) -> float:
+        """How far that end lies beyond its sensor, if this was fitted; else zero."""
+        return float(np.exp(self.state.values.get(f"gap {end}", -np.inf)))
+
+    def occam(self, overdispersion: float = 1.0) -> float:
+        """What the design's own values cost."""
+        return self.penalty + float(np.log1p(self.information / overdispersion).sum())
 
 
 class Fitter:
@@ -257,7 +275,13 @@ class Fitter:
             jacobian[..., at], gradient[at] = change, rise.sum()
         return jacobian, gradient
 
-    def retuned(self, found: RigFit, noise: bool) -> Start:
+    def linearised(self, point: Point, state: Start) -> Iterate:
+        here = self.solve(point, state)
+        joint = self.solve(point, state, self.slopes(point, state, here))
+        evidence = here.misfit + joint.log_determinant
+        return Iterate(state, point, joint, self.deviations(state)[0], evidence)
+
+    def retuned(self, found: Iterate, noise: bool) -> Start:
         """MacKay's update of the amplitudes, under their priors, and the noise that is left."""
         state, posterior, counts = found.state, found.posterior, self.log.counts
         sizes = posterior.mean.copy()
@@ -286,27 +310,27 @@ class Fitter:
         share = np.sqrt(max(missed, 0) / np.sum(counts * self.log.power + 1e-300))
         return replace(state, spectrum=state.spectrum.with_misfit(share))
 
-    def summary(self, point: Point, state: Start, found: Posterior, misfit: float) -> RigFit:
-        count, sd = len(self.names), self.deviations(state)[0]
+    def summary(self, found: Iterate) -> RigFit:
+        point, root, count = found.point, found.posterior.root, len(self.names)
         own = slice(self.split, self.split + count)
-        variances = np.linalg.eigvalsh(found.root[:, own].T @ found.root[:, own])
-        penalty = float(np.sum(((point.vector - self.mean)[:count] / sd[own]) ** 2))
+        variances = np.linalg.eigvalsh(root[:, own].T @ root[:, own])
         return RigFit(
             self.design,
-            replace(state, values=point.values, errors=point.vector[count:]),
-            point,
-            found,
-            sd,
-            self.weights(found, state),
-            misfit + found.log_determinant,
+            replace(found.state, values=point.values, errors=point.vector[count:]),
+            Point(self.response, self.names, point.vector),  # without what it has cached
+            self.weights(found.posterior, found.state),
+            root * found.sd,
+            found.evidence,
             np.maximum(1 / variances - 1, 0),
-            penalty,
+            1 - np.sum(root**2, axis=0),
+            float(np.sum(((point.vector - self.mean)[:count] / found.sd[own]) ** 2)),
+            found.residual_power,
         )
 
 
-def _within_reach(found: RigFit, reach: Array) -> Array:
+def _within_reach(found: Iterate, reach: Array) -> Array:
     """The Gauss-Newton step, with each unknown that it takes too far held at its reach in turn."""
-    own = slice(len(found.weights), None)
+    own = slice(-len(reach), None)
     root = found.posterior.root[:, own] * found.sd[own]
     step, covariance = found.posterior.mean[own] * found.sd[own], root.T @ root
     for _ in step:
@@ -337,12 +361,10 @@ def fit(
     for iteration in range(_MAX_ITERATIONS):
         try:
             state = fitter.loosened(point, state) if noise and not iteration else state
-            here = fitter.solve(point, state)
-            joint = fitter.solve(point, state, fitter.slopes(point, state, here))
+            found = fitter.linearised(point, state)
         except np.linalg.LinAlgError:
             break
-        found = fitter.summary(point, state, joint, here.misfit)
-        before, hope = hope, joint.misfit + joint.log_determinant
+        before, hope = hope, found.posterior.misfit + found.posterior.log_determinant
         best = found if best is None or found.evidence < best.evidence else best
         tolerance = _TOLERANCE + max(hope - lead, 0) / 4  # a loser needs less precision
         steady = abs(before - hope) < tolerance and best.evidence - hope < tolerance
@@ -358,4 +380,4 @@ def fit(
         step = _within_reach(found, radius * fitter.reach) * radius**0.5
         point = Point(fitter.response, fitter.names, found.point.vector + step)
         state = fitter.retuned(found, noise)
-    return best
+    return None if best is None else fitter.summary(best)

@@ -15,6 +15,7 @@ from .records import TRENDS
 
 # Nonlinear terms as derivatives of powers of u: the power, and the order in x.
 NONLINEAR = {"u^2": (2, 0), "u^3": (3, 0), "u*u_x": (2, 1), "(u*u_x)_x": (2, 2)}
+_NODES_AT_ONCE = 4  # each takes as much memory as a sensor's whole record
 
 
 class Reconstruction:
@@ -63,11 +64,13 @@ class Reconstruction:
         return self.in_time(self.target - (self.transfer @ hidden)[..., 0])
 
     def field(self, x: Array, t: Array) -> Array:
-        nodes, times = self.point.system.modes.nodes, self.record.table.t
-        known, transfer = self.point.response.at(self.point.system, nodes, self.weights)
-        series = self.in_time((known + transfer @ self.hidden)[..., 0]).T
-        at_nodes = np.column_stack([np.interp(t, times, values) for values in series])
-        return np.asarray(at_nodes @ self.point.system.modes.interpolation(x).T)
+        system, at_nodes = self.point.system, []
+        for first in range(0, len(system.modes.nodes), _NODES_AT_ONCE):
+            nodes = system.modes.nodes[first : first + _NODES_AT_ONCE]
+            known, transfer = self.point.response.at(system, nodes, self.weights)
+            series = self.in_time((known + transfer @ self.hidden)[..., 0]).T
+            at_nodes += [np.interp(t, self.record.table.t, values) for values in series]
+        return np.asarray(np.transpose(at_nodes) @ system.modes.interpolation(x).T)
 
     def signal(self, t: Array) -> Array:
         """The hidden source's factor in time."""
@@ -84,8 +87,9 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
 
     The terms are taken on a spline through the sensors, and act as a known source.
     """
-    point, posterior = found.point, found.posterior
-    log, modes = point.response.log, point.system.modes
+    point, log = found.point, found.point.response.log
+    posterior = Fitter(found.design, log).linearised(point, found.state).posterior
+    modes = point.system.modes
     outputs = modes.interpolation(point.x) @ modes.shapes
     spline = CubicSpline(log.x, np.eye(len(log.x)))
     inside = (modes.nodes >= 0) & (modes.nodes <= 1)

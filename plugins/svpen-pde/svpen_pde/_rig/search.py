@@ -21,6 +21,7 @@ _NEAR = 12.0  # a design whose score may come this close to the best is fitted t
 _RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
 _IMPLAUSIBLE = 4.0  # standard deviations
 _POOR = 0.03  # a fit with a larger misfit is no guide to the diffusivity
+_SLOW = -2.0  # the log diffusivity below which diffusion may only be holding a profile still
 _MISFIT_GAIN = 10.0  # of the deviance: from here on, the residuals show a misfit
 NEGLIGIBLE = 0.003  # a smaller misfit is that of the elements and of the sampling
 _HOPELESS = 0.3  # with a larger one, no second part will make a rig of these readings
@@ -103,6 +104,7 @@ class RigSearch:
     fits: dict[Design, RigFit] = field(default_factory=dict)
     overdispersion: float = 1.0
     enough: frozenset[str] | None = None  # parts that sufficed while the sensors could be off
+    plausible_only: bool = False  # whether a fit that blames the sensors is thrown away
     _parents: dict[Design, float] = field(default_factory=dict)  # the evidence it was tried from
 
     def score(self, found: RigFit, overdispersion: float | None = None) -> float:
@@ -156,11 +158,16 @@ class RigSearch:
         self._keep(fit(design, self.log, _start(design, parent), lead, margin))
 
     def _keep(self, found: RigFit | None) -> None:
-        if found is not None and found.evidence <= self.fits.get(found.design, found).evidence:
+        self.report()
+        if found is None or (self.plausible_only and blamed(found)):
+            return
+        distant = found.design.ends[1] == "centre" and found.gap(1) > _FARTHEST_CENTRE
+        if distant and "slab" in self.choices.geometries:
+            return
+        if found.evidence <= self.fits.get(found.design, found).evidence:
             self.fits[found.design] = found
             if found is self.ranked(1)[0]:
                 self.overdispersion = overdispersion(found)
-        self.report()
 
     def _with(self, design: Design, part: str) -> Iterator[Design]:
         # A closed end, such as a centre, is seldom where the readings vary most.
@@ -262,6 +269,16 @@ class RigSearch:
             if self.ranked(1)[0].design.parts != leader.design.parts:
                 self._climb()
 
+    def among_plausible(self) -> "RigSearch":
+        """Climb again from the fits that do not blame the sensors.
+
+        The others have led the search so far, so what failed from them is tried afresh.
+        """
+        fits = {design: found for design, found in self.fits.items() if not blamed(found)}
+        search = replace(self, fits=fits, plausible_only=True, _parents={})
+        search._climb()
+        return search
+
     def _climb(self) -> None:
         """Expand the best fit while that pays, and the best score until it has been expanded."""
         expanded: set[Design] = set()
@@ -303,8 +320,9 @@ def _start(design: Design, parent: RigFit) -> Start:
     for name in fitter.names:
         if name.startswith("centre") and name not in parent.state.values:
             start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
-    # Without its static source, a steady profile passes for a very slow diffusion.
-    steady = design.source == "static" != parent.design.source
+    # Without its static source or its loss, a steady profile passes for a very slow diffusion.
+    added = design.parts - parent.design.parts
+    steady = "static" in added or ("u" in added and start.values["diffusivity"] < _SLOW)
     if poor or steady:
         guesses = start.values["diffusivity"] + np.arange(-2, 6 if steady else 2)
         start = _best(fitter, start, "diffusivity", guesses)
