@@ -165,7 +165,11 @@ class Gaussian(NoiseModel):
         if self.covariance is not None:
             z = self._mixed(z, np.linalg.inv(self._root))
             sd = sd * np.resize(self._root.diagonal(), z.shape[1])
-        return -0.5 * z**2 - (np.log(sd) + LOG_ROOT_TWO_PI)
+        # In place: for a batch of spectra, new arrays cost more than the arithmetic.
+        z *= z
+        z *= -0.5
+        z -= np.log(sd) + LOG_ROOT_TWO_PI
+        return z
 
     def draw(self, predicted: Array, rng: np.random.Generator, **parameters: Array) -> Array:
         z = rng.standard_normal(predicted.shape)

@@ -37,6 +37,8 @@ POWERS = (1, 2, 4)
 VARYING_SHARES = (0.4, 0.7, 0.9, 0.97, 0.99, 0.999, 0.9999)
 # Rows that the design does not need are zero, and get this pivot under every candidate.
 LEAST_PIVOT = 1e-10
+# Up to this length, a cosine transform is quickest as a matrix product.
+SHORT = 256
 
 
 class Structure(NamedTuple):
@@ -115,8 +117,15 @@ def varying_variance(residuals: Array, jacobian: Array, signal: Array) -> tuple[
 
 
 def _cosine_transform(series: Array, shape: tuple[int, ...]) -> Array:
+    if len(shape) == 1 and shape[0] <= SHORT:
+        return (series.reshape(-1, *shape) @ _cosines(*shape)).reshape(series.shape)
     arranged = series.reshape(*series.shape[:-1], *shape)
     return dctn(arranged, norm="ortho", axes=range(-len(shape), 0)).reshape(series.shape)
+
+
+@lru_cache(maxsize=8)
+def _cosines(count: int) -> Array:
+    return dctn(np.eye(count), norm="ortho", axes=1)
 
 
 @lru_cache(maxsize=32)

@@ -31,9 +31,12 @@ class _Block:
     """From each line's unshifted position to its tile's nodes: shape (NODES, 1, pairs)."""
     runs: Tensor | None
     places: Tensor
-    """Of the nodes of each pair, or of each run of pairs, among those of all tiles."""
-    states: int
-    """How many states fit in one operation."""
+    """Of the nodes of each pair, or of each run of pairs, among those of all tiles and states."""
+
+    @property
+    def states(self) -> int:
+        """How many fit in one operation."""
+        return self.places.shape[1]
 
 
 class CrossSection:
@@ -76,18 +79,13 @@ class CrossSection:
             chosen = chosen[np.argsort(tile[chosen], kind="stable")]
             elements = len(chosen) * NODES * (evaluate.profile.count + 1)
             parts = -(-elements // capacity)
+            states = np.arange(np.clip(round(capacity * parts / elements), 1, self.states))[:, None]
             for pairs in np.array_split(chosen, parts):
                 runs = self.backend.runs(tile[pairs])
                 tiles = tile[pairs if runs is None else pairs[runs]]
                 distance = self.nodes[tile[pairs]].T - self.lines.position[line[pairs]]
-                yield _Block(
-                    evaluate,
-                    put(line[pairs]),
-                    put(distance[:, None]),
-                    runs,
-                    put(NODES * tiles + np.arange(NODES)[:, None, None]),
-                    states=max(1, round(capacity * parts / elements)),
-                )
+                places = NODES * (tiles + self.tiles * states) + np.arange(NODES)[:, None, None]
+                yield _Block(evaluate, put(line[pairs]), put(distance[:, None]), runs, put(places))
 
     def __call__(self, state: Mapping[str, Array], names: Sequence[str]) -> Array:
         """The values, then the slope along each name: shape (1 + names, states, points)."""
@@ -119,13 +117,12 @@ class CrossSection:
                 slopes[names.index("shift")]["centre"] *= per_line["zoom"]
         size = self.tiles * NODES
         nodes = self.backend.zeros(1 + len(names), count * size)
-        offsets = self.backend.put(np.arange(0, count * size, size)[:, None])
         for block in self.blocks[stand_in]:
             for start in range(0, count, block.states):
                 rows = slice(start, start + block.states)
-                places = (block.places + offsets[rows] if count > 1 else block.places).reshape(-1)
+                places = block.places[:, : count - start].reshape(-1)
                 for output, values in enumerate(self._pairs(block, per_line, slopes, rows)):
-                    self.backend.add_at(nodes[output], places, values, block.runs)
+                    self.backend.add_at(nodes[output, start * size :], places, values, block.runs)
         by_tile = nodes.reshape(-1, self.tiles, NODES)
         for descend in self.descents:
             descend(by_tile)

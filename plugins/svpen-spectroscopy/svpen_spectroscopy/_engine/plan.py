@@ -20,7 +20,7 @@ from .tiles import NODES, Level, levels_of
 # Errors are in the units of `Bounds`.
 _TOLERANCE = 1e-5  # of one line on one tile
 _NEGLECTED = 1e-5  # of all the lines that one tile leaves out
-_WORTH_A_PASS = 1500  # poles that a cheaper profile must save to pay for its own pass
+_WORTH_A_PASS = 500  # poles that a cheaper profile must save to pay for its pass on three states
 _MAX_PAIRS = 30_000_000
 
 
