@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from svpen_core import Inverter, Problem, solve
+from svpen_core import ForwardModel, Inverter, Problem, solve
 
 X = np.linspace(-1, 1, 80)
 BOX = {"depth": (0.2, 3), "width": (0.1, 0.6)}
@@ -73,3 +73,25 @@ def test_restarts_leave_a_local_minimum():
     problem = Problem(lambda pitch: np.sin(pitch * X), {"pitch": (1, 30)}, 0.01)
     result = solve(problem, np.sin(27 * X), solver="gauss-newton")
     assert result.state["pitch"] == pytest.approx(27, abs=1e-3)
+
+
+def test_a_first_guess_is_run_once_with_its_derivatives():
+    times, asked = np.linspace(0, 4, 40), []
+
+    class Guessed(ForwardModel):
+        differentiable = True
+
+        def simulate(self, k):
+            asked.append(k)
+            return np.exp(-k * times)
+
+        def derivatives(self, names, k):
+            output = self.simulate(k)
+            return output, (-times * output)[None]
+
+        def first_guess(self, values, noise):
+            return {"k": np.full(len(values), 1.25)}
+
+    result = solve(Problem(Guessed(), {"k": (0.5, 5)}, 0.003), np.exp(-times))
+    assert result.state["k"] == pytest.approx(1, abs=1e-4)
+    assert asked[0] == pytest.approx(1.25) and asked.count(asked[0]) == 1

@@ -46,6 +46,23 @@ def test_a_batch_has_the_error_bars_of_single_fits(wiggle, shared):
         assert results[row].uncertainty["k"] == pytest.approx(alone.uncertainty["k"], rel=0.03)
 
 
+def test_one_round_probes_all_parameters_and_turns_back_only_those_that_fail():
+    rounds = []
+
+    class OneSided(Decay):
+        def simulate(self, k, leak, tilt):
+            rounds.append(np.column_stack([leak, tilt]).tolist())
+            return super().simulate(k, leak) + np.where(tilt > 0, np.nan, tilt)[:, None] * TIMES
+
+        def derivatives(self, names, k, leak, tilt):
+            return Decay().derivatives(names, k, leak)
+
+    nuisance = {"leak": {"value": 0, "sd": 0.05}, "tilt": {"value": 0, "sd": 0.002}}
+    result = solve(Problem(OneSided(), {"k": (0.5, 5)} | nuisance, 0.003), np.exp(-TIMES))
+    assert rounds[:2] == [[[0.05, 0], [0, 0.002]], [[0, -0.002]]]
+    assert result.nuisance.keys() == {"leak", "tilt"}
+
+
 def test_a_parameter_whose_changes_come_as_predicted_is_probed_no_further():
     class Tilted(Decay):
         def simulate(self, k, leak, tilt):

@@ -1,6 +1,7 @@
 """Names for the array types used throughout, and small helpers."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ Indices = NDArray[np.intp]
 """An array of positions."""
 Mask = NDArray[np.bool_]
 """An array of booleans."""
+T = TypeVar("T")
 
 
 def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
@@ -28,6 +30,11 @@ def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
     # scipy.stats.qmc does the same, but takes half a second to import.
     strata = rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
     return (strata + rng.uniform(size=strata.shape)) / count
+
+
+def pick(items: Sequence[T], rows: Any) -> list[T]:
+    """What `items[rows]` would be for an array."""
+    return [items[row] for row in np.arange(len(items))[rows].tolist()]
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

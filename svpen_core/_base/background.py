@@ -60,15 +60,15 @@ class Backgrounds:
         self._origin: Array | None = None
 
     def note_best(self, outputs: Array, errors: Array, rows: Indices | int) -> None:
-        owners = np.broadcast_to(rows, len(outputs)).tolist()
+        owners = np.full(len(outputs), rows).tolist()
         for row, error, output in zip(owners, errors.tolist(), outputs, strict=True):
             if error < self._best.get(row, (np.inf,))[0]:
                 self._best[row] = error, output.copy()
 
     def best(self, rows: Indices, size: int) -> Array:
         """The best output of each observation so far, or a flat one of this size."""
-        flat = np.inf, np.ones(size)
-        return np.array([self._best.get(row, flat)[1] for row in rows.tolist()])
+        best = self._best
+        return np.array([best[row][1] if row in best else np.ones(size) for row in rows.tolist()])
 
     def near(self, output: Array) -> Self:
         """These backgrounds, with this output as the origin of all others."""
@@ -99,10 +99,13 @@ class Backgrounds:
         """A recent fit that holds these outputs of these observations, and their places in it."""
         for age, (kept_rows, kept_outputs, fits) in enumerate(self._kept):
             places = np.arange(len(rows))
-            if not np.array_equal(rows, kept_rows):
+            if rows.tobytes() != kept_rows.tobytes():
                 order = kept_rows.argsort(kind="stable")
                 places = order.take(kept_rows.searchsorted(rows, sorter=order), mode="clip")
-            if (kept_rows[places] == rows).all() and np.array_equal(kept_outputs[places], outputs):
+                if np.count_nonzero(kept_rows[places] != rows):
+                    continue
+                kept_outputs = kept_outputs[places]
+            if not np.count_nonzero(kept_outputs != outputs):
                 self._kept.insert(0, self._kept.pop(age))
                 return fits, places
         return None

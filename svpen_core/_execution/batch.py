@@ -1,7 +1,7 @@
 """Calls that run together, what came of them, and how two outputs are compared."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array
+from .._base.arrays import Array, pick
 from .._base.layout import Layout, flatten
 from .opened import Opened
 
@@ -58,8 +58,8 @@ class Batch:
     """Where a failed call may leave its files."""
     opened: Opened | None = None
     """If it is given, the files that the calls open are added."""
-    fixed: Mapping[str, float] | None = None
-    """Other values for some of the fixed parameters."""
+    fixed: Sequence[Mapping[str, float]] = ()
+    """For each call or for none, other values of some of the fixed parameters."""
     known: Array | None = None
     """In a joint fit: the outputs of the data sets that need not run, and NaN for the others."""
 
@@ -116,8 +116,9 @@ class Batch:
         opened: Opened | None = None if self.opened is None else {}
         form = self.layout, self.observed
         known = None if self.known is None else self.known[rows]
-        shared = self.with_jacobian, *form, self.failed_folder, opened, self.fixed
-        return Batch(self.states[rows], *shared, known)
+        fixed = self.fixed and pick(self.fixed, rows)
+        shared = self.with_jacobian, *form, self.failed_folder, opened
+        return Batch(self.states[rows], *shared, fixed, known)
 
 
 running: ContextVar[Batch] = ContextVar("running")

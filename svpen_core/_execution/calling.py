@@ -63,9 +63,10 @@ def _call(
 
 def _in_turn(problem: "Problem", batch: Batch) -> None:
     space = problem.space
-    fixed = {**space.fixed, **(batch.fixed or {})}
     for row, values in enumerate(batch.states.tolist()):
-        state = dict(zip(space.names, values, strict=True), **fixed)
+        state = dict(zip(space.names, values, strict=True), **space.fixed)
+        if batch.fixed:
+            state.update(batch.fixed[row])
         try:
             known = () if batch.known is None else (_by_data_set(problem, batch, batch.known[row]),)
             output, jacobian = _call(problem, state, batch.with_jacobian, *known)
@@ -125,10 +126,12 @@ def _flattened(batch: Batch, output: Any) -> tuple[Array, Layout]:
 
 
 def _together(problem: "Problem", batch: Batch) -> None:
-    space, count = problem.space, len(batch.states)
-    fixed = {**space.fixed, **(batch.fixed or {})}
+    space, count, fixed = problem.space, len(batch.states), problem.space.fixed
     names, table = [*fixed, *space.names], np.empty((len(fixed) + space.size, count))
     table[: len(fixed)].T[:], table[len(fixed) :] = [*fixed.values()], batch.states.T
+    for row, others in enumerate(batch.fixed):
+        for name, value in others.items():
+            table[names.index(name), row] = value
     try:
         own = dict(zip(names, table.copy(), strict=True))  # it may change them
         output, jacobian = _call(problem, own, batch.with_jacobian)

@@ -1,6 +1,6 @@
 """The only place that has a simulator run: it counts, remembers and survives failed calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -156,11 +156,11 @@ class Evaluator:
             runs.paid[payers], runs.failures[payers] = fresh.paid, fresh.failures
         return runs
 
-    def repeat(self, points: Array, fixed: Mapping[str, float] | None = None) -> Runs:
+    def repeat(self, points: Array, fixed: Sequence[Mapping[str, float]] = ()) -> Runs:
         """Run these points now, whatever is remembered. The caller counts the calls."""
         (batch := self._batch(points, jacobian=False)).fixed = fixed
         if fixed and self.data_sets:
-            batch.known = self.data_sets.recall(self.memory, points, fixed)[0]
+            batch.known = self.data_sets.recall(self.memory, points, set().union(*fixed))[0]
         self.try_out(batch)
         self._inputs.require_unchanged()
         runs = Runs.of(batch, self.problem.space, points, self._size)

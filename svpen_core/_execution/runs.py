@@ -1,6 +1,6 @@
 """What the evaluator is asked for, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,8 +20,8 @@ class Request(NamedTuple):
     jacobian: bool = False
     repeat: bool = False
     """Run them now, whatever is remembered. The asker counts these calls."""
-    fixed: Mapping[str, float] | None = None
-    """For a repeat: other values of some fixed parameters. Such calls are not remembered."""
+    fixed: Sequence[Mapping[str, float]] = ()
+    """For each point of a repeat, other values of fixed parameters. These are not remembered."""
 
 
 @dataclass(slots=True)

@@ -116,7 +116,7 @@ class Scheduler(Generic[T]):
             fixed = next(iter(requests.values())).fixed
             requests = {task: r for task, r in requests.items() if r.fixed == fixed}
             points = np.concatenate([request.points for request in requests.values()])
-            _share_out(self.evaluator.repeat(points, fixed), requests)
+            _share_out(self.evaluator.repeat(points, [*fixed] * len(requests)), requests)
 
     def _run_round(self, tasks: list[T]) -> None:
         """Run what the tasks ask for, but for a remainder that would leave workers idle."""

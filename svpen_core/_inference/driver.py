@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, Mask
+from .._base.arrays import Array, Indices, Mask, pick
 from .._base.exceptions import InputError
 from .._execution.evaluator import Evaluator
 from .._execution.runs import Request, Runs
@@ -217,8 +217,8 @@ class Driver:
                 return f"Ask.rows must give each point's observation, from 0 to {count - 1}."
         if ask.jacobian and not problem.model.differentiable:
             return "Ask(jacobian=True) needs a differentiable model. Use FiniteDifferences."
-        if ask.fixed and not ask.fixed.keys() <= problem.space.fixed.keys():
-            return f"Ask.fixed must name fixed parameters, not {', '.join(ask.fixed)}."
+        if len(ask.fixed) not in (0, shape[0]) or set().union(*ask.fixed) - {*problem.space.fixed}:
+            return "Ask.fixed must have a mapping for each point, which names fixed parameters."
         return ""
 
     def _answer(self, ask: Ask, threshold: float | None, keep_best: bool) -> Requests[Tell]:
@@ -233,8 +233,9 @@ class Driver:
             chosen = self._affordable(points, rows, slice(first, first + turn))
             if not len(part := points[chosen]):
                 continue
-            runs = yield Request(part, ask.jacobian, bool(ask.fixed), ask.fixed)
-            if ask.fixed:
+            fixed = ask.fixed and pick(ask.fixed, chosen)
+            runs = yield Request(part, ask.jacobian, bool(fixed), fixed)
+            if fixed:
                 self.charge(rows[chosen])
             if ask.fresh and len(old := np.flatnonzero(runs.ages == Age.EARLIER)):
                 self.charge(rows[chosen][old])

@@ -257,14 +257,16 @@ class Inverter:
     def _first_guess(self, search: Search, rows: np.ndarray) -> Steps[None]:
         """The estimator's, or else the start with whatever the model can tell from the data."""
         space, observations, model = search.space, search.objective.observations, self.problem.model
+        jacobian = search.wants_jacobian and model.differentiable
         if self.estimator is not None:
             guesses = self.estimator.guess(observations.values[rows], observations.slices)
-            yield Ask(guesses, rows, jacobian=search.wants_jacobian and model.differentiable)
+            yield Ask(guesses, rows, jacobian=jacobian)
         elif guess := model.first_guess(observations.values, observations.noise):
             values = np.tile(space.values(space.start), (len(rows), 1))
             for name in guess.keys() - space.tied.keys():
                 values[:, space.names.index(name)] = guess[name][rows]
-            yield Ask(space.clip(space.points(values)), rows)
+            # A descent begins with the derivatives, but a batch may be solved on a table.
+            yield Ask(space.clip(space.points(values)), rows, jacobian and search.waiting == 1)
 
     def _results(
         self, observations: Observations, threshold: float | None, may_shard: bool = False

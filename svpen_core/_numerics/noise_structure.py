@@ -7,6 +7,7 @@ they beat a constant variance, the posterior mean gives the middle J C J' of a s
 """
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +66,11 @@ def correlation(
     count, size = jacobian.shape[:2]
     white, dof, best = np.zeros((3, count))
     middle = np.zeros((count, size, size))
-    spectra, kept = _cosine_transform(residuals, shape), np.ones(residuals.shape[1])
-    if terms is not None:
-        kept = np.maximum(1 - np.sum(_cosine_transform(terms, shape) ** 2, axis=0), 0)
-    typical = orthonormal_rows(_cosine_transform(jacobian[:1], shape))[0][0]
+    terms = residuals[:0] if terms is None else terms
+    series = _cosine_transform(np.concatenate([residuals, jacobian[0], terms]), shape)
+    spectra, first, absorbed = series[:count], series[count : count + size], series[count + size :]
+    kept = np.maximum(1 - np.vecdot(absorbed.T, absorbed.T), 0)
+    typical = orthonormal_rows(first[None])[0][0]
     left = np.maximum(kept - np.vecdot(typical.T, typical.T), 0)
     for order, edges, candidates in _frequency_bins(shape):
         power = np.add.reduceat(spectra[:, order] ** 2, edges[:-1], axis=1)
@@ -174,8 +176,8 @@ def _average(
     size = null.shape[1]
     scale = np.sqrt(np.vecdot(residuals, residuals))[:, None, None] + 1e-300
     columns = np.concatenate([basis, residuals[:, None] / scale], axis=1)
-    parts = np.split(columns, edges[1:-1], axis=-1)
-    grams = np.stack([np.moveaxis(part @ part.mT, 0, -1) for part in parts], axis=-1)
+    parts = (columns[..., first:last] for first, last in pairwise(edges.tolist()))
+    grams = np.array([part @ part.mT for part in parts]).transpose(2, 3, 1, 0)
     # The last pivot is the residual of a generalised least-squares fit under that candidate.
     pivots = _pivots(np.tensordot(grams, 1 / candidates.T, axes=1))
     dof = np.maximum(counts.sum() - size + null.sum(axis=1, keepdims=True), 3)

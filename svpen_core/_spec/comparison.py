@@ -116,7 +116,7 @@ class Comparison(ABC):
         """Output less observation, with the model's background but without its linear terms."""
         if not self.backgrounds:
             return outputs[:, self.observed] - self.observations.values[rows]
-        rows = np.broadcast_to(rows, len(outputs))
+        rows = np.full(len(outputs), rows)
         origins, rows = self.backgrounds.origins(outputs, rows, self.space.size, self._robust_terms)
         fits, places = self._fitted_backgrounds(origins, rows)
         differences = fits.values[places] - self.observations.values[rows]
@@ -141,7 +141,7 @@ class Comparison(ABC):
     def _fitted_backgrounds(self, outputs: Array, rows: Rows) -> tuple[Fits, Indices]:
         """A fit that holds these outputs, and their places in it."""
         assert self.backgrounds
-        outputs, rows = outputs[:, self.observed], np.broadcast_to(rows, len(outputs))
+        outputs, rows = outputs[:, self.observed], np.full(len(outputs), rows)
         if recalled := self.backgrounds.recall(outputs, rows):
             return recalled
         values, noise = self.observations.values[rows], self.observations.noise

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from .._base.arrays import Array, Indices
+from .._base.draws import inference_data
 from .._base.exceptions import InputError
 from .posterior import Posterior
 
@@ -201,15 +202,7 @@ class Result:
         """The draws as one chain of ArviZ's `InferenceData`. It needs the extra `arviz`."""
         if not self.samples:
             raise InputError("This result has no draws. Solve with posterior=True.")
-        try:
-            import arviz
-        except ImportError:
-            raise InputError("This needs ArviZ: pip install arviz.") from None
-        chains = {name: values[None] for name, values in self.samples.items()}
-        groups: dict[str, Any] = {"posterior": chains, "observed_data": {"observed": self.observed}}
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(**groups)
-        return arviz.from_dict(groups)
+        return inference_data(self.samples, self.observed)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON can hold it: None stands for a number that is not finite."""

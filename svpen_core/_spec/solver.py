@@ -1,6 +1,6 @@
 """The contract of a solver: a read-only `Search` in, requests for calls, and a `Report` out."""
 
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
@@ -33,8 +33,8 @@ class Ask:
     """False for points that only probe the model, and need not be compared with the data."""
     fresh: bool = False
     """Run a point again if it is only remembered from another observation or run."""
-    fixed: Mapping[str, float] | None = None
-    """Other values for nuisance parameters, in points that are not scored."""
+    fixed: Sequence[Mapping[str, float]] = ()
+    """For each point, other values of some nuisance parameters. Such points are not scored."""
 
 
 @dataclass
@@ -179,6 +179,11 @@ class Search:
     def outputs(self) -> Array:
         """The simulator's output there."""
         return read_only(self._progress.outputs)
+
+    @property
+    def jacobians(self) -> Mapping[int, Array]:
+        """By observation, the model's own derivatives there, if that call gave them."""
+        return {row: read_only(matrix) for row, matrix in self._progress.jacobians.items()}
 
     @property
     def errors(self) -> Array:

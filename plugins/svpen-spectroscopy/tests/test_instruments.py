@@ -31,6 +31,14 @@ def test_quantities_follow_from_the_optical_depth(spectrum):
     assert 1 / (29979.2458 * times) == pytest.approx(depth / 10 + 1e-3)
 
 
+def test_a_zero_level_in_one_state_leaves_the_black_lines_of_another(problem):
+    state = {"temperature": 800, "pressure": 1, "mole_fraction": 0.5, "path_length": 1000}
+    model = problem(parameters=state).model
+    without, with_level = model.simulate(**state, zero_level=np.array([0, 0.01]))
+    assert without.max() > 1000 and without == pytest.approx(model.simulate(**state))
+    assert with_level.max() == pytest.approx(np.log(101))
+
+
 def test_emission_lies_between_nothing_and_planck(spectrum):
     thick = {"mole_fraction": 1, "pressure": 10, "path_length": "1 km"}
     assert spectrum(parameters=thick, use="emission") == pytest.approx(planck(AXIS, 800), rel=1e-6)

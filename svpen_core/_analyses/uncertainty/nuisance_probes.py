@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.arrays import Array, Indices, Mask
+from ..._base.arrays import Array, Indices, Mask, pick
 from ..._numerics.covariance import pseudo_inverse
 from ..._spec.solver import Ask, Search, Steps
 
@@ -83,15 +83,22 @@ def probes(search: Search, rows: Indices, jacobians: Mapping[int, Array]) -> Ste
 
 def _measure(search: Search, rows: Indices, wanted: Mask) -> Steps[Array]:
     """NaN for the parameters that are not `wanted`."""
-    changes = np.full((len(rows), len(search.space.nuisance), search.outputs.shape[1]), np.nan)
-    points, outputs = search.points[rows], search.outputs[rows]
-    for index, (name, (probe, sd)) in enumerate(search.space.nuisance.items()):
-        value, open_ = search.space.fixed[name], np.arange(len(rows))
-        for tried in (probe, 2 * value - probe):  # the other side, where the first fails
-            if len(open_) and wanted[index]:
-                tell = yield Ask(points[open_], rows[open_], scored=False, fixed={name: tried})
-                changes[open_, index] = (tell.outputs - outputs[open_]) * (sd / (tried - value))
-                open_ = open_[np.isnan(tell.outputs[:, 0])]
+    space, indices = search.space, wanted.nonzero()[0]
+    changes = np.full((len(rows), len(wanted), search.outputs.shape[1]), np.nan)
+    probed, sds = np.array([*space.nuisance.values()]).T
+    values = np.array([space.fixed[name] for name in space.nuisance])
+    # All go in one round, but for a joint fit, which runs only the data sets that each one reaches.
+    for together in indices[:, None] if search.problem.sparsity else [indices]:
+        which, places = together.repeat(len(rows)), np.tile(np.arange(len(rows)), len(together))
+        for tried in (probed, 2 * values - probed):  # the other side, where the first fails
+            if not len(owners := rows[places]):
+                break
+            each = [{name: x} for name, x in zip(space.nuisance, tried.tolist(), strict=True)]
+            tell = yield Ask(search.points[owners], owners, scored=False, fixed=pick(each, which))
+            factors = (sds / (tried - values))[which, None]
+            changes[places, which] = (tell.outputs - search.outputs[owners]) * factors
+            failed = np.isnan(tell.outputs[:, 0])
+            which, places = which[failed], places[failed]
     return changes
 
 

@@ -87,7 +87,7 @@ class Descents:
     def run(self, linear: Mask | None = None) -> Steps[tuple[Array, dict[int, Jacobian]]]:
         """Unknowns that the output is `linear` in are fitted first, with the others held."""
         search, rows, points = self.search, self.rows, self.regions.points
-        tell = yield Ask(points.copy(), rows, jacobian=search.problem.model.differentiable)
+        tell = yield from self._at_starts()
         if not len(ran := (tell.errors < np.inf).nonzero()[0]):
             return points, {}
         self.jacobians = np.empty((*points.shape, tell.outputs.shape[1]))
@@ -101,6 +101,14 @@ class Descents:
             yield from self.around_steps(np.flatnonzero(self.stepped.any(axis=1)))
         best = (points == search.points[rows]).all(axis=1).nonzero()[0].tolist()
         return points, {int(rows[i]): Jacobian(points[i], self.jacobians[i]) for i in best}
+
+    def _at_starts(self) -> Steps[Tell]:
+        """A first guess may have been run with its derivatives already."""
+        search, rows, points = self.search, self.rows, self.regions.points.copy()
+        if (points == search.points[rows]).all() and (known := search.jacobians).keys() >= {*rows}:
+            outputs, jacobian = search.outputs[rows], np.array([known[row] for row in rows])
+            return Tell(points, outputs, jacobian, search.errors[rows], search.violations[rows])
+        return (yield Ask(points, rows, jacobian=search.problem.model.differentiable))
 
     def by_size(self, which: Indices) -> Steps[None]:
         return self._steps(which, self._sizes, self.radius, self.slack)

@@ -19,6 +19,9 @@ from .strengths import AREA_UNIT, Slopes, Strengths
 from .tiles import NODES, Descent
 
 _WORTH_A_PASS = 150  # fewer pairs of the dearest Voigt profile join the speed-dependent ones
+# NumPy copies an operand that is broadcast along rows much shorter than its buffer, which costs as
+# much as the arithmetic. Its usual buffer has 8192 numbers.
+_BUFFER = 512
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,11 @@ class CrossSection:
             return found
         count = len(state["temperature"])
         parts = []
-        for start in range(0, count, self.states):
-            chunk = {name: values[start : start + self.states] for name, values in state.items()}
-            parts.append(self.backend.get(self._sum(chunk, names)))
+        with np.errstate():  # which restores the size of the buffer
+            np.setbufsize(_BUFFER)
+            for start in range(0, count, self.states):
+                chunk = {name: own[start : start + self.states] for name, own in state.items()}
+                parts.append(self.backend.get(self._sum(chunk, names)))
         found = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return np.multiply(found, AREA_UNIT, dtype=float)
 

@@ -40,7 +40,7 @@ class SpeedDependent:
         g = (line["lorentz"] + narrowing - 1.5 * speed) - 1j * distance
         xp = self.backend.xp
         root = xp.sqrt(doppler**2 + 4 * speed * g)
-        parts = xp.stack([g, root, xp.broadcast_to(speed, g.shape)]).reshape(3, -1)
+        parts = xp.concatenate([g, root, speed + 0 * g]).reshape(3, -1)
         fractions = xp.reciprocal(below := self.powers @ parts, out=below)
         total = (self.moments[0] @ fractions).reshape(g.shape)
         feedback = 1 / (1 - narrowing * total)

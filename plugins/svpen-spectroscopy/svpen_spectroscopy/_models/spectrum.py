@@ -190,18 +190,22 @@ class Spectrum(SpectrumSettings):
             stack = self._path.radiance(state, names) * self._factor
         else:
             stack = self._path.depth(state, names)
-        zero_level = "zero_level" in names or np.count_nonzero(state.get("zero_level", ()))
-        through_light = quantity in DEPTHS and (instrument or zero_level)
-        if through_light or quantity not in (*DEPTHS, "radiance"):
+        as_depth = quantity in DEPTHS and not instrument
+        if not as_depth and quantity != "radiance":
             stack = transmitted(stack)
         if self._order is not None:
             stack = stack.take(self._order, -1)
         if instrument:
             stack = instrument(stack, state, names)
-        if zero_level:
-            row = 1 + names.index("zero_level") if "zero_level" in names else None
-            stack = with_zero_level(stack, state["zero_level"], row)
-        if through_light:
+        row = 1 + names.index("zero_level") if "zero_level" in names else None
+        if row or np.count_nonzero(state.get("zero_level", ())):
+            levels = state["zero_level"]
+            if as_depth:  # the other states keep depths that light would be too black to show
+                at = slice(None) if row else levels != 0
+                stack[:, at] = absorbed(with_zero_level(transmitted(stack[:, at]), levels[at], row))
+            else:
+                stack = with_zero_level(stack, levels, row)
+        if quantity in DEPTHS and instrument:
             stack = absorbed(stack)
         if quantity == "absorptivity":
             np.negative(stack, out=stack)

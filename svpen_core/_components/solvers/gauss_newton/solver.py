@@ -102,15 +102,15 @@ def _table_calls(search: Search, rows: Indices, worth: float) -> int:
 def _starts(search: Search, rows: Indices) -> Array:
     """For each observation: its first guess, else the nearest recent call, else the start."""
     objective, archive = search.objective, search.archive
-    starts = search.space.start
-    if len(archive) and objective.fits:
+    starts, unguessed = search.space.start, np.isnan(search.points[rows])
+    if unguessed.any() and len(archive) and objective.fits:
         every = math.ceil(len(archive) / REMEMBERED_STARTS)
         points, outputs = archive.points[::every], archive.outputs[::every]
         if (ran := ~np.isnan(outputs[:, 0])).any():
             known = objective.weigh(outputs[ran][:, objective.observed], int(rows[0]))
             measured = objective.weigh(objective.observations.values[rows], int(rows[0]))
             starts = points[ran][nearest(known, measured)]
-    return np.where(np.isnan(search.points[rows]), starts, search.points[rows])
+    return np.where(unguessed, starts, search.points[rows])
 
 
 def _after_pilots(

@@ -69,7 +69,7 @@ class Interpolant:
         unit = np.where(self._warped, np.expm1(unit * np.log1p(self._growth)) / self._growth, unit)
         return self.lower + self.widths * unit
 
-    def basis(self, points: Array, jacobian: bool = False) -> tuple[Array, Array]:
+    def basis(self, points: Array, jacobian: bool = False) -> tuple[Array, np.ndarray]:
         """Shape (terms, points); with `jacobian`, a layer of derivatives for each unknown too.
 
         Those are in single precision, which is far finer than a table, and twice as fast.
