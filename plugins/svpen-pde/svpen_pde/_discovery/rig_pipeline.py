@@ -1,6 +1,7 @@
 """Discovery on fixed sensors among the designs of a rig: search, judge, and report the winner."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy.special import stdtrit
@@ -30,6 +31,7 @@ from .rig_report import (
 from .rig_units import Units
 
 _TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
+_SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
 _FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive
@@ -162,7 +164,8 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     search = _between_sensors(search)
     if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
         return search, []
-    plausible = search.among_plausible()
+    plausible = search.excluding(blamed)
+    plausible.climb()
     if any(search.score(found) < search.score(best) + _STRAIN for found in plausible.fits.values()):
         return plausible, []
     shift, gain = (abs(errors).max() for errors in np.split(best.state.errors, 2))
@@ -171,14 +174,14 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
         f"{shift * units.scale.length:.2g} in position and {gain:.0%} in gain, which is "
         "implausible. If it is possible, give position_error and gain_error."
     )
-    log, choices = _with_exact_sensors(log), replace(options.choices, closed_ends=False)
-    search = RigSearch(log, choices, options.progress, enough=best.design.parts)
+    choices = replace(options.choices, barred_ends=frozenset(product((0, 1), CLOSED)))
+    search = RigSearch(_with_exact_sensors(log), choices, options.progress, enough=best.design.parts)
     search.run()
     return search, [note]
 
 
 def _between_sensors(search: RigSearch) -> RigSearch:
-    """The same search, or one with free ends if a far end has bent its equation.
+    """The same search, or one that leaves a far end free unless that confirms its equation.
 
     The unseen body between a sensor and a far end can play a smooth drive, such as an exponential
     approach. A part that helps it do so says nothing of the equation between the sensors.
@@ -186,17 +189,26 @@ def _between_sensors(search: RigSearch) -> RigSearch:
     if not search.fits:
         return search
     best = search.ranked()[0]
-    far = [kind in CLOSED and best.gap(end) > _FAR_END for end, kind in enumerate(best.design.ends)]
-    # An input that heats an end needs that end closed.
-    if not (best.design.parts and any(far)) or {"left", "right"} & set(best.design.inputs):
+    ends = best.design.ends
+    far = tuple(
+        end
+        for end, side in enumerate(("left", "right"))
+        # An input that heats an end needs that end closed.
+        if ends[end] in CLOSED and best.gap(end) > _FAR_END and side not in best.design.inputs
+    )
+    if not far:
         return search
-    opened = RigSearch(search.log, replace(search.choices, closed_ends=False), search.report)
+    # A centre is barred too, or only a curved body could still close that end.
+    choices = replace(search.choices, barred_ends=frozenset(product(far, (*CLOSED, "centre"))))
+    opened = RigSearch(search.log, choices, search.report)
     opened.run()
-    left, right = ("free" if kind in CLOSED else kind for kind in best.design.ends)
     if not opened.fits:
         return search
+    left, right = ("free" if end in far else kind for end, kind in enumerate(ends))
     opened.attempt(replace(best.design, ends=(left, right), from_rest=False), best)
-    return search if opened.ranked()[0].design.parts == best.design.parts else opened
+    leader, *others = opened.ranked()
+    clear = not any(_ties(opened, other, leader) for other in others)
+    return search if clear and leader.design.parts == best.design.parts else opened
 
 
 def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
@@ -228,7 +240,9 @@ def _ties(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
     """Whether it is another operator that the data do not tell from the winner's."""
     mine, theirs = other.design, winner.design
     rival = mine.operator != theirs.operator and not mine.parts > theirs.parts
-    return rival and search.score(other) < search.score(winner) + _TIE
+    # One that is as simple and fits as well could lose by the width of a prior alone.
+    as_good = len(mine.parts) <= len(theirs.parts) and other.aic < winner.aic + _SAME_FIT
+    return rival and (as_good or search.score(other) < search.score(winner) + _TIE)
 
 
 def _tempered(found: RigFit, overdispersion: float) -> RigFit:

@@ -45,11 +45,7 @@ def sensor_rows(view: Reconstruction, units: Units) -> list[dict[str, float]]:
 
 def candidate_row(search: RigSearch, units: Units, found: RigFit) -> dict[str, Any]:
     settings, score, cost = units.settings(found), search.score(found), found.design.cost
-    squares, free = found.residual_power
-    log = search.log
-    variances, counts = found.state.spectrum.variances(log), log.counts[:, None] * log.present
-    deviance, dof = np.sum(squares / variances + counts * np.log(variances)), np.sum(counts - free)
-    values = score, score - cost, cost, deviance + 2 * dof, deviance + dof * np.log(counts.sum())
+    values = score, score - cost, cost, found.aic, found.bic
     shown = ("lhs", "terms", "source", "geometry", "medium", "inputs")
     return {k: settings[k] for k in shown} | dict(zip(CRITERIA, map(float, values), strict=True))
 

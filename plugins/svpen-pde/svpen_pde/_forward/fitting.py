@@ -117,6 +117,7 @@ def _sensor_errors(setup: FitSetup, state: FitState) -> list[tuple[Block, Array]
 
 def solve_step(setup: FitSetup, state: FitState, terms: tuple[Term, ...], rounds: int = 4) -> Step:
     """Regress the data on the responses of the equation linearised about `state`."""
+    setup.work.add_step(setup.mesh, len(setup.samples))
     response = respond(setup, state, terms)
     columns, blocks = setup.at_samples(response.solutions), response.blocks
     design, target = columns[:, 1:], setup.samples.u - columns[:, 0]

@@ -22,6 +22,17 @@ _MAX_PROFILE = 20  # polynomials in a source's profile
 _FREE_SOURCE = (7, 40)  # polynomials in x, and at most in t, of a source that is free in both
 _PULSE_SHAPES = 6  # Hermite functions that describe a pulse in the initial state
 _PULSE_CORRELATION = 0.75  # an initial state this much like a Gaussian bump is a pulse
+_SAMPLE_WORK = 9  # what one sample adds to a regression, in the units of a sweep
+
+
+@dataclass
+class Work:
+    """A count that follows the time spent on fits, but is the same on every machine."""
+
+    done: float = 0.0
+
+    def add_step(self, mesh: Mesh, samples: int) -> None:
+        self.done += mesh.degree * mesh.modes**2 + _SAMPLE_WORK * samples
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class FitSetup:
     mesh: Mesh
     loose_ends: bool = False  # the ends are known only to within the gap between samples
     tolerances: dict[str, float] = field(default_factory=dict)  # of positions, gains and offsets
+    work: Work = field(default_factory=Work)  # shared with every copy of the setup
 
     @cached_property
     def _observation_matrices(self) -> list[Array]:

@@ -164,6 +164,23 @@ class RigFit:
     penalty: float  # of the values under their priors
     residual_power: tuple[Array, Array]
 
+    @property
+    def aic(self) -> float:
+        deviance, dof, _ = self._goodness()
+        return deviance + 2 * dof
+
+    @property
+    def bic(self) -> float:
+        deviance, dof, count = self._goodness()
+        return float(deviance + dof * np.log(count))
+
+    def _goodness(self) -> tuple[float, float, float]:
+        """The deviance, the effective number of fitted values, and the number of readings."""
+        (squares, free), log = self.residual_power, self.point.response.log
+        variances, counts = self.state.spectrum.variances(log), log.counts[:, None] * log.present
+        deviance = np.sum(squares / variances + counts * np.log(variances))
+        return float(deviance), float(np.sum(counts - free)), float(counts.sum())
+
     def gap(self, end: int) -> float:
         """How far that end lies beyond its sensor, if this was fitted; else zero."""
         return float(np.exp(self.state.values.get(f"gap {end}", -np.inf)))

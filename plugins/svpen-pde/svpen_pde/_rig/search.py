@@ -38,7 +38,7 @@ class Choices:
     media: tuple[str, ...] = MEDIA
     sources: tuple[str, ...] = ("none", "static", *HIDDEN_SIGNALS)
     terms: frozenset[str] = frozenset(_TERMS)
-    closed_ends: bool = True
+    barred_ends: frozenset[tuple[int, str]] = frozenset()  # the end, and the kind
 
 
 def shows_misfit(found: RigFit) -> bool:
@@ -66,6 +66,10 @@ def _strained(found: RigFit) -> bool:
     """Whether the positions or the gains are taken to be as bad as they may be."""
     amplitudes = found.state.amplitudes
     return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
+
+
+def _slow(found: RigFit) -> bool:
+    return found.state.values["diffusivity"] < _SLOW
 
 
 def overdispersion(found: RigFit) -> float:
@@ -104,7 +108,7 @@ class RigSearch:
     fits: dict[Design, RigFit] = field(default_factory=dict)
     overdispersion: float = 1.0
     enough: frozenset[str] | None = None  # parts that sufficed while the sensors could be off
-    plausible_only: bool = False  # whether a fit that blames the sensors is thrown away
+    barred: Callable[[RigFit], bool] = lambda found: False  # such fits are thrown away
     _parents: dict[Design, float] = field(default_factory=dict)  # the evidence it was tried from
 
     def score(self, found: RigFit, overdispersion: float | None = None) -> float:
@@ -124,7 +128,7 @@ class RigSearch:
             return False
         if design.from_rest and ("free" in design.ends or design.source in HIDDEN_SIGNALS):
             return False
-        if not choices.closed_ends and set(CLOSED) & set(design.ends):
+        if choices.barred_ends & set(enumerate(design.ends)):
             return False
         if any(design.ends[end] != "stated" for end in log.stated):
             return False
@@ -152,14 +156,19 @@ class RigSearch:
         if known or not self._possible(design):
             return
         self._parents[design] = parent.evidence
-        lead, margin = self.score(self.ranked(1)[0], 1) - design.cost, _NEAR * self.overdispersion
+        lead, margin = self._to_beat(design)
         if not nested and design in self.fits and self.fits[design].evidence > lead + 10 * margin:
             return  # a better start will not bring it from so far behind
         self._keep(fit(design, self.log, _start(design, parent), lead, margin))
 
+    def _to_beat(self, design: Design) -> tuple[float, float]:
+        """The evidence with which a design would lead, and the margin within which it matters."""
+        best = min((self.score(found, 1) for found in self.fits.values()), default=np.inf)
+        return best - design.cost, _NEAR * self.overdispersion
+
     def _keep(self, found: RigFit | None) -> None:
         self.report()
-        if found is None or (self.plausible_only and blamed(found)):
+        if found is None or self.barred(found):
             return
         distant = found.design.ends[1] == "centre" and found.gap(1) > _FARTHEST_CENTRE
         if distant and "slab" in self.choices.geometries:
@@ -226,8 +235,7 @@ class RigSearch:
                 return best
             found = best
 
-    def _first(self) -> None:
-        """The plainest designs that are allowed, each from a scan of the diffusivity."""
+    def _plainest(self) -> list[Design]:
         log, choices = self.log, self.choices
         left, right = ("stated" if end in log.stated else "free" for end in (0, 1))
         unused = ("unused",) * log.records[0].inputs.shape[1]
@@ -236,10 +244,26 @@ class RigSearch:
         )
         plain = replace(plain, inputs=unused)
         curved = [_with_end(plain, end, "centre") for end in (0, 1) if plain.geometry != "slab"]
-        start = Start({}, np.zeros(2 * len(log.x)), Spectrum.start(log))
-        for design in filter(self._possible, [plain, *curved]):
-            scan = np.arange(-4.5, np.log(2 / log.steps.min()))
-            self._keep(fit(design, log, _best(Fitter(design, log), start, "diffusivity", scan)))
+        return list(filter(self._possible, [plain, *curved]))
+
+    def _first(self) -> None:
+        """The plainest designs that are allowed, each from a scan of the diffusivity."""
+        log, scan = self.log, np.arange(-4.5, np.log(2 / self.log.steps.min()))
+        for design in self._plainest():
+            start = _best(Fitter(design, log), _cold_start(log), "diffusivity", scan)
+            self._keep(fit(design, log, start))
+
+    def _try_fast_diffusion(self) -> None:
+        """A profile that a loss, a flow or a source holds steady also passes for an initial state
+        that hardly diffuses. No fit leaves that optimum, so the other gets a search of its own.
+        """
+        fast = self.excluding(_slow)
+        for plain, part in product(self._plainest(), ODDS):
+            for design in filter(self._possible, self._with(plain, part)):
+                fast._keep(fit(design, self.log, _cold_start(self.log), *fast._to_beat(design)))
+        fast.climb()
+        for found in fast.fits.values():
+            self._keep(found)
 
     def _settle_rivals(self, leader: RigFit) -> None:
         """A close rival may only have lacked the ends that suit it."""
@@ -260,26 +284,23 @@ class RigSearch:
     def run(self) -> None:
         """Climb from the plainest design. If it needs a part, try each pair of parts as well."""
         self._first()
-        self._climb()
+        self.climb()
+        if self.fits and _slow(self.ranked(1)[0]):
+            self._try_fast_diffusion()
         if not self.fits or not (leader := self.ranked(1)[0]).design.parts:
             return
         if leader.state.spectrum.misfit <= _HOPELESS:
             self._try_pairs()
             self._settle_rivals(leader)
             if self.ranked(1)[0].design.parts != leader.design.parts:
-                self._climb()
+                self.climb()
 
-    def among_plausible(self) -> "RigSearch":
-        """Climb again from the fits that do not blame the sensors.
+    def excluding(self, barred: Callable[[RigFit], bool]) -> "RigSearch":
+        """A copy without such fits. They may have led so far, so every design is tried afresh."""
+        fits = {design: found for design, found in self.fits.items() if not barred(found)}
+        return replace(self, fits=fits, barred=barred, _parents={})
 
-        The others have led the search so far, so what failed from them is tried afresh.
-        """
-        fits = {design: found for design, found in self.fits.items() if not blamed(found)}
-        search = replace(self, fits=fits, plausible_only=True, _parents={})
-        search._climb()
-        return search
-
-    def _climb(self) -> None:
+    def climb(self) -> None:
         """Expand the best fit while that pays, and the best score until it has been expanded."""
         expanded: set[Design] = set()
         last = np.inf
@@ -307,6 +328,11 @@ class RigSearch:
                     self.attempt(design, leader)
 
 
+def _cold_start(log: Log) -> Start:
+    """Every value at the centre of its prior, and the sensors as stated."""
+    return Start({}, np.zeros(2 * len(log.x)), Spectrum.start(log))
+
+
 def _start(design: Design, parent: RigFit) -> Start:
     """The parent's state, with the best of a few guesses for what has several optima."""
     log, start = parent.point.response.log, parent.state
@@ -320,9 +346,8 @@ def _start(design: Design, parent: RigFit) -> Start:
     for name in fitter.names:
         if name.startswith("centre") and name not in parent.state.values:
             start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
-    # Without its static source or its loss, a steady profile passes for a very slow diffusion.
-    added = design.parts - parent.design.parts
-    steady = "static" in added or ("u" in added and start.values["diffusivity"] < _SLOW)
+    # Without its static source, a steady profile passes for a slower diffusion.
+    steady = "static" in design.parts - parent.design.parts
     if poor or steady:
         guesses = start.values["diffusivity"] + np.arange(-2, 6 if steady else 2)
         start = _best(fitter, start, "diffusivity", guesses)

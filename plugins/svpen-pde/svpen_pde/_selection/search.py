@@ -49,9 +49,8 @@ _MAX_EXPANSIONS = 12  # in one climb
 _SAME_START = 0.15  # the relative distance within which starting values count as tried
 _NEAR = 25.0  # candidates whose score may come this close to the best are fitted to convergence
 _HOPELESS = 0.8  # with more lack of fit there are no ties worth looking for
-# The work of a fit grows about as modes^1.5 * degree. A brief search ends at this sum, which
-# takes 10 to 20 s.
-_BRIEF_WORK = 1e6
+# The work at which a search ends, and a brief one. One core does about 3e6 a second.
+_MAX_WORK, _BRIEF_WORK = 1.2e8, 3e7
 
 
 class EquationSearch:
@@ -73,7 +72,7 @@ class EquationSearch:
         setup = FitSetup(few, level, conditions, smoother.mesh(), loose_ends, tolerances or {})
         self.smoother, self.library, self.report = smoother, library, report
         self.ranking = CandidateRanking(setup, min(smoother.noise, max(noise, NOISE_FLOOR)))
-        self._work_left = np.inf
+        self.cut_short, self._budget = False, np.inf
         self._attempts: dict[Structure, list[Array]] = {}
         self._expanded: dict[Structure, float] = {}
         self._tables = cache(self._smoothed_tables)
@@ -84,9 +83,10 @@ class EquationSearch:
     def setup(self) -> FitSetup:
         return self.ranking.setup
 
-    @property
-    def cut_short(self) -> bool:
-        return self._work_left <= 0
+    def _out_of_work(self) -> bool:
+        """Ask before a further fit. A refusal is remembered in `cut_short`."""
+        self.cut_short |= self.setup.work.done > self._budget
+        return self.cut_short
 
     def _smoothed_tables(self, order: int, mesh: Mesh) -> TermTables:
         smoothed = mesh.field(self.smoother.on_grid)
@@ -95,16 +95,17 @@ class EquationSearch:
     def attempt(self, start: FitState, iterations: int = 10, again: bool = False) -> None:
         """Fit from a start, unless one like it has been tried."""
         structure = start.structure
-        if self.cut_short or not self.library.offers(structure):
+        if not self.library.offers(structure):
             return
         if not well_posed(structure.terms, start.values, self.setup.level):
             return
         tried = self._attempts.setdefault(structure, [])
         if not again and any(np.allclose(start.values, v, _SAME_START, 0) for v in tried):
             return
+        if self._out_of_work():
+            return
         result = fit(self.setup, start, iterations, self.ranking.cutoff(structure) + _NEAR)
         tried.append(start.values)
-        self._work_left -= self.setup.mesh.modes**1.5 * self.setup.mesh.degree
         self.report()
         if result is not None:
             tried.append(result.state.values)
@@ -225,7 +226,7 @@ class EquationSearch:
                 for f in leaders(ranked)
                 if f.minus_2_log_evidence < self._expanded.get(f.structure, np.inf) - CLEAR_GAIN
             ]
-            if not fresh or self.cut_short:
+            if not fresh or self._out_of_work():
                 return
             self.attempt(fresh[0].state, again=True)
             parent = self.ranking.fits[fresh[0].structure]
@@ -252,7 +253,7 @@ class EquationSearch:
         trials = [(leader, (modes, mesh.degree)), (leader, (mesh.modes, degree))]
         trials += [(front, (modes, mesh.degree)) for front in fronts[:1] if front is not leader]
         for coarse, size in trials:
-            if size == (mesh.modes, mesh.degree) or self.cut_short:
+            if size == (mesh.modes, mesh.degree) or self._out_of_work():
                 continue
             setup = replace(self.setup, mesh=Mesh(*size))
             cutoff = leader.minus_2_log_evidence + leader.structure.cost - coarse.structure.cost
@@ -271,8 +272,8 @@ class EquationSearch:
         return False
 
     def run(self, seeds: Iterable[tuple[Structure, Array]] = (), brief: bool = False) -> None:
-        """Search from the seeds and from guesses of its own. A `brief` search may be cut short."""
-        self._work_left = _BRIEF_WORK if brief else np.inf
+        """Search from the seeds and from guesses of its own, within a budget of work."""
+        self._budget = _BRIEF_WORK if brief else _MAX_WORK
         for structure, values in seeds:
             self.attempt(self.start(structure, values))
         for start in self._first_guesses():
