@@ -11,6 +11,7 @@ import sys
 import time
 import tracemalloc
 import warnings
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
 from pde_fields import TRUE, field_error, measured, pysindy_field_error
 from pde_live import compare
-from pde_rigs import KINDS, PAIRS, rig
+from pde_rigs import PAIRS, fin, rig
 from svpen_pde import Equation, Fields, Samples, discover, discover_fields, predict
 from threadpoolctl import threadpool_limits
 
@@ -27,7 +28,7 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = 8000  # from this seed on, no setting was chosen on the rigs
+UNSEEN = 9000  # from this seed on, no setting was chosen on the rigs
 
 
 def timed(function, *arguments, **options):
@@ -199,21 +200,22 @@ def sensors(seeds, data):
 
 
 def rigs(seeds, data):
-    unseen("Unseen rigs", KINDS, range(UNSEEN, UNSEEN + 100))
+    unseen("Unseen rigs", rig, range(UNSEEN, UNSEEN + 100))
 
 
 def pairs(seeds, data):
-    unseen(
-        "Unseen rigs with two features",
-        PAIRS,
-        range(UNSEEN + 100, UNSEEN + 100 + seeds * len(PAIRS)),
-    )
+    numbers = range(UNSEEN + 100, UNSEEN + 100 + seeds * len(PAIRS))
+    unseen("Unseen rigs with two features", lambda seed: rig(seed, PAIRS), numbers)
 
 
-def unseen(title, kinds, seeds):
-    runs = {kind: [] for kind in kinds}
+def fins(seeds, data):
+    unseen("Unseen fins with an exponential end", fin, range(UNSEEN, UNSEEN + 10 * seeds))
+
+
+def unseen(title, draw, seeds):
+    runs = defaultdict(list)
     for seed in seeds:
-        true = rig(seed, kinds)
+        true = draw(seed)
         found, seconds = timed(discover, true.experiments)
         right, trusted = true.is_found(found), found.verdict in ("accepted", "approximate")
         covered = [
@@ -321,6 +323,7 @@ def main():
             fields,
             rigs,
             pairs,
+            fins,
             others,
             methods,
             sizes,

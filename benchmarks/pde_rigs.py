@@ -1,6 +1,7 @@
 """Random rigs, solved by finite volumes and Crank-Nicolson steps, independently of svpen-pde."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -51,6 +52,10 @@ class Rig:
         return (found.lhs, found.terms.keys(), found.geometry, medium, found.source) == (
             ("u_t", self.terms.keys(), self.geometry, self.medium, self.source)
         )
+
+
+def log_uniform(random, low, high):
+    return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
 def signal(random, t, kinds=("waves", "square", "step", "weather")):
@@ -104,9 +109,7 @@ def rig(seed, kinds=KINDS):
     def among(names, default=None):
         return next((name for name in names if name in features), default)
 
-    def between(low, high):
-        return float(np.exp(random.uniform(np.log(low), np.log(high))))
-
+    between = partial(log_uniform, random)
     length, rate, sign = between(0.03, 2), between(1, 6), random.choice((-1, 1))
     duration = rate * length**2 / between(2e-7, 1e-4)
     room, size = random.choice((20, 293.15)), between(3, 40)
@@ -174,3 +177,31 @@ def rig(seed, kinds=KINDS):
         "localised" if "hidden heater" in features else "none",
         f"{count} sensors, {len(logged)} rows, {share:.1%} noise, {' and '.join(about)}, {far}",
     )
+
+
+def fin(seed):
+    """A rod with a loss, whose only drive is an end that warms exponentially. Its field has
+    nearly one shape, which many equations can make. Odd seeds have imperfect sensors.
+    """
+    random, t, flawed = np.random.default_rng(seed), np.linspace(0, 1, STEPS + 1), seed % 2
+    between = partial(log_uniform, random)
+    rate = between(0.5, 4)
+    loss, drive = rate * between(1.5, 8), 1 - np.exp(-t / between(0.05, 0.4))
+    ends = [(1e9, drive), (random.choice((0, 2, 1e9)), 0 * t)]
+    faces, unheated = np.linspace(0, 1, CELLS + 1), (np.zeros_like, 0 * t)
+    x, u = integrate(faces, 0, lambda x: rate + 0 * x, 0, loss, ends, unheated)
+
+    count, logged = random.integers(5, 10), slice(0, None, STEPS // int(between(100, 500)))
+    true = stated = np.linspace(0, random.choice((1, 0.9)), count)
+    if flawed:
+        true = (stated + between(0.002, 0.01) * random.standard_normal(count)).clip(0, 1)
+    clean = 40 * np.array([np.interp(true, x, row) for row in u[logged]])
+    memory, level = random.uniform(0, 0.8) if flawed else 0, between(0.002, 0.02) * clean.std()
+    white = random.standard_normal(clean.shape)
+    noise = level * lfilter([(1 - memory**2) ** 0.5], [1, -memory], white, axis=0)
+    if flawed:
+        clean *= 1 + between(0.003, 0.02) * random.standard_normal(count)
+        clean += 0.2 * random.standard_normal(count)
+    samples = Samples.of(*np.meshgrid(stated, t[logged]), 20 + clean + noise)
+    kind = "imperfect sensors" if flawed else "exact sensors"
+    return Rig(kind, [samples], {"u_xx": rate, "u": -loss, "1": 20 * loss})

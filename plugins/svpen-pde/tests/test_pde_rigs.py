@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pde_cases import CASES, measure, real_log
-from pde_rigs import PAIRS, rig
+from pde_rigs import PAIRS, fin, rig
 from scipy.signal import lfilter
 from scipy.special import j0, j1, jn_zeros
 from svpen_pde import Equation, Samples, discover, predict, read_samples
@@ -72,6 +72,36 @@ def test_gains_do_not_stand_in_for_a_loss_beside_a_flow():
     found = discover(true.experiments, **PLAIN)
     assert (found.verdict, found.terms) == ("accepted", pytest.approx(true.terms, rel=0.1))
     assert [row["gain"] for row in found.sensors] == pytest.approx([1] * 7, abs=0.02)
+
+
+def test_a_loss_beside_layers_is_no_uniform_source():
+    true = rig(8106, PAIRS)
+    found = discover(true.experiments, geometry="slab")
+    assert found.verdict == "accepted" and true.is_found(found)
+
+
+@pytest.mark.parametrize("seed", [7, 15, 41], ids=["rank-one source", "uniform source", "far ends"])
+def test_nothing_mimics_a_fin_with_an_exponential_end(seed):
+    true = fin(seed)
+    found = discover(true.experiments)
+    assert true.is_found(found)
+    assert abs(found.terms["u_xx"] - true.terms["u_xx"]) < 3 * found.uncertainty["u_xx"]
+
+
+@pytest.mark.parametrize("seed", [10, 17], ids=["flow", "graded medium"])
+def test_a_loss_that_fits_as_well_is_not_ruled_out(seed):
+    true = fin(seed)
+    found = discover(true.experiments, source="none")
+    offered = [found.terms, *(other["terms"] for other in found.equivalents)]
+    assert true.terms.keys() in [terms.keys() for terms in offered]
+    assert true.is_found(found) or found.verdict == "ambiguous"
+
+
+def test_a_search_that_runs_out_of_work_says_so(monkeypatch):
+    samples = Samples.of(*measure("none", 400, 0.01))
+    monkeypatch.setattr("svpen_pde._selection.search._MAX_WORK", 1e5)
+    found = discover(samples)
+    assert found.verdict == "ambiguous" and "cut short" in found.reason
 
 
 def test_a_static_source_under_correlated_noise_is_no_slow_diffusion():

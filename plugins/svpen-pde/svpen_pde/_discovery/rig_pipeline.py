@@ -15,7 +15,7 @@ from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
-from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit
+from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, with_end
 from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
 from .options import EXACT, Options
 from .result import SHOWN, Discovery, stated_ends
@@ -31,10 +31,12 @@ from .rig_report import (
 from .rig_units import Units
 
 _TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
+_WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as well
 _SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
-_FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive
+_FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive,
+_FAR_QUIET_END = 0.5  # and the same at the quieter end, which is often truly closed
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
 _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
@@ -142,10 +144,15 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     return RigAnswer(discovery, settled, tested, ideal)
 
 
+def _count(parts: frozenset[str]) -> int:
+    """Each face between layers is a part."""
+    return len(parts) + ("3 layers" in parts)
+
+
 def _chosen_parts(design: Design, choices: Choices) -> int:
-    """Those of the operator that the user did not state. Each face between layers is one."""
+    """Those of the operator that the user did not state."""
     stated = ("slab" not in choices.geometries) + ("uniform" not in choices.media)
-    return len(design.operator) + max(design.layers - 2, 0) - stated
+    return _count(design.operator) - stated
 
 
 def _reach(found: RigFit) -> float:
@@ -175,40 +182,46 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
         "implausible. If it is possible, give position_error and gain_error."
     )
     choices = replace(options.choices, barred_ends=frozenset(product((0, 1), CLOSED)))
-    search = RigSearch(_with_exact_sensors(log), choices, options.progress, enough=best.design.parts)
+    search = RigSearch(
+        _with_exact_sensors(log), choices, options.progress, enough=best.design.parts
+    )
     search.run()
     return search, [note]
 
 
 def _between_sensors(search: RigSearch) -> RigSearch:
-    """The same search, or one that leaves a far end free unless that confirms its equation.
+    """The same search, or one that leaves an end free if it lies far beyond its sensor.
 
     The unseen body between a sensor and a far end can play a smooth drive, such as an exponential
-    approach. A part that helps it do so says nothing of the equation between the sensors.
+    approach. A part that helps it do so says nothing of the equation between the sensors, so the
+    far end is kept only if the same equation wins clearly without it.
     """
     if not search.fits:
         return search
     best = search.ranked()[0]
-    ends = best.design.ends
-    far = tuple(
-        end
-        for end, side in enumerate(("left", "right"))
-        # An input that heats an end needs that end closed.
-        if ends[end] in CLOSED and best.gap(end) > _FAR_END and side not in best.design.inputs
-    )
-    if not far:
+    if (end := _far_end(best)) is None:
         return search
     # A centre is barred too, or only a curved body could still close that end.
-    choices = replace(search.choices, barred_ends=frozenset(product(far, (*CLOSED, "centre"))))
-    opened = RigSearch(search.log, choices, search.report)
+    barred = search.choices.barred_ends | set(product([end], (*CLOSED, "centre")))
+    opened = RigSearch(search.log, replace(search.choices, barred_ends=barred), search.report)
     opened.run()
     if not opened.fits:
         return search
-    left, right = ("free" if end in far else kind for end, kind in enumerate(ends))
-    opened.attempt(replace(best.design, ends=(left, right), from_rest=False), best)
+    opened.attempt(with_end(best.design, end, "free"), best)
+    opened = _between_sensors(opened)
     leader, *others = opened.ranked()
     clear = not any(_ties(opened, other, leader) for other in others)
     return search if clear and leader.design.parts == best.design.parts else opened
+
+
+def _far_end(found: RigFit) -> int | None:
+    """A closed end far beyond its sensor, unless a measured input heats it and so needs it."""
+    quiet, design = found.point.response.log.quiet_end, found.design
+    for end, limit in ((1 - quiet, _FAR_END), (quiet, _FAR_QUIET_END)):
+        heated = ("left", "right")[end] in design.inputs
+        if design.ends[end] in CLOSED and found.gap(end) > limit and not heated:
+            return end
+    return None
 
 
 def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
@@ -241,8 +254,8 @@ def _ties(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
     mine, theirs = other.design, winner.design
     rival = mine.operator != theirs.operator and not mine.parts > theirs.parts
     # One that is as simple and fits as well could lose by the width of a prior alone.
-    as_good = len(mine.parts) <= len(theirs.parts) and other.aic < winner.aic + _SAME_FIT
-    return rival and (as_good or search.score(other) < search.score(winner) + _TIE)
+    as_good = _count(mine.parts) <= _count(theirs.parts) and other.aic < winner.aic + _SAME_FIT
+    return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else _TIE)
 
 
 def _tempered(found: RigFit, overdispersion: float) -> RigFit:

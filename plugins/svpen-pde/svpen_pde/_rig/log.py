@@ -47,6 +47,11 @@ class Log:
         return self.by_frequency([record.present for record in self.records])
 
     @cached_property
+    def quiet_end(self) -> int:
+        """The end whose sensor varies less."""
+        return int(np.argmin(self.power[:, [0, -1]].sum(axis=0)))
+
+    @cached_property
     def power(self) -> Array:
         return self.joined("power")
 

@@ -95,7 +95,7 @@ def without(design: Design, part: str) -> Design:
     return replace(design, terms=design.terms - {part})
 
 
-def _with_end(design: Design, end: int, kind: str) -> Design:
+def with_end(design: Design, end: int, kind: str) -> Design:
     ends = (kind, design.ends[1]) if end == 0 else (design.ends[0], kind)
     return replace(design, ends=ends, from_rest=design.from_rest and kind != "free")
 
@@ -179,8 +179,7 @@ class RigSearch:
                 self.overdispersion = overdispersion(found)
 
     def _with(self, design: Design, part: str) -> Iterator[Design]:
-        # A closed end, such as a centre, is seldom where the readings vary most.
-        quiet = int(np.argmin(self.log.power[:, [0, -1]].sum(axis=0)))
+        quiet = self.log.quiet_end  # a closed end, such as a centre, is seldom at the other
         if part in _TERMS:
             yield replace(design, terms=design.terms - {"1"} | {part})
         elif part in MEDIA and part != "uniform":
@@ -191,11 +190,11 @@ class RigSearch:
             yield curved
             for end in (0, 1) if "centre" not in design.ends else ():
                 if end == quiet or design.ends[end] in CLOSED:
-                    yield _with_end(curved, end, "centre")
+                    yield with_end(curved, end, "centre")
         elif part != "rank-one" or design.source in HIDDEN_SIGNALS:
             yield replace(design, source=part, from_rest=design.from_rest and part == "static")
             if part == "uniform" and design.ends[quiet] == "free":  # two free ends can mimic it
-                yield _with_end(replace(design, source=part), quiet, "insulated")
+                yield with_end(replace(design, source=part), quiet, "insulated")
 
     def _equations_near(self, design: Design) -> Iterator[Design]:
         """With one part less, one part more, or one in place of another."""
@@ -213,13 +212,13 @@ class RigSearch:
             inputs = (*design.inputs[:index], place, *design.inputs[index + 1 :])
             moved = replace(design, inputs=inputs)
             end = {"left": 0, "right": 1}.get(place)
-            yield moved if end is None else _with_end(moved, end, "convective")
+            yield moved if end is None else with_end(moved, end, "convective")
         for end, kind in enumerate(design.ends):
             others = ["convective"] if kind == "free" else ["free", *CLOSED]
             if end == 0 and design.geometry != "slab":
                 others.append("centre")
             if (end, kind) != (1, "centre"):
-                yield from (_with_end(design, end, other) for other in others if other != kind)
+                yield from (with_end(design, end, other) for other in others if other != kind)
         yield replace(design, from_rest=not design.from_rest)
 
     def _best_with(self, parts: Set[str]) -> RigFit | None:
@@ -243,7 +242,7 @@ class RigSearch:
             frozenset(), choices.geometries[0], choices.media[0], choices.sources[0], (left, right)
         )
         plain = replace(plain, inputs=unused)
-        curved = [_with_end(plain, end, "centre") for end in (0, 1) if plain.geometry != "slab"]
+        curved = [with_end(plain, end, "centre") for end in (0, 1) if plain.geometry != "slab"]
         return list(filter(self._possible, [plain, *curved]))
 
     def _first(self) -> None:

@@ -85,8 +85,9 @@ class EquationSearch:
 
     def _out_of_work(self) -> bool:
         """Ask before a further fit. A refusal is remembered in `cut_short`."""
-        self.cut_short |= self.setup.work.done > self._budget
-        return self.cut_short
+        spent = self.setup.work.done > self._budget
+        self.cut_short |= spent
+        return spent
 
     def _smoothed_tables(self, order: int, mesh: Mesh) -> TermTables:
         smoothed = mesh.field(self.smoother.on_grid)
@@ -278,6 +279,10 @@ class EquationSearch:
             self.attempt(self.start(structure, values))
         for start in self._first_guesses():
             self.attempt(start, 6)
+        self._climb_and_refine()
+        self._budget = np.inf  # the caller may still need a fit of its own choice
+
+    def _climb_and_refine(self) -> None:
         while self.ranking.fits:
             self._climb(lambda ranked: ranked[:1])
             if self._refine():
