@@ -83,6 +83,14 @@ def test_a_blocked_beam_is_not_taken_for_no_gas(problem, light, level, pickup, d
     assert [result.verdict for result in lit] == ["accepted"] * 3
 
 
+def test_a_dark_signal_that_wanders_is_not_taken_for_a_weak_line(problem, light):
+    walks = np.random.default_rng(1).normal(0, 2e-4, (40, len(AXIS))).cumsum(axis=1)
+    rows = noisy(np.vstack([0.15 + walks, 0.15 * light() ** 0.2]))
+    made = problem(AXIS, FREE, quantity="intensity", options=NOISE)
+    *blocked, lit = Inverter(made).solve_many(rows)
+    assert {result.verdict for result in blocked} == {"rejected"} and lit.verdict == "accepted"
+
+
 def test_a_flat_signal_is_light_if_its_dark_signal_was_subtracted(problem):
     made = problem(AXIS, FREE, quantity="intensity", exact="zero_level", options=NOISE)
     assert solve(made, noisy(0.4 + 0 * PLACE)).verdict == "accepted"
@@ -110,6 +118,13 @@ def test_a_zero_level_that_no_fit_could_show_is_said_to_be_assumed(problem, ligh
     assert np.linalg.norm(with_zero - less_gas) < 0.5 * NOISE["noise"]
     result = solve(problem(AXIS, FREE, quantity="intensity", options=NOISE), noisy(with_zero))
     assert any("dark signal is below 8%" in note for note in result.notes)
+
+
+def test_that_is_said_too_where_a_usual_zero_level_is_lost_in_the_noise(problem, light):
+    made = problem(AXIS, FREE, quantity="intensity", options=NOISE)
+    faint, blank = Inverter(made).solve_many(noisy((1 + 0.3 * PLACE) * light() ** [[0.01], [0]]))
+    assert "zero_level" not in faint.nuisance and "dark signal is below" in "".join(faint.notes)
+    assert "dark signal" not in "".join(blank.notes)
 
 
 def test_a_wrong_gas_is_not_taken_for_fringes(problem, light):

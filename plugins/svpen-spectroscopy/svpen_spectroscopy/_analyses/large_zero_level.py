@@ -15,6 +15,7 @@ from .amendments import DEVIATIONS, Amendments, intervals_of
 
 _WIDE = 0.5  # the deviation of the wide prior, as a share of the light
 _CONFLICT = 4.0  # the fall in chi-square from which the data count above the usual prior
+_ASSUMED = 1.5  # the usual prior counts if some error bar would be this much wider without it
 
 LARGE = (
     "The shape of the lines suggests a large zero level, and the error bars are widened to allow "
@@ -40,6 +41,10 @@ def large_zero_level(context: Context) -> Amendments:
     covariance = invert_information(information).covariance
     steps, variances = -np.matvec(covariance, gradient), covariance.diagonal(0, 1, 2)
     fall = steps[:, at] ** 2 / (variances[:, at] + 1 / taken)
+    # The usual prior takes these shares off the variances of the unknowns.
+    shares = covariance[:, : space.size, at] ** 2 / (variances[:, [at]] + 1 / taken)
+    shares /= variances[:, : space.size] + 1e-300
+    assumed = (variances[:, at] > 1) & (shares.max(axis=1) > 1 - _ASSUMED**-2)
     for row, place in joint.places.items():
         if fall[place] > _CONFLICT and intervals_of(context, row):
             middle = search.points[row] + steps[place, : space.size]
@@ -47,6 +52,6 @@ def large_zero_level(context: Context) -> Amendments:
             ends = space.states(space.clip(np.array([middle - reach, middle + reach])))
             found.widen(context, row, dict(zip(space.names, ends.T.tolist(), strict=True)))
             found.remarks[row] = LARGE
-        elif variances[place, at] > 1 and "zero_level" in joint.fields(row)["nuisance"]:
+        elif assumed[place]:
             found.remarks[row] = UNSEEN.format(DEVIATIONS * usual)
     return found

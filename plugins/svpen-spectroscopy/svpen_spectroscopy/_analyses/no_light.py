@@ -35,7 +35,9 @@ def no_light(context: Context) -> Amendments:
     residuals: Any = context.findings["goodness-of-fit"]
     if len(rows := rows[_is_flat(values, residuals.rms[rows]) & ((level < low) | (level > high))]):
         clear = np.ones(search.outputs[rows].shape)
-        for row in rows[significance(search, rows, clear) < _SHOWS].tolist():
+        depths = np.nanmax(abs(search.objective.misfit(clear, rows) + residuals.residual[rows]), 1)
+        shallow = depths < _DRIFT * residuals.rms[rows]  # the dips of a signal that wanders
+        for row in rows[shallow | (significance(search, rows, clear) < _SHOWS)].tolist():
             found.changed[row] = {"reason": REASON, "cause": "data"}
     return found
 
