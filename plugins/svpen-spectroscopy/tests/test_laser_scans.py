@@ -222,6 +222,14 @@ def test_a_record_is_cut_into_scans_on_the_etalon_s_axis(problem, light, rise, s
         assert abs(result.state["stretch"]) < 0.004
 
 
+@pytest.mark.parametrize("period", [700.0, 700.5, 700.9])
+def test_the_axis_has_no_step_where_the_record_began_in_a_sweep(light, period):
+    found = cut_scans(*recorded(light, 0.97, period=period), 0.06, 2059.91)
+    ramp = ((found.starts[0] + np.arange(len(found.wavenumber))) / period + 0.37) % 1 / 0.97
+    errors = found.wavenumber + 1.8 * (0.7 * ramp + 0.3 * ramp**2)
+    assert np.ptp(errors) < 0.2 * 1.8 / period  # a fifth of a sample
+
+
 @pytest.mark.parametrize("zero", [0.03, -0.2])
 def test_a_ramp_from_below_the_laser_s_threshold(light, zero):
     ramp = np.arange(6000) / 1500 % 1

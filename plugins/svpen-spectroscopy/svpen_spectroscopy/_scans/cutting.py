@@ -10,7 +10,7 @@ from svpen_core import Array, InputError
 
 from .dark import below_threshold, level_of_dimmed, levels_at
 from .etalon import amplitudes, fringe_count
-from .record import folded, period_of, scatter, sweep_of
+from .record import folded, period_of, scatter, sweep_of, turned
 
 _AVERAGED = 16  # scans from which the axis is found; over more, a laser's drift would blur it
 _SHORTEST = 32  # points of a record
@@ -82,15 +82,15 @@ def cut_scans(
     if len(etalon) < whole:
         raise InputError(f"The etalon's trace has {len(etalon)} samples, and a period {whole}.")
     scan, fringes = (folded(trace, first, whole).mean(axis=0) for trace in (signal, etalon))
-    start, length = sweep_of(scan, falling)
-    inside, number, miss = fringe_count(np.roll(fringes, -start)[:length])
-    start = (start + inside.start) % whole
+    turn, length = sweep_of(scan, falling)
+    inside, number, miss = fringe_count(turned(fringes, turn, period)[:length])
+    start = (turn + inside.start) % period
     starts = start + period * np.arange(len(signal) / period)
     if not len(rows := folded(signal, starts, len(number))):
         raise InputError("The record holds no whole sweep. Record from before its start.")
     starts, noise = starts[: len(rows)], scatter(rows[:_AVERAGED])
     source, deepest = _ramp_and_deepest(rows[:: max(len(rows) // _AVERAGED, 1)].mean(axis=0))
-    scan, fringes = np.roll(scan, -start), amplitudes(np.roll(fringes, -start), number)
+    scan, fringes = turned(scan, start, period), amplitudes(turned(fringes, start, period), number)
     rest = below_threshold(scan, _ramp_and_deepest(scan[: len(number)])[0], fringes, noise)
     dark = level_of_dimmed(rows, noise) if rest is None else levels_at(signal, starts, rest)
     if dark is not None:

@@ -70,6 +70,12 @@ def folded(signal: Array, starts: Array, length: int) -> Array:
     return np.lib.stride_tricks.sliding_window_view(signal, length)[first]
 
 
+def turned(scan: Array, start: float, period: float) -> Array:
+    """One period from this start on. It seldom has a whole number of samples to roll."""
+    places = np.arange(len(scan))
+    return np.interp(start + places, places, scan, period=period)
+
+
 def sweep_of(scan: Array, falling: bool | None) -> tuple[int, int]:
     """Where in one period of the detector's signal the sweep starts, and how many points it has.
 
@@ -82,10 +88,10 @@ def sweep_of(scan: Array, falling: bool | None) -> tuple[int, int]:
     if np.ptp(smooth) < 5 * scatter(scan):
         raise InputError("The detector's signal shows no ramp. Check its column.")
     peak = int(smooth.argmax())
-    turned, place = np.roll(smooth, -peak), np.arange(length)
+    rolled, place = np.roll(smooth, -peak), np.arange(length)
     turns = np.unique(np.linspace(1, length - 2, 2 * _SMOOTHING).astype(np.intp))
-    ramps = [np.interp(place, [0, t, length], [turned[0], turned[t], turned[0]]) for t in turns]
-    turn = int(turns[abs(turned - np.array(ramps)).sum(axis=1).argmin()])
+    ramps = [np.interp(place, [0, t, length], [rolled[0], rolled[t], rolled[0]]) for t in turns]
+    turn = int(turns[abs(rolled - np.array(ramps)).sum(axis=1).argmin()])
     if turn > _LONGER * length if falling is None else falling:
         return peak, turn
     return (peak + turn) % length, length - turn
