@@ -54,6 +54,14 @@ def test_fringes_that_are_recalled_are_those_that_a_search_finds(problem, light)
     assert [len(recalled.windows[0].fringes(state)) for state in range(3)] == [0, 1, 2]
 
 
+def test_the_source_of_a_short_curved_sweep_is_not_taken_for_a_fringe(problem, light):
+    axis = 2059.9 + 0.12 * PLACE + 0.008 * PLACE**2
+    made = problem(axis, FREE | {"temperature": 1200}, quantity="intensity", options=NOISE)
+    result = solve(made, noisy((2 + PLACE) * light(axis)))
+    covers(result, "mole_fraction", 0.2)
+    assert [row[0] for row in made.model.details(result)[0].rows] == ["zero level"]
+
+
 def test_a_robust_error_fits_the_source_through_spikes(problem, light):
     measured = noisy((1 + 0.3 * PLACE) * light())
     measured[[20, 130, 400]] += 0.5

@@ -126,7 +126,8 @@ class Spectrum(SpectrumSettings):
         points, width = len(self._wavenumber), np.median(self._path.line_widths(window))
         most = min(200, points / 30, MAX_NUMBERS / 2 / points)
         spacing = max(30 * np.hypot(width, self._blur), span / most)
-        smooth = {"spline": float(f"{spacing:.2g}")} if span > spacing else {"degree": 2}
+        # A power that is linear in the current is not even a parabola along a curved tuning.
+        smooth = {"spline": float(f"{spacing:.2g}")} if span > spacing else {"degree": 3}
         return own.model_copy(update=smooth)
 
     def linear_terms(self) -> Array | None:
