@@ -129,10 +129,11 @@ def examine_residuals(context: Context) -> Residuals:
     likelihood = objective.observations.likelihood
     if likelihood is None or not len(rows := (search.errors < np.inf).nonzero()[0]):
         return found
-    outputs = search.outputs[rows]
-    weighted = objective.weighted(outputs, rows)
-    if objective.gaussian and (objective.linear or objective.backgrounds):
-        misfit = objective.whitening.undo(weighted, rows)  # the terms are not fitted a second time
+    outputs, fit = search.outputs[rows], found.fit
+    at_hand = fit and objective.gaussian and [*fit.places] == rows.tolist()
+    weighted = fit.residuals if fit and at_hand else objective.weighted(outputs, rows)
+    if objective.gaussian:
+        misfit = objective.whitening.undo(weighted, rows)  # no terms are fitted a second time
     else:
         misfit = objective.misfit(outputs, rows)
     found.residual[rows], found.standardised[rows] = -misfit, -weighted

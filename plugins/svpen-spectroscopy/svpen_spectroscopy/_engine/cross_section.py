@@ -1,6 +1,5 @@
 """The absorption cross-section of one molecule, for batches of states, with its slopes."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from .profiles import PROFILES, Evaluator
 from .shapes import has_own_speed, stands_in
 from .speed_dependence import SpeedDependent
 from .strengths import AREA_UNIT, Slopes, Strengths
-from .tiles import NODES, Descent
+from .tiles import NODES, descents_of
 
 _WORTH_A_PASS = 150  # fewer pairs of the dearest Voigt profile join the speed-dependent ones
 # NumPy copies an operand that is broadcast along rows much shorter than its buffer, which costs as
@@ -58,11 +57,7 @@ class CrossSection:
         self.pivot = box["pivot"][0] if "stretch" in box else 0.0
         self.levers = backend.put(self.lines.position - self.pivot), points - self.pivot
         self.tiles, self.leaves = len(nodes), levels[-1].first
-        self.descents = [
-            Descent(upper, lower, backend)
-            for upper, lower in itertools.pairwise(levels)
-            if lower.first > plan.tile.min(initial=self.tiles)
-        ]
+        self.descents = descents_of(levels, plan.tile.min(initial=self.tiles), backend)
         self.states = max(1, backend.capacity // max(2 * len(self.lines), NODES * self.tiles))
 
     def _blocks(self, stand_in: bool) -> Iterator[_Block]:

@@ -4,6 +4,7 @@ Every tile has `NODES` nodes. A leaf's nodes are consecutive points of the axis;
 are Chebyshev nodes, from which its values are interpolated to the nodes of its two halves.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from .backend import NumpyBackend, Tensor
 NODES = 8
 _ALIKE = 1e-8  # of a tile's radius: what the rounding of an even axis leaves
 _WORTH_A_PRODUCT = 50  # like tiles, from which one matrix product beats one for each
+_FEW_TILES = 20  # down to a level of this many, one matrix costs less than a pass for each level
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,27 @@ class Descent:
         if len(self.parents):
             rest = nodes.swapaxes(0, 1)[self.parents] @ self.weights
             nodes[:, uneven : self.lower + self.count] += rest.swapaxes(0, 1)
+
+
+class Leap:
+    """The descents from the root to the last of some levels, as one matrix."""
+
+    def __init__(self, levels: list[Level], backend: NumpyBackend) -> None:
+        self.lower, self.end = levels[-1].first, levels[-1].first + len(levels[-1])
+        units = np.eye(self.lower * NODES, self.end * NODES).reshape(-1, self.end, NODES)
+        for upper, lower in itertools.pairwise(levels):
+            Descent(upper, lower, NumpyBackend())(units)
+        self.weights = backend.put(units[:, self.lower :].reshape(len(units), -1))
+
+    def __call__(self, nodes: Tensor) -> None:
+        """As a `Descent`. The levels in between stay as they are."""
+        found = nodes[:, : self.lower].reshape(len(nodes), -1) @ self.weights
+        nodes[:, self.lower : self.end] += found.reshape(len(nodes), -1, NODES)
+
+
+def descents_of(levels: list[Level], highest: int, backend: NumpyBackend) -> list[Descent | Leap]:
+    """What takes values to the leaves, from the tile with the number `highest` and all below."""
+    top = [level for level in levels if len(level) <= _FEW_TILES]
+    pairs = itertools.pairwise(levels[len(top) - 1 :])
+    rest = [Descent(upper, lower, backend) for upper, lower in pairs if lower.first > highest]
+    return [Leap(top, backend), *rest] if top[-1].first > highest else [*rest]

@@ -36,11 +36,12 @@ def solved_with_zero(gram: Array, overlaps: Array, count: int) -> tuple[Array, A
     """
     free, unit = slice(0, count), np.eye(gram.shape[1])
     ridge = _RIDGE * gram[:, free, free].max(axis=(1, 2), keepdims=True, initial=0) + 1e-300
-    slopes, exact = np.zeros((2, *gram.shape))
-    slopes[:, free, free] = np.linalg.inv(gram[:, free, free] + ridge * unit[free, free])
+    inverse = np.linalg.inv(gram[:, free, free] + ridge * unit[free, free])
     if count == len(unit):
-        return (multiples := np.matvec(slopes, overlaps)), multiples, slopes
-    exact += slopes
+        return (multiples := np.matvec(inverse, overlaps)), multiples, inverse
+    slopes = np.zeros(gram.shape)
+    slopes[:, free, free] = inverse
+    exact = slopes.copy()
 
     def remainder(term: int) -> tuple[Array, Array, Array]:
         """What the earlier ones leave of a term: as a mixture, its overlaps and its square."""

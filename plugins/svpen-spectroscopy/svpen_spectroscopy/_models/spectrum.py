@@ -349,7 +349,7 @@ class Absorption(Spectrum):
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Array, Array]:
         stack = self._stack(state, list(names))
-        return stack[0], np.moveaxis(stack[1:], 0, -2)
+        return stack[0], stack[1:].swapaxes(0, -2)
 
 
 class Emission(Absorption):
