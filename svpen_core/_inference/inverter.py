@@ -229,9 +229,8 @@ class Inverter:
                 driver.keep(kept)
 
         report = yield from driver.solve(self._proposals(search), threshold, between)
-        report, inverse_mode = report or Report(), taught & (search.calls <= 1)
-        if taught:
-            inverse_mode &= search.passed()
+        report = report or Report()
+        inverse_mode = (search.calls <= 1) & (taught and search.passed())
         # Before the confirmation, so that a remembered state is compared with remembered probes.
         jacobians = yield from jacobians_at_best(driver, report)
         jacobians = yield from settle_noise(driver, self.solver, report, jacobians)
@@ -283,6 +282,7 @@ class Inverter:
             yield from results
             self.evaluator.memory.ages = {}  # the simulator may change between two results
             done += len(results)
+            results.clear()  # or the garbage collector goes through them during the next group
         if done < len(observations):
             rest = observations.part(done, len(observations))
             yield from sharding.solve(rest, threshold, lambda part: self._results(part, threshold))

@@ -13,6 +13,8 @@ UNRESOLVED = 1e-14
 UNRESOLVED_SHARE = 1e-6
 # All is well resolved if no variance exceeds that with the others held by more than this factor.
 MAX_INFLATION = 1e8
+# For up to this many rows, single dot products are quicker than a product of matrices.
+FEW = 7
 
 
 class Inverse(NamedTuple):
@@ -26,6 +28,11 @@ class Inverse(NamedTuple):
     """How many such directions there are."""
     coupling: Array
     """A scaled covariance in which they are very long, to tell which parameters they tie."""
+
+
+def gram(rows: Array) -> Array:
+    """`rows @ rows.mT`, for shape (fits, any, points)."""
+    return np.vecdot(rows[:, :, None], rows[:, None]) if rows.shape[1] <= FEW else rows @ rows.mT
 
 
 def invert_information(information: Array) -> Inverse:

@@ -13,7 +13,7 @@ import numpy as np
 from ..._base.arrays import Array, Indices, Mask
 from ..._inference.analysis import Context, Finding
 from ..._inference.jacobian import Jacobians
-from ..._numerics.covariance import UNRESOLVED_SHARE, invert_information, leverage
+from ..._numerics.covariance import UNRESOLVED_SHARE, gram, invert_information, leverage
 from ..._spec.solver import Search
 from .custom_errors import covariance_of, is_least_squares
 from .requirements import Constraints, constraints, invert_within
@@ -97,7 +97,7 @@ def laplace_fit(context: Context) -> LaplaceFit | None:
     points, outputs = search.points[rows], search.outputs[rows]
     residuals = objective.working_residuals(outputs, rows)
     priors, gradient = search.space.prior_terms(points)
-    information = jacobian @ jacobian.mT + priors
+    information = gram(jacobian) + priors
     gradient += np.matvec(jacobian, residuals)
     inverse, loose, nullity, coupling = invert_information(information)
     decrease = np.vecdot(np.matvec(inverse, gradient), gradient)

@@ -14,7 +14,7 @@ from ..._base.arrays import Array, Indices, Mask
 from ..._base.parameters.space import Space
 from ..._inference.analysis import Context, Finding
 from ..._inference.driver import Requests
-from ..._numerics.covariance import pseudo_inverse
+from ..._numerics.covariance import gram, pseudo_inverse
 from ..._spec.solver import Search
 from .laplace import LaplaceFit, widened
 from .nuisance_probes import Changes, probes
@@ -174,7 +174,7 @@ def _joint_fit(
     objective, size, count = search.objective, search.space.size, len(search.space.nuisance)
     weighted, residual = objective.weighted_jacobian(changes, rows), fit.residuals[places]
     design = np.concatenate([fit.jacobian[places], weighted], axis=1)
-    information, gradient = design @ design.mT, np.matvec(design, residual)
+    information, gradient = gram(design), np.matvec(design, residual)
     if not objective.noise_stated:  # what is left once all are free is the noise
         multiples = np.matvec(pseudo_inverse(information), gradient)
         left = residual - np.vecmat(multiples, design)

@@ -9,7 +9,7 @@ import numpy as np
 from ..._base.arrays import Array, Indices, Mask
 from ..._base.projection import orthonormal
 from ..._numerics import noise_structure
-from ..._numerics.covariance import at_least, leverage
+from ..._numerics.covariance import at_least, gram, leverage
 from ..._spec.likelihood import Segment
 from ..._spec.solver import Search
 
@@ -72,7 +72,7 @@ class ResidualNoise:
                 variance = total / np.maximum(spare, 1)
                 self.known |= (dof > 0) & (variance > 0)
             self.known |= not segment.model.fitted
-            white = design @ design.mT * variance[:, None, None]
+            white = gram(design) * variance[:, None, None]
             self.white_middle += white
             if search.problem.correlated is not False and segment.shape:
                 self.middle += self._structured(segment, valid, own, design, white)
