@@ -15,7 +15,7 @@ from scipy.fft import dctn
 from scipy.special import expit
 
 from . import Array, Indices, Mask
-from .covariance import orthonormal_rows
+from .covariance import gram, orthonormal_rows
 
 MIN_POINTS = 16
 # The cheap tests pass a series on to the likelihood from this many standard deviations.
@@ -73,21 +73,20 @@ def correlation(
     typical = orthonormal_rows(first[None])[0][0]
     left = np.maximum(kept - np.vecdot(typical.T, typical.T), 0)
     for order, edges, candidates in _frequency_bins(shape):
-        power = np.add.reduceat(spectra[:, order] ** 2, edges[:-1], axis=1)
+        ordered = spectra.take(order, axis=1)
+        power = np.add.reduceat(ordered**2, edges[:-1], axis=1)
         if not len(rows := _has_excess(power, np.add.reduceat(left[order], edges[:-1]))):
             continue
-        design = _cosine_transform(jacobian[rows], shape)[..., order]
+        design = _cosine_transform(jacobian[rows], shape).take(order, axis=2)
         counts = np.add.reduceat(kept[order], edges[:-1])
         # What a baseline absorbs cannot be seen, so no spectrum is taken to rise further there.
         seen = np.argmax(counts > np.diff(edges) / 2)
         spectrum = np.minimum(candidates, candidates[:, [seen]])
-        evidence, found, variances = _average(
-            spectra[rows][:, order], design, edges, counts, spectrum
-        )
+        evidence, found, variances = _average(ordered[rows], design, edges, counts, spectrum)
         better = evidence > np.maximum(best[rows], np.log(BAYES_FACTOR))
         rows, variances = rows[better], variances[better]
         best[rows], middle[rows] = evidence[better], found[better]
-        white[rows] = np.mean(spectra[rows][:, order[len(order) // 2 :]] ** 2, axis=1)
+        white[rows] = np.mean(ordered[rows, len(order) // 2 :] ** 2, axis=1)
         coloured = variances - variances[:, -1:]
         dof[rows] = (coloured @ counts) ** 2 / np.maximum(coloured**2 @ counts, 1e-300)
     return Structure(best > 0, middle, white, dof, best)
@@ -177,7 +176,7 @@ def _average(
     scale = np.sqrt(np.vecdot(residuals, residuals))[:, None, None] + 1e-300
     columns = np.concatenate([basis, residuals[:, None] / scale], axis=1)
     parts = (columns[..., first:last] for first, last in pairwise(edges.tolist()))
-    grams = np.array([part @ part.mT for part in parts]).transpose(2, 3, 1, 0)
+    grams = np.array([gram(part) for part in parts]).transpose(2, 3, 1, 0)
     # The last pivot is the residual of a generalised least-squares fit under that candidate.
     pivots = _pivots(np.tensordot(grams, 1 / candidates.T, axes=1))
     dof = np.maximum(counts.sum() - size + null.sum(axis=1, keepdims=True), 3)
