@@ -74,6 +74,12 @@ def test_gains_do_not_stand_in_for_a_loss_beside_a_flow():
     assert [row["gain"] for row in found.sensors] == pytest.approx([1] * 7, abs=0.02)
 
 
+def test_a_measured_heater_is_no_hidden_source():
+    true = rig(8027)
+    found = discover(true.experiments, geometry="slab", medium="uniform")
+    assert found.verdict == "accepted" and true.is_found(found)
+
+
 def test_a_loss_beside_layers_is_no_uniform_source():
     true = rig(8106, PAIRS)
     found = discover(true.experiments, geometry="slab")

@@ -10,7 +10,7 @@ from .._data.samples import Samples
 from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
-from .._rig.design import CLOSED, HIDDEN_SIGNALS, Design
+from .._rig.design import CLOSED, HIDDEN_SIGNALS, SIDES, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
@@ -218,7 +218,7 @@ def _far_end(found: RigFit) -> int | None:
     """A closed end far beyond its sensor, unless a measured input heats it and so needs it."""
     quiet, design = found.point.response.log.quiet_end, found.design
     for end, limit in ((1 - quiet, _FAR_END), (quiet, _FAR_QUIET_END)):
-        heated = ("left", "right")[end] in design.inputs
+        heated = SIDES[end] in design.inputs
         if design.ends[end] in CLOSED and found.gap(end) > limit and not heated:
             return end
     return None

@@ -14,7 +14,7 @@ import numpy as np
 from .._equations.terms import Array
 from .._spectral.elements import Body, Modes
 from .._spectral.mesh import legendre
-from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, Design, Values, profile
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, SIDES, Design, Values, profile
 from .log import Log
 from .records import TRENDS, Record
 
@@ -120,8 +120,8 @@ class Response:
         held = np.zeros((len(x), len(self.drives)))
         for at, (kind, index, *_) in enumerate(self.drives):
             place = design.inputs[index] if kind == "input" else ""
-            if kind == "end" or place in ("left", "right"):
-                end = ("left", "right").index(place) if place else index
+            if kind == "end" or place in SIDES:
+                end = SIDES.index(place) if place else index
                 size = 1 + body.transfer[end] if np.isfinite(body.transfer[end]) else 1
                 loads[:, at], held[:, at] = size * modes.loads[:, end], modes.held[:, end]
             elif kind == "leak":

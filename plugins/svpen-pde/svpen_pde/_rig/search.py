@@ -8,7 +8,7 @@ import numpy as np
 
 from .._equations.equation import GEOMETRIES
 from .._equations.terms import Array
-from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, ODDS, Design
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, ODDS, SIDES, Design
 from .fitting import WORST_SENSORS, Fitter, RigFit, Start, fit
 from .log import Log
 from .noise import Spectrum
@@ -100,6 +100,18 @@ def with_end(design: Design, end: int, kind: str) -> Design:
     return replace(design, ends=ends, from_rest=design.from_rest and kind != "free")
 
 
+def _with_input(design: Design, index: int, place: str) -> Design:
+    """An end that the input leaves becomes free, and one that it heats becomes convective."""
+    before, inputs = (
+        design.inputs[index],
+        (*design.inputs[:index], place, *design.inputs[index + 1 :]),
+    )
+    moved = replace(design, inputs=inputs)
+    if before in SIDES and before not in inputs:
+        moved = with_end(moved, SIDES.index(before), "free")
+    return with_end(moved, SIDES.index(place), "convective") if place in SIDES else moved
+
+
 @dataclass
 class RigSearch:
     log: Log
@@ -132,7 +144,7 @@ class RigSearch:
             return False
         if any(design.ends[end] != "stated" for end in log.stated):
             return False
-        heated = [end for end, side in enumerate(("left", "right")) if side in design.inputs]
+        heated = [end for end, side in enumerate(SIDES) if side in design.inputs]
         if any(design.ends[end] not in CLOSED for end in heated):
             return False
         if design.geometry == "slab":
@@ -198,6 +210,9 @@ class RigSearch:
 
     def _equations_near(self, design: Design) -> Iterator[Design]:
         """With one part less, one part more, or one in place of another."""
+        if design.source in INSIDE:  # it may be a measured input that was put elsewhere
+            for index in range(len(design.inputs)):
+                yield _with_input(without(design, design.source), index, design.source)
         for base in (*(without(design, part) for part in sorted(design.parts)), design):
             yield base
             for part in ODDS:
@@ -206,13 +221,8 @@ class RigSearch:
 
     def _settings_near(self, design: Design) -> Iterator[Design]:
         """The same equation with another end or start, or with a measured input elsewhere."""
-        for index, place in product(
-            range(len(design.inputs)), ("left", "right", *INSIDE, "unused")
-        ):
-            inputs = (*design.inputs[:index], place, *design.inputs[index + 1 :])
-            moved = replace(design, inputs=inputs)
-            end = {"left": 0, "right": 1}.get(place)
-            yield moved if end is None else with_end(moved, end, "convective")
+        for index, place in product(range(len(design.inputs)), (*SIDES, *INSIDE, "unused")):
+            yield _with_input(design, index, place)
         for end, kind in enumerate(design.ends):
             others = ["convective"] if kind == "free" else ["free", *CLOSED]
             if end == 0 and design.geometry != "slab":
