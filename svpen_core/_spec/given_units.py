@@ -1,7 +1,7 @@
 """Results for people to read: each parameter in the unit that the user wrote it in."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from .result import Result
@@ -11,7 +11,7 @@ class InGivenUnits(Result):
     """A copy of a result, for text and plots only. Programs get the model's units."""
 
     def __init__(self, result: Result) -> None:
-        super().__init__(**{own.name: getattr(result, own.name) for own in fields(result)})
+        vars(self).update(vars(result))
         self._given = given = result.problem.given_units
         if not given:
             return

@@ -24,7 +24,7 @@ Cause = Literal[
 NOT_WANTED = NOT_ASKED, NOT_FITTED = "error bars were not asked for", "no data were fitted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class History:
     """The states that were compared with the observation, in order."""
 
@@ -45,7 +45,7 @@ class Prediction(NamedTuple):
     """The lowest and the highest value, at 95 %."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Result:
     """A state that the simulator was run at, and how far to trust it. Every field always exists."""
 
