@@ -118,7 +118,8 @@ class LocalSearch:
             if self._suspects_noise():
                 yield from self.check_noise(model)
                 continue
-            if (stalled or self.misses >= TUNING.misses) and probes < self.space.size:
+            in_doubt = stalled or self.misses >= TUNING.misses
+            if in_doubt and probes < self.space.size and not self.training.is_scouting():
                 worth = least_gain if stalled else TUNING.probe_gain * proposal.gain
                 if count := (yield from self._probe(model, worth)):
                     probes += count

@@ -14,10 +14,9 @@ and Marquardt's, and between Jacobians Broyden's update saves calls.
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from svpen_core import Array, Ask, Mask, Search, Steps, unexplained
+from svpen_core import Array, Ask, Mask, Search, Steps
 
 from .local_search import LocalSearch
-from .polish import FIRST_ROW
 from .tuning import TUNING
 
 # The pull at first, its factor for each Jacobian, and that below which it no longer matters.
@@ -57,13 +56,11 @@ def leave_plateaux(local: LocalSearch, poor: float) -> Steps[LocalSearch | None]
 
 def _idle_unknowns(local: LocalSearch, poor: float) -> Steps[Mask | None]:
     """Those that do next to nothing where they are; None unless they are many and the fit poor."""
-    search, bounded = local.search, local.space.bounded
+    bounded = local.space.bounded
     least = max(TUNING.least_idle[0], TUNING.least_idle[1] * len(bounded))
     if bounded.sum() < least or not local.training.least_squares:
         return None
-    if unexplained(search, FIRST_ROW)[0] <= poor or not (
-        model := (yield from local.update_model())
-    ):
+    if local.training.unexplained() <= poor or not (model := (yield from local.update_model())):
         return None
     effects = model.sensitivities(local.point) ** 2
     idle = bounded & (effects < TUNING.plateau * local.gap / len(bounded))

@@ -7,10 +7,8 @@ from svpen_core import Array, Ask, Jacobian, Steps
 from .local_search import LocalSearch
 from .simulator_noise import noise_probes
 from .subproblems import LocalModel, Proposal
+from .training_set import FIRST_ROW
 from .tuning import TUNING
-
-# A search of this solver holds one observation.
-FIRST_ROW = np.zeros(1, dtype=np.intp)
 
 
 def polish(local: LocalSearch) -> Steps[None]:

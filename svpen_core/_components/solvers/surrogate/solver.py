@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import PrivateAttr
 from threadpoolctl import ThreadpoolController
 
-from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact, unexplained
+from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact
 
 from .local_search import LocalSearch
 from .plateaux import leave_plateaux
-from .polish import FIRST_ROW, polish, report_jacobian
+from .polish import polish, report_jacobian
 from .secondary_minimum import principal_deviations, secondary_search
 from .starts import first_calls, first_centre, restart
-from .training_set import SharedState, TrainingSet
+from .training_set import FIRST_ROW, SharedState, TrainingSet
 from .tuning import TUNING
 
 
@@ -102,7 +102,7 @@ class _Multistart:
         search, training, current = self.search, best.training, best
         minima: list[int] = []
         ends: list[int] = []  # of the descents from independent starts
-        descents, resumed, folded, screened, independent = 0, None, None, None, True
+        resumed, folded, screened, independent = None, None, None, True
         free, targeted = TUNING.ftol_squares if training.least_squares else TUNING.ftol_general
         ftol = free if best.target is None else targeted
         pulled = yield from leave_plateaux(best, TUNING.little[0])
@@ -113,7 +113,7 @@ class _Multistart:
             if stuck and (pulled := (yield from leave_plateaux(current, TUNING.little[1]))):
                 current = pulled
                 continue
-            descents += 1
+            descents = training.descents = training.descents + 1
             best = self.best = current if best.is_beaten_by(current.centre) else best
             ends += [current.centre] if independent else []
             if not any(_same_minimum(current, row) for row in minima):
@@ -121,13 +121,13 @@ class _Multistart:
             if _is_good_fit(best):
                 return best
             # Descents are hasty, so the best is resumed in case it lies in a slow valley.
-            near_goal, left = _is_near_goal(best), _unexplained(search)
-            due = near_goal or descents % TUNING.resume_every == 0
+            near_goal, left = _is_near_goal(best), training.unexplained()
+            due = near_goal or (descents % TUNING.resume_every == 0 and not training.is_scouting())
             # With no goal to tell by, the minimum nearest to a user's start is most likely meant.
             due |= bool(search.space.started.all()) and not best.goal and left < TUNING.little[0]
             if due and _has_left(best, resumed):
                 yield from best.descend(TUNING.ftol_resumed)
-                resumed, left = best.centre, _unexplained(search)
+                resumed, left = best.centre, training.unexplained()
                 if _is_good_fit(best):
                     return best
             explored = _is_explored(search, descents, len(minima))
@@ -146,7 +146,7 @@ class _Multistart:
             rival = None
             if near_goal and folded != best.centre:
                 rival, folded = (yield from secondary_search(best)), best.centre
-            current = rival or (yield from restart(best, descents))
+            current = rival or (yield from restart(best))
             independent = not (rival or current.is_hop) and current.centre != best.centre
 
 
@@ -164,7 +164,7 @@ def _is_lost(search: Search, descents: int, left: float) -> bool:
 def _screen(best: LocalSearch) -> Steps[LocalSearch]:
     """Search on without the model, which cannot see a narrow feature or a wrong scale."""
     search = best.search
-    left, space = unexplained(search, FIRST_ROW)[0], search.space
+    left, space = best.training.unexplained(), search.space
     unsure = space.relative.any() or space.on_bound(search.points[0]).any()
     unsure = unsure or (left > 0 and search.passed()[0] and _is_degenerate(best))
     if left <= (0 if unsure else TUNING.worth_screening):
@@ -189,13 +189,9 @@ def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch
     return LocalSearch(training, row, best.target) if best.is_beaten_by(row) else best
 
 
-def _unexplained(search: Search) -> float:
-    return float(unexplained(search, FIRST_ROW)[0])
-
-
 def _is_found_again(best: LocalSearch, ends: list[int], unseen: float) -> bool:
     """Twice, and unless the box is explored, once more for every two that end elsewhere."""
-    if _unexplained(best.search) > TUNING.little[0]:
+    if best.training.unexplained() > TUNING.little[0]:
         return False  # descents that find nothing end alike too
     same = [row for row in ends if _same_minimum(best, row)]
     if not best.space.bounded.all():
@@ -207,7 +203,7 @@ def _is_found_again(best: LocalSearch, ends: list[int], unseen: float) -> bool:
 def _is_scattered(best: LocalSearch, ends: list[int]) -> bool:
     """Whether a failed fit came back mostly at other states, as when a wave misses each time."""
     search, points = best.search, best.training.points
-    if search.criterion.limit is None or search.passed()[0] or not _unexplained(search):
+    if search.criterion.limit is None or search.passed()[0] or not best.training.unexplained():
         return False
     near = [
         best.distance(points[row]) < TUNING.basin[1] for row in ends if _same_minimum(best, row)
@@ -243,7 +239,7 @@ def _is_good_fit(best: LocalSearch) -> bool:
         return False
     if search.criterion.limit is None and best.merit <= 3 * best.error_noise:
         return True
-    if unexplained(search, FIRST_ROW)[0]:
+    if best.training.unexplained():
         return False
     # A bound may hold a false minimum, unless there is nothing left to gain.
     return not search.space.on_bound(search.points[0]).any() or bool(is_exact(search, FIRST_ROW))

@@ -15,6 +15,9 @@ from .tuning import TUNING
 def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
     """Run the start and a step along each axis, unless that is done. Returns some good output.
 
+    Around a given start the steps are short, and measure derivatives. With bounds alone they are
+    long, and each sets out from the best call so far, as in Hooke and Jeeves's exploratory move.
+    Unknowns next to each other often act alike, so that walk keeps its sign while it gains.
     Searches that run side by side share out the steps.
     """
     space, archive = search.space, search.archive
@@ -33,9 +36,10 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
     output = archive.recall(centre.tobytes())
     output = (archive.outputs[ran.argmax()] if output is None else output).copy()
 
+    sign = 1
     while shared.axes:
         taken, shared.axes = shared.axes[: search.width], shared.axes[search.width :]
-        steps = _stencil(space, centre)
+        steps, best = _stencil(space, centre, sign), search.points[0].copy()
         # Workers that would be idle step the other way, which shows the curvature.
         tell = yield Ask(centre + np.vstack([steps[taken], -steps])[: search.width])
         if (failed := np.isnan(tell.outputs[: len(taken), 0])).any():
@@ -43,6 +47,12 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
         for axis, found in zip(taken, tell.outputs, strict=False):
             if space.started[axis]:
                 shared.narrowing[axis] = yield from _narrowing(centre, steps[axis], output, found)
+        if space.started.any():
+            continue
+        if np.array_equal(best, search.points[0]):
+            sign = -sign
+        else:
+            centre, output = search.points[0].copy(), search.outputs[0].copy()
     return output
 
 
@@ -61,12 +71,13 @@ def _narrowing(centre: Array, step: Array, output: Array, found: Array) -> Steps
     return share
 
 
-def _stencil(space: Space, centre: Array) -> Array:
-    """A step along each axis, in rows."""
+def _stencil(space: Space, centre: Array, sign: int = 1) -> Array:
+    """A step along each axis, in rows; with the other sign where a bound is in the way."""
     bounded, started, unbounded = TUNING.stencil
     steps = np.where(space.bounded, np.where(space.started, started, bounded), unbounded)
-    steps = steps * space.natural_scale(centre, first_min_x_scale(space))
-    return np.diag(np.where(centre + steps > space.upper, -steps, steps))
+    steps = sign * steps * space.natural_scale(centre, first_min_x_scale(space))
+    inside = (space.lower <= centre + steps) & (centre + steps <= space.upper)
+    return np.diag(np.where(inside, steps, -steps))
 
 
 def _axes_needed(search: Search) -> int | None:
@@ -98,9 +109,9 @@ def first_centre(training: TrainingSet) -> Steps[int | None]:
     return None
 
 
-def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
+def restart(best: LocalSearch) -> Steps[LocalSearch]:
     """The next descent."""
-    training, search = best.training, best.search
+    training, search, descents = best.training, best.search, best.training.descents
     # A minimum that is nearly right is most likely wrong only where the data are weak.
     nearly_right = best.gap < TUNING.hop_gap * np.median(training.errors[training.errors < np.inf])
     if descents % 2 and nearly_right and (model := training.model_around(best.centre)):
@@ -112,13 +123,19 @@ def restart(best: LocalSearch, descents: int) -> Steps[LocalSearch]:
     fresh: list[int] = []
     # In a stream, the calls of other observations serve for the first restarts.
     inherited = len(training.errors) > 2 * search.calls[0] and descents < TUNING.new_starts
-    for _ in range(0 if inherited else math.ceil(TUNING.new_starts / search.width)):
-        if descents % TUNING.blind_every and (model := training.model_around(best.centre)):
+    scouting = search.width == 1 and training.is_scouting()
+    count = TUNING.scouts if scouting else math.ceil(TUNING.new_starts / search.width)
+    for _ in range(0 if inherited else count):
+        if not (descents % TUNING.blind_every and (model := training.model_around(best.centre))):
+            points = _unexplored(search, training.points)
+        elif scouting:
+            points = _most_likely(training, model)
+        else:
             candidates = search.space.sample(TUNING.candidates[0], search.rng)
             points = _promising(training, model, candidates, training.shared.hyperparameters.metric)
-        else:
-            points = _unexplored(search, training.points)
         fresh += (yield from training.ask(points)).tolist()
+        if any(best.is_beaten_by(row) for row in fresh):
+            break  # A call below the best minimum lies in a better basin.
     training.can_start[fresh] = training.errors[fresh] < np.inf
     return LocalSearch(training, _best_start(best, fresh), best.target)
 
@@ -168,6 +185,18 @@ def _promising(training: TrainingSet, model: LocalModel, candidates: Array, metr
             point[:] = scorer.solve(model, Subproblem(point, box[0], box[1])).point
         bounds = np.sum(scorer.scores(kept, model.features(kept)), axis=0)
     return kept[[bounds.argmin()]]
+
+
+def _most_likely(training: TrainingSet, model: LocalModel) -> Array:
+    """Of some random points, that at which the model gives the data the highest density.
+
+    This favours the surroundings of any call whose output resembles the data, however large its
+    error, and shuns those of a false minimum, where the model is sure of a misfit.
+    """
+    candidates = training.space.sample(TUNING.scout_candidates, training.search.rng)
+    changes, variances = model.process.predict(candidates)
+    residuals, variances = changes + model.base, variances + 1e-300
+    return candidates[[np.argmin(np.vecdot(residuals, residuals) / variances + np.log(variances))]]
 
 
 def _unexplored(search: Search, points: Array) -> Array:

@@ -12,11 +12,15 @@ from svpen_core import (
     Search,
     Space,
     Steps,
+    unexplained,
 )
 
 from .reduced_basis import ReducedBasis, ReducedResiduals
 from .subproblems import GeneralScorer, LocalModel, SquaresScorer
 from .tuning import TUNING
+
+# A search of this solver holds one observation.
+FIRST_ROW = np.zeros(1, dtype=np.intp)
 
 
 def first_min_x_scale(space: Space) -> Array:
@@ -69,6 +73,8 @@ class TrainingSet:
         self.restarts = Restarts(search)
         """Descents without the model. They also hold the Jacobian to report, once it is known."""
         self.differences, self.jacobians = self.restarts.differences, self.restarts.jacobians
+        self.descents = 0
+        """Those on the model that have ended."""
 
         self.points, self.features = np.empty((0, size)), np.empty((0, 0))
         self.violations, self.errors, self._truncated = np.empty((3, 0))
@@ -145,6 +151,21 @@ class TrainingSet:
         if rows is None:
             return np.lexsort((self.errors, self.violations))
         return rows[np.lexsort((self.errors[rows], self.violations[rows]))]
+
+    def unexplained(self) -> float:
+        """The share of the data's structure that the best call leaves."""
+        return float(unexplained(self.search, FIRST_ROW)[0])
+
+    def is_scouting(self) -> bool:
+        """Whether the fit explains so little that calls are best spent on finding another basin.
+
+        That takes a box to look in, and more data than unknowns to tell a poor fit by.
+        """
+        can_scout = (
+            self.least_squares and self.space.bounded.all() and self.search.objective.dof > 0
+        )
+        early = self.descents < TUNING.screen_after
+        return bool(can_scout) and early and self.unexplained() > TUNING.scout_above
 
     def x_scale(self, point: Array) -> Array:
         """The natural size of a move: the range, or without bounds the size of the value."""

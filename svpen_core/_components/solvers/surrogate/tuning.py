@@ -33,7 +33,7 @@ class Tuning:
     further call for their next fit, and a further probe goes in each round."""
 
     # The first calls.
-    stencil: tuple[float, float, float] = (0.15, 0.02, 0.01)
+    stencil: tuple[float, float, float] = (0.2, 0.02, 0.01)
     """The step along an axis with bounds alone, with bounds and a start, and with no bounds.
 
     The first also stands for the last step of a new descent, and limits probes through noise.
@@ -103,6 +103,12 @@ class Tuning:
     """The new calls from which a restart chooses; in a stream, from that many descents on."""
     candidates: tuple[int, int] = (200, 40)
     """For each, the random points drawn, and those furthest from all calls that are kept."""
+    scout_above: float = 0.5
+    """The search scouts while its best fit leaves more of the data's structure than this."""
+    scouts: int = 6
+    """In place of `new_starts`, while it does."""
+    scout_candidates: int = 50
+    """The random points for each of those. More would only find the model's errors."""
     blind_every: int = 5
     """One restart in so many does not ask the model, in case that is what misleads."""
     basin: tuple[float, float] = (0.5, 0.15)
