@@ -295,10 +295,18 @@ class LocalSearch:
             return 0
         most = max(self.search.width, self.space.size // TUNING.unknowns_per_call)
         count = min(most, max(int(np.count_nonzero(doubts > doubts[0] / 10)), 1))
-        self.misses = 0
         probes = self._beside(model, self.point, directions[:count], TUNING.probe_lengths[0])
-        yield from self.run(probes)
-        return count
+        # Near a bound the same probe can come up again, and would teach nothing.
+        probes = probes[[self._is_new(probe) for probe in probes]]
+        if len(probes):
+            self.misses = 0
+            yield from self.run(probes)
+        return len(probes)
+
+    def _is_new(self, probe: Array) -> bool:
+        """Whether no call lies much nearer to this point than the centre does."""
+        apart = np.abs(self.training.points - probe) / self.training.x_scale(self.point)
+        return bool(apart.max(axis=1).min() > TUNING.same_probe * self.distance(probe))
 
     def doubts(
         self, model: LocalModel, point: Array, negligible: float

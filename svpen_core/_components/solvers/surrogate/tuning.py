@@ -79,6 +79,8 @@ class Tuning:
     """As shares of a step: of a probe after it, and of one in the same round."""
     max_probe: float = 0.1
     """The longest probe."""
+    same_probe: float = 0.25
+    """A probe is not run within this share of its length of an earlier call."""
 
     # When a descent ends.
     ftol_squares: tuple[float, float] = (0.02, 0.15)
