@@ -114,7 +114,11 @@ def report_jacobian(local: LocalSearch, measured: Array | None = None) -> None:
         return
     outputs = np.array(recalled)
     outputs[1:] -= outputs[0]
-    jacobian = model.process.jacobian_of(outputs[1:], point)
+    process = model.process
+    if local.probed is None and len(model.rows) < TUNING.model_sizes[0]:
+        # After so few calls the hyperparameters are still on their way, and derivatives show it.
+        process = process.fit(TUNING.fit_iterations[0])
+    jacobian = process.jacobian_of(outputs[1:], point)
     if measured is not None:
         jacobian[~measured.any(axis=1)] = 0
     training.jacobians[0] = Jacobian(point.copy(), jacobian)

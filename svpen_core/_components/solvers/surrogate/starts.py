@@ -39,7 +39,7 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
     sign = 1
     while shared.axes:
         taken, shared.axes = shared.axes[: search.width], shared.axes[search.width :]
-        steps, best = _stencil(space, centre, sign), search.points[0].copy()
+        steps, best_before = _stencil(space, centre, sign), search.points[0].copy()
         # Workers that would be idle step the other way, which shows the curvature.
         tell = yield Ask(centre + np.vstack([steps[taken], -steps])[: search.width])
         if (failed := np.isnan(tell.outputs[: len(taken), 0])).any():
@@ -49,7 +49,7 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
                 shared.narrowing[axis] = yield from _narrowing(centre, steps[axis], output, found)
         if space.started.any():
             continue
-        if np.array_equal(best, search.points[0]):
+        if np.array_equal(best_before, search.points[0]):
             sign = -sign
         else:
             centre, output = search.points[0].copy(), search.outputs[0].copy()

@@ -161,11 +161,9 @@ class TrainingSet:
 
         That takes a box to look in, and more data than unknowns to tell a poor fit by.
         """
-        can_scout = (
-            self.least_squares and self.space.bounded.all() and self.search.objective.dof > 0
-        )
-        early = self.descents < TUNING.screen_after
-        return bool(can_scout) and early and self.unexplained() > TUNING.scout_above
+        if not (self.least_squares and self.space.bounded.all() and self.search.objective.dof > 0):
+            return False
+        return self.descents < TUNING.screen_after and self.unexplained() > TUNING.scout_above
 
     def x_scale(self, point: Array) -> Array:
         """The natural size of a move: the range, or without bounds the size of the value."""
