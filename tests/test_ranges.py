@@ -48,10 +48,13 @@ def test_requirements_bound_the_ranges_of_a_design():
 def test_ranges_that_were_not_sought_or_not_finished_say_so():
     problem = Problem(product, {"a": (0.1, 10), "b": (1, 4)}, noise={"product": 0.05})
     assert "only a sample" in solve(problem, {"product": 6}).notes[-1]
-    budget = solve(problem, {"product": 6}, alternatives=1).calls - 5
-    short = solve(problem, {"product": 6}, alternatives=1, budget=budget)
-    assert short.calls <= budget
-    assert "too narrow" in " ".join(short.notes)
+    full, warned = solve(problem, {"product": 6}, alternatives=1), []
+    for budget in range(full.calls - 15, full.calls):
+        short = solve(problem, {"product": 6}, alternatives=1, budget=budget)
+        assert short.calls <= budget
+        warned.append("too narrow" in " ".join(short.notes))
+        assert warned[-1] or short.ranges == full.ranges
+    assert warned[0]
 
 
 @pytest.mark.parametrize("seed", [0, 1, 5])

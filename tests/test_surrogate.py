@@ -245,3 +245,27 @@ def test_eight_workers_take_far_fewer_rounds():
     waves = np.ceil(np.diff([*rounds, inverter.calls]) / 8).sum()
     assert_like_scipy(result, box, box.cases(1, 1)[0])
     assert solve(as_problem(box), measured).calls >= 3 * waves
+
+
+def test_a_box_of_many_minima_is_scouted_in_few_calls():
+    assert np.median(calls_to_target(BOXES["film"], BOXES["film"].cases(20, 5), False)) < 40
+
+
+def test_the_first_steps_walk_downhill():
+    calls = []
+
+    def shifted(a, b, c):
+        calls.append([a, b, c])
+        return np.repeat([a, b, c], 2)
+
+    solve(Problem(shifted, dict.fromkeys("abc", (0, 1)), 0.01), np.full(6, 0.9))
+    walk = [[0.5, 0.5, 0.5], [0.7, 0.5, 0.5], [0.7, 0.7, 0.5], [0.7, 0.7, 0.7]]
+    assert calls[:4] == pytest.approx(np.array(walk))
+
+
+def test_no_probe_is_repeated_in_a_corner_of_the_box():
+    box, calls = BOXES["arm"], []
+    watched = replace(box, forward=lambda x: calls.append(x) or box.forward(x))
+    calls_to_target(watched, box.cases(30, 12), True)
+    moves = np.abs(np.diff(calls, axis=0)).max(axis=1)
+    assert not ((moves[1:] < 1e-3) & (moves[:-1] < 1e-3)).any()

@@ -115,7 +115,7 @@ def other_answers(context: Context) -> Requests[OtherAnswers | None]:
         kept = _distinct(
             search.points[row], candidates, distances, max(restarts, MAX_LISTED), len(ends)
         )
-        confirmed = yield from context.run(_confirmed(kept, row, float(level[row])))
+        confirmed = yield from context.run(_confirmed(search, kept, row, float(level[row])))
         kept = kept if confirmed is None else confirmed
         if kept and not others and objective.chi_square and search.criterion.threshold is None:
             separate = yield from context.run(_in_other_basins(search, row, kept, level[row]))
@@ -132,7 +132,8 @@ def _distant_rivals(
         return []
     search, variances = context.search, fit.covariance[fit.places[row]].diagonal()
     distant = [x for x in rivals if ((x - search.points[row]) ** 2 > RIVAL * variances).any()]
-    confirmed = yield from context.run(_confirmed(distant, row, search.errors[row] + RIVAL))
+    level = search.errors[row] + RIVAL
+    confirmed = yield from context.run(_confirmed(search, distant, row, level))
     return distant if confirmed is None else confirmed
 
 
@@ -179,12 +180,17 @@ def _distinct(
     return kept[1:]
 
 
-def _confirmed(points: list[Array], row: int, level: float) -> Steps[list[Array]]:
-    """Those that still pass. Only one that is remembered from another search costs a call."""
+def _confirmed(search: Search, points: list[Array], row: int, level: float) -> Steps[list[Array]]:
+    """Without those that no longer pass. One that is remembered from another search costs a call.
+
+    Those that the budget leaves no call for are kept, so that no range looks narrower than it is.
+    """
     if not points:
         return []
+    short_of_calls = search.calls[row] + len(points) > search.budget
     tell = yield Ask(np.array(points), np.full(len(points), row), fresh=True)
-    return list(tell.points[(tell.errors <= level) & (tell.violations == 0)])
+    not_run = np.isinf(tell.errors) & short_of_calls
+    return list(tell.points[not_run | ((tell.errors <= level) & (tell.violations == 0))])
 
 
 def _in_other_basins(

@@ -255,8 +255,14 @@ class LocalSearch:
 
     def step(self, model: LocalModel, proposal: Proposal) -> Steps[float]:
         """Run the proposal, with what else fits in the round, and return the fall of the merit."""
-        training, points = self.training, proposal.point[None]
-        self.last_step = self.distance(proposal.point)
+        training = self.training
+        # A failure leaves the model as it was, and the same step would only fail again.
+        failed = training.points[training.errors == np.inf]
+        for _ in failed:
+            if not (failed == proposal.point).all(axis=1).any():
+                break
+            proposal.point = self.point + TUNING.shrink[0] * (proposal.point - self.point)
+        points, self.last_step = proposal.point[None], self.distance(proposal.point)
         if spare := min(self.search.width - 1, self.space.size + 1):
             # Idle workers probe around the step, and the last of three or more runs half of it.
             directions = self.doubts(model, proposal.point, TUNING.negligible * self.gap)[1]

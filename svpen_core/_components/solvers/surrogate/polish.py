@@ -89,10 +89,14 @@ def _leave_jacobian(local: LocalSearch, model: LocalModel, measured: Array | Non
         return
     if local.probed is None and (training.simulator_noise or search.failures[0]):
         measured = yield from _measure_jacobian(local, model)
-    if measured is not None and local.probed == best:
-        training.jacobians[0] = Jacobian(search.points[0].copy(), measured)
-    else:
+    if measured is None or local.probed != best:
         report_jacobian(local, measured)
+        if training.is_measured() or training.simulator_noise or not search.failures[0]:
+            return
+        # Plain differences would leave no error bars if both probes along an axis failed.
+        measured = yield from _measure_jacobian(local, model)
+    if measured is not None:
+        training.jacobians[0] = Jacobian(search.points[0].copy(), measured)
 
 
 def report_jacobian(local: LocalSearch, measured: Array | None = None) -> None:

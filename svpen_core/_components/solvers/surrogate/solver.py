@@ -71,12 +71,12 @@ class _Multistart:
             yield from polish(best)
             return
         best = yield from self._descents(best)
-        if _is_measured(training):
+        if training.is_measured():
             return
         yield from best.run(np.array([training.points[training.order()[0]], search.points[0]]))
         yield from polish(best)
         if not search.passed()[0]:
-            if training.least_squares and not (training.simulator_noise or _is_measured(training)):
+            if training.least_squares and not (training.simulator_noise or training.is_measured()):
                 # A rejection must not rest on the model's word that this is a minimum.
                 training.differences.step = None
                 yield from training.restarts.descend(FIRST_ROW, search.points)
@@ -209,12 +209,6 @@ def _is_scattered(best: LocalSearch, ends: list[int]) -> bool:
         best.distance(points[row]) < TUNING.basin[1] for row in ends if _same_minimum(best, row)
     ]
     return bool(2 * sum(near) <= len(near))
-
-
-def _is_measured(training: TrainingSet) -> bool:
-    """Whether a descent on the simulator itself has ended at the best state."""
-    found = training.jacobians.get(0)
-    return found is not None and np.array_equal(found.point, training.search.points[0])
 
 
 def _is_near_goal(best: LocalSearch) -> bool:

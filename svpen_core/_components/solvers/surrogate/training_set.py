@@ -156,6 +156,11 @@ class TrainingSet:
         """The share of the data's structure that the best call leaves."""
         return float(unexplained(self.search, FIRST_ROW)[0])
 
+    def is_measured(self) -> bool:
+        """Whether there is a Jacobian to report at the best state."""
+        found = self.jacobians.get(0)
+        return found is not None and np.array_equal(found.point, self.search.points[0])
+
     def is_scouting(self) -> bool:
         """Whether the fit explains so little that calls are best spent on finding another basin.
 

@@ -65,7 +65,7 @@ class Tuning:
     """The share of the gap to which a step is optimised on the model."""
     slide: tuple[float, float] = (0.7, 0.9)
     """A step down an exponential aims at this share of the way, and is at most this long."""
-    boundary_trials: int = 4
+    boundary_trials: int = 8
     """A failure boundary is taken as real once so many steps across it have failed in a row."""
 
     # Probes, which improve the model's Jacobian.
