@@ -35,6 +35,11 @@ def test_sensors_a_little_off():
     assert "and the prior the winner by" in str(found)
 
 
+def test_exact_sensors_lose_no_accuracy_to_errors_that_they_might_have():
+    found = discover(Samples.of(*measure("none", (6, 101), 0.01)))
+    assert (found.verdict, found.terms) == ("accepted", {"u_xx": pytest.approx(1, abs=0.002)})
+
+
 def test_a_stated_tolerance_covers_a_stretch_that_no_fit_can_see():
     samples = Samples.of(*rod(np.linspace(-0.02, 0.02, 6)))
     assert_diffusion(discover(samples, position_error="2 %", **PLAIN))

@@ -10,12 +10,13 @@ from .._data.samples import Samples
 from .._equations.equation import Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
-from .._rig.design import CLOSED, HIDDEN_SIGNALS, SIDES, Design
+from .._rig.design import CLOSED, HIDDEN_SIGNALS, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
-from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, with_end
+from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit
+from .._rig.winner import TIE, between_sensors, count_parts, is_tie, ranked_equations
 from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
 from .options import EXACT, Options
 from .result import SHOWN, Discovery, stated_ends
@@ -30,13 +31,7 @@ from .rig_report import (
 )
 from .rig_units import Units
 
-_TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
-_WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as well
-_SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
-_NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
-_FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive,
-_FAR_QUIET_END = 0.5  # and the same at the quieter end, which is often truly closed
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
 _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
@@ -70,10 +65,10 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     share = MAX_BINS // len(whole.records)
     log = replace(whole, records=[record.thinned(share) for record in whole.records])
     search, notes = _searched(log, options, units)
-    ranked, doubts = _ranked(search)
+    ranked, doubts = ranked_equations(search)
     if not ranked:
         return None
-    ties = [other for other in ranked[1:] if _ties(search, other, ranked[0])]
+    ties = [other for other in ranked[1:] if is_tie(search, other, ranked[0])]
     doubts += [TIES] if ties else []
     inexact = shows_misfit(ranked[0])
     term, gain, bent = nonlinearity(ranked[0])
@@ -144,15 +139,10 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     return RigAnswer(discovery, settled, tested, ideal)
 
 
-def _count(parts: frozenset[str]) -> int:
-    """Each face between layers is a part."""
-    return len(parts) + ("3 layers" in parts)
-
-
 def _chosen_parts(design: Design, choices: Choices) -> int:
     """Those of the operator that the user did not state."""
     stated = ("slab" not in choices.geometries) + ("uniform" not in choices.media)
-    return _count(design.operator) - stated
+    return count_parts(design.operator) - stated
 
 
 def _reach(found: RigFit) -> float:
@@ -168,7 +158,7 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     """
     search = RigSearch(log, options.choices, options.progress)
     search.run()
-    search = _between_sensors(search)
+    search = between_sensors(search)
     if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
         return search, []
     plausible = search.excluding(blamed)
@@ -189,75 +179,6 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     return search, [note]
 
 
-def _between_sensors(search: RigSearch) -> RigSearch:
-    """The same search, or one that leaves an end free if it lies far beyond its sensor.
-
-    The unseen body between a sensor and a far end can play a smooth drive, such as an exponential
-    approach. A part that helps it do so says nothing of the equation between the sensors, so the
-    far end is kept only if the same equation wins clearly without it.
-    """
-    if not search.fits:
-        return search
-    best = search.ranked()[0]
-    if (end := _far_end(best)) is None:
-        return search
-    # A centre is barred too, or only a curved body could still close that end.
-    barred = search.choices.barred_ends | set(product([end], (*CLOSED, "centre")))
-    opened = RigSearch(search.log, replace(search.choices, barred_ends=barred), search.report)
-    opened.run()
-    if not opened.fits:
-        return search
-    opened.attempt(with_end(best.design, end, "free"), best)
-    opened = _between_sensors(opened)
-    leader, *others = opened.ranked()
-    clear = not any(_ties(opened, other, leader) for other in others)
-    return search if clear and leader.design.parts == best.design.parts else opened
-
-
-def _far_end(found: RigFit) -> int | None:
-    """A closed end far beyond its sensor, unless a measured input heats it and so needs it."""
-    quiet, design = found.point.response.log.quiet_end, found.design
-    for end, limit in ((1 - quiet, _FAR_END), (quiet, _FAR_QUIET_END)):
-        heated = SIDES[end] in design.inputs
-        if design.ends[end] in CLOSED and found.gap(end) > limit and not heated:
-            return end
-    return None
-
-
-def _ranked(search: RigSearch) -> tuple[list[RigFit], list[str]]:
-    """The best fit of each equation that the user allows, winner first, and doubts on it."""
-    best: dict[frozenset[str], RigFit] = {}
-    for found in search.ranked():
-        best.setdefault(found.design.parts, found)
-    fits = list(best.values())
-    ranked = [found for found in fits if found.design.terms <= search.choices.terms]
-    if not ranked:
-        return [], []
-    if inexact := shows_misfit(ranked[0]):
-        # A hidden source that still leaves a misfit is only soaking some of it up.
-        ranked = [f for f in ranked if f.design.source not in HIDDEN_SIGNALS] or ranked
-    # Occam's window. Where nothing fits, a further part always helps a little.
-    limit = search.score(ranked[0]) + (_TIE if inexact else _NESTED_TIE)
-    nested = [f for f in ranked if f.design.parts <= ranked[0].design.parts]
-    near = [f for f in nested if search.score(f) < limit or f.design.parts == search.enough]
-    simplest = min(near, key=lambda found: len(found.design.parts))
-    ranked.sort(key=lambda found: found is not simplest)
-    for other in fits:
-        barred = sorted(other.design.terms - search.choices.terms)
-        if barred and search.score(other) < search.score(ranked[0]) - _TIE:
-            return ranked, [f"The term {barred[0]} is no candidate, and explains the data better."]
-    return ranked, []
-
-
-def _ties(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
-    """Whether it is another operator that the data do not tell from the winner's."""
-    mine, theirs = other.design, winner.design
-    rival = mine.operator != theirs.operator and not mine.parts > theirs.parts
-    # One that is as simple and fits as well could lose by the width of a prior alone.
-    as_good = _count(mine.parts) <= _count(theirs.parts) and other.aic < winner.aic + _SAME_FIT
-    return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else _TIE)
-
-
 def _tempered(found: RigFit, overdispersion: float) -> RigFit:
     """Refitted with the misfit counted for no more than its independent values."""
     overdispersion = min(overdispersion, (_MAX_TEMPERED / found.state.spectrum.misfit) ** 2)
@@ -275,7 +196,7 @@ def _as_stated(found: RigFit) -> RigFit | None:
     log = _with_exact_sensors(found.point.response.log)
     guessed = np.repeat([name in found.state.amplitudes for name in WORST_SENSORS], len(log.x))
     start = replace(found.state, errors=np.where(guessed, 0, found.state.errors))
-    exact = fit(found.design, log, start, found.evidence, _TIE)
+    exact = fit(found.design, log, start, found.evidence, TIE)
     return exact if exact and exact.evidence < found.evidence else None
 
 

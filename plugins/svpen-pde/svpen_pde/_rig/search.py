@@ -102,10 +102,8 @@ def with_end(design: Design, end: int, kind: str) -> Design:
 
 def _with_input(design: Design, index: int, place: str) -> Design:
     """An end that the input leaves becomes free, and one that it heats becomes convective."""
-    before, inputs = (
-        design.inputs[index],
-        (*design.inputs[:index], place, *design.inputs[index + 1 :]),
-    )
+    before = design.inputs[index]
+    inputs = (*design.inputs[:index], place, *design.inputs[index + 1 :])
     moved = replace(design, inputs=inputs)
     if before in SIDES and before not in inputs:
         moved = with_end(moved, SIDES.index(before), "free")

@@ -1,0 +1,91 @@
+"""Which rig wins a search: Occam's window, the rivals that tie, and ends that may mislead."""
+
+from dataclasses import replace
+from itertools import product
+
+from .design import CLOSED, HIDDEN_SIGNALS, SIDES
+from .fitting import RigFit
+from .search import RigSearch, shows_misfit, with_end
+
+TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
+_WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as well
+_SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
+_NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
+_FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive,
+_FAR_QUIET_END = 0.5  # and the same at the quieter end, which is often truly closed
+
+
+def count_parts(parts: frozenset[str]) -> int:
+    """Each face between layers is a part."""
+    return len(parts) + ("3 layers" in parts)
+
+
+def ranked_equations(search: RigSearch) -> tuple[list[RigFit], list[str]]:
+    """The best fit of each equation that the user allows, winner first, and doubts on it."""
+    best: dict[frozenset[str], RigFit] = {}
+    for found in search.ranked():
+        best.setdefault(found.design.parts, found)
+    fits = list(best.values())
+    ranked = [found for found in fits if found.design.terms <= search.choices.terms]
+    if not ranked:
+        return [], []
+    if inexact := shows_misfit(ranked[0]):
+        # A hidden source that still leaves a misfit is only soaking some of it up.
+        ranked = [f for f in ranked if f.design.source not in HIDDEN_SIGNALS] or ranked
+    # Occam's window. Where nothing fits, a further part always helps a little.
+    limit = search.score(ranked[0]) + (TIE if inexact else _NESTED_TIE)
+    nested = [f for f in ranked if f.design.parts <= ranked[0].design.parts]
+    near = [f for f in nested if search.score(f) < limit or f.design.parts == search.enough]
+    simplest = min(near, key=lambda found: len(found.design.parts))
+    ranked.sort(key=lambda found: found is not simplest)
+    for other in fits:
+        barred = sorted(other.design.terms - search.choices.terms)
+        if barred and search.score(other) < search.score(ranked[0]) - TIE:
+            return ranked, [f"The term {barred[0]} is no candidate, and explains the data better."]
+    return ranked, []
+
+
+def is_tie(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
+    """Whether it is another operator that the data do not tell from the winner's."""
+    mine, theirs = other.design, winner.design
+    rival = mine.operator != theirs.operator and not mine.parts > theirs.parts
+    # One that is as simple and fits as well could lose by the width of a prior alone.
+    as_good = (
+        count_parts(mine.parts) <= count_parts(theirs.parts) and other.aic < winner.aic + _SAME_FIT
+    )
+    return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else TIE)
+
+
+def between_sensors(search: RigSearch) -> RigSearch:
+    """The same search, or one that leaves an end free if it lies far beyond its sensor.
+
+    The unseen body between a sensor and a far end can play a smooth drive, such as an exponential
+    approach. A part that helps it do so says nothing of the equation between the sensors, so the
+    far end is kept only if the same equation wins clearly without it.
+    """
+    if not search.fits:
+        return search
+    best = search.ranked()[0]
+    if (end := _far_end(best)) is None:
+        return search
+    # A centre is barred too, or only a curved body could still close that end.
+    barred = search.choices.barred_ends | set(product([end], (*CLOSED, "centre")))
+    opened = RigSearch(search.log, replace(search.choices, barred_ends=barred), search.report)
+    opened.run()
+    if not opened.fits:
+        return search
+    opened.attempt(with_end(best.design, end, "free"), best)
+    opened = between_sensors(opened)
+    leader, *others = opened.ranked()
+    clear = not any(is_tie(opened, other, leader) for other in others)
+    return search if clear and leader.design.parts == best.design.parts else opened
+
+
+def _far_end(found: RigFit) -> int | None:
+    """A closed end far beyond its sensor, unless a measured input heats it and so needs it."""
+    quiet, design = found.point.response.log.quiet_end, found.design
+    for end, limit in ((1 - quiet, _FAR_END), (quiet, _FAR_QUIET_END)):
+        heated = SIDES[end] in design.inputs
+        if design.ends[end] in CLOSED and found.gap(end) > limit and not heated:
+            return end
+    return None
