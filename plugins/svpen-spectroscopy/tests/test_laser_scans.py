@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from svpen_spectroscopy import cut_scans
 
 from svpen_core import InputError, Inverter, Problem, solve
@@ -276,6 +277,70 @@ def test_a_large_zero_level_under_weak_lines_is_measured(problem, light, rest, f
         low, high = result.intervals["mole_fraction"]
         assert result.verdict == "accepted" and 0.001 < low < 0.002 < high < 0.003
     assert dimmed or "blocked beam" in dim.reason
+
+
+def swept(light, scans=40, rest=0.0, knee=1e-9, moves=0.0, rise=1.0):
+    """The light, the etalon and each sample's ramp, which `moves` in cm-1 from one to the next."""
+    number, phase = np.divmod(np.arange(1000 * scans) / 1000 + 0.3, 1)
+    ramp = (np.minimum(phase / rise, (1 - phase) / (1 - rise + 1e-9)) - rest) / (1 - rest)
+    number, power = number.astype(int), 2 * knee * np.logaddexp(0, ramp / knee) + (rest == 0)
+    wavenumber = 2060.9 - 1.5 * ramp - 0.3 * ramp**2 + np.broadcast_to(moves, scans + 1)[number]
+    etalon = power * (1 + 0.2 * np.cos(2 * np.pi * wavenumber / 0.04))
+    return power * light(wavenumber), etalon, number
+
+
+@pytest.mark.parametrize("rise", [1, 0.5])
+@pytest.mark.parametrize(
+    "blocked",
+    [range(3), range(30), range(30, 41), range(8, 41), [*range(0, 41, 10), *range(1, 41, 10)]],
+)
+def test_blocked_scans_anywhere_leave_the_period_and_give_the_dark_signal(light, blocked, rise):
+    signal, etalon, number = swept(light, rise=rise)
+    signal[np.isin(number, blocked)] = etalon[np.isin(number, blocked)] = 0
+    found = cut_scans(noisy(signal + 0.6), noisy(etalon), 0.04, 2059.915)
+    assert found.period == pytest.approx(1000, abs=0.02) and len(found.signal) == 39
+    assert found.dark == pytest.approx(0.6, abs=0.001)
+    assert found.wavenumber[[0, -1]] == pytest.approx([2060.9, 2059.1], abs=0.1)
+
+
+def test_a_period_that_does_not_repeat_the_record_is_refused(light):
+    signal, etalon = map(noisy, swept(light)[:2])
+    assert len(cut_scans(signal, etalon, 0.04, 2059.915, period=1000).signal) == 39
+    for period in (1005, 750, 1500):
+        with pytest.raises(InputError, match=f"does not repeat every {period} samples"):
+            cut_scans(signal, etalon, 0.04, 2059.915, period=period)
+    with pytest.raises(InputError, match="no one period fits"):
+        cut_scans(np.delete(signal, range(20_000, 20_300)), etalon, 0.04, 2059.915)
+
+
+@pytest.mark.parametrize(
+    ("lag", "jitter", "knee"), [(3, 0, 1e-9), (8, 0, 1e-9), (0, 0.02, 1e-9), (0, 0, 0.02)]
+)
+def test_the_dark_signal_of_a_slow_detector_or_an_imperfect_laser(light, lag, jitter, knee):
+    moves = np.random.default_rng(1).normal(0, jitter, 41)
+    kept = lag / (lag + 1)
+    traces = lfilter([1 - kept], [1, -kept], swept(light, rest=0.12, knee=knee, moves=moves)[:2])
+    found = cut_scans(*noisy(traces + 0.4), 0.04, 2059.915)
+    assert found.dark == pytest.approx(0.4, abs=0.004)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_each_scan_has_the_dark_signal_of_its_own_ramp(light, direction):
+    signal, etalon, number = (trace[::direction] for trace in swept(light, rest=0.1))
+    glow = np.random.default_rng(1).normal(0.5, 0.2, 41)[number]
+    found = cut_scans(noisy(signal + glow), noisy(etalon), 0.04, 2059.915)
+    assert found.dark == pytest.approx(glow[found.starts.astype(int)], abs=0.001)
+    assert len(found.signal) == 39
+
+
+@pytest.mark.parametrize("rise", [1, 0.5])
+def test_a_laser_that_drifts_over_several_fringes(problem, light, rise):
+    signal, etalon, _ = swept(light, moves=np.linspace(-0.05, 0.05, 41), rise=rise)
+    found = cut_scans(noisy(signal), noisy(etalon), 0.04, 2059.915)
+    assert found.period == pytest.approx(1000, abs=0.1)
+    made = problem(found.wavenumber, FREE, quantity="intensity", options=NOISE)
+    for result in Inverter(made).solve_many(found.signal[[0, 20, -1]]):
+        covers(result)
 
 
 def test_the_noise_of_a_coarse_digitiser(light):

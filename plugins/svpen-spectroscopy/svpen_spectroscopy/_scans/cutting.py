@@ -10,10 +10,12 @@ from svpen_core import Array, InputError
 
 from .dark import below_threshold, level_of_dimmed, levels_at
 from .etalon import amplitudes, fringe_count
-from .record import folded, period_of, scatter, sweep_of, turned
+from .period import period_of
+from .record import SHORTEST, folded, repeated, scatter, sweep_of, typical
 
-_AVERAGED = 16  # scans from which the axis is found; over more, a laser's drift would blur it
-_SHORTEST = 32  # points of a record
+_LIT = 0.25  # a scan has the full beam if it repeats this share of the clearest one's squares
+_FOR_NOISE = 16  # scans
+_LEAST_SWEEP = 0.15  # of a period that was found; a shorter sweep may be one of many in it
 _DIM = 0.2  # of the most light; below it, noise and a zero level would pass for deep lines
 
 
@@ -69,33 +71,47 @@ def cut_scans(
     """
     signal, etalon = (np.asarray(trace, dtype=float) for trace in (signal, etalon))
     for name, trace in (("signal", signal), ("etalon", etalon)):
-        if trace.ndim != 1 or len(trace) < _SHORTEST or not np.isfinite(trace.sum()):
-            raise InputError(f"The {name} must be one column of {_SHORTEST} or more numbers.")
-    if not (0 < fsr < line < np.inf and _SHORTEST <= (period or len(signal)) <= len(signal)):
+        if trace.ndim != 1 or len(trace) < SHORTEST or not np.isfinite(trace.sum()):
+            raise InputError(f"The {name} must be one column of {SHORTEST} or more numbers.")
+    if not (0 < fsr < line < np.inf and SHORTEST <= (period or len(signal)) <= len(signal)):
         raise InputError(
             "Give fsr and line in cm-1, above zero, "
-            f"and a period of {_SHORTEST} to {len(signal)} samples."
+            f"and a period of {SHORTEST} to {len(signal)} samples."
         )
     signal = -signal if signal.mean() < 0 else signal
-    period = period or period_of(signal) or len(signal)
-    whole, first = int(period), float(period) * np.arange(_AVERAGED, dtype=np.float64)
+    given, period = period, period_of(signal, period)
+    whole = int(period)
     if len(etalon) < whole:
         raise InputError(f"The etalon's trace has {len(etalon)} samples, and a period {whole}.")
-    scan, fringes = (folded(trace, first, whole).mean(axis=0) for trace in (signal, etalon))
-    turn, length = sweep_of(scan, falling)
-    inside, number, miss = fringe_count(turned(fringes, turn, period)[:length])
+    turn, length = sweep_of(typical(signal, 0, period), falling)
+    fringes = typical(etalon, turn, period)
+    inside, number, miss = fringe_count(fringes[:length])
+    if not given and len(number) < _LEAST_SWEEP * period:
+        raise InputError(
+            f"The fringes are regular over only {len(number)} samples, in what seems a period of "
+            f"{period:.7g}. Give the period, and check the etalon's trace."
+        )
     start = (turn + inside.start) % period
     starts = start + period * np.arange(len(signal) / period)
     if not len(rows := folded(signal, starts, len(number))):
         raise InputError("The record holds no whole sweep. Record from before its start.")
-    starts, noise = starts[: len(rows)], scatter(rows[:_AVERAGED])
-    source, deepest = _ramp_and_deepest(rows[:: max(len(rows) // _AVERAGED, 1)].mean(axis=0))
-    scan, fringes = turned(scan, start, period), amplitudes(turned(fringes, start, period), number)
-    rest = below_threshold(scan, _ramp_and_deepest(scan[: len(number)])[0], fringes, noise)
-    dark = level_of_dimmed(rows, noise) if rest is None else levels_at(signal, starts, rest)
+    starts, strengths = starts[: len(rows)], repeated(rows)
+    lit = np.flatnonzero(strengths >= min(_LIT * strengths.max(), strengths.max()))
+    noise, (source, deepest) = scatter(rows[lit[:_FOR_NOISE]]), _ramp_and_deepest(rows[lit].mean(0))
+    rising = bool(source[-1] > source[0])
+    # The dark signal may change from ramp to ramp, so this period is cut at the sweep's bright end.
+    bright = len(number) if rising else 0
+    scan = np.roll(typical(signal, (start + bright) % period, period), bright)
+    ramp = _ramp_and_deepest(scan[: len(number)])[0]
+    rest = below_threshold(scan, ramp, amplitudes(fringes[inside], number), noise)
+    if rest is None:
+        dark = level_of_dimmed(rows, noise)
+    else:
+        own, dark = levels_at(signal, starts, rest, rising)
+        rows, starts = rows[own], starts[own]
     if dark is not None:
         rows -= dark[:, None]
-    sign = -1 if (source[-1] > source[0]) != reverse else 1
+    sign = -1 if rising != reverse else 1
     wavenumber = line + sign * fsr * (number - number[deepest])
     if np.ptp(wavenumber) > line / 2:
         raise InputError(

@@ -5,10 +5,9 @@ its threshold, or while the beam is blocked or dimmed.
 """
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from svpen_core import Array, Mask
-
-from .record import folded
 
 _BRIGHTEST = 16  # scans whose mean stands for the full beam
 # A dimmed scan has less than this share of the full beam's ramp, and of its level.
@@ -17,9 +16,12 @@ _DIMMED_RAMP, _DIMMED_LEVEL = 0.3, 0.7
 _OTHER_GAS, _NOISES = 0.3, 1.5
 # The laser rests for at least this share of a period, and this many samples.
 _REST, _LEAST_REST = 0.04, 16
-_LEVEL = 4.0  # deviations of the noise, within which the signal is level
+# The signal rests within this many deviations of the noise, or this share of the ramp. A threshold
+# is rounded and a detector settles, so it may still have this share of the ramp's slope.
+_LEVEL, _BAND, _SLOPE = 4.0, 0.005, 0.2
 # It is dark then if the etalon's fringes would vanish at that level, to this share of the ramp.
 _FADING = 0.025
+_UNSURE = 0.25  # a line and a parabola may disagree on that level by this share
 
 
 def below_threshold(scan: Array, ramp: Array, fringes: Array, noise: float) -> Mask | None:
@@ -32,23 +34,33 @@ def below_threshold(scan: Array, ramp: Array, fringes: Array, noise: float) -> M
 
     least = max(int(_REST * len(scan)), _LEAST_REST)
     level = uniform_filter1d(scan, least, mode="wrap").min()
-    resting = abs(scan - level) < _LEVEL * noise
+    height = ramp.max() - level
+    smooth = uniform_filter1d(scan, least // 4, mode="wrap")
+    resting = abs(smooth - level) < max(_LEVEL * noise / np.sqrt(least // 4), _BAND * height)
     resting[: len(ramp)] = False  # a black line would do too, but the fit sees to that
     runs = label(binary_erosion(resting, iterations=least // 4))[0]
     if not runs.any() or (rest := runs == np.bincount(runs)[1:].argmax() + 1).sum() < least // 2:
         return None
-    if abs(np.polyfit(np.linspace(0, 1, rest.sum()), scan[rest], 1)[0]) > 2 * noise:
+    if abs(np.polyfit(np.flatnonzero(rest), scan[rest], 1)[0]) > _SLOPE * height / len(ramp):
         return None  # the foot of a slow ramp
-    vanishing = np.linalg.lstsq(np.vander(fringes, 2), ramp)[0][1]
-    return rest if abs(vanishing - level) < _FADING * (ramp.max() - level) else None
+    # A slow detector damps the fringes more where the laser tunes faster, which bends their line.
+    low, high = sorted(Polynomial.fit(fringes, ramp, degree)(0) for degree in (1, 2))
+    near = low - _FADING * height < level < high + _FADING * height
+    return rest if near and high - low < _UNSURE * height else None
 
 
-def levels_at(signal: Array, starts: Array, rest: Mask) -> Array:
-    """The mean of these samples of the period that begins at each of `starts`."""
-    firsts, count = starts + int(rest.argmax()), int(rest.sum())
-    # The record may end before the last scan's rest, which the one before it then stands in for.
-    firsts[np.round(firsts) + count > len(signal)] -= len(rest)
-    return folded(signal, firsts.clip(0), count).mean(axis=1)
+def levels_at(signal: Array, starts: Array, rest: Mask, rising: bool) -> tuple[Mask, Array]:
+    """Which scans have their own rest in the record, and its mean for each of those.
+
+    A scan's own rest is at its dim end, with no flyback between. `rest` marks the one after it.
+    """
+    own = -len(rest) if rising else 0
+    for offset in own, -len(rest) - own:  # a lone scan makes do with the other
+        places = np.round(starts[:, None] + offset).astype(np.intp) + np.flatnonzero(rest)
+        recorded = (places >= 0) & (places < len(signal))
+        if (kept := np.asarray(recorded.any(axis=1))).any():
+            break
+    return kept, signal.take(places[kept], mode="clip").mean(axis=1, where=recorded[kept])
 
 
 def level_of_dimmed(rows: Array, noise: float) -> Array | None:

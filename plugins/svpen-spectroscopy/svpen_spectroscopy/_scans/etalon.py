@@ -55,8 +55,8 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
 
 
 def amplitudes(trace: Array, number: Array) -> Array:
-    """Of the fringes at each sample, from their running number since the start of the trace."""
-    terms, trace = np.vander(np.linspace(-1, 1, len(number)), 3), trace[: len(number)]
+    """Of the fringes at each sample, from their running number."""
+    terms = np.vander(np.linspace(-1, 1, len(number)), 3)
     waves = terms * np.exp(2j * np.pi * number)[:, None]
     multiples = np.linalg.lstsq(np.hstack([terms, waves.real, waves.imag]), trace)[0]
     return np.hypot(terms @ multiples[3:6], terms @ multiples[6:])
