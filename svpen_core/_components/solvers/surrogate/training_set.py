@@ -164,11 +164,15 @@ class TrainingSet:
     def is_scouting(self) -> bool:
         """Whether the fit explains so little that calls are best spent on finding another basin.
 
-        That takes a box to look in, and more data than unknowns to tell a poor fit by.
+        That takes a box with no start to go by, and more data than unknowns to tell a poor fit by.
         """
-        if not (self.least_squares and self.space.bounded.all() and self.search.objective.dof > 0):
+        bounds_alone = self.space.bounded.all() and not self.space.started.any()
+        if not (self.least_squares and bounds_alone and self.search.objective.dof > 0):
             return False
-        return self.descents < TUNING.screen_after and self.unexplained() > TUNING.scout_above
+        structure, usual = TUNING.scout_above
+        # Where descents get far below the usual error they pay, whatever is left to explain.
+        futile = self.errors.min() > usual * np.median(self.errors[self.errors < np.inf])
+        return self.descents < TUNING.screen_after and futile and self.unexplained() > structure
 
     def x_scale(self, point: Array) -> Array:
         """The natural size of a move: the range, or without bounds the size of the value."""

@@ -105,8 +105,9 @@ class Tuning:
     """The new calls from which a restart chooses; in a stream, from that many descents on."""
     candidates: tuple[int, int] = (200, 40)
     """For each, the random points drawn, and those furthest from all calls that are kept."""
-    scout_above: float = 0.5
-    """The search scouts while its best fit leaves more of the data's structure than this."""
+    scout_above: tuple[float, float] = (0.5, 0.3)
+    """The search scouts while its best fit leaves more than this share of the data's structure,
+    and of the median error."""
     scouts: int = 6
     """In place of `new_starts`, while it does."""
     scout_candidates: int = 50
