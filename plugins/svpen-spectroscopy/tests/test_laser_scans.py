@@ -42,6 +42,17 @@ def test_a_scan_with_every_fault_and_nothing_declared(problem, light, options):
     assert fringe[1:] == pytest.approx((0.004, 7.3), rel=0.1)
 
 
+@pytest.mark.parametrize(("cycles", "size"), [(0.75, 0.03), (1.2, 0.01), (1.5, 0.003), (2, 0.01)])
+def test_a_slow_fringe_is_fitted_or_covered(problem, spectrum, cycles, size):
+    gas, phases = {"mole_fraction": 0.001, "pressure": 1}, np.linspace(0, 2 * np.pi, 40)[:, None]
+    source = 2 * (1 + 0.3 * PLACE) * (1 + size * np.sin(np.pi * cycles * PLACE + phases))
+    rows = noisy(source * spectrum(AXIS, GAS | gas, quantity="transmittance"))
+    made = problem(AXIS, FREE | {"pressure": 1}, quantity="intensity", options=NOISE)
+    results = [result for result in Inverter(made).solve_many(rows) if result.verdict == "accepted"]
+    low, high = np.transpose([result.intervals["temperature"] for result in results])
+    assert np.sum((low < 1200) & (high > 1200)) >= 36 and np.median(high - low) < 60
+
+
 def test_fringes_that_are_recalled_are_those_that_a_search_finds(problem, light):
     model = problem(AXIS, FREE, quantity="intensity", options=NOISE).model
     fringes = np.outer([0, 0.004, 0.004], np.sin(2 * np.pi * 7.3 * AXIS))

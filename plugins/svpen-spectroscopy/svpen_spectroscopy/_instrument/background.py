@@ -178,7 +178,7 @@ class WindowFit:
             before = found.only(more)
             after = self._with_fringe(before, further[more])
             if number >= len(window.typed):
-                real = self._beats_the_gas(before, after)
+                real = self._is_real(before, after)
                 if not real.any():
                     break
                 more[more.copy()], after = real, after.only(real)
@@ -194,7 +194,20 @@ class WindowFit:
         frequencies = np.column_stack([found.frequencies, frequency])
         return self._solved(found.states, frequencies, np.column_stack([found.phases, phase]))
 
-    def _beats_the_gas(self, before: _Further, after: _Further) -> Mask:
+    def _is_real(self, before: _Further, after: _Further) -> Mask:
+        """Whether the fringe that was added is one."""
+        periodogram, frequency = self.window.periodogram, after.frequencies[:, -1]
+        assert periodogram
+        fall = np.vecdot(before.left, before.left) - np.vecdot(after.left, after.left)
+        real = self._beats_the_gas(before, fall)
+        if (slow := real & (frequency < periodogram.slow)).any():
+            carrier = self._carrier[after.states[slow]]
+            real[slow] = periodogram.explains(
+                fall[slow], frequency[slow], after.left[slow], carrier
+            )
+        return real
+
+    def _beats_the_gas(self, before: _Further, fall: Array) -> Mask:
         """Whether a new fringe explains more than deeper or shallower lines would.
 
         A few fringes can cancel a broad line, and would let the model keep gas that is not there.
@@ -202,7 +215,6 @@ class WindowFit:
         states = before.states
         lines = self.smooth.left((self._carrier[states] * self._outputs[states])[:, None], states)
         lines = (lines - lines @ before.terms.mT @ before.absorbs.mT @ before.terms)[:, 0]
-        fall = np.vecdot(before.left, before.left) - np.vecdot(after.left, after.left)
         return np.asarray(fall * np.vecdot(lines, lines) >= np.vecdot(lines, before.left) ** 2)
 
     def _refined(self, found: _Further) -> _Further:

@@ -18,6 +18,11 @@ _NEIGHBOURS = np.r_[-12:-1, 2:13]
 _FALSE_ALARMS = 1e-6
 # In three of the window's four quarters, a fringe must have this share of its mean amplitude.
 _QUARTERS, _STEADY = 4, 0.4
+# The baseline takes up the middle of a fringe within this many cycles of its reach. What is left
+# sits at the window's ends and raises the peak's neighbours, so it is judged after it is fitted.
+_SLOW = 2.0
+# It is tried from this many times the median power, and kept if it explains this much chi-square.
+_WORTH_TRYING, _EXPLAINED = 8.0, 20.0
 _TYPED = 0.05  # a frequency that the user gave may be off by this share
 
 # The fringes that a search found hold while the residual stays within this share of what they left,
@@ -48,6 +53,7 @@ class Periodogram:
         self.length = next_fast_len(_OVERSAMPLING * cells, real=True)
         self.bin = cells / self.length
         self.first = min(int(np.ceil(lowest / self.bin)), self.length // 2 - 2)
+        self.slow = lowest + _SLOW
         self.neighbours = np.round(_NEIGHBOURS / self.bin).astype(np.intp)
         self.threshold = np.log(cells / _FALSE_ALARMS) / np.log(2)
         rank = np.argsort(np.argsort(place))
@@ -61,12 +67,15 @@ class Periodogram:
             self.binning = csr_array((np.r_[1 - share, share], (np.r_[left, left + 1], points)))
 
     def strongest(self, residuals: Array, weights: Array) -> tuple[Array, Mask]:
-        """In each row the likeliest frequency, and whether it is that of a fringe.
+        """In each row the likeliest frequency, and whether it may be that of a fringe.
 
+        A `slow` one has yet to show that it `explains` enough.
         `weights` are the amplitude that a fringe would have at each point.
         """
         power = self._power(weighted := residuals * weights)
-        frequency, found = self._peak(power, self.first, power.shape[1] - 1)
+        frequency, top = self._peak(power, self.first, power.shape[1] - 1)
+        floor, level = self._levels(power, frequency)
+        found = top > np.where(frequency < self.slow, _WORTH_TRYING * floor, self.threshold * level)
         if len(rows := np.flatnonzero(found)):
             own = waves(frequency[rows, None] * self.place)
             along, across = ((weighted[rows] * wave) @ self.quarters for wave in own)
@@ -75,13 +84,19 @@ class Periodogram:
             found[rows] = ((parts / mean).real > _STEADY * shares).sum(1) >= _QUARTERS - 1
         return frequency, found
 
+    def explains(self, fall: Array, frequency: Array, left: Array, weights: Array) -> Mask:
+        """Whether each fringe's fall in the squares stands out from what it has `left` nearby."""
+        weighted = left * weights
+        level = self._levels(self._power(weighted), frequency)[1] * abs(weighted).max(axis=1) ** 2
+        return fall * np.vecdot(weights, weights) * np.log(2) > _EXPLAINED * level
+
     def near(self, typed: float, residuals: Array, weights: Array) -> Array:
         """In each row the peak close to this frequency, or that itself if none stands out."""
         first, last = (round(typed * (1 + side * _TYPED) / self.bin) for side in (-1, 1))
         if (last - first) * self.bin < 1 or last >= self.length // 2:
             return np.full(len(residuals), typed)
-        frequency, found = self._peak(self._power(residuals * weights), first, last)
-        return np.where(found, frequency, typed)
+        frequency, top = self._peak(power := self._power(residuals * weights), first, last)
+        return np.where(top > self.threshold * self._levels(power, frequency)[1], frequency, typed)
 
     def _power(self, rows: Array) -> Array:
         even = rows if self.binning is None else (self.binning @ rows.T).T
@@ -90,16 +105,21 @@ class Periodogram:
         transform = self._transform(padded)
         return transform.real**2 + transform.imag**2
 
-    def _peak(self, power: Array, first: int, last: int) -> tuple[Array, Mask]:
+    def _peak(self, power: Array, first: int, last: int) -> tuple[Array, Array]:
         peak, rows = first + power[:, first:last].argmax(axis=1), np.arange(len(power))[:, None]
         below, top, above = power[rows, peak[:, None] + [-1, 0, 1]].T.astype(float)
         between = (above - below) / (2 * np.maximum(2 * top - above - below, 1e-300))
+        return (peak + between.clip(-0.5, 0.5)) * self.bin, top
+
+    def _levels(self, power: Array, frequency: Array) -> tuple[Array, Array]:
+        """The median power of all frequencies, and that or the neighbours' if it is higher."""
+        peak, rows = np.rint(frequency / self.bin).astype(np.intp), np.arange(len(power))[:, None]
         # The baseline has taken the lowest frequencies, so neighbours there are mirrored upwards.
         around = peak[:, None] + self.neighbours
         outside = (around < self.first) | (around >= power.shape[1])
         around = np.where(outside, 2 * peak[:, None] - around, around).clip(0, power.shape[1] - 1)
-        level = np.maximum(_medians(power[rows, around]), _medians(power[:, :: 2 * _OVERSAMPLING]))
-        return (peak + between.clip(-0.5, 0.5)) * self.bin, top > self.threshold * level
+        floor = _medians(power[:, :: 2 * _OVERSAMPLING])
+        return floor, np.maximum(_medians(power[rows, around]), floor)
 
 
 class Search(NamedTuple):

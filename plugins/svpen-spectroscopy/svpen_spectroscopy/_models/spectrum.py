@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
     from svpen_core import Result
 
+_FEW_PIECES = 6  # of a default spline, up to which a polynomial replaces it
 _CHUNK = 2**17  # numbers in the spectra that are worked on at a time
 
 
@@ -126,8 +127,11 @@ class Spectrum(SpectrumSettings):
         points, width = len(self._wavenumber), np.median(self._path.line_widths(window))
         most = min(200, points / 30, MAX_NUMBERS / 2 / points)
         spacing = max(30 * np.hypot(width, self._blur), span / most)
-        # A power that is linear in the current is not even a parabola along a curved tuning.
-        smooth = {"spline": float(f"{spacing:.2g}")} if span > spacing else {"degree": 3}
+        # A power that is linear in the current is not even a parabola along a curved tuning. With
+        # few terms, a polynomial follows a smooth source far better than a spline of as many.
+        pieces = max(round(span / spacing), 1)
+        few = pieces == 1 or (pieces <= _FEW_PIECES and len(self._windows()) == 1)
+        smooth = {"degree": pieces + 2} if few else {"spline": float(f"{spacing:.2g}")}
         return own.model_copy(update=smooth)
 
     def linear_terms(self) -> Array | None:
