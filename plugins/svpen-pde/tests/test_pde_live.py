@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.special import erfc
 from svpen_pde import Equation, Samples, SoftSensor, predict
 
 from svpen_core import InputError
@@ -89,6 +90,39 @@ def test_calibration_removes_what_the_sensors_get_wrong():
     assert abs(run(rows, references)[1][400:]).mean() < NOISE
     references[200] = 85  # what a digital thermometer reads after a loss of power
     assert abs(run(rows, references)[1][400:]).mean() < NOISE
+
+
+def switched_on(level):
+    """Readings and the truth at 0.3 of a rod that rests for 400 rows, until one end is stepped."""
+    x, since = np.append(X, 0.3), np.maximum(T - 40, 1e-9)[:, None]
+    u = level + 30 * erfc((x + 0.05) / np.sqrt(0.4 * since))
+    return np.random.default_rng(0).normal(u, NOISE), u[:, -1]
+
+
+def errors_and_margins(found, truth):
+    u, high = np.array([[one.u[0], one.high[0]] for one in found]).T
+    return abs(u - truth), high - u
+
+
+@pytest.mark.parametrize("level", [20, 1000])
+def test_a_calibration_at_rest_gives_way_to_the_equation_when_the_drive_changes(level):
+    rows, truth = switched_on(level)
+    plain, _ = errors_and_margins(run(rows[:, :-1])[0], truth)
+    errors, margins = errors_and_margins(run(rows[:, :-1], rows[:300, -1])[0], truth)
+    assert errors[400:].mean() < 1.1 * plain[400:].mean()
+    assert (errors < margins)[400:].mean() > 0.95 and np.median(margins[300:400]) < 3 * NOISE
+
+
+def test_a_stand_in_learnt_at_rest_follows_a_change_of_the_drive():
+    rows, truth = switched_on(20)
+    rows[300:, 2] = np.nan
+    errors, margins = errors_and_margins(run(rows[:, :-1])[0], truth)
+    assert errors[500:].max() < 0.1 and (errors < margins)[400:].mean() > 0.95
+
+
+def test_the_first_intervals_hold():
+    errors, margins = errors_and_margins(run(readings())[0], field(0.3))
+    assert margins[0] == np.inf and np.isfinite(margins[1:]).all() and (errors < margins)[:20].all()
 
 
 def test_calibration_learns_a_plain_delay():

@@ -48,8 +48,10 @@ class Calibration:
         self._found: Regression | None = None
         self._was_far = False
 
-    def update(self, past: Array, runs: Array, reference: float) -> tuple[float, float]:
-        """The estimate and its RMS error, which is infinite at first. Then learn any reference.
+    def update(
+        self, past: Array, runs: Array, uncalibrated: tuple[float, float], reference: float
+    ) -> tuple[float, float]:
+        """Improve an estimate and its RMS error. Then learn any reference.
 
         `past` holds the running means and then the lagged readings, with a column for each sensor.
         """
@@ -57,15 +59,15 @@ class Calibration:
         if self._found is None or is_stale(self._found, history):
             self._found = history.regress(self._width - 1, self._choices())
         found = self._found
-        estimate = float(row @ found.weights)
+        estimate, error = found.predict(row, *uncalibrated)
         if np.isfinite(reference):
-            far = found.count >= _SURE and abs(reference - estimate) > _SPIKE * found.error
+            far = found.count >= _SURE and abs(reference - estimate) > _SPIKE * error
             if self._was_far or not far:
                 history.add(np.append(row[:-1], reference))
             self._was_far = far
         elif history.count > _GROWTH_IN_A_PAUSE * found.count:
             self._found = None  # the reference is gone: use all that it gave
-        return estimate, found.error
+        return estimate, error
 
     def _choices(self) -> list[Choice]:
         first_run = np.eye(1, self._width, self._runs[0])[0]

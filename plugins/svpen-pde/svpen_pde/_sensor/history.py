@@ -22,6 +22,28 @@ class Regression:
     weights: Array  # on a whole row
     error: float  # the RMS on stretches that were held out
     count: int  # the rows that it has seen
+    whitening: Array  # takes a row to its offset from those, of length 1 on a held-out stretch
+    guess: Array  # of the first choice
+    guess_error: float  # the RMS error of that guess on those rows
+
+    def predict(self, row: Array, prior: float, prior_error: float) -> tuple[float, float]:
+        """The estimate and its RMS error, which go over to the prior's as the row gets unfamiliar.
+
+        A linear fit's error can grow in proportion to the Mahalanobis distance from its rows.
+        More rows do not cure that: at a steady state the slopes are fitted to the sensors' noise,
+        precisely and wrongly. So the variance beyond the held-out one is weighed against the
+        prior's, as in a Kalman update.
+        """
+        if not np.isfinite(self.error):
+            return prior, prior_error
+        offset = self.whitening @ row
+        likely = self.error**2 * max(offset @ offset - 1, 0)
+        # The error is likely spread over all directions, but may lie wholly along this one.
+        excess = np.array([likely, len(offset) * likely])
+        variance = max(prior_error, self.guess_error) ** 2
+        share, worst = excess / (excess + variance + 1e-300)
+        estimate = (1 - share) * (row @ self.weights) + share * prior
+        return float(estimate), float(np.sqrt(self.error**2 + worst * variance))
 
 
 class History:
@@ -39,16 +61,41 @@ class History:
 
     def regress(self, target: int, choices: list[Choice]) -> Regression:
         """Predict one entry of the row, by the average of a ridge regression for each choice."""
-        blocks = self.sums[: -(-self.count // self.size)]
+        blocks, guess = self.sums[: -(-self.count // self.size)], choices[0].guess
         if len(blocks) < 3:
-            return Regression(choices[0].guess, np.inf, self.count)
+            return Regression(guess, np.inf, self.count, np.zeros((0, len(guess))), guess, np.inf)
         if len(blocks) >= _BLOCKS // 2:  # in the first, the features have yet to settle
             blocks = blocks[1:]
         weights, misses = zip(*(_ridge(blocks, target, one) for one in choices), strict=True)
         errors = np.array(misses) + 1e-300
         shares = (errors.min() / errors) ** _SHARPNESS
         mean = np.average(weights, axis=0, weights=shares)
-        return Regression(mean, float(np.average(errors, weights=shares)), self.count)
+        error, total = float(np.average(errors, weights=shares)), blocks.sum(axis=0)
+        miss = np.eye(len(guess))[target] - guess
+        guess_error = float(np.sqrt(abs(miss @ total @ miss) / total[0, 0]))
+        whitening = _whitening(blocks, choices[0].entries)
+        return Regression(mean, error, self.count, whitening, guess, guess_error)
+
+
+def _whitening(blocks: Array, entries: Array) -> Array:
+    """The Mahalanobis transform of some entries, scaled to the median held-out block."""
+    basis = np.eye(blocks.shape[1])[np.r_[0, entries]]
+    held = basis @ blocks @ basis.T
+    means, covariance = _moments(held)
+    sizes, axes = np.linalg.eigh(covariance)
+    # Round-off must not pass for a direction of its own, as where a feature is a sum of others.
+    floor = _RIDGES[0] * (sizes[-1, -1] + means[-1] @ means[-1]) + 1e-200
+    scaled = axes.mT / np.sqrt(abs(sizes) + floor)[..., None]
+    maps = np.concatenate([-scaled @ means[..., None], scaled], axis=2)
+    squares = np.sum(maps[:-1] @ held * maps[:-1], axis=(1, 2)) / held[:, 0, 0]
+    return np.asarray(maps[-1] @ basis / np.sqrt(max(np.median(squares), 1)))
+
+
+def _moments(held: Array) -> tuple[Array, Array]:
+    """The means and the covariances without each block in turn, and then with all."""
+    kept = np.concatenate([held.sum(axis=0) - held, held.sum(axis=0)[None]])
+    means = kept[:, 0, 1:] / kept[:, :1, 0]
+    return means, kept[:, 1:, 1:] / kept[:, :1, :1] - means[:, :, None] * means[:, None]
 
 
 def _ridge(blocks: Array, target: int, choice: Choice) -> tuple[Array, float]:
@@ -60,9 +107,7 @@ def _ridge(blocks: Array, target: int, choice: Choice) -> tuple[Array, float]:
     features = unit[choice.entries] / deviations[:, None]
     basis = np.vstack([unit[0], features, unit[target] - choice.guess])
     held = basis @ blocks @ basis.T
-    kept = np.concatenate([held.sum(axis=0) - held, held.sum(axis=0)[None]])  # each fold, then all
-    means = kept[:, 0, 1:] / kept[:, :1, 0]
-    covariance = kept[:, 1:, 1:] / kept[:, :1, :1] - means[:, :, None] * means[:, None]
+    means, covariance = _moments(held)
     sizes, axes = np.linalg.eigh(covariance[:, :-1, :-1])
     slopes = axes @ (axes.mT @ covariance[:, :-1, -1:] / (abs(sizes)[..., None] + _RIDGES))
     intercepts = means[:, -1:, None] - means[:, None, :-1] @ slopes

@@ -40,7 +40,7 @@ class Estimate:
     t : float
         The time of the readings.
     u, low, high : ndarray
-        The estimate at each wanted position, and its 95 % interval.
+        The estimate at each wanted position, and its 95 % interval, which is infinite at first.
     faults : dict
         By position, each sensor that is not being used: "missing", "jumping" or "drifting".
     notes : list of str
@@ -215,9 +215,8 @@ class SoftSensor:
             row = np.append(1, self._remembered(values))
             for sensor in faulty:
                 found = self._stand_in(sensor, faulty, sound)
-                values[sensor] = self._level + row @ found.weights
-                blind = np.ptp(raw[sound]) / count
-                doubt = max(doubt, found.error if np.isfinite(found.error) else blind)
+                estimate, error = found.predict(row, row @ found.guess, np.ptp(raw[sound]) / count)
+                values[sensor], doubt = self._level + estimate, max(doubt, error)
         return values, doubt
 
     def _remembered(self, values: Array) -> Array:
@@ -252,6 +251,8 @@ class SoftSensor:
         overdue = self._count > REFIT_GROWTH * self._history.count + RECENT
         if not self._faults or not self._count or overdue:
             self._history.add(np.append(1, self._means))
+        if not self._count:  # the runs start from all readings, so none is truly left out of them
+            errors = np.broadcast_to(errors[predictors.names.index("linear")], errors.shape)
         self._sums += np.ones(errors.shape), errors, errors**2
         self._recent += (errors**2 - self._recent) / min(self._count + 1, RECENT)
         if self._count < _REVIEW or self._count % _REVIEW == 0:
@@ -265,9 +266,9 @@ class SoftSensor:
                 self._calibrations[place] = Calibration(abs(self._x - self.at[place]), len(runs))
         for place, calibration in self._calibrations.items():
             past, own = np.vstack([self._means, self._lagged]), runs[:, inner + place] - self._level
-            estimate, error = calibration.update(past, own, references[place])
-            if np.isfinite(error):
-                u[place], margin[place] = self._level + estimate, _NORMAL_95 * error
+            uncalibrated = u[place] - self._level, margin[place] / _NORMAL_95
+            estimate, error = calibration.update(past, own, uncalibrated, references[place])
+            u[place], margin[place] = self._level + estimate, _NORMAL_95 * error
         return u, margin
 
     def _review(self) -> None:
@@ -279,6 +280,8 @@ class SoftSensor:
         variances = np.maximum(np.maximum(squares[at], self._recent[at]) - means[at] ** 2, 0)
         folds = np.arange(1, len(self._x) - 1)
         self._margin = margins(self.at, self._x, folds, means[at], _NORMAL_95 * np.sqrt(variances))
+        if not self._count:  # one reading shows no scatter
+            self._margin = np.full(len(self.at), np.inf)
 
     def _watch(self, raw: Array, values: Array) -> None:
         """Set aside a sensor that has drifted, until half of its drift is gone."""
