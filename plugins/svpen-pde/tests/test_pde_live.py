@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import erfc
 from svpen_pde import Equation, Samples, SoftSensor, predict
+from svpen_pde._sensor.health import StuckMonitor
 
 from svpen_core import InputError
 
@@ -81,6 +82,22 @@ def test_a_stuck_sensor_stays_aside():
     rows = readings()
     rows[400:, 1] = rows[400, 1]
     assert all(one.faults == {0.15: "drifting"} for one in run(rows)[0][500:])
+
+
+@pytest.mark.parametrize("sensor", [0, 2])
+def test_a_sensor_that_sticks_at_a_steady_state_is_reported(sensor):
+    rows = np.random.default_rng(0).normal(20 + X, NOISE, (len(T), len(X)))
+    rows[400:600, sensor] = rows[400, sensor]
+    found, _ = run(rows)
+    assert all(one.faults == {X[sensor]: "drifting"} for one in found[425:600])
+    assert not any(one.faults for one in found[:400] + found[600:])
+
+
+@pytest.mark.parametrize("resolution", [NOISE, 3 * NOISE, 10 * NOISE])
+def test_a_coarse_sensor_that_settles_is_not_called_stuck(resolution):
+    rows = np.random.default_rng(0).normal(20 + X + np.exp(-T / 10)[:, None], NOISE)
+    monitor = StuckMonitor(len(X))
+    assert not any(monitor.stuck(row) for row in np.round(rows / resolution) * resolution)
 
 
 def test_calibration_removes_what_the_sensors_get_wrong():

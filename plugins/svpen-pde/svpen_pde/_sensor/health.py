@@ -1,4 +1,4 @@
-"""Notice a sensor that drifts or jumps away from its neighbours, and tell which one it is."""
+"""Notice a sensor that drifts, jumps or sticks, and tell which one it is."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ _FIRST_BASELINE = 32  # readings
 _DEVIATIONS = 6.0  # of a residual's earlier scatter, from which it has drifted
 _ISOLATED = 0.9  # the share of the residuals' change that one sensor's fault must explain
 _JUMP = 6.0  # times the largest step so far
+_PAUSE = 6  # times the longest run of equal readings so far
+_NOISY = 0.25  # the share of readings that reverse the last step. White noise gives 2/3.
 
 
 class DriftMonitor:
@@ -81,3 +83,28 @@ class JumpMonitor:
         else:
             self.largest = np.maximum(self.largest, steps)
         return list(self.jumps)
+
+
+class StuckMonitor:
+    """Notices a sensor whose noise stops, which shows even while its value is still right.
+
+    A coarse or noiseless sensor may truly repeat itself, so only a noisy one is judged.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.last, self.is_stuck = np.full(count, np.nan), np.zeros(count, dtype=bool)
+        self.direction, self.reversals, self.seen, self.repeats, self.longest = np.zeros((5, count))
+
+    def stuck(self, readings: Array) -> list[int]:
+        steps = np.sign(readings - self.last)  # NaN beside a missing reading, which changes nothing
+        moved, self.last = abs(steps) > 0, readings
+        ended = np.where(moved, self.repeats + 1, 0)
+        self.seen += ended
+        self.reversals += steps * self.direction < 0
+        self.direction = np.where(moved, steps, self.direction)
+        self.longest = np.maximum(self.longest, np.where(self.is_stuck, 0, ended))
+        self.repeats = np.where(moved, 0, self.repeats + (steps == 0))
+        noisy = (self.seen >= _FIRST_BASELINE) & (self.reversals > _NOISY * self.seen)
+        self.is_stuck = noisy & (self.repeats > np.maximum(_PAUSE * self.longest, RECENT))
+        found: list[int] = np.flatnonzero(self.is_stuck).tolist()
+        return found if 2 * len(found) < len(readings) else []  # or else the logger has paused

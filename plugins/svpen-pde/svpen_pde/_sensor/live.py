@@ -20,7 +20,7 @@ from .._equations.equation import End, Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
 from .calibration import LAGS, MEMORIES, REFIT_GROWTH, Calibration, is_stale, on_means
-from .health import RECENT, DriftMonitor, JumpMonitor
+from .health import RECENT, DriftMonitor, JumpMonitor, StuckMonitor
 from .history import History, Regression
 from .predict import by_merit, check_range, margins
 from .segments import Segment, nearest_ends, outer_ends, sources, weights
@@ -131,6 +131,7 @@ class SoftSensor:
         self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(MEMORIES))
         heated = bool(self._sources) or self.equation.source != "none"
         self._jumps = JumpMonitor(np.isin(x, x[[0, -1]]) | heated | (not self.equation.transport))
+        self._pauses = StuckMonitor(len(x))
         self._calibrations: dict[int, Calibration] = {}
         self._stand_ins: dict[tuple[int, ...], Regression] = {}  # by sensor, and all faulty ones
 
@@ -174,7 +175,7 @@ class SoftSensor:
         raw[absent], before = np.nan, self._faults
         self._faults = (
             dict.fromkeys(self._jumps.jumping(raw, used), "jumping")
-            | dict.fromkeys(self._drifts, "drifting")
+            | dict.fromkeys([*self._drifts, *self._pauses.stuck(raw)], "drifting")
             | dict.fromkeys(np.flatnonzero(absent).tolist(), "missing")
         )
         if len(self._faults) == len(raw):  # nothing is known, and the next step will be longer
