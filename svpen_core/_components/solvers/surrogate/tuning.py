@@ -14,7 +14,7 @@ class Tuning:
     """Nor over more output values."""
     long_output: int = 512
     """Longer residuals are held in a reduced basis."""
-    neighbours: tuple[int, int, int] = (40, 16, 220)
+    neighbours: tuple[int, int, int] = (70, 16, 220)
     """The calls in one model: so many, and so many for each unknown, up to a usual limit."""
     isotropy: float = 0.1
     """The weight of the plain distance, beside the learned one, in choosing those."""
