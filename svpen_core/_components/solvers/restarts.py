@@ -31,6 +31,8 @@ FIRST_POINTS, MAX_FIRST_POINTS, MAX_POINTS = 8, 32, 128
 # A fit that explains nothing is worth this many points, and others the unexplained share of them
 # to a power: the first on a bound or without bounds, and else the second.
 POINTS, POINTS_POWERS = 500, (1, 1.5)
+# One that fails, and leaves any structure, is worth at least this many.
+REJECTION_POINTS = 200
 # Outputs are ranked in parts of at most this many numbers.
 PART_NUMBERS = 2**20
 # A fit explains little if it leaves more than this share of the data's structure.
@@ -149,6 +151,8 @@ class Restarts:
         alike = (self._same_state[rows] >= REPEATS) & (self._others[rows] == 0)
         unanimous = confirmed & alike & ~edge
         worth = POINTS * left ** np.where(edge | search.space.relative.any(), *POINTS_POWERS)
+        # A small feature that was missed leaves a small share, and still fails the fit.
+        worth[~passed & (left > 0)] = worth[~passed & (left > 0)].clip(REJECTION_POINTS)
         unscreened = ~unanimous & ((drawn < worth) | (made == 0))
         unconfirmed = ~confirmed & (~passed | (made < FEW_DESCENTS))
         affordable = search.active[rows] & (search.calls[rows] < BUDGET_SHARE * search.budget)

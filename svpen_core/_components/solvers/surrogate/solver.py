@@ -166,7 +166,8 @@ def _screen(best: LocalSearch) -> Steps[LocalSearch]:
     search = best.search
     left, space = best.training.unexplained(), search.space
     unsure = space.relative.any() or space.on_bound(search.points[0]).any()
-    unsure = unsure or (left > 0 and search.passed()[0] and _is_degenerate(best))
+    # The model's descents all miss a small feature alike, so they alone cannot justify a rejection.
+    unsure = unsure or not search.passed()[0] or (left > 0 and _is_degenerate(best))
     if left <= (0 if unsure else TUNING.worth_screening):
         return best
     return (yield from _restart_on_simulator(best, confirm=False))
