@@ -33,7 +33,7 @@ from .options import (
 )
 from .result import Discovery, in_user_units
 from .rig_log import MAX_RECORDS
-from .rig_pipeline import rig_answer
+from .rig_pipeline import RigAnswer, rig_answer
 from .weak_pipeline import suits_forward_fits, weak_findings
 
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
@@ -182,10 +182,7 @@ def _answer(
     # What a filtered stretch leaves cannot be compared with what the whole record leaves.
     usable = rig is not None and rig.discovery.verdict != "rejected"
     if rig and usable and not networks and (rig.settled or np.isfinite(noise)):
-        whole = stretch is samples and len(samples) <= MAX_FINAL_SAMPLES
-        if rig.ideal and whole and rig.discovery.verdict == "accepted":
-            return sharpened(rig.discovery, _run_forward(rig.discovery, options))
-        return rig.discovery
+        return _finished(rig, stretch, options)
     scale = Scale.of(stretch, options.domain if options.conditions else None, scale.centred)
     search, left_out = _search_of(stretch, scale, options, noise)
     if library.sources == (FREE,):
@@ -199,7 +196,19 @@ def _answer(
     findings.notes = notes + left_out + findings.notes
     method = "cpinn" if networks else "fast"
     found = in_user_units(findings, scale, samples, options.conditions, method)
-    return challenged(found, rig) if networks else better_answer(rig, found)
+    if networks:
+        return challenged(found, rig)
+    found = better_answer(rig, found)
+    return _finished(rig, stretch, options) if rig and found is rig.discovery else found
+
+
+def _finished(rig: RigAnswer, stretch: Samples, options: Options) -> Discovery:
+    """The rig's answer, sharpened by a forward fit if that can serve it and take every reading."""
+    found = rig.discovery
+    whole = stretch is found.samples and len(stretch) <= MAX_FINAL_SAMPLES
+    if rig.ideal and whole and found.verdict == "accepted":
+        return sharpened(found, _run_forward(found, options))
+    return found
 
 
 def _run_forward(found: Discovery, options: Options) -> Discovery:

@@ -189,15 +189,16 @@ def _tempered(found: RigFit, overdispersion: float) -> RigFit:
 
 
 def _as_stated(found: RigFit) -> RigFit | None:
-    """With the sensors' positions and gains as stated, or None if the evidence prefers errors.
+    """With the sensors' positions and gains as stated, or None if the evidence shows errors.
 
-    Errors that are not there would only add scatter. A tolerance that the user gave is kept.
+    Errors that are not there would only add scatter, so the stated sensors stand until ruled out.
+    A tolerance that the user gave is kept.
     """
     log = _with_exact_sensors(found.point.response.log)
     guessed = np.repeat([name in found.state.amplitudes for name in WORST_SENSORS], len(log.x))
     start = replace(found.state, errors=np.where(guessed, 0, found.state.errors))
     exact = fit(found.design, log, start, found.evidence, TIE)
-    return exact if exact and exact.evidence < found.evidence else None
+    return exact if exact and exact.evidence < found.evidence + TIE else None
 
 
 def _with_exact_sensors(log: Log) -> Log:
