@@ -40,6 +40,12 @@ def test_exact_sensors_lose_no_accuracy_to_errors_that_they_might_have():
     assert (found.verdict, found.terms) == ("accepted", {"u_xx": pytest.approx(1, abs=0.002)})
 
 
+@pytest.mark.parametrize("seed", [9, 11])
+def test_a_static_source_does_not_make_exact_sensors_seem_off(seed):
+    found = discover(Samples.of(*measure("static", (6, 101), 0.01, seed)))
+    assert (found.source, found.terms) == ("static", {"u_xx": pytest.approx(1, abs=0.01)})
+
+
 def test_a_stated_tolerance_covers_a_stretch_that_no_fit_can_see():
     samples = Samples.of(*rod(np.linspace(-0.02, 0.02, 6)))
     assert_diffusion(discover(samples, position_error="2 %", **PLAIN))
