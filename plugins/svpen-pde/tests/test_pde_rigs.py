@@ -91,6 +91,19 @@ def test_a_measured_heater_is_no_hidden_source():
     assert found.verdict == "accepted" and true.is_found(found)
 
 
+def test_a_uniform_heater_does_not_hide_the_ambient_level():
+    x, t = np.linspace(0, 1, 6), np.arange(300) * 0.05
+    power, modes = 1.0 * (t % 5 < 2), np.pi * np.arange(1, 200, 2)
+    u = 21.0
+    for mode, rate in zip(modes, 0.1 * modes**2 + 0.5, strict=True):
+        decay = np.exp(-rate * t[1])
+        size = lfilter([0, 80 / mode * (1 - decay) / rate], [1, -decay], power)
+        u = u + np.outer(size, np.sin(mode * x))
+    u = np.random.default_rng(0).normal(u, 0.02)
+    found = discover(Samples.of(x, t, u, inputs={"power": power}), **PLAIN)
+    assert -found.terms["1"] / found.terms["u"] == pytest.approx(21, abs=1)
+
+
 def test_a_loss_beside_layers_is_no_uniform_source():
     true = rig(8106, PAIRS)
     found = discover(true.experiments, geometry="slab")

@@ -140,6 +140,7 @@ class Record:
     periodic_power: Array  # the same without its trends: the prior variance of an unknown end
     powers_of_time: Array  # 1, t and t^2, with t from 0 to 1
     inputs: Array  # without their trends
+    input_trends: Array  # the size of each of TRENDS in each input
     white: float  # a first guess at the variance of the noise
     # The shapes that errors in doubtful readings can take: the sensor, in time, and by frequency.
     gaps: list[tuple[int, Array, Array]] = field(default_factory=list)
@@ -161,8 +162,9 @@ class Record:
         periodic[0] = 0  # the trends hold the mean
         power = np.maximum(_smoothed(abs(u) ** 2) - white, 0)
         table = replace(table, doubt=np.maximum(table.doubt, _jumps(table.u)))
-        inputs = _without_trends(inputs, trends)
-        return cls(table, np.arange(len(u)), u, power, periodic, powers, inputs, white)
+        rest = _without_trends(inputs, trends)
+        sizes = np.linalg.lstsq(powers @ TRENDS, inputs - rest)[0].real
+        return cls(table, np.arange(len(u)), u, power, periodic, powers, rest, sizes, white)
 
     def thinned(self, count: int) -> "Record":
         """With at most `count` frequencies. They are independent, so any choice is valid."""

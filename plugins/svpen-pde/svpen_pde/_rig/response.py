@@ -22,6 +22,7 @@ _START_SHAPES = 18  # polynomials in the initial state
 STATIC_SHAPES = 6  # and in a static source
 _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scaled data
 _KNOWN = 1e-5
+_MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
 _SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
 
 
@@ -61,7 +62,7 @@ def _drives(design: Design, log: Log) -> list[Drive]:
         drives.append(Drive("source", 0, 3, True))
     # The hidden part of a measured input is what it did between its readings.
     placed = [index for index, place in enumerate(design.inputs) if place != "unused"]
-    return drives + [Drive("input", index, 3, True) for index in placed]
+    return drives + [Drive("input", index, 3, True, sd=_MISSED) for index in placed]
 
 
 def source_rate(body: Body, values: Values) -> float:
@@ -152,7 +153,11 @@ class Response:
         for number, record in enumerate(self.log.records):
             frequencies = record.angles[:, None] / record.table.step
             transfer = _through(1 / (1j * frequencies + rates), paths) + direct[:, self.hidden]
-            own = weights[number * self.width : (number + 1) * self.width]
+            own = weights[number * self.width : (number + 1) * self.width].copy()
+            for order, at in enumerate(self.measured):
+                index = self.drives[at].number
+                sizes = np.outer(record.input_trends[:, index], gains[2 * order])
+                own[self.trend("input", index) :][: len(sizes)] += sizes
             response = self._transient(system, record, rates, outputs, direct, own)
             for order, at in enumerate(self.measured):
                 gain, lag = gains[2 * order : 2 * order + 2]
