@@ -85,6 +85,12 @@ def test_gains_do_not_stand_in_for_a_loss_beside_a_flow():
     assert [row["gain"] for row in found.sensors] == pytest.approx([1] * 7, abs=0.02)
 
 
+def test_error_bars_cover_another_end_that_fits_as_well():
+    true = rig(9117, PAIRS)
+    found = discover(true.experiments)
+    assert abs(found.terms["u"] - true.terms["u"]) < 3 * found.uncertainty["u"]
+
+
 def test_a_measured_heater_is_no_hidden_source():
     true = rig(8027)
     found = discover(true.experiments, geometry="slab", medium="uniform")

@@ -18,6 +18,10 @@ _PART_COST = 4.6  # prior odds of 10 to 1
 _SOURCE_PARTS = {"none": 0, "static": 1, "uniform": 3, "localised": 4, "rank-one": 4}
 _SAME = 2.0  # within this, neither has done better
 _AT_AN_END = 0.75  # the share of a source's square beyond which only the outermost sensor shows it
+_COMMON_MODE = (
+    "An error that all channels share, such as a wandering cold junction, looks the same as a "
+    "uniform source. A channel held at a fixed value would tell them apart."
+)
 
 
 def _operator(found: Discovery) -> tuple[object, ...]:
@@ -99,8 +103,12 @@ def challenged(found: Discovery, rig: RigAnswer | None) -> Discovery:
 
 
 def witnessed(found: Discovery) -> Discovery:
-    """A hidden source beside an outermost sensor can stand for any fault of that one sensor."""
+    """A hidden source beside an outermost sensor can stand for any fault of that one sensor, and a
+    uniform one for an error of them all.
+    """
     sensors, trusted = found.samples.sensors, found.verdict in ("accepted", "approximate")
+    if sensors is not None and found.source == "uniform":
+        return replace(found, notes=[*found.notes, _COMMON_MODE])
     if sensors is None or not trusted or found.source not in ("localised", "rank-one"):
         return found
     x, places, squares = found.forcing.x, sensors[0], np.sum(found.forcing.u**2, axis=0)

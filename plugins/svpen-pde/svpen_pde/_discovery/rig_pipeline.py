@@ -16,7 +16,14 @@ from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
 from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit
-from .._rig.winner import TIE, between_sensors, count_parts, is_tie, ranked_equations
+from .._rig.winner import (
+    TIE,
+    between_sensors,
+    count_parts,
+    is_tie,
+    other_settings,
+    ranked_equations,
+)
 from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
 from .options import EXACT, Options
 from .result import SHOWN, Discovery, stated_ends
@@ -97,6 +104,11 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     blur = settings["terms"]["u_xx"] * misfit / straight if inexact else 0.0
     settings["uncertainty"]["u_xx"] = float(np.hypot(settings["uncertainty"]["u_xx"], blur))
     terms, errors = settings["terms"], settings["uncertainty"]
+    # Under a misfit, which the blur allows for, other ends only soak up another part of it.
+    for other, deviations in [] if inexact else other_settings(search, ranked[0]):
+        mine, theirs = (units.settings(found)["terms"] for found in (ranked[0], other))
+        for name in terms.keys() & mine.keys() & theirs.keys():
+            errors[name] = max(errors[name], abs(theirs[name] - mine[name]) / deviations)
     vague = [name for name in terms if abs(terms[name]) < MIN_Z_SCORE * errors[name]]
     if "u_xx" in vague or (vague and not inexact):
         doubts.append(undetermined(vague))
