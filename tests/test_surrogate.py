@@ -269,3 +269,9 @@ def test_no_probe_is_repeated_in_a_corner_of_the_box():
     calls_to_target(watched, box.cases(30, 12), True)
     moves = np.abs(np.diff(calls, axis=0)).max(axis=1)
     assert not ((moves[1:] < 1e-3) & (moves[:-1] < 1e-3)).any()
+
+
+def test_ordered_angles_take_few_calls_on_most_targets():
+    targets = np.random.default_rng(0).uniform([0.31, 0.52], [1.70, 1.09], (7, 2))
+    found = [solve(inverter_problem(), {"y": y}, threshold=0.075, budget=40) for y in targets]
+    assert np.median([result.calls for result in found]) < 20

@@ -16,30 +16,32 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
     """Run the start and a step along each axis, unless that is done. Returns some good output.
 
     Around a given start the steps are short, and measure derivatives. With bounds alone they are
-    long, and each sets out from the best call so far, as in Hooke and Jeeves's exploratory move.
-    Unknowns next to each other often act alike, so that walk keeps its sign while it gains.
-    Searches that run side by side share out the steps.
+    long. In a least-squares fit each then sets out from the best call so far, as in Hooke and
+    Jeeves's exploratory move. Unknowns next to each other often act alike, so that walk keeps its
+    sign while it gains. Searches that run side by side share out the steps.
     """
     space, archive = search.space, search.archive
+    walks = search.objective.least_squares and not space.started.any()
+    length = TUNING.walk if walks else TUNING.stencil[0]
     while not (ran := ~np.isnan(archive.outputs[:, :1].ravel())).any():
         if archive.recall(space.start.tobytes()) is None:
-            steps = _stencil(space, space.start)[: search.width - 1]
+            steps = _stencil(space, space.start, length)[: search.width - 1]
             yield Ask(np.vstack([space.start, space.start + steps]))
         else:
             yield Ask(_unexplored(search, archive.points))
     if (centre := shared.stencil_centre) is None:
         guessed = search.errors[0] < np.inf and search.estimator is not None
         centre = (search.points[0] if guessed else archive.points[ran.argmax()]).copy()
-        missing = [archive.recall(x.tobytes()) is None for x in centre + _stencil(space, centre)]
+        points = centre + _stencil(space, centre, length)
+        missing = [archive.recall(x.tobytes()) is None for x in points]
         axes = np.flatnonzero((missing | space.started) & (ran.sum() <= space.size + 1))
         shared.stencil_centre, shared.axes = centre, axes[: _axes_needed(search)].tolist()
     output = archive.recall(centre.tobytes())
     output = (archive.outputs[ran.argmax()] if output is None else output).copy()
 
-    sign = 1
     while shared.axes:
         taken, shared.axes = shared.axes[: search.width], shared.axes[search.width :]
-        steps, best_before = _stencil(space, centre, sign), search.points[0].copy()
+        steps, best_before = _stencil(space, centre, length), search.points[0].copy()
         # Workers that would be idle step the other way, which shows the curvature.
         tell = yield Ask(centre + np.vstack([steps[taken], -steps])[: search.width])
         if (failed := np.isnan(tell.outputs[: len(taken), 0])).any():
@@ -47,10 +49,10 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
         for axis, found in zip(taken, tell.outputs, strict=False):
             if space.started[axis]:
                 shared.narrowing[axis] = yield from _narrowing(centre, steps[axis], output, found)
-        if space.started.any():
+        if not walks:
             continue
         if np.array_equal(best_before, search.points[0]):
-            sign = -sign
+            length = -length
         else:
             centre, output = search.points[0].copy(), search.outputs[0].copy()
     return output
@@ -71,11 +73,11 @@ def _narrowing(centre: Array, step: Array, output: Array, found: Array) -> Steps
     return share
 
 
-def _stencil(space: Space, centre: Array, sign: int = 1) -> Array:
-    """A step along each axis, in rows; with the other sign where a bound is in the way."""
-    bounded, started, unbounded = TUNING.stencil
-    steps = np.where(space.bounded, np.where(space.started, started, bounded), unbounded)
-    steps = sign * steps * space.natural_scale(centre, first_min_x_scale(space))
+def _stencil(space: Space, centre: Array, length: float) -> Array:
+    """A step along each axis, in rows; of this signed `length` with bounds alone."""
+    started, unbounded = TUNING.stencil[1:]
+    steps = np.where(space.bounded, np.where(space.started, started, length), unbounded)
+    steps = steps * space.natural_scale(centre, first_min_x_scale(space))
     inside = (space.lower <= centre + steps) & (centre + steps <= space.upper)
     return np.diag(np.where(inside, steps, -steps))
 

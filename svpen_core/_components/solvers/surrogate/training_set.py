@@ -82,6 +82,8 @@ class TrainingSet:
         """Calls that ran, and that no descent of this search has made or used."""
         least, each, usual = TUNING.neighbours
         self._neighbours = least + min(each * size, max(usual - least, 2 * size))
+        if search.archive.added > search.calls[0]:
+            self._neighbours += TUNING.stream_neighbours
         most = min(TUNING.max_calls, max(TUNING.max_numbers // len(output), self._neighbours))
         self._added = max(search.archive.added - most, 0)
         long = self.least_squares and len(output) > TUNING.long_output

@@ -14,8 +14,10 @@ class Tuning:
     """Nor over more output values."""
     long_output: int = 512
     """Longer residuals are held in a reduced basis."""
-    neighbours: tuple[int, int, int] = (70, 16, 220)
+    neighbours: tuple[int, int, int] = (40, 16, 220)
     """The calls in one model: so many, and so many for each unknown, up to a usual limit."""
+    stream_neighbours: int = 30
+    """So many more where earlier observations have left calls all over the box."""
     isotropy: float = 0.1
     """The weight of the plain distance, beside the learned one, in choosing those."""
     exploded: float = 1e8
@@ -33,13 +35,15 @@ class Tuning:
     further call for their next fit, and a further probe goes in each round."""
 
     # The first calls.
-    stencil: tuple[float, float, float] = (0.2, 0.02, 0.01)
+    stencil: tuple[float, float, float] = (0.15, 0.02, 0.01)
     """The step along an axis with bounds alone, with bounds and a start, and with no bounds.
 
     The first also stands for the last step of a new descent, and limits probes through noise.
     """
+    walk: float = 0.2
+    """In place of the first, where each step sets out from the best call so far."""
     stencil_shrink: float = 30
-    """It shrinks by this factor while it jumps over a narrow feature."""
+    """A step shrinks by this factor while it jumps over a narrow feature."""
     min_x_scale: tuple[float, float] = (1e-300, 1)
     """The limits of the scale of an unknown near zero, as shares of its start or its range."""
     natural_change: tuple[float, float] = (1, 3)
