@@ -200,8 +200,8 @@ def _find_causes(context: Context, found: Residuals) -> None:
             found.gain[row] = fit.decrease[fit.places[row]] / max(weighted @ weighted, 1e-300)
         excess = found.statistic[row] - found.limit[row]
         if freed and excess > 0:
-            names = list(search.space.nuisance)
-            found.suspects[row] = [names[at] for at in freed.suspects(row, excess)]
+            names, outwards = list(search.space.nuisance), search.space.outwards(search.points[row])
+            found.suspects[row] = [names[at] for at in freed.suspects(row, excess, outwards)]
 
 
 def _test_each_output(search: Search, rows: Indices, weighted: Array, found: Residuals) -> None:

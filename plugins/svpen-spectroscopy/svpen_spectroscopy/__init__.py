@@ -7,7 +7,7 @@ _gas         layers, isotopologues, free lines and vibrational populations
 _instrument  axis, slit, modulation, baseline, zero level and fringes
 _readers     instruments' own files
 _scans       from a tunable laser's record to scans
-_analyses    blocked beams, blanks and large zero levels
+_analyses    blocked beams, blanks, faint fringes and large zero levels
 _report      notes, tables and figures
 """
 
@@ -29,6 +29,7 @@ _MODELS = {
 _ANALYSES = {
     "no-light": "Rejects a spectrum that may be the dark signal of a blocked beam",
     "detection": "Allows for no gas if a free shift has found only a dip in the noise",
+    "faint-fringe": "Widens the error bars if a spectrum hints at a slow fringe",
     "large-zero-level": "Widens the error bars if a spectrum shows a large zero level",
 }
 _EXAMPLES = {

@@ -53,6 +53,17 @@ def test_a_slow_fringe_is_fitted_or_covered(problem, spectrum, cycles, size):
     assert np.sum((low < 1200) & (high > 1200)) >= 36 and np.median(high - low) < 60
 
 
+@pytest.mark.parametrize(("cycles", "size"), [(1.2, 0.01), (3, 0.0004)])
+def test_a_fringe_that_barely_shows_under_a_weak_gas_is_covered(problem, spectrum, cycles, size):
+    gas, phases = {"mole_fraction": 2e-4, "pressure": 1}, np.linspace(0, 2 * np.pi, 80)[:, None]
+    source = 2 * (1 + 0.3 * PLACE) * (1 + size * np.sin(np.pi * cycles * PLACE + phases))
+    rows = noisy(source * spectrum(AXIS, GAS | gas, quantity="transmittance"))
+    made = problem(AXIS, FREE | {"pressure": 1}, quantity="intensity", options=NOISE)
+    results = Inverter(made).solve_many(rows)
+    low, high = np.transpose([result.intervals["temperature"] for result in results])
+    assert np.sum((low < 1200) & (high > 1200)) >= 75 and np.median(high - low) < 300
+
+
 def test_fringes_that_are_recalled_are_those_that_a_search_finds(problem, light):
     model = problem(AXIS, FREE, quantity="intensity", options=NOISE).model
     fringes = np.outer([0, 0.004, 0.004], np.sin(2 * np.pi * 7.3 * AXIS))
@@ -133,6 +144,16 @@ def test_a_zero_level_that_the_lines_barely_show_is_covered(problem, light):
     assert np.sum((ends[:, 0] < 0.002) & (ends[:, 1] > 0.002)) >= 16  # 4 by the usual prior alone
 
 
+def test_a_zero_level_that_only_a_steep_ramp_shows_is_covered(problem, spectrum):
+    weak = {"mole_fraction": 7e-4, "pressure": 1}
+    light = 2 * (1 + 0.6 * PLACE) * spectrum(AXIS, GAS | weak, quantity="transmittance")
+    free = GAS | weak | {"mole_fraction": (0, 0.1)}
+    made = problem(AXIS, free, quantity="intensity", options=NOISE)
+    results = Inverter(made).solve_many(noisy(np.tile(light + 0.7, (40, 1))))
+    ends = np.array([result.intervals["mole_fraction"] for result in results])
+    assert np.sum((ends[:, 0] < 7e-4) & (ends[:, 1] > 7e-4)) >= 30
+
+
 def test_a_zero_level_that_no_fit_could_show_is_said_to_be_assumed(problem, light):
     with_zero, less_gas = light() ** 0.02 + 0.25, 1.25 * light() ** 0.01586
     assert np.linalg.norm(with_zero - less_gas) < 0.5 * NOISE["noise"]
@@ -191,6 +212,25 @@ def test_a_fault_far_beyond_its_usual_size_is_named_first(problem, spectrum, fau
     measured = noisy(spectrum(AXIS, GAS | fault, quantity="transmittance"))
     result = solve(problem(AXIS, FREE, quantity="transmittance", options=NOISE), measured)
     assert f"seems to be off: `{next(iter(fault))}`" in result.reason
+
+
+@pytest.mark.parametrize("temperature", [296, (200, 2000)])
+def test_a_speed_dependence_is_named_though_the_fit_strays(problem, spectrum, temperature):
+    """To make up for it, the fit takes `stretch` to its bound, or stalls among false fringes."""
+    axis, gas = 2169.198 + 0.2 * PLACE, {"temperature": 296, "pressure": 0.2, "mole_fraction": 7e-4}
+    light = spectrum(axis, gas | {"speed_dependence": 0.15}, quantity="transmittance")
+    free = gas | {"temperature": temperature, "mole_fraction": (0, 0.1)}
+    made = problem(axis, free, quantity="intensity", options={"noise": 2e-4})
+    for row in np.random.default_rng(0).normal((1 + 0.3 * PLACE) * light, 2e-4, (3, 500)):
+        result = solve(made, row)
+        assert result.cause == "model" and "`speed_dependence`" in result.reason
+
+
+def test_a_bound_is_blamed_although_a_zero_level_could_stand_in(problem, light):
+    made = problem(
+        AXIS, GAS | {"mole_fraction": (0, 0.0016)}, quantity="transmittance", options=NOISE
+    )
+    assert solve(made, noisy(light() ** 0.1)).cause == "bounds"
 
 
 def test_only_what_would_mend_the_fit_is_blamed(problem, spectrum):
@@ -272,7 +312,18 @@ def resting(light, rest, floor, scans=6):
 @pytest.mark.parametrize(("rest", "floor"), [(0.2, 0.1), (0.2, 0.3), (0.2, 1), (0, 0.2), (0, 5)])
 def test_a_laser_that_stays_lit_shows_no_dark_signal(light, rest, floor):
     signal, etalon = resting(light, rest, floor)
-    assert cut_scans(noisy(signal + 0.3), etalon, 0.05, 2059.915).dark is None
+    assert cut_scans(noisy(signal + 0.05 * signal.mean()), etalon, 0.05, 2059.915).dark is None
+
+
+@pytest.mark.parametrize("offset", [-3, -0.5, 0.5, 5])
+def test_an_offset_that_the_fringes_show_must_be_given(light, offset):
+    signal, etalon = resting(light, 0, 0.5)
+    with pytest.raises(InputError, match="seems to have an offset"):
+        cut_scans(noisy(signal + offset), etalon, 0.05, 2059.915)
+    plain = cut_scans(noisy(signal), etalon, 0.05, 2059.915)
+    given = cut_scans(-noisy(signal + offset), etalon, 0.05, 2059.915, dark=-offset)
+    assert given.signal == pytest.approx(plain.signal) and given.dark == pytest.approx(-offset)
+    assert given.wavenumber == pytest.approx(plain.wavenumber)
 
 
 @pytest.mark.parametrize(("rest", "floor", "dimmed"), [(0.1, 0, 1), (0, 1, 0), (0, 1, 0.15)])
@@ -312,6 +363,40 @@ def test_blocked_scans_anywhere_leave_the_period_and_give_the_dark_signal(light,
     assert found.period == pytest.approx(1000, abs=0.02) and len(found.signal) == 39
     assert found.dark == pytest.approx(0.6, abs=0.001)
     assert found.wavenumber[[0, -1]] == pytest.approx([2060.9, 2059.1], abs=0.1)
+
+
+@pytest.mark.parametrize("polarity", [1, -1])
+@pytest.mark.parametrize("offset", [-4, -1.2, 6])
+@pytest.mark.parametrize(("rest", "blocked", "rise"), [(0.1, 0, 1), (0.1, 0, 0.5), (0, 25, 1)])
+def test_no_offset_turns_a_record_upside_down(light, polarity, offset, rest, blocked, rise):
+    signal, etalon, number = swept(light, rest=rest, rise=rise)
+    signal, etalon = (noisy(trace * (number >= blocked)) for trace in (signal, etalon))
+    plain = cut_scans(signal, etalon, 0.04, 2059.915, inverted=False)
+    found = cut_scans(polarity * signal + offset, -etalon, 0.04, 2059.915)
+    assert found.inverted == (polarity < 0) and found.dark == pytest.approx(offset, abs=0.002)
+    assert found.wavenumber == pytest.approx(plain.wavenumber)
+    assert found.signal == pytest.approx(plain.signal, abs=2e-4)
+
+
+def test_the_lines_show_the_polarity_if_the_fringes_do_not(light):
+    phase = np.arange(5000) / 1000 % 1
+    wavenumber, power = 2060.9 - 1.8 * phase, 1 + 0.5 * phase
+    steady = noisy(np.cos(2 * np.pi * wavenumber / 0.04))
+    assert cut_scans(-noisy(power * light(wavenumber) ** 0.1), steady, 0.04, 2059.915).inverted
+    with pytest.raises(InputError, match="--upright or --inverted"):
+        cut_scans(noisy(power), steady, 0.04, 2059.915)
+    with pytest.raises(InputError, match="no brighter than the dark"):
+        cut_scans(noisy(power), steady, 0.04, 2059.915, inverted=True)
+
+
+@pytest.mark.parametrize("scans", [3, 5, 8])
+def test_a_triggered_record_that_ends_before_its_last_flyback(light, scans):
+    phase = np.arange(1000 * scans) / 1000 % 1
+    wavenumber, power = 2060.9 - 1.8 * phase, 1 + 0.5 * phase
+    traces = power * [light(wavenumber) ** 0.05, 1 + 0.2 * np.cos(2 * np.pi * wavenumber / 0.04)]
+    for seed in range(4):
+        found = cut_scans(*np.random.default_rng(seed).normal(traces, 0.002), 0.04, 2059.915)
+        assert found.period == pytest.approx(1000, abs=0.2) and len(found.signal) == scans
 
 
 def test_a_period_that_does_not_repeat_the_record_is_refused(light):

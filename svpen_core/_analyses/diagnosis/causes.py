@@ -89,17 +89,19 @@ def cause_of(standing: Standing) -> tuple[Cause, str, str]:
     if penalised and standing.converged and not edges and gain > _excess(standing) / 2:
         finding = "A requirement, a penalty or the kind of error keeps the state from the best fit."
         return "requirement", finding, "Relax it, or compare with the default error."
-    suspects = standing.test.suspects.get(row)
-    stalled = not standing.converged and not (suspects and gain < _excess(standing) / 2)
-    if stalled or (not edges and gain > NEARLY_ALL):
+    far_from_a_minimum = not edges and gain > NEARLY_ALL
+    also = "".join(f" Also, {edge}." for edge in edges[:3])
+    # A fit that makes up for a wrong fixed parameter often ends on a bound, or stalls.
+    if (suspects := standing.test.suspects.get(row)) and not far_from_a_minimum:
+        names = ", ".join(f"`{name}`" for name in suspects)
+        finding = f"A fixed parameter seems to be off: {names}."
+        return "model", finding, f"Give it bounds to fit it.{also}"
+    if not standing.converged or far_from_a_minimum:
         advice = "Give it bounds or a start of the right size, or try another solver."
         return "search", "The solver stopped before it reached a minimum.", advice
     if edges and (math.isnan(gain) or gain > _excess(standing) / 2):
         finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
         return "bounds", finding, "Widen the bounds."
-    if suspects:
-        names = ", ".join(f"`{name}`" for name in suspects)
-        return "model", f"A fixed parameter seems to be off: {names}.", "Give it bounds to fit it."
     if not standing.found_again:
         finding = "No passing state was found, but other starts did not confirm this minimum."
         advice = (
@@ -114,7 +116,6 @@ def cause_of(standing: Standing) -> tuple[Cause, str, str]:
         "Check the model's settings, the fixed parameters and the units, and that the "
         f"{level} allows for model error."
     )
-    also = "".join(f" Also, {edge}." for edge in edges[:3])
     return "model", "The model cannot explain the data.", advice + also
 
 

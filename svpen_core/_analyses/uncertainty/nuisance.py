@@ -109,25 +109,32 @@ class NuisanceEffects(Finding):
             f"result lists under `nuisance`. `{strongest}` matters most."
         ]
 
-    def suspects(self, row: int, excess: float) -> list[int]:
+    def suspects(self, row: int, excess: float, outwards: Array) -> list[int]:
         """The fewest that would take `excess` off chi-square if they were freed, by their places.
 
         The most telling are added one by one. Rivals of the last that do about as well follow it.
+        They must do it within the bounds, where wider bounds or a longer search alone would not.
+        `outwards` is 1 for an unknown on its upper bound, -1 on its lower, and 0 elsewhere.
         """
         if (place := self.places.get(row)) is None:
             return []
         information, gradient = self.information[place], self.gradient[place]
         size = len(gradient) - (count := self.changes.probed.shape[1])
         information = information - np.diag([0] * size + [1 - FAR_OFF**-2] * count)
+        outwards = np.r_[outwards, np.zeros(count)]
+
+        def step(chosen: Indices) -> Array:
+            return -pseudo_inverse(information[np.ix_(chosen, chosen)]) @ gradient[chosen]
 
         def decrease(freed: list[int]) -> float:
-            chosen = [*range(size), *(size + index for index in freed)]
-            covariance = pseudo_inverse(information[np.ix_(chosen, chosen)])
-            return float(gradient[chosen] @ covariance @ gradient[chosen])
+            chosen = np.array([*range(size), *(size + index for index in freed)])
+            chosen = chosen[step(chosen) * outwards[chosen] <= 0]
+            return float(-gradient[chosen] @ step(chosen)) if len(chosen) else 0.0
 
         freed: list[int] = []
-        enough = decrease(freed) + max((1 - CURVED) * excess, EVIDENT)
-        if decrease(list(range(count))) < enough:
+        unbounded = float(-gradient[:size] @ step(np.arange(size)))
+        enough = unbounded + max((1 - CURVED) * (excess - unbounded), EVIDENT)
+        if unbounded >= excess or decrease(list(range(count))) < enough:
             return []
         while gains := {at: decrease([*freed, at]) for at in range(count) if at not in freed}:
             ranked = sorted(gains, key=lambda at: -gains[at])

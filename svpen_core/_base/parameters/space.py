@@ -105,10 +105,13 @@ class Space(ParameterSet):
         near = ON_BOUND * np.maximum(np.abs(points), 1)
         return (points <= self.lower + near) | (points >= self.upper - near)
 
+    def outwards(self, point: Array) -> Array:
+        """1 for a coordinate on its upper bound, -1 on its lower, and 0 elsewhere."""
+        return np.where(point - self.lower <= self.upper - point, -1.0, 1.0) * self.on_bound(point)
+
     def which_bound(self, point: Array, index: int) -> str:
         """For a coordinate that lies on a bound: which, in words."""
-        below, above = point[index] - self.lower[index], self.upper[index] - point[index]
-        return f"on its {'lower' if below <= above else 'upper'} bound"
+        return f"on its {'upper' if self.outwards(point)[index] > 0 else 'lower'} bound"
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """A Latin hypercube over the bounds, or within a factor of about 3 of the start."""

@@ -23,7 +23,9 @@ FRINGE_TERMS = 3
 _POINTS_PER_TERM = 8  # no further fringe is sought with fewer
 # A frequency is refined in at most so many steps, between these lengths in cycles over the window.
 _STEPS, _LONGEST_STEP, _SHORTEST_STEP = 6, 0.3, 0.01
+_SLOW_WAVES = np.arange(0, 5, 0.5)  # in cycles over the window, beyond the smooth terms' reach
 _RIDGE = 1e-11  # keeps terms apart that only black points, or none, tell apart
+_DIMMEST = 0.05  # a rough source is at least this share of its greatest
 _DENSE = 16  # a spline of more terms is kept as a sparse matrix
 
 
@@ -53,8 +55,14 @@ class Window:
         room = (len(np.unique(wavenumber)) // _POINTS_PER_TERM - len(terms)) // FRINGE_TERMS
         self.most = max(min(room, MOST_FRINGES) if seeks else 0, len(etalons))
         # The smooth terms themselves follow about a quarter of a cycle each.
-        self.periodogram = Periodogram(place, max(len(terms) / 4, 1)) if self.most else None
+        self.reach = max(len(terms) / 4, 1)
+        self.periodogram = Periodogram(place, self.reach) if self.most else None
         self.unknowns = len(terms) + FRINGE_TERMS * len(self.typed)
+
+    def slow_waves(self) -> Array:
+        """Cosines and sines in turn, just beyond the smooth terms, if fringes are sought here."""
+        cycles = self.reach + _SLOW_WAVES if self.most > len(self.typed) else np.empty(0)
+        return np.stack(waves(cycles[:, None] * self.place), axis=1).reshape(-1, len(self.place))
 
 
 class _Smooth:
@@ -327,13 +335,14 @@ class Background:
         )
 
     def removed(self, observed: Array) -> Array:
-        if not self.multiplies:
-            return observed
+        return observed / self.sources(observed) if self.multiplies else observed
+
+    def sources(self, observed: Array) -> Array:
+        """Roughly, as the smooth terms that fit the light with its lines; always above zero."""
         found = np.empty(observed.shape)
         for window in self.windows:
             light = observed[:, window.at]
             source = _Smooth(window.terms, np.ones((1, light.shape[1]))).curves(light[None])[0]
-            found[:, window.at] = light / np.maximum(
-                source, 0.05 * abs(source).max(1, keepdims=True) + 1e-300
-            )
+            least = _DIMMEST * abs(source).max(axis=1, keepdims=True) + 1e-300
+            found[:, window.at] = np.maximum(source, least)
         return found

@@ -159,6 +159,16 @@ class Spectrum(SpectrumSettings):
             )
         return windows
 
+    @cached_property
+    def slow_waves(self) -> Array:
+        """Of all windows of a sweep: (waves, points). Over many lines, their effects cancel."""
+        parts = [np.empty((0, len(self._wavenumber)))]
+        for window in self._background_windows if np.ptp(self._wavenumber) <= SWEEP else ():
+            own = window.slow_waves()
+            parts.append(np.zeros((len(own), len(self._wavenumber))))
+            parts[-1][:, window.at] = own
+        return np.concatenate(parts)
+
     def _windows(self) -> list[Mask]:
         """The points of each window; those that overlap count as one."""
         axis = np.asarray(self._setup.axis)
@@ -300,7 +310,13 @@ class Spectrum(SpectrumSettings):
     def analyses(self) -> list[str]:
         dark = self.multiplies and bool(self.doubt("zero_level", 1))
         roaming = "shift" in self._setup.free and bool(self.vanishing_amounts())
-        return ["large-zero-level", "no-light"] * dark + ["detection"] * roaming
+        wanted = {
+            "faint-fringe": len(self.slow_waves) > 0,
+            "large-zero-level": dark,
+            "no-light": dark,
+            "detection": roaming,
+        }
+        return [name for name, applies in wanted.items() if applies]
 
     def titles(self) -> tuple[str, str]:
         return self._words.titles()

@@ -34,6 +34,13 @@ def scans(
     reverse: Annotated[
         bool, typer.Option("--reverse", help="The wavenumber rises with the laser's power.")
     ] = False,
+    inverted: Annotated[
+        bool | None,
+        typer.Option("--inverted/--upright", help="Whether light lowers the detector's signal."),
+    ] = None,
+    dark: Annotated[
+        float | None, _option("SIGNAL", "With no light. By default it is measured if it shows.")
+    ] = None,
 ) -> None:
     """Cut a tunable laser's record into scans, with an axis from its etalon trace."""
     if out.suffix != ".npz" or out.resolve() in (
@@ -46,8 +53,10 @@ def scans(
     (step, step_unit), (position, unit) = parse_quantity(fsr), parse_quantity(line)
     step = convert_interval(step, step_unit, "cm-1") if step_unit else step
     position = float(wavenumbers(np.array([position]), unit, in_air=False)[0])
-    options = {"period": period, "falling": falling, "reverse": reverse}
-    found = cut_scans(table.column(signal), fringes, step, position, **options)  # type: ignore[arg-type]
+    found = cut_scans(
+        table.column(signal), fringes, step, position,
+        period=period, falling=falling, reverse=reverse, inverted=inverted, dark=dark,
+    )  # fmt: skip
     unit = table.unit(signal)
     arrays = {
         "wavenumber (cm-1)": found.wavenumber,
@@ -69,3 +78,5 @@ def scans(
         print("The record does not show the dark signal, so none was subtracted.")
     else:
         print(f"A dark signal of {f'{found.dark.mean():.3g} {unit}'.strip()} was subtracted.")
+    if found.inverted:
+        print("Light lowers this detector's signal, so the scans were negated.")

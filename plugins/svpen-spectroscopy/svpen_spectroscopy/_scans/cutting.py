@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
-from svpen_core import Array, InputError
+from svpen_core import Array, InputError, Mask
 
-from .dark import below_threshold, level_of_dimmed, levels_at
-from .etalon import amplitudes, fringe_count
+from .dark import below_threshold, check_no_offset, level_of_dimmed, levels_at
 from .period import period_of
-from .record import SHORTEST, folded, repeated, scatter, sweep_of, typical
+from .record import SHORTEST, SMOOTHING, folded, repeated, scatter, typical
+from .sweep import Sweep, between_lines, upright_sweep
 
 _LIT = 0.25  # a scan has the full beam if it repeats this share of the clearest one's squares
 _FOR_NOISE = 16  # scans
@@ -26,7 +25,7 @@ class Scans:
     wavenumber: Array
     """In cm-1."""
     signal: Array
-    """The detector's signal less `dark`, with a row for each scan."""
+    """The detector's signal less `dark`, negated if `inverted`, with a row for each scan."""
     starts: Array
     """The sample of the record at which each scan starts."""
     period: float
@@ -36,7 +35,9 @@ class Scans:
     noise: float
     """The scatter of neighbouring points."""
     dark: Array | None
-    """The signal with no light at each scan, if the record shows it."""
+    """The signal with no light at each scan, if it was given or the record shows it."""
+    inverted: bool
+    """Light lowers the detector's signal."""
 
 
 def cut_scans(
@@ -48,13 +49,15 @@ def cut_scans(
     period: float | None = None,
     falling: bool | None = None,
     reverse: bool = False,
+    inverted: bool | None = None,
+    dark: float | None = None,
 ) -> Scans:
     """Cut a tunable laser's record into its scans, and find their axis from an etalon's fringes.
 
     Parameters
     ----------
     signal
-        The detector behind the gas, sampled evenly in time. A negative signal is negated.
+        The detector behind the gas, sampled evenly in time.
     etalon
         The detector behind the etalon, from the same point of the sweep. One period will do.
     fsr
@@ -68,6 +71,10 @@ def cut_scans(
         is clearly the longer part.
     reverse
         The wavenumber rises with the laser's power. That of a diode or cascade laser falls.
+    inverted
+        Whether light lowers the signal. By default the fringes and the lines tell.
+    dark
+        The signal with no light. By default it is measured, if the record shows it.
     """
     signal, etalon = (np.asarray(trace, dtype=float) for trace in (signal, etalon))
     for name, trace in (("signal", signal), ("etalon", etalon)):
@@ -78,56 +85,66 @@ def cut_scans(
             "Give fsr and line in cm-1, above zero, "
             f"and a period of {SHORTEST} to {len(signal)} samples."
         )
-    signal = -signal if signal.mean() < 0 else signal
+    if not np.isfinite(dark or 0):
+        raise InputError(f"The dark signal must be a number, not {dark}.")
     given, period = period, period_of(signal, period)
-    whole = int(period)
-    if len(etalon) < whole:
+    if len(etalon) < (whole := int(period)):
         raise InputError(f"The etalon's trace has {len(etalon)} samples, and a period {whole}.")
-    turn, length = sweep_of(typical(signal, 0, period), falling)
-    fringes = typical(etalon, turn, period)
-    inside, number, miss = fringe_count(fringes[:length])
-    if not given and len(number) < _LEAST_SWEEP * period:
+    inverted, sweep = upright_sweep(signal, etalon, period, falling, inverted)
+    if not given and len(sweep.number) < _LEAST_SWEEP * period:
         raise InputError(
-            f"The fringes are regular over only {len(number)} samples, in what seems a period of "
-            f"{period:.7g}. Give the period, and check the etalon's trace."
+            f"The fringes are regular over only {len(sweep.number)} samples, in what seems a "
+            f"period of {period:.7g}. Give the period, and check the etalon's trace."
         )
-    start = (turn + inside.start) % period
-    starts = start + period * np.arange(len(signal) / period)
-    if not len(rows := folded(signal, starts, len(number))):
+    if (span := fsr * np.ptp(sweep.number)) > line / 2:
+        raise InputError(
+            f"With a free spectral range of {fsr:g} cm-1, the sweep would span "
+            f"{span:.0f} cm-1. Check the units of fsr and line."
+        )
+    polarity = -1 if inverted else 1
+    signal = polarity * signal
+    starts = sweep.start + period * np.arange(len(signal) / period)
+    if not len(rows := folded(signal, starts, len(sweep.number))):
         raise InputError("The record holds no whole sweep. Record from before its start.")
     starts, strengths = starts[: len(rows)], repeated(rows)
     lit = np.flatnonzero(strengths >= min(_LIT * strengths.max(), strengths.max()))
-    noise, (source, deepest) = scatter(rows[lit[:_FOR_NOISE]]), _ramp_and_deepest(rows[lit].mean(0))
-    rising = bool(source[-1] > source[0])
-    # The dark signal may change from ramp to ramp, so this period is cut at the sweep's bright end.
-    bright = len(number) if rising else 0
-    scan = np.roll(typical(signal, (start + bright) % period, period), bright)
-    ramp = _ramp_and_deepest(scan[: len(number)])[0]
-    rest = below_threshold(scan, ramp, amplitudes(fringes[inside], number), noise)
-    if rest is None:
-        dark = level_of_dimmed(rows, noise)
-    else:
-        own, dark = levels_at(signal, starts, rest, rising)
-        rows, starts = rows[own], starts[own]
+    noise, mean = scatter(rows[lit[:_FOR_NOISE]]), rows[lit].mean(axis=0)
+
     if dark is not None:
-        rows -= dark[:, None]
-    sign = -1 if rising != reverse else 1
-    wavenumber = line + sign * fsr * (number - number[deepest])
-    if np.ptp(wavenumber) > line / 2:
-        raise InputError(
-            f"With a free spectral range of {fsr:g} cm-1, the sweep would span "
-            f"{np.ptp(wavenumber):.0f} cm-1. Check the units of fsr and line."
-        )
-    return Scans(wavenumber, rows, np.round(starts), period, miss * fsr, noise, dark)
+        levels: Array | None = np.full(len(rows), polarity * float(dark))
+    elif (rest := _rest(signal, period, sweep, noise)) is not None:
+        own, levels = levels_at(signal, starts, rest, sweep.rising)
+        rows, starts = rows[own], starts[own]
+    elif (levels := level_of_dimmed(rows, noise)) is None:
+        check_no_offset(sweep, polarity)
+    if levels is not None:
+        rows -= levels[:, None]
+        mean -= levels.mean()
+
+    tuning = -fsr if sweep.rising != reverse else fsr
+    wavenumber = line + tuning * (sweep.number - sweep.number[_deepest(mean)])
+    darks = None if levels is None else polarity * levels
+    return Scans(
+        wavenumber, rows, np.round(starts), period, sweep.miss * fsr, noise, darks, inverted
+    )
 
 
-def _ramp_and_deepest(scan: Array) -> tuple[Array, int]:
-    """The laser's power, as a curve through the upper points, and the place of the deepest line."""
+def _rest(signal: Array, period: float, sweep: Sweep, noise: float) -> Mask | None:
+    """The samples of a period, from the sweep's start, at which the laser is dark."""
+    # The dark signal may change from ramp to ramp, so this period is cut at the sweep's bright end.
+    bright = len(sweep.number) if sweep.rising else 0
+    scan = np.roll(typical(signal, (sweep.start + bright) % period, period), bright)
+    return below_threshold(scan, between_lines(scan[: len(sweep.number)]), sweep.fringes, noise)
+
+
+def _deepest(scan: Array) -> int:
+    """The place of the line that takes the greatest share of the light."""
     from scipy.ndimage import gaussian_filter1d
 
-    place, upper = np.arange(len(scan)), np.ones(len(scan), dtype=bool)
-    for _ in range(8):
-        ramp = Polynomial.fit(place[upper], scan[upper], 2)(place)
-        upper = scan - ramp >= np.quantile(scan - ramp, 0.4)
+    if (ramp := between_lines(scan)).mean() <= 0:
+        raise InputError(
+            "The signal between the lines is no brighter than the dark signal, which is 0 unless "
+            "it is measured or given. Check the detector's offset, and give it with --dark."
+        )
     depth = (ramp - scan) / np.maximum(ramp, _DIM * ramp.max())
-    return ramp, int(gaussian_filter1d(depth, len(scan) / 200).argmax())
+    return int(gaussian_filter1d(depth, len(scan) / SMOOTHING).argmax())

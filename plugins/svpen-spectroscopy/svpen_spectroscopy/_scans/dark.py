@@ -7,11 +7,12 @@ its threshold, or while the beam is blocked or dimmed.
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from svpen_core import Array, Mask
+from svpen_core import Array, InputError, Mask
+
+from .sweep import Sweep
 
 _BRIGHTEST = 16  # scans whose mean stands for the full beam
-# A dimmed scan has less than this share of the full beam's ramp, and of its level.
-_DIMMED_RAMP, _DIMMED_LEVEL = 0.3, 0.7
+_DIMMED = 0.3  # a dimmed scan has less than this share of the full beam
 # It is a copy of the full scan, to this share of its own ramp and this many times the noise.
 _OTHER_GAS, _NOISES = 0.3, 1.5
 # The laser rests for at least this share of a period, and this many samples.
@@ -22,6 +23,7 @@ _LEVEL, _BAND, _SLOPE = 4.0, 0.005, 0.2
 # It is dark then if the etalon's fringes would vanish at that level, to this share of the ramp.
 _FADING = 0.025
 _UNSURE = 0.25  # a line and a parabola may disagree on that level by this share
+_ALLOWED_FOR = 0.08  # of the light: the offset that the error bars of a fit allow for
 
 
 def below_threshold(scan: Array, ramp: Array, fringes: Array, noise: float) -> Mask | None:
@@ -67,13 +69,31 @@ def level_of_dimmed(rows: Array, noise: float) -> Array | None:
     """For each scan, the level that dim ones would reach with no light at all, if there are any."""
     means = rows.mean(axis=1)
     full = rows[np.argsort(means)[-min(_BRIGHTEST, len(rows) // 4 + 1) :]].mean(axis=0)
-    ramp, dim = full - full.mean(), rows[means < _DIMMED_LEVEL * full.mean()]
+    ramp = full - full.mean()
+    # Whatever the offset, the mean light is no less than the spread of the ramp.
+    dim = rows[means < full.mean() - (1 - _DIMMED) * ramp.std()]
     gains, means = dim @ ramp / (ramp @ ramp + 1e-300), dim.mean(axis=1)
     left = (dim - gains[:, None] * ramp).std(axis=1)
-    dimmed = (abs(gains) < _DIMMED_RAMP) & (
-        left < _OTHER_GAS * gains * ramp.std() + _NOISES * noise
-    )
+    dimmed = (abs(gains) < _DIMMED) & (left < _OTHER_GAS * gains * ramp.std() + _NOISES * noise)
     if not dimmed.any():
         return None
     levels = (means - gains * full.mean())[dimmed] / (1 - gains[dimmed])
     return np.full(len(rows), np.median(levels))
+
+
+def check_no_offset(sweep: Sweep, polarity: int) -> None:
+    """Refuse a signal that would still be far from zero where the etalon's fringes vanish.
+
+    That level is too unsure to be subtracted.
+    """
+    if sweep.fringes_vote() <= 0:
+        return
+    levels = np.array([Polynomial.fit(power, sweep.ramp, 1)(0) for power in sweep.powers()])
+    allowed = _ALLOWED_FOR * abs(sweep.ramp.mean())
+    if levels.min() > allowed or levels.max() < -allowed:
+        likeliest = polarity * Polynomial.fit(sweep.fringes, sweep.ramp, 1)(0)
+        raise InputError(
+            f"The etalon's fringes would vanish at a signal of about {likeliest:.2g}, so the "
+            "detector seems to have an offset, which would make the amount of gas wrong. Measure "
+            "the signal with the beam blocked and give it with --dark, even if it is 0."
+        )

@@ -72,7 +72,7 @@ def turned(scan: Array, start: float, period: float) -> Array:
     return np.interp(start + places, places, scan, period=period)
 
 
-def sweep_of(scan: Array, falling: bool | None) -> tuple[int, int]:
+def ramp_of(scan: Array, falling: bool | None) -> tuple[int, int]:
     """Where in one period of the detector's signal the sweep starts, and how many points it has.
 
     The laser's power runs from its peak down to its least and up again. Lines lie below that ramp.
