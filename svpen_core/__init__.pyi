@@ -39,6 +39,7 @@ from ._components.neural.contracts import Region as Region
 from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
 from ._components.solvers.descent import descend as descend
+from ._components.solvers.faint_parts import FaintParts as FaintParts
 from ._components.solvers.restarts import Restarts as Restarts
 from ._components.solvers.structure import is_exact as is_exact
 from ._components.solvers.structure import unexplained as unexplained

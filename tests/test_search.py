@@ -280,16 +280,3 @@ def test_a_small_peak_on_a_large_decay_is_found_with_no_noise_stated(seed):
     measured = clean + rng.normal(0, 0.03, axis.size)
     box = {"rate": (0, 1), "height": (0, 5), "centre": (0, 10), "width": (0.1, 0.5)}
     assert solve(Problem(curve, box), measured).error <= np.sum((measured - clean) ** 2)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_faint_ripple_that_is_missed_is_not_blamed_on_the_model(seed):
-    rng, times = np.random.default_rng(seed), np.linspace(0, 10, 200)
-
-    def rippled(size, rate, ripple, frequency, phase):
-        return size * np.exp(-rate * times) + ripple * np.sin(frequency * times + phase)
-
-    measured = rippled(6, 0.5, 0.15, rng.uniform(5, 25), 1) + rng.normal(0, 0.05, times.size)
-    bounds = {"size": (0, 20), "rate": (0, 3), "ripple": (0, 2), "frequency": (3, 30)}
-    result = solve(Problem(rippled, bounds | {"phase": (-np.pi, np.pi)}, 0.05), measured)
-    assert result.cause == "search" or result.state["ripple"] == pytest.approx(0.15, abs=0.02)

@@ -21,6 +21,9 @@ WIDER = 3
 # times its step. It is then taken nearer, so many times at most, but to no less than this share of
 # the value. If the two agree to the first share, the output is linear and the first is kept.
 STEEP, STEEP_STEPS, NEARER_PROBES, NEAREST = 1e-3, 1e3, 5, 1e-13
+# A probe that fails is tried again at these multiples of its last step: first on the other side,
+# and then at other lengths, in case the failures are scattered.
+RETRIES = (-1, *[-0.9] * 8)
 # A reported Jacobian may miss a nearby call by these shares of one unknown's effect and of the
 # effect of all, which leaves room for curvature.
 OWN_MISS, JOINT_MISS = 0.3, 0.03
@@ -150,14 +153,16 @@ class AdaptiveDifferences(ABC):
     def _probe_again(
         self, rows: Indices, points: Array, outputs: Array, moves: Array, jacobian: Array
     ) -> Probing[None]:
-        """A probe that failed is tried on the other side; one that changed nothing, further."""
+        """A probe that failed is tried at other steps, and one that changed nothing further."""
         widest = self.moves(points, WIDEST_STEP)
-        for _ in range(2):
+        narrow = np.abs(moves) < np.abs(widest)
+        for factor in RETRIES:
             strength = np.vecdot(jacobian, jacobian)
-            flat = (strength == 0) & (np.abs(moves) < np.abs(widest))
+            flat = (strength == 0) & narrow
+            narrow &= ~flat
             if not (again := flat | np.isnan(strength)).any():
                 return
-            moves = np.where(flat, widest, -moves)
+            moves = np.where(flat, widest, np.where(again, factor * moves, moves))
             jacobian[again] = yield from self._secants(rows, points, outputs, moves, again)
 
     def _secants(

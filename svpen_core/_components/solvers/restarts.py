@@ -22,6 +22,7 @@ from svpen_core import (
 )
 
 from .descent import Descents, Effort
+from .matching_pursuit import gains, new_directions
 from .nonsmooth import descend_nonsmooth
 from .scatter import scan, scatter
 from .structure import is_exact, unexplained
@@ -74,6 +75,8 @@ class Restarts:
         self.jacobians: dict[int, Jacobian] = {}
         """By observation, the latest that was found at a best state."""
         count = len(search.calls)
+        self.effects: Array = np.full((count, search.space.size), np.nan)
+        """For least squares: the lengths of the residual's derivatives there."""
         # Of the descents: those that ended at the best error, at the best state too, or elsewhere.
         self._repeats, self._same_state, self._others = np.zeros((3, count), dtype=int)
         # Of the best minimum: its descent was cut short; its plateaux and its bounds were tried.
@@ -96,6 +99,8 @@ class Restarts:
             points, jacobians = yield from descents.run(self._linear if effort == "hasty" else None)
             best = (points == self.search.points[rows]).all(axis=1)
             self._unfinished[rows[best]] = descents.unfinished[best]
+            if jacobians:
+                self.effects[rows[best]] = descents.regions.sensitivities(best.nonzero()[0])
         else:
             points, jacobians = yield from descend_nonsmooth(self.differences, rows, starts)
         self.jacobians |= jacobians
@@ -116,13 +121,30 @@ class Restarts:
             if not len(rows := rows[self._is_open(rows, made, self._drawn + count // 2, confirm)]):
                 break
             first, second = yield from self._screen(rows, count)
-            yield from self._try(rows, first)
+            yield from self.try_from(rows, first)
             still = self._is_open(rows, made + 1, self._drawn, confirm)
             if made + 1 < most and still.any():
-                yield from self._try(rows[still], second[still])
+                yield from self.try_from(rows[still], second[still])
             self._drawn += count
-        if len(rows := (search.active & self._unfinished).nonzero()[0]):
-            yield from self.descend(rows, search.points[rows])
+        yield from self.finish()
+
+    def finish(self) -> Steps[None]:
+        """Take the best descents all the way: those that were cut short, or held at a bound."""
+        yield from self._wrap(self.search.active.nonzero()[0])
+        if len(rows := (self.search.active & self._unfinished).nonzero()[0]):
+            yield from self.descend(rows, self.search.points[rows])
+
+    def measure(self, rows: Indices) -> Steps[None]:
+        """Find the Jacobians at the best states of these observations, unless they are known."""
+        if len(rows := rows[[not self.is_measured(row) for row in rows]]):
+            points, outputs = self.search.points[rows], self.search.outputs[rows]
+            found = yield from self.differences.jacobian(rows, points, outputs)
+            self.jacobians.update(zip(rows.tolist(), map(Jacobian, points, found), strict=True))
+
+    def is_measured(self, row: int) -> bool:
+        """Whether the Jacobian at the best state of this observation is known."""
+        found = self.jacobians.get(row)
+        return found is not None and np.array_equal(found.point, self.search.points[row])
 
     def _wrap(self, rows: Indices) -> Steps[None]:
         """An unknown such as a phase may be held at one bound, and go on from the other."""
@@ -132,12 +154,12 @@ class Restarts:
         self._wrapped[rows[edges.any(axis=1)]] = True
         for axis in edges.any(axis=0).nonzero()[0][:MAX_WRAPPED].tolist():
             points = search.points[held := rows[edges[:, axis]]]
-            if not (wanted := unexplained(search, held) > 0).any():
+            if not (wanted := search.objective.fits & ~is_exact(search, held)).any():
                 continue
             held, points, before = held[wanted], points[wanted], search.errors[held[wanted]]
             points[:, axis] = 1 - points[:, axis]
             if (as_low := (yield Ask(points, held)).errors <= before * (1 + PERIODIC)).any():
-                yield from self._try(held[as_low], points[as_low])
+                yield from self.try_from(held[as_low], points[as_low])
 
     def _is_open(self, rows: Indices, made: int, drawn: int, confirm: bool) -> Mask:
         """Whether another descent is due, after so many descents and screened points."""
@@ -186,10 +208,8 @@ class Restarts:
             points = np.vstack(
                 [points, *(yield from scan(search, lead, self.jacobians[lead].matrix))]
             )
-        errors, gains = (
-            np.full((len(rows), len(points)), np.inf),
-            np.zeros((len(rows), len(points))),
-        )
+        errors = np.full((len(rows), len(points)), np.inf)
+        promise, reversible = np.zeros(errors.shape), bool(space.relative.any())
         parts = math.ceil(len(points) * objective.layout.size / PART_NUMBERS)
         for part in np.array_split(np.arange(len(points)), np.clip(parts, 1, len(points))):
             tell = yield Ask(points[part], rows[part % len(rows)])
@@ -197,31 +217,18 @@ class Restarts:
             for place, row in enumerate(rows.tolist() if len(part) else []):
                 errors[place, part] = objective.errors(points[part], found, row)
                 if objective.fits and row in self.jacobians:
-                    gains[place, part] = self._gains(row, outputs[place], found)
+                    jacobian, changes = self.jacobians[row].matrix, found - outputs[place]
+                    new = new_directions(search, row, jacobian, changes)
+                    promise[place, part] = gains(search, row, outputs[place], new, reversible)
                     errors[place, part[(found == outputs[place]).all(axis=1)]] = np.inf
-        errors, gains = np.nan_to_num(errors, nan=np.inf), np.nan_to_num(gains)
+        errors, promise = np.nan_to_num(errors, nan=np.inf), np.nan_to_num(promise)
         errors[(points == bests[:, None]).all(axis=2)] = np.inf
-        promising = (gains.max(axis=1) > PROMISING) & (errors.min(axis=1) >= before)
-        first = np.where(promising, gains.argmax(axis=1), errors.argmin(axis=1))
+        promising = (promise.max(axis=1) > PROMISING) & (errors.min(axis=1) >= before)
+        first = np.where(promising, promise.argmax(axis=1), errors.argmin(axis=1))
         errors[(points == bests[:, None]).any(axis=2)] = errors[np.arange(len(rows)), first] = (
             np.inf
         )
         return points[[first, errors.argmin(axis=1)]]
-
-    def _gains(self, row: int, best: Array, outputs: Array) -> Array:
-        """The variances that each change from the best output could explain, beside a refit."""
-        objective = self.search.objective
-        residual = objective.weighted(best[None], row)[0]
-        jacobian = objective.weighted_jacobian(self.jacobians[row].matrix[None], row)[0]
-        changes = objective.weigh((outputs - best)[:, objective.observed], row)
-        spanned = np.linalg.qr(np.nan_to_num(jacobian[jacobian.any(axis=1)]).T)[0]
-        along, sizes = changes @ spanned, np.vecdot(changes, changes)
-        overlaps = changes @ residual - along @ (residual @ spanned)
-        # What is left of a change that the Jacobian spans is only its error.
-        gains = overlaps**2 / (sizes - np.vecdot(along, along) + 1e-9 * sizes)
-        # Undoing a change takes a size of the other sign, which bounds seldom allow.
-        gains *= np.where(overlaps < 0, 1, 0.5 if self.search.space.relative.any() else 0)
-        return gains / objective.variance(residual @ residual)
 
     def _find_linear(self, row: int, start: Array) -> Steps[Mask]:
         """The unknowns that the output is linear in, by a long move along each."""
@@ -235,8 +242,8 @@ class Restarts:
         misses = np.linalg.norm(changes - moves[:, None] * jacobian, axis=1)
         return misses < LINEAR_MISS * np.linalg.norm(changes, axis=1)
 
-    def _try(self, rows: Indices, starts: Array) -> Steps[None]:
-        """Descend, note whether that found the best minimum again, and finish a better one."""
+    def try_from(self, rows: Indices, starts: Array) -> Steps[Mask]:
+        """Descend hastily, and tally where that ends. Returns who has found a better minimum."""
         search, objective = self.search, self.search.objective
         if self._linear is None and objective.least_squares and search.errors[rows[0]] < np.inf:
             self._linear = yield from self._find_linear(int(rows[0]), starts[0])
@@ -248,12 +255,11 @@ class Restarts:
         merits = np.where(log.violations > 0, log.violations, log.errors)
         at_end = (log.points[logged:] == ends[rows.searchsorted(log.rows[logged:])]).all(axis=1)
         found[log.rows[logged:][at_end]] = merits[logged:][at_end]
-        share = (
-            SAME_VARIANCES / max(objective.dof, 1 / SAME_SHARE) if objective.fits else SAME_SHARE
-        )
         moved = (search.points[rows] != best).any(axis=1)
-        same = np.abs(found[rows] - before) <= share * np.abs(before)
-        same &= before < np.inf
+        share = SAME_SHARE
+        if objective.fits:
+            share = min(SAME_VARIANCES / max(objective.dof, 1), SAME_SHARE)
+        same = (np.abs(found[rows] - before) <= share * np.abs(before)) & (before < np.inf)
         again = same & (starts != best).all(axis=1)
         near = np.abs(ends - best) < SAME_STATE * search.space.natural_scale(best, LEAST_SCALE)
         self._repeats[rows] += again
@@ -263,3 +269,4 @@ class Restarts:
         self._others[beaten] += self._repeats[beaten]
         self._repeats[beaten] = self._same_state[beaten] = 0
         self._scanned[beaten] = self._wrapped[beaten] = False
+        return moved & ~same

@@ -21,8 +21,10 @@ DECADES = np.array([1, 2, 4, 8, 16, 32])
 MAX_SCANNED = 4
 
 
-def scatter(space: Space, best: Array, count: int, rng: np.random.Generator) -> Array:
-    """A Latin hypercube of scaled points, of which some keep values of `best`."""
+def scatter(
+    space: Space, best: Array, count: int, rng: np.random.Generator, crossed: float = CROSSED
+) -> Array:
+    """A Latin hypercube of scaled points, of which the share `crossed` keep values of `best`."""
     shape = (count, space.size)
     ranks = rng.permuted(np.tile(np.arange(count)[:, None], space.size), axis=0)
     unit, chance = (ranks + rng.uniform(size=shape)) / count, rng.uniform(size=shape)
@@ -42,7 +44,7 @@ def scatter(space: Space, best: Array, count: int, rng: np.random.Generator) -> 
     around = np.where(space.log, centres + logarithms, around)
     around = np.where(np.isfinite(evenly) & (chance < BETWEEN_LIMITS), evenly, around)
 
-    kept = (np.arange(count)[:, None] < CROSSED * count) & (rng.uniform(size=shape) < 0.5)
+    kept = (np.arange(count)[:, None] < crossed * count) & (rng.uniform(size=shape) < 0.5)
     return space.clip(np.where(kept, best, np.where(space.bounded, bounded, around)))
 
 

@@ -16,10 +16,6 @@ STRUCTURE = 10
 SIGNIFICANT = 25
 # With no criterion to say otherwise, a smaller share of the structure counts as none.
 NEGLIGIBLE = 1e-3
-# A structured residual is a missed feature if this share of its points holds this share of its
-# squares; in Gaussian noise they hold 44 %. It then counts as leaving at least the last share,
-# which is enough for a search of other starts, and too little to be taken for a plateau.
-LOCAL_POINTS, LOCAL_SHARE, LOCAL_UNEXPLAINED = 0.1, 0.75, 0.25
 # A fit is exact if it leaves this share of the data's variation, or this chi-square.
 EXACT_SHARE, EXACT_CHI_SQUARE = 1e-12, 1e-4
 
@@ -86,11 +82,6 @@ def _shares(search: Search, rows: Indices) -> Array:
     variation = _variation(search, rows)
     detail = np.maximum(_variation(search, rows, detrend=True), NEGLIGIBLE * variation)
     shares = _share(squares, detail, noise if count >= LEAST_POINTS else 0 * noise)
-    if count >= LEAST_POINTS and not criterion.given:
-        # No background, however large, explains why the misfit sits in one place.
-        worst = np.sort(residuals**2, axis=1)[:, -int(count * LOCAL_POINTS) :].sum(axis=1)
-        local = ~white & (worst > LOCAL_SHARE * squares) & (squares > NEGLIGIBLE**2 * variation)
-        shares[local] = np.maximum(shares[local], LOCAL_UNEXPLAINED)
     if count >= LEAST_POINTS:
         # Fast waves and unsorted points look white too, if nothing has been explained.
         shares[variation - squares < np.minimum(significant, squares)] = 1

@@ -5,11 +5,12 @@ from contextlib import suppress
 from itertools import compress
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from svpen_core import (
     Array,
     Ask,
+    FaintParts,
     Indices,
     Jacobian,
     Problem,
@@ -54,6 +55,7 @@ class GaussNewton(Solver):
 
     _table: Interpolant | None = None
     _table_calls: int = 0
+    _faint_parts: FaintParts = PrivateAttr(default_factory=FaintParts)
 
     def budget(self, unknowns: int) -> int:
         return 500 * (unknowns + 1)
@@ -78,6 +80,8 @@ class GaussNewton(Solver):
             if len(rows):
                 yield from descents.descend(rows, starts, "first")
             yield from descents.search_on(self.restarts)
+            if self.restarts:
+                yield from self._faint_parts.move(descents)
         return descents.report()
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
@@ -177,6 +181,7 @@ def _confirm(
         sound = JACOBIAN_ERROR * np.maximum(miss, np.median(miss)) < JACOBIAN_TOLERANCE * weakest
         done = regions.converged & sound & (here == search.points[owners]).all(axis=1)
         open_[part[done]] = False
+        descents.effects[owners[done]] = regions.sensitivities(everyone[done])
         found = compress(map(Jacobian, here, tabulated), done)
         descents.jacobians.update(zip(owners[done].tolist(), found, strict=True))
         if done.mean() < PILOT_SUCCESS:

@@ -91,11 +91,7 @@ def _leave_jacobian(local: LocalSearch, model: LocalModel, measured: Array | Non
         measured = yield from _measure_jacobian(local, model)
     if measured is None or local.probed != best:
         report_jacobian(local, measured)
-        if training.is_measured() or training.simulator_noise or not search.failures[0]:
-            return
-        # Plain differences would leave no error bars if both probes along an axis failed.
-        measured = yield from _measure_jacobian(local, model)
-    if measured is not None:
+    else:
         training.jacobians[0] = Jacobian(search.points[0].copy(), measured)
 
 
@@ -147,13 +143,6 @@ def _measure_jacobian(local: LocalSearch, model: LocalModel) -> Steps[Array | No
     differences.step, count = shared.step, len(training.errors)
     output = (yield Ask(point[None], scored=False)).outputs
     (jacobian,) = yield from differences.jacobian(FIRST_ROW, point[None], output)
-    # Where failures are scattered, another step may run.
-    for multiple in (2, -2, 3, -3, 4, -4, 5, -5):
-        if not len(axes := np.flatnonzero(np.isnan(jacobian[:, 0]))):
-            break
-        moves = np.diag(differences.moves(point, multiple * shared.step))[axes]
-        tell = yield Ask(point + moves, scored=False)
-        jacobian[axes] = (tell.outputs - output) / (tell.points - point).sum(axis=1)[:, None]
     training.refresh()
     training.can_start[count:] = False
     return jacobian

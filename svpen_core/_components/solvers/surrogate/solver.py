@@ -71,8 +71,13 @@ class _Multistart:
             yield from polish(best)
             return
         best = yield from self._descents(best)
-        if training.is_measured():
-            return
+        if not training.is_measured():
+            yield from self._conclude(best)
+        yield from _move_faint_parts(best)
+
+    def _conclude(self, best: LocalSearch) -> Steps[None]:
+        """Polish the best minimum, and a secondary one that may beat it."""
+        search, training = self.search, best.training
         yield from best.run(np.array([training.points[training.order()[0]], search.points[0]]))
         yield from polish(best)
         if not search.passed()[0]:
@@ -127,6 +132,8 @@ class _Multistart:
             due |= bool(search.space.started.all()) and not best.goal and left < TUNING.little[0]
             if due and _has_left(best, resumed):
                 yield from best.descend(TUNING.ftol_resumed)
+                if training.unexplained():
+                    best = self.best = yield from _move_faint_parts(best)
                 resumed, left = best.centre, training.unexplained()
                 if _is_good_fit(best):
                     return best
@@ -185,6 +192,20 @@ def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch
         training.differences.step = None
     yield from training.restarts.descend(FIRST_ROW, search.points, "first")
     yield from training.restarts.search_on(TUNING.max_descents[0], confirm)
+    return _at_best_call(best)
+
+
+def _move_faint_parts(best: LocalSearch) -> Steps[LocalSearch]:
+    """The model tells which unknowns are faint, so that a fit with none costs no call."""
+    best, training = _at_best_call(best), best.training
+    if training.least_squares and (model := best.model or training.model_around(best.centre)):
+        training.restarts.effects[0] = model.sensitivities(best.point) / model.process.x_scale
+        yield from training.shared.faint_parts.move(training.restarts)
+    return _at_best_call(best)
+
+
+def _at_best_call(best: LocalSearch) -> LocalSearch:
+    training, search = best.training, best.search
     training.refresh()
     row = training.row(search.points[0], search.outputs[0])
     return LocalSearch(training, row, best.target) if best.is_beaten_by(row) else best

@@ -115,7 +115,7 @@ def restart(best: LocalSearch) -> Steps[LocalSearch]:
     """The next descent."""
     training, search, descents = best.training, best.search, best.training.descents
     # A minimum that is nearly right is most likely wrong only where the data are weak.
-    nearly_right = best.gap < TUNING.hop_gap * np.median(training.errors[training.errors < np.inf])
+    nearly_right = best.gap < TUNING.hop_gap * training.median_error()
     if descents % 2 and nearly_right and (model := training.model_around(best.centre)):
         points = _promising(training, model, _hops(best, model), np.eye(search.space.size))
         row = int(training.order((yield from training.ask(points)))[0])

@@ -5,6 +5,7 @@ import numpy as np
 from svpen_core import (
     Array,
     Ask,
+    FaintParts,
     GaussianProcess,
     Hyperparameters,
     Indices,
@@ -48,6 +49,7 @@ class SharedState:
         self.noise_length: float | None = None
         """The move that changes the output as much as the simulator's noise does; once measured."""
         self.basis: ReducedBasis | None = None
+        self.faint_parts = FaintParts()
 
 
 class TrainingSet:
@@ -154,14 +156,17 @@ class TrainingSet:
             return np.lexsort((self.errors, self.violations))
         return rows[np.lexsort((self.errors[rows], self.violations[rows]))]
 
+    def median_error(self) -> float:
+        """That of the calls that ran."""
+        return float(np.median(self.errors[self.errors < np.inf]))
+
     def unexplained(self) -> float:
         """The share of the data's structure that the best call leaves."""
         return float(unexplained(self.search, FIRST_ROW)[0])
 
     def is_measured(self) -> bool:
         """Whether there is a Jacobian to report at the best state."""
-        found = self.jacobians.get(0)
-        return found is not None and np.array_equal(found.point, self.search.points[0])
+        return self.restarts.is_measured(0)
 
     def is_scouting(self) -> bool:
         """Whether the fit explains so little that calls are best spent on finding another basin.
@@ -173,7 +178,7 @@ class TrainingSet:
             return False
         structure, usual = TUNING.scout_above
         # Where descents get far below the usual error they pay, whatever is left to explain.
-        futile = self.errors.min() > usual * np.median(self.errors[self.errors < np.inf])
+        futile = self.errors.min() > usual * self.median_error()
         return self.descents < TUNING.screen_after and futile and self.unexplained() > structure
 
     def x_scale(self, point: Array) -> Array:
