@@ -279,3 +279,15 @@ def test_fits_that_leave_a_parameter_open_do_not_vouch_for_the_rest_of_a_batch()
     shared = Inverter(problem, "gauss-newton").solve_many(rows)[-1]
     alone = solve(Problem(saturation, SATURATION, 1.5), RISING)
     assert shared.intervals["top"] == pytest.approx(alone.intervals["top"], rel=0.05)
+
+
+def test_an_interval_reaches_an_equally_good_state_however_short_the_budget():
+    times = np.linspace(0, 5, 40)
+    measured = np.random.default_rng(0).normal(2 * np.exp(-0.81 * times), 0.02)
+    box = {"size": (0, 5), "root": (-2, 3)}
+    problem = Problem(lambda size, root: size * np.exp(-(root**2) * times), box, 0.02)
+    results = [solve(problem, measured, budget=calls, alternatives=4) for calls in range(26, 40, 2)]
+    widened = [result for result in results if (result.uncertainty["root"] or 0) > 0.5]
+    assert any("no calls were left" in " ".join(result.notes) for result in widened)
+    for result in widened:
+        assert result.intervals["root"] == pytest.approx((-0.91, 0.91), abs=0.02)

@@ -89,6 +89,11 @@ class Intervals(Finding):
         if linear := [at for at, place in enumerate(places.tolist()) if place not in self._ends]:
             steps = fits.steps(places[linear], fits.axes(places[linear]))
             reach[linear] = np.abs(steps.diagonal(0, 2, 3))
+        # Where no profile was followed, a distant state that fits as well must still be reached.
+        for row, answers in (self.context.finding(OtherAnswers) or {}).items():
+            index = self._indices.get(row)
+            if answers.rivals and index is not None and places[index] not in self._ends:
+                reach[index] += extent(np.array(answers.rivals) - points[index])
         for index, place in enumerate(places.tolist() if fits.constraints else ()):
             axes = np.eye(space.size)  # a profile ends a little beyond a requirement
             reach[index] *= fits.share_allowed(
