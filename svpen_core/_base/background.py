@@ -30,7 +30,10 @@ class BackgroundFit(Protocol):
     """The change of `values` for a unit change of the output, while the background is held."""
 
     def changes(self, changes: Array, states: Indices) -> Array:
-        """Of `values`, for small changes (states, any, points) of these outputs, once refitted."""
+        """Of `values`, for small changes (states, any, points) of these outputs, once refitted.
+
+        What the model's `linear_terms` absorb may be left in.
+        """
         ...
 
 
@@ -120,8 +123,7 @@ class Backgrounds:
         sound = np.isfinite(outputs.sum(axis=1) + observed.sum(axis=1))[:, None]
         if not sound.all():
             outputs, observed = (np.where(sound, part, 1.0) for part in (outputs, observed))
-        noise = np.broadcast_to(np.where(noise > 0, noise, 1.0), outputs.shape)
-        observed = np.broadcast_to(observed, outputs.shape)
+        noise = np.full(outputs.shape, np.where(noise > 0, noise, 1.0))
         parts = [
             (at, background.fit(outputs[:, at], observed[:, at], noise[:, at]))
             for at, background in self.parts

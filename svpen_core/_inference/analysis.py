@@ -135,7 +135,10 @@ class Context:
 
     def finding(self, kind: type[F]) -> F | None:
         """What an earlier analysis has returned, by its class."""
-        return next((f for f in self._found if isinstance(f, kind)), None)
+        for found in self._found:
+            if isinstance(found, kind):
+                return found
+        return None
 
     def fields(self, row: int) -> dict[str, Any]:
         """Those that the earlier analyses give to an observation's `Result`, to add to."""

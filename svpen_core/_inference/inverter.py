@@ -1,7 +1,6 @@
 """The one loop: inverse mode, optimization mode, confirmation and analyses."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -187,10 +186,12 @@ class Inverter:
                 for name, analysis in self.analyses.items():
                     if name in task.findings or (name == task.running and name in of_plugins):
                         continue
-                    with self._analysing(task, name):
+                    try:
                         found = analysis(self._context(task))
-                        if not isinstance(found, Generator):  # it needs no call
-                            task.findings[name] = found
+                    except self._reviewed(name) as error:
+                        found = error
+                    if not isinstance(found, Generator):  # it needs no call
+                        task.findings[name] = found
             results += self._built(task)
         return results
 
@@ -201,19 +202,15 @@ class Inverter:
             task.progress = task.driver.progress
         for name, analysis in self.analyses.items():
             task.running = name
-            with self._analysing(task, name):
+            try:
                 found = analysis(self._context(task))
                 task.findings[name] = (yield from found) if isinstance(found, Generator) else found
+            except self._reviewed(name) as error:
+                task.findings[name] = error
 
-    @contextmanager
-    def _analysing(self, task: SearchTask, name: str) -> Iterator[None]:
+    def _reviewed(self, name: str) -> tuple[type[Exception], ...]:
         """The exception of a plugin's analysis takes its finding's place, for the review."""
-        try:
-            yield
-        except Exception as error:
-            if name not in plugin_analyses(self.problem, self.options):
-                raise
-            task.findings[name] = error
+        return (Exception,) if name in plugin_analyses(self.problem, self.options) else ()
 
     def _context(self, task: SearchTask) -> Context:
         return Context(task.driver, task.outcome, task.findings, self.options, *self._knowledge())

@@ -132,11 +132,11 @@ class Jacobians(dict[int, Array]):
 
 def _credible(search: Search, reported: Mapping[int, Jacobian]) -> dict[int, Array]:
     """The reported matrices at the best states, or none if the remembered calls do not agree."""
-    best, shape = search.points, (search.space.size, search.outputs.shape[1])
+    best, shape = search.points.tolist(), (search.space.size, search.outputs.shape[1])
     matrices = {
         row: np.asarray(matrix)
         for row, (point, matrix) in reported.items()
-        if np.asarray(point).tolist() == best[row].tolist() and np.shape(matrix) == shape
+        if np.asarray(point).tolist() == best[row] and np.shape(matrix) == shape
     }
     # The calls of those that finished last are the surest to be remembered still.
     sample = sorted(matrices, key=search.calls.tolist().__getitem__)[-CHECKED_REPORTS:]

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import dctn
+from scipy.fft import dct, dctn
 from scipy.special import expit
 
 from . import Array, Indices, Mask
@@ -40,6 +40,8 @@ VARYING_SHARES = (0.4, 0.7, 0.9, 0.97, 0.99, 0.999, 0.9999)
 LEAST_PIVOT = 1e-10
 # Up to this length, a cosine transform is quickest as a matrix product.
 SHORT = 256
+# Up to so many products of points, taking all at once is quicker than going from bin to bin.
+FEW_PRODUCTS = 2**15
 
 
 class Structure(NamedTuple):
@@ -77,7 +79,8 @@ def correlation(
         power = np.add.reduceat(ordered**2, edges[:-1], axis=1)
         if not len(rows := _has_excess(power, np.add.reduceat(left[order], edges[:-1]))):
             continue
-        design = _cosine_transform(jacobian[rows], shape).take(order, axis=2)
+        design = first[None] if count == 1 else _cosine_transform(jacobian[rows], shape)
+        design = design.take(order, axis=2)
         counts = np.add.reduceat(kept[order], edges[:-1])
         # What a baseline absorbs cannot be seen, so no spectrum is taken to rise further there.
         seen = np.argmax(counts > np.diff(edges) / 2)
@@ -120,6 +123,8 @@ def varying_variance(residuals: Array, jacobian: Array, signal: Array) -> tuple[
 def _cosine_transform(series: Array, shape: tuple[int, ...]) -> Array:
     if len(shape) == 1 and shape[0] <= SHORT:
         return (series.reshape(-1, *shape) @ _cosines(*shape)).reshape(series.shape)
+    if len(shape) == 1:
+        return np.asarray(dct(series, norm="ortho"))
     arranged = series.reshape(*series.shape[:-1], *shape)
     return dctn(arranged, norm="ortho", axes=range(-len(shape), 0)).reshape(series.shape)
 
@@ -175,10 +180,10 @@ def _average(
     size = null.shape[1]
     scale = np.sqrt(np.vecdot(residuals, residuals))[:, None, None] + 1e-300
     columns = np.concatenate([basis, residuals[:, None] / scale], axis=1)
-    parts = (columns[..., first:last] for first, last in pairwise(edges.tolist()))
-    grams = np.array([gram(part) for part in parts]).transpose(2, 3, 1, 0)
+    grams = _binned_grams(columns, edges)
     # The last pivot is the residual of a generalised least-squares fit under that candidate.
-    pivots = _pivots(np.tensordot(grams, 1 / candidates.T, axes=1))
+    weighted = grams.reshape(-1, len(counts)) @ (1 / candidates.T)
+    pivots = _pivots(weighted.reshape(*grams.shape[:3], -1))
     dof = np.maximum(counts.sum() - size + null.sum(axis=1, keepdims=True), 3)
     deviance = np.log(candidates) @ counts + np.log(pivots[:-1]).sum(axis=0)
     deviance += dof * np.log(pivots[-1])
@@ -192,6 +197,15 @@ def _average(
     variances = belief * variances + (1 - belief) * levels[:, :1]
     spread = np.repeat(variances, np.diff(edges), axis=1)[:, None]
     return evidence, (design * spread) @ design.mT, variances
+
+
+def _binned_grams(columns: Array, edges: Indices) -> Array:
+    """Of columns (fits, n, points), over the points of each bin: shape (n, n, fits, bins)."""
+    if columns.size * columns.shape[1] <= FEW_PRODUCTS:
+        own = columns.swapaxes(0, 1)
+        return np.add.reduceat(own[:, None] * own, edges[:-1], axis=3)
+    parts = (columns[..., first:last] for first, last in pairwise(edges.tolist()))
+    return np.array([gram(part) for part in parts]).transpose(2, 3, 1, 0)
 
 
 def _pivots(matrices: Array) -> Array:

@@ -61,7 +61,7 @@ class Criterion:
         assert likelihood
         weighted = objective.weighted(outputs, rows) if weighted is None else weighted
         priors = objective.space.prior_chi_square(points)
-        dofs = np.broadcast_to(objective.dofs[rows], len(points))
+        dofs = np.full(len(points), objective.dofs[rows])
         if self.tests_the_error:
             return ChiSquareTest(np.vecdot(weighted, weighted) + priors, np.maximum(dofs, 1.0))
         moments, tested = self.tested(points, outputs, rows, weighted)

@@ -116,9 +116,11 @@ class Linearity:
         change, miss = np.sqrt(np.vecdot(weighted, weighted))[1:].reshape(2, -1)
         if search.objective.dof <= max(space.size, FEW_SPARE):
             return bool((miss > np.maximum(QUADRATIC * change, 1)).any())
+        if not (bent := miss > np.maximum(BENT * change, 1)).any():
+            return False
         shapes = np.linalg.qr(np.vstack([tangent.weighted[0], own]).T)[0]
         left = np.linalg.norm(misses - misses @ shapes @ shapes.T, axis=1)
-        return bool(((miss > np.maximum(BENT * change, 1)) & (left < SAME_SHAPES * miss)).any())
+        return bool((bent & (left < SAME_SHAPES * miss)).any())
 
     def _harms(self, places: Indices) -> Steps[Array]:
         single = len(self.search.calls) == 1
@@ -143,7 +145,7 @@ class _Tangent:
         self.points, self.outputs = fits.points[places], self.search.outputs[rows]
         self.jacobian, self.covariance = misfit.jacobians(places), fits.covariance(places)
         self.weighted = misfit.fit.jacobian[places] / fits.units[places, None, None]
-        self.residuals = misfit.of_data(self.outputs, places)
+        self.residuals = misfit.at_best(places)
         self.rise = fits.rises(places, fits.axes(places)).mean(axis=1)[:, None]
         self.reach = np.sqrt(self.rise * self.covariance.diagonal(0, 1, 2))
 

@@ -70,6 +70,12 @@ class Misfit:
             residuals = residuals - self.objective.weighted(self.search.outputs[rows], rows)
         return residuals / self.fits.units[places, None]
 
+    def at_best(self, places: Indices) -> Array:
+        """`of_data` at the best states."""
+        if self.objective.gaussian and not self.centred:
+            return self.fit.residuals[places] / self.fits.units[places, None]
+        return self.of_data(self.search.outputs[self.fits.rows[places]], places)
+
     def of_priors(self, points: Array, places: Indices) -> Array:
         if not self.search.space.priors:
             return points[:, :0]

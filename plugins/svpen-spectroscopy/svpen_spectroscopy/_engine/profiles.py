@@ -106,9 +106,9 @@ class Evaluator:
         logarithmic one that the value and the other widths do not give.
         """
         pole_re, pole_im, weight_re, weight_im = self.constants
-        xp, many, real = self.backend.xp, self.profile.count > 1, self.profile.real
-        if many and not slopes:
-            return {"area": self._symmetric(distance, line)}
+        many, real = self.profile.count > 1, self.profile.real
+        if not slopes:
+            return {"area": (self._symmetric if many else self._lorentzian)(distance, line)}
         area, lorentz, doppler = line["area"], line["lorentz"], line.get("doppler")
         u = distance - doppler * pole_re if many else distance
         v = lorentz if real else lorentz - doppler * pole_im
@@ -119,12 +119,7 @@ class Evaluator:
             even, odd = (even, mixed) if odd is None else (even - odd * line["mixing"], odd + mixed)
         squared = u * u
         squared += v * v
-        if odd is None:
-            terms = xp.divide(even * v, squared, out=None if slopes else squared)
-        else:
-            terms = xp.multiply(u, odd, out=None if slopes else u)
-            terms += even * v
-            terms /= squared
+        terms = (even * v if odd is None else u * odd + even * v) / squared
         found = {"area": terms}
         if "lorentz" in slopes:
             found["lorentz"] = along = terms * (-2 * v)
@@ -143,6 +138,16 @@ class Evaluator:
         if "doppler" in slopes:
             found["doppler"] = found["centre"] * distance
         return found
+
+    def _lorentzian(self, distance: Tensor, line: Mapping[str, Tensor]) -> Tensor:
+        """The value of one pole. It overwrites `distance`, which keeps the work in the cache."""
+        area, lorentz = line["area"], line["lorentz"]
+        above = area * lorentz
+        if "mixing" in line:
+            above = above + distance * (area * line["mixing"])
+        distance *= distance
+        distance += lorentz * lorentz
+        return self.backend.xp.divide(above, distance, out=distance)
 
     def _symmetric(self, distance: Tensor, line: Mapping[str, Tensor]) -> Tensor:
         """The value in half the work: each pole and its mirror image make one fraction."""

@@ -127,6 +127,7 @@ class WindowFit:
         noise: Array,
     ) -> None:
         self.window, self.weights, self._outputs = window, 1 / noise, outputs
+        self.multiplies = multiplies
         self.noise = np.where(self.weights > 0, noise, 0)
         self.smooth = _Smooth(window.terms, self.weights * outputs if multiplies else self.weights)
         target = (observed if multiplies else observed - outputs) * self.weights
@@ -262,7 +263,9 @@ class WindowFit:
 
     def changes(self, changes: Array, states: Indices) -> Array:
         at = _run(states)
-        left = self.smooth.left(changes * (self.gain[at] * self.weights[at])[:, None], at)
+        left = changes * (self.gain[at] * self.weights[at])[:, None]
+        if self.multiplies:  # smooth terms that add are among the linear ones, which the core fits
+            left = self.smooth.left(left, at)
         numbers, places = self.group[:, at]
         for number, rows in _by_number(numbers):
             group, own = self.groups[number], _run(places[rows])

@@ -34,6 +34,8 @@ def solved_with_zero(gram: Array, overlaps: Array, count: int) -> tuple[Array, A
     Returns their best multiples; the multiples to take from the residual, which are a little
     smaller so that its squares include the priors'; and the slopes of those along the overlaps.
     """
+    if not gram.size:
+        return overlaps, overlaps, gram
     free, unit = slice(0, count), np.eye(gram.shape[1])
     ridge = _RIDGE * gram[:, free, free].max(axis=(1, 2), keepdims=True, initial=0) + 1e-300
     inverse = np.linalg.inv(gram[:, free, free] + ridge * unit[free, free])

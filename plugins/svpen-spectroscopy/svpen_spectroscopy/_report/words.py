@@ -69,22 +69,25 @@ class Words:
         return notes
 
     @cached_property
-    def _thin(self) -> list[tuple[str, str, float, float]]:
-        """Of each list that is too thin when hot: its gas, the parameter, the limit and the cut."""
+    def _thin(self) -> list[tuple[str, float, str]]:
+        """Of each list that is too thin when hot: the parameter, its limit and the remark."""
         found = []
         for gas in self.path.gases:
             role = "vibrational_temperature" if gas.source.lines.vibration else "temperature"
             kelvin, cut = thin_above(gas.source.lines, self.window, gas.box[role][1])
             if np.isfinite(kelvin):
-                found.append((gas.source.name, gas.names[role], kelvin, cut))
+                remark = (
+                    f"The {gas.source.name} list is too thin for this {gas.names[role]}: it is cut "
+                    f"at {cut:.0e} cm/molecule at 296 K, and here the lines below that matter from "
+                    f"about {kelvin:.0f} K. The error bars do not allow for them. Use HITEMP."
+                )
+                found.append((gas.names[role], kelvin, remark))
         return found
 
     def remarks(self, result: "Result") -> list[str]:
         remarks = [
-            f"The {molecule} list is too thin for this {name}: it is cut at {cut:.0e} cm/molecule "
-            f"at 296 K, and here the lines below that matter from about {kelvin:.0f} K. The error "
-            "bars do not allow for them. Use HITEMP."
-            for molecule, name, kelvin, cut in self._thin
+            remark
+            for name, kelvin, remark in self._thin
             if result.state.get(name, self.fixed[name]) >= kelvin
         ]
         if self.medium_assumed:
