@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--full", action="store_true", help="all cases for cma-es and svpen too")
-    parser.add_argument("--plot", default="own-calls.png")
+    parser.add_argument("--plot", help="a file for a picture of the calls")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     modes = [mode for mode in ("cold", "stream") if mode in options.parts]
@@ -168,7 +168,9 @@ def main() -> None:
         # Imports are paid for before any clock runs.
         for name in set(options.solvers) - {"svpen"}:
             count(name, PROBLEMS[0], PROBLEMS[0].cases(1, 0), stream=False)
-        plot({mode: compare(options, mode == "stream") for mode in modes}, options.plot)
+        calls = {mode: compare(options, mode == "stream") for mode in modes}
+        if options.plot:
+            plot(calls, options.plot)
     if "long" in options.parts:
         long_streams()
     if "design" in options.parts:
