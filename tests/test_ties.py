@@ -111,6 +111,15 @@ def test_narrow_tied_bounds_are_found_from_a_start_outside_them(solver):
     assert result.state == pytest.approx({"a": 2, "b": 1, "sum": 3}, abs=0.005)
 
 
+@pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
+@pytest.mark.parametrize("model", [Line, Lines])
+def test_a_state_at_which_a_tie_has_no_value_is_no_failure_of_the_simulator(solver, model):
+    parameters = {"k": (0, 4), "b": (0, 20), "a": {"expr": "sqrt(k^2 - b^2)"}}
+    result = solve(Problem(model, parameters, 0.05, axis=X), line(X, 2, 1.5), solver=solver)
+    assert (result.verdict, result.failures) == ("accepted", 0)
+    assert result.state == pytest.approx({"k": 2.5, "b": 1.5, "a": 2}, abs=0.005)
+
+
 SHAPES = np.exp(-np.outer([0.5, 3, 12], X))
 SHARES = {"a": (0, 1), "b": (0, 1), "c": {"expr": "1 - a - b", "bounds": (0, 1)}}
 

@@ -266,7 +266,7 @@ class Driver:
         self, points: Array, rows: Indices, runs: Runs, scored: bool = True, keep_best: bool = True
     ) -> Tell:
         """Count these runs, and compare them with their observations."""
-        progress, objective = self.progress, self.search.objective
+        progress, objective, space = self.progress, self.search.objective, self.search.space
         count, failed = len(progress.calls), np.isnan(runs.outputs[:, 0])
         progress.calls += np.bincount(rows[runs.paid], minlength=count)
         progress.fresh_calls += runs.fresh_calls
@@ -278,7 +278,7 @@ class Driver:
         good: Indices | slice = slice(None)
         if np.count_nonzero(failed):
             late = runs.failures == "timeout"
-            faulty = runs.paid & failed & ~self.search.space.tied_bounds.crossed(points)
+            faulty = runs.paid & failed & ~space.ruled_out(space.states(points))
             progress.failures += np.bincount(rows[faulty], minlength=count)
             progress.timeouts += np.bincount(rows[runs.paid & late], minlength=count)
             good = np.flatnonzero(~failed)

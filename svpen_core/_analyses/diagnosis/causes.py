@@ -59,7 +59,7 @@ def cause_of(standing: Standing) -> tuple[Cause, str, str]:
     """The kind of rejection, what was found and what to do."""
     search, context, row = standing.search, standing.context, standing.row
     calls, failures, ran = search.calls[row], search.failures[row], search.errors[row] < math.inf
-    # The evaluator also counts states beyond a tied bound, which are no fault of the simulator.
+    # The evaluator also counts states that a tie rules out, which are no fault of the simulator.
     failing = (context.keeps_failing and (failures > 0 or not ran)) or 2 * failures > calls
     repair = f"Mend it, or narrow the bounds to where it runs. {context.last_failure}"
     if context.interrupted:

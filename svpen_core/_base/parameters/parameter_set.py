@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Mask
 from ..exceptions import InputError, abridged, match_case, unknown_name
 from ..units import in_unit, quantity
 from .parameter import Input, Unknown, is_fixed_in_spite_of_search, read_parameter
@@ -139,11 +139,23 @@ class ParameterSet:
                     )
         return fixed.given
 
-    def _tie_fault(self, name: str, values: Any) -> str:
+    def ruled_out(self, states: Array) -> Mask:
+        """Where (states, unknowns) a tied parameter has no value, or is outside its bounds."""
+        state = self.tied.completed(self.fixed | dict(zip(self.names, states.T, strict=True)))
+        allowed = np.ones(len(states), bool)
+        for name in self.tied:
+            allowed &= self._allows(name, state[name])
+        return ~allowed
+
+    def _allows(self, name: str, values: Any) -> Any:
         tie = self.tied[name]
         if name in self.helpers and (tie.low, tie.high) == (-math.inf, math.inf):
-            return ""  # it is only reported, or shows in the parameters that need it
-        if np.all(allowed := np.isfinite(values) & (tie.low <= values) & (values <= tie.high)):
+            return True  # it is only reported, or shows in the parameters that need it
+        return np.isfinite(values) & (tie.low <= values) & (values <= tie.high)
+
+    def _tie_fault(self, name: str, values: Any) -> str:
+        tie = self.tied[name]
+        if np.all(allowed := self._allows(name, values)):
             return ""
         value = np.ravel(values)[np.argmin(allowed)]
         where = f", outside {tie.low:g} to {tie.high:g}" if math.isfinite(value) else ""
