@@ -39,10 +39,10 @@ class Units:
             numbers["u_x"] = body.drift * scale.length ** (1 + body.curvature) / scale.duration
         if "u" in design.terms:
             numbers["u"] = -body.loss / scale.duration
-        if design.terms & {"u", "1"}:
-            numbers["1"] = (
-                rate * weights[response.trend("constant")] - numbers.get("u", 0) * scale.mean
-            )
+            level = scale.mean + scale.std * weights[response.trend("level")]
+            numbers["1"] = -numbers["u"] * level
+        if "1" in design.terms:
+            numbers["1"] = rate * weights[response.trend("constant")]
         for index, (place, size) in enumerate(
             zip(design.inputs, self.inputs.values(), strict=True)
         ):

@@ -28,9 +28,14 @@ AMPLITUDES = {
     "source": (0.3, 1.5),
     "leak": (0.005, 2.0),
     "input": (0.3, 1.5),
+    "level": (2.0, 1.5),
+    "ambient": (0.03, 1.5),
+    "shared drift": (0.003, 2.0),
+    "shared noise": (0.2, 1.5),  # of the sensors' own
 }
 # Sensors are taken to be no worse than this, or their errors would hide a wrong equation.
 WORST_SENSORS = {"positions": 0.015, "gains": 0.04}
+_LARGEST = WORST_SENSORS | {"ambient": 0.3, "shared drift": 0.07}
 _MAX_AMPLITUDE_STEP = 1.5
 _DIFFERENCE = 1e-5
 _TOLERANCE = 0.4  # of minus twice the log evidence
@@ -210,7 +215,7 @@ class Fitter:
         self.learnt: dict[str, tuple[float, float]] = {
             str(name): (np.log(prior[0]), prior[1])
             for name in (*self._kinds, *self.hidden)
-            if (prior := AMPLITUDES.get(name.partition(" ")[0])) and name not in log.tolerances
+            if (prior := AMPLITUDES.get(name.rstrip(" 0123456789"))) and name not in log.tolerances
         }
 
     def begin(self, start: Start) -> tuple[Point, Start]:
@@ -220,10 +225,12 @@ class Fitter:
         return point, replace(start, amplitudes=amplitudes)
 
     def deviations(self, state: Start) -> tuple[Array, Array]:
-        """The prior deviation of each unknown, and the amplitude of each hidden drive."""
+        """The prior deviation of each unknown, and each hidden drive's amplitude by frequency."""
         sizes = self.log.tolerances | {k: np.exp(v) for k, v in state.amplitudes.items()}
         own = np.array([sizes.get(name, 1.0) for name in self._kinds])[self._kind]
-        return self.sd * own, np.array([sizes.get(name, 1.0) for name in self.hidden])
+        noise = np.sqrt(np.mean(sum(state.spectrum.parts(self.log)[:2]), axis=1, keepdims=True))
+        units = np.where(self.hidden == "shared noise", noise, 1)
+        return self.sd * own, units * [sizes.get(name, 1.0) for name in self.hidden]
 
     def solve(
         self, point: Point, state: Start, slopes: tuple[Array, Array] | None = None
@@ -312,7 +319,7 @@ class Fitter:
             own, logs = groups == name, state.amplitudes[name] + moves
             cost = 2 * known[own].sum() * moves + squares[own].sum() * np.exp(-2 * moves)
             best = logs[np.argmin(cost + ((logs - mean) / sd) ** 2)]
-            amplitudes[name] = float(min(best, np.log(WORST_SENSORS.get(name, np.inf))))
+            amplitudes[name] = float(min(best, np.log(_LARGEST.get(name, np.inf))))
         if noise:
             state = replace(
                 state, spectrum=state.spectrum.refitted(self.log, *found.residual_power)

@@ -64,7 +64,7 @@ class Reconstruction:
         return self.in_time(self.target - (self.transfer @ hidden)[..., 0])
 
     def field(self, x: Array, t: Array) -> Array:
-        system, at_nodes = self.point.system, []
+        system, at_nodes = self.point.response.body_alone(self.point.system), []
         for first in range(0, len(system.modes.nodes), _NODES_AT_ONCE):
             nodes = system.modes.nodes[first : first + _NODES_AT_ONCE]
             known, transfer = self.point.response.at(system, nodes, self.weights)

@@ -6,7 +6,7 @@ and exponentials of time, whose discrete transforms are known exactly. So nothin
 the record does not repeat (Pintelon and Schoukens' transient term).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +24,16 @@ _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scal
 _KNOWN = 1e-5
 _MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
 _SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
+_WANDER_CYCLES = 2.0  # in a record: beyond them, the power of a slow wander falls as frequency^-4
+# What the logger adds to all channels alike. It does not act on the body.
+SHARED = ("shared drift", "shared noise")
+_WANDERING = ("ambient", "shared drift")  # slow, and about a mean of zero
 
 
 class Drive(NamedTuple):
-    """Something that acts on the body. Its first `trends` polynomials in time are unknown."""
+    """Something that moves the readings. Its first `trends` polynomials in time are unknown."""
 
-    kind: str  # "end", "leak", "constant", "static", "source" or "input"
+    kind: str  # end, leak, level, ambient, constant, static, source, input, or one of SHARED
     number: int = 0  # of the end, the polynomial or the input
     trends: int = 0
     hidden: bool = False  # so is its periodic part
@@ -39,7 +43,16 @@ class Drive(NamedTuple):
     @property
     def group(self) -> str:
         """The name of the amplitude of its periodic part."""
-        return f"{self.kind} {self.number}"
+        return f"{self.kind} {self.number}" if self.kind in ("end", "leak", "input") else self.kind
+
+    @property
+    def trend_group(self) -> str:
+        """The name of the amplitude of its trends, or none if their prior is fixed."""
+        return self.kind if self.kind in ("level", "static", *_WANDERING) else ""
+
+    @property
+    def degrees(self) -> range:
+        return range(self.kind in _WANDERING, self.trends)
 
 
 def _drives(design: Design, log: Log) -> list[Drive]:
@@ -54,8 +67,11 @@ def _drives(design: Design, log: Log) -> list[Drive]:
             drives.append(Drive("end", end, 1))
         if kind in CLOSED:  # an end that is only nearly closed must not bend the equation
             drives.append(Drive("leak", end, 0, True))
-    if design.terms & {"1", "u"}:
+    if "u" in design.terms:  # the room's mean level, and its wander about that
+        drives += [Drive("level", 0, 1, sd=1), Drive("ambient", 0, 3, True, sd=1)]
+    if "1" in design.terms:
         drives.append(Drive("constant", 0, 1))
+    drives += [Drive("shared drift", 0, 3, True, sd=1), Drive("shared noise", 0, 0, True)]
     if design.source == "static":
         drives += [Drive("static", n, 1, sd=1 / (1 + n / 3)) for n in range(STATIC_SHAPES)]
     if design.source in HIDDEN_SIGNALS:
@@ -90,7 +106,7 @@ class Response:
         self.design, self.log, self.drives = design, log, _drives(design, log)
         self.hidden = [at for at, drive in enumerate(self.drives) if drive.hidden]
         self.measured = [at for at, drive in enumerate(self.drives) if drive.kind == "input"]
-        self.trends = [(at, n) for at, drive in enumerate(self.drives) for n in range(drive.trends)]
+        self.trends = [(at, n) for at, drive in enumerate(self.drives) for n in drive.degrees]
         self._powers = np.zeros((3, len(self.drives), len(self.trends)))
         start = "rest" if design.from_rest else "start"
         priors = [(0.0, _WIDE, "")]
@@ -98,7 +114,7 @@ class Response:
         for column, (at, degree) in enumerate(self.trends):
             drive = self.drives[at]
             self._powers[:, at, column] = TRENDS[:, degree]
-            priors.append((drive.mean, drive.sd, "static" if drive.kind == "static" else ""))
+            priors.append((drive.mean, drive.sd, drive.trend_group))
         self.width = len(priors)  # for each record
         priors = priors * len(log.records) + [(0.0, _WIDE, "")] * (2 * len(self.measured))
         self.mean, self.sd, self.groups = map(np.array, zip(*priors, strict=True))
@@ -127,6 +143,10 @@ class Response:
                 loads[:, at], held[:, at] = size * modes.loads[:, end], modes.held[:, end]
             elif kind == "leak":
                 loads[:, at] = modes.interpolation(np.array([float(index)]))[0] @ modes.shapes
+            elif kind in SHARED:
+                held[:, at] = 1
+            elif kind in ("level", "ambient"):
+                loads[:, at] = body.loss * modes.project.sum(axis=1)
             elif kind == "static":
                 loads[:, at] = (
                     rate * modes.project @ legendre(x.clip(0, 1), STATIC_SHAPES)[:, index]
@@ -139,6 +159,11 @@ class Response:
         shapes = np.cos(np.outer(angles, np.arange(_START_SHAPES)))  # Chebyshev's polynomials
         delay = float(np.exp(values.get("delay", -np.inf)))
         return System(modes, loads, held, modes.project @ shapes, delay)
+
+    def body_alone(self, system: System) -> System:
+        """Without what the logger adds."""
+        acts = [drive.kind not in SHARED for drive in self.drives]
+        return replace(system, held=system.held * acts)
 
     def at(self, system: System, x: Array, weights: Array) -> tuple[Array, Array]:
         """By frequency and position: the response to each column of linear `weights`, and the
@@ -198,7 +223,8 @@ class Response:
         seen = np.zeros(transfer.shape[1:])
         for column, at in enumerate(self.hidden):
             kind, index, *_ = self.drives[at]
-            seen[-index if kind == "end" else slice(None), column] = kind != "input"
+            if kind in ("end", "leak", "source"):
+                seen[-index if kind == "end" else slice(None), column] = 1
         effect = np.sum(seen * abs(transfer) ** 2, axis=1, keepdims=True)
         return np.asarray(seen * transfer.conj() / (effect + 1e-200))
 
@@ -211,6 +237,11 @@ class Response:
             if kind == "input":  # a switch may fall anywhere within its step
                 jitter = [np.mean(np.diff(r.table.inputs[:, index]) ** 2) / 12 for r in log.records]
                 power = log.by_frequency(jitter) * (log.joined("bins") > 0)
+            elif kind in _WANDERING:
+                rows, cycles = log.by_frequency([r.rows for r in log.records]), log.joined("bins")
+                power = rows * (cycles > 0) / (1 + (cycles / _WANDER_CYCLES) ** 2) ** 2 / 2
+            elif kind == "shared noise":  # `Fitter` gives it the spectrum of the sensors' own
+                power = np.ones(len(transfer))
             elif kind == "source":
                 power = log.periodic_power[:, 1:-1].sum(axis=1) * per_reading[:, column]
             else:

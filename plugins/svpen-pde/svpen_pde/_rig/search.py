@@ -353,6 +353,8 @@ def _start(design: Design, parent: RigFit) -> Start:
     for name in fitter.names:
         if name.startswith("centre") and name not in parent.state.values:
             start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
+        if name == "peclet" and name not in parent.state.values and poor:
+            start = _best(fitter, start, name, np.linspace(-3, 3, 5))
     # Without its static source, a steady profile passes for a slower diffusion.
     steady = "static" in design.parts - parent.design.parts
     if poor or steady:

@@ -84,6 +84,7 @@ def between_sensors(search: RigSearch) -> RigSearch:
     if not opened.fits:
         return search
     opened.attempt(with_end(best.design, end, "free"), best)
+    opened.climb()  # or the first leader alone would have had that good start
     opened = between_sensors(opened)
     leader, *others = opened.ranked()
     clear = not any(is_tie(opened, other, leader) for other in others)
