@@ -132,7 +132,10 @@ def discover(
     with threadpool_limits(1), np.errstate(all="ignore"):
         found = _with_noise(experiments, options, noise) if noise is not None else None
         found = found or _answer(experiments, options, networks, seed)
-    return witnessed(replace(found, notes=notes + found.notes, samples=experiments[0]))
+    # The winner is refitted after the ranking, and its row shows the outcome.
+    rows = [row | {"terms": found.terms} for row in found.candidates[:1]] + found.candidates[1:]
+    found = replace(found, candidates=rows, notes=notes + found.notes, samples=experiments[0])
+    return witnessed(found)
 
 
 def _rig_options(experiments: list[Samples], options: Options) -> list[str]:

@@ -172,7 +172,7 @@ class Discovery:
         if self.offsets:
             offsets = ", ".join(f"{v:+.2g} at {x:.4g}" for x, v in self.offsets.items())
             lines.append(f"Sensor offsets: {offsets}")
-        if self.sensors:
+        if any((s["position"], s["gain"]) != (s["x"], 1) for s in self.sensors):
             shifts = ", ".join(f"{s['position'] - s['x']:+.2g}" for s in self.sensors)
             gains = ", ".join(f"{s['gain']:.3f}" for s in self.sensors)
             lines.append(f"Sensors' positions are off by {shifts}; their gains are {gains}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -15,13 +16,14 @@ from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
-from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit
+from .._rig.response import SHARED
+from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, strained
 from .._rig.winner import (
     TIE,
     between_sensors,
+    close_variants,
     count_parts,
     is_tie,
-    other_settings,
     ranked_equations,
 )
 from .._selection.verdict import MIN_Z_SCORE, TIES, undetermined, verdict
@@ -31,6 +33,7 @@ from .rig_log import scaled_log
 from .rig_report import (
     candidate_row,
     coverage_notes,
+    disturbance_notes,
     field_and_source,
     held_out,
     sensor_rows,
@@ -50,6 +53,10 @@ _TOO_MANY = (
     "So many parts together can mimic almost any medium. State the geometry or the medium if you "
     "know it."
 )
+_STRAINED = (
+    "It leaves a misfit even with the sensors as far off as is plausible, so its parts may only "
+    "stand in for others. State the geometry, the medium or the sensors' errors if you know them."
+)
 _ISOLATED = (
     "By this equation, little gets from one sensor to the next within the record, so the initial "
     "state alone could explain the readings. Record for longer, or set the sensors closer."
@@ -64,6 +71,101 @@ class RigAnswer:
     ideal: bool  # a uniform slab, white noise and sensors as stated: a forward fit assumes no more
 
 
+class _Sizes(NamedTuple):
+    """Root mean squares, in scaled units."""
+
+    noise: float
+    misfit: float  # beyond the noise
+    straight: float  # what a straight line between the outer sensors leaves
+    variation: float  # of the readings
+
+
+@dataclass(frozen=True)
+class _Winner:
+    """The leader of a search, refitted for the report."""
+
+    ranked: RigFit  # as the search left it
+    estimate: RigFit  # gives the coefficients
+    root: Array  # of their covariance
+    views: list[Reconstruction]  # of the closest fit, one for each record
+    residuals: list[Array]
+    sizes: _Sizes
+    inexact: bool  # it shows a misfit
+    as_stated: bool  # the sensors show no error in position or gain
+    nonlinear: str | None  # a term that the residuals call for
+
+    @classmethod
+    def of(cls, search: RigSearch, ranked: RigFit, whole: Log) -> "_Winner":
+        inexact = shows_misfit(ranked)
+        closest = _unshared(ranked) if inexact else ranked
+        estimate = _tempered(closest, search.overdispersion)
+        root = _uncertainty_root(estimate, replace(whole, records=search.log.records))
+        if as_stated := None if inexact else _as_stated(estimate):
+            estimate = closest = as_stated
+        views = [Reconstruction(closest, number, whole) for number in range(len(whole.records))]
+        residuals = [view.residuals() for view in views]
+        sizes = _sizes(closest, views, residuals, inexact)
+        term, gain, bent = nonlinearity(ranked)
+        bent = bent if gain > _NONLINEAR_GAIN * search.overdispersion and bent > NEGLIGIBLE else 0.0
+        sizes = sizes._replace(misfit=max(sizes.misfit, bent * sizes.variation))
+        nonlinear = term if bent > _NONLINEAR_SHARE else None
+        return cls(
+            ranked, estimate, root, views, residuals, sizes, inexact, bool(as_stated), nonlinear
+        )
+
+    @property
+    def isolated(self) -> bool:
+        """Whether diffusion and flow carry less far within the record than sensors lie apart."""
+        point = self.estimate.point
+        log = point.response.log
+        body = self.estimate.design.body(log, point.values, point.x)
+        reach = np.sqrt(body.material.effective(0, 1)) + abs(body.drift)
+        return bool(reach < np.diff(log.x).min())
+
+    def settings(self, search: RigSearch, units: Units) -> dict[str, Any]:
+        """Of its `Equation`, with error bars that allow for a misfit or else for close rivals."""
+        settings = units.settings(self.estimate, self.root)
+        terms, errors = settings["terms"], settings["uncertainty"]
+        if self.inexact:
+            # Diffusion shows as the departure from a straight line, which the misfit blurs.
+            blur = terms["u_xx"] * self.sizes.misfit / self.sizes.straight
+            errors["u_xx"] = float(np.hypot(errors["u_xx"], blur))
+            return settings
+        mine = units.settings(self.ranked)["terms"]
+        for other, deviations in close_variants(search, self.ranked):
+            theirs = units.settings(other)["terms"]
+            for name in terms.keys() & mine.keys() & theirs.keys():
+                errors[name] = max(errors[name], abs(theirs[name] - mine[name]) / deviations)
+        return settings
+
+    def faults(self) -> list[str]:
+        """The reasons to reject it."""
+        (_, misfit, straight, variation), faults = self.sizes, []
+        if misfit > min(_MAX_UNEXPLAINED * variation, _MAX_OF_STRAIGHT * straight):
+            faults.append(
+                f"No candidate equation fits: the best leaves {100 * misfit / variation:.2g} % of "
+                "the readings' variation beyond the noise, and explains little that interpolation "
+                "does not."
+            )
+        if self.inexact and self.ranked.design.source in HIDDEN_SIGNALS:
+            faults.append(
+                "No candidate equation fits, even with a hidden source of a declared class."
+            )
+        return faults
+
+    def doubts(self, vague: list[str], choices: Choices) -> list[str]:
+        """The reasons not to trust it, but for its rivals."""
+        parts = _chosen_parts(self.ranked.design, choices)
+        reasons = {
+            f"The residuals call for a nonlinear term such as {self.nonlinear}.": self.nonlinear,
+            undetermined(vague): "u_xx" in vague or (vague and not self.inexact),
+            _ISOLATED: self.isolated,
+            _TOO_MANY: parts > _MAX_PARTS,
+            _STRAINED: parts and self.inexact and strained(self.ranked),
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+
 def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None:
     """None if the readings are too few for it, or no design can be run."""
     if (prepared := scaled_log(experiments, options)) is None:
@@ -75,54 +177,19 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     ranked, doubts = ranked_equations(search)
     if not ranked:
         return None
+    winner = _Winner.of(search, ranked[0], whole)
     ties = [other for other in ranked[1:] if is_tie(search, other, ranked[0])]
-    doubts += [TIES] if ties else []
-    inexact = shows_misfit(ranked[0])
-    term, gain, bent = nonlinearity(ranked[0])
-    bent = bent if gain > _NONLINEAR_GAIN * search.overdispersion and bent > NEGLIGIBLE else 0.0
-    if bent > _NONLINEAR_SHARE:
-        doubts.append(f"The residuals call for a nonlinear term such as {term}.")
-
-    winner = _tempered(ranked[0], search.overdispersion)
-    root, closest = _uncertainty_root(winner, log), ranked[0]
-    if as_stated := None if inexact else _as_stated(winner):
-        winner = closest = as_stated
-    views = [Reconstruction(closest, number, whole) for number in range(len(log.records))]
-    left = [view.residuals() for view in views]
-    noise, misfit, straight, variation = _sizes(closest, views, left, inexact)
-    misfit = max(misfit, bent * variation)
-    design, faults = winner.design, []
-    if misfit > min(_MAX_UNEXPLAINED * variation, _MAX_OF_STRAIGHT * straight):
-        faults.append(
-            f"No candidate equation fits: the best leaves {100 * misfit / variation:.2g} % of the "
-            "readings' variation beyond the noise, and explains little that interpolation does not."
-        )
-    if inexact and design.source in HIDDEN_SIGNALS:
-        faults.append("No candidate equation fits, even with a hidden source of a declared class.")
-    settings = units.settings(winner, root)
-    # Diffusion shows as the departure from a straight line, so the misfit blurs it by its share.
-    blur = settings["terms"]["u_xx"] * misfit / straight if inexact else 0.0
-    settings["uncertainty"]["u_xx"] = float(np.hypot(settings["uncertainty"]["u_xx"], blur))
+    settings, (noise, misfit, _, variation) = winner.settings(search, units), winner.sizes
     terms, errors = settings["terms"], settings["uncertainty"]
-    # Under a misfit, which the blur allows for, other ends only soak up another part of it.
-    for other, deviations in [] if inexact else other_settings(search, ranked[0]):
-        mine, theirs = (units.settings(found)["terms"] for found in (ranked[0], other))
-        for name in terms.keys() & mine.keys() & theirs.keys():
-            errors[name] = max(errors[name], abs(theirs[name] - mine[name]) / deviations)
     vague = [name for name in terms if abs(terms[name]) < MIN_Z_SCORE * errors[name]]
-    if "u_xx" in vague or (vague and not inexact):
-        doubts.append(undetermined(vague))
-    if isolated := _reach(winner) < np.diff(log.x).min():
-        doubts.append(_ISOLATED)
-    if _chosen_parts(design, options.choices) > _MAX_PARTS:
-        doubts.append(_TOO_MANY)
-    outcome, reason = verdict(faults, doubts, misfit / variation)
+    doubts += ([TIES] if ties else []) + winner.doubts(vague, options.choices)
+    outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
-    scale, first = units.scale, views[0]
+    scale, views, first = units.scale, winner.views, winner.views[0]
     domain = options.domain or (scale.x0, scale.x0 + scale.length)
     field, source, profile = field_and_source(first, scale, domain)
     settings |= {"profile": profile, "domain": domain, "verdict": outcome}
-    sensors = sensor_rows(first, units)
+    sensors, disturbed = sensor_rows(first, units), disturbance_notes(views, noise, scale)
     offsets = {row["x"]: row["offset"] for row in sensors}
     discovery = Discovery(
         Equation.model_validate(settings | stated_ends(options.conditions)),
@@ -132,22 +199,22 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         [candidate_row(search, units, other) for other in ranked[:SHOWN]],
         noise * scale.std,
         offsets if abs(first.offsets).max() > noise else {},
-        notes + coverage_notes(experiments, winner, origins, scale),
+        notes + disturbed + coverage_notes(experiments, winner.estimate, origins, scale),
         held_out(first, scale),
         experiments[0],
         field,
         source,
         misfit / variation,
-        user_residuals(views, left, origins, [one.t[0] for one in experiments], scale),
+        user_residuals(views, winner.residuals, origins, [one.t[0] for one in experiments], scale),
         sensors,
     )
-    # A source can mimic a nonlinear term. But the search over all terms assumes white noise, so
-    # under any other it cannot do better than plain diffusion with a source.
-    correlated = winner.state.spectrum.correlated(log)
-    plain = correlated and not design.operator
-    tested = not (isolated or "u_xx" in vague)
-    settled = tested and not (misfit or notes) and (design.source == "none" or plain)
-    ideal = as_stated is not None and not correlated and design.operator <= design.terms
+    # A source or a disturbance can mimic a nonlinear term. But the search over all terms assumes
+    # white noise, so under any other it cannot do better than these with plain diffusion.
+    design, white = ranked[0].design, not winner.estimate.state.spectrum.correlated(log)
+    suspect = (white and disturbed) or (design.source != "none" and (white or design.operator))
+    tested = not (winner.isolated or "u_xx" in vague)
+    settled = tested and not (misfit or notes or suspect)
+    ideal = winner.as_stated and white and not disturbed and design.operator <= design.terms
     return RigAnswer(discovery, settled, tested, ideal)
 
 
@@ -155,13 +222,6 @@ def _chosen_parts(design: Design, choices: Choices) -> int:
     """Those of the operator that the user did not state."""
     stated = ("slab" not in choices.geometries) + ("uniform" not in choices.media)
     return count_parts(design.operator) - stated
-
-
-def _reach(found: RigFit) -> float:
-    """How far diffusion and flow carry within the longest experiment, in spans of the sensors."""
-    point = found.point
-    body = found.design.body(point.response.log, point.values, point.x)
-    return float(np.sqrt(body.material.effective(0, 1)) + abs(body.drift))
 
 
 def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list[str]]:
@@ -189,6 +249,13 @@ def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list
     )
     search.run()
     return search, [note]
+
+
+def _unshared(found: RigFit) -> RigFit:
+    """Refitted without errors that all channels share: beside a misfit, they only hide some."""
+    log = found.point.response.log
+    log = replace(log, tolerances=log.tolerances | dict.fromkeys(SHARED, EXACT))
+    return fit(found.design, log, found.state) or found
 
 
 def _tempered(found: RigFit, overdispersion: float) -> RigFit:
@@ -230,10 +297,7 @@ def _uncertainty_root(found: RigFit, log: Log) -> Array:
     return np.asarray(wide.posterior.root * wide.sd)
 
 
-def _sizes(
-    found: RigFit, views: list[Reconstruction], left: list[Array], inexact: bool
-) -> tuple[float, float, float, float]:
-    """The RMS of the noise, of the misfit beyond it, of what a line leaves, and of the readings."""
+def _sizes(found: RigFit, views: list[Reconstruction], left: list[Array], inexact: bool) -> _Sizes:
     spectrum, log = found.state.spectrum, found.point.response.log
     parts, sums = np.zeros(3), np.zeros(3)
     for view, residuals in zip(views, left, strict=True):
@@ -256,4 +320,4 @@ def _sizes(
         misfit = 0.0
     if log.noise is not None and left_over > _STATED_NOISE_SLACK**2 * log.noise.mean():
         noise, misfit = log.noise.mean(), max(misfit, left_over - log.noise.mean())
-    return noise**0.5, misfit**0.5, straight**0.5, variation**0.5
+    return _Sizes(noise**0.5, misfit**0.5, straight**0.5, variation**0.5)

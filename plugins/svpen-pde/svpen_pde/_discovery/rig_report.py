@@ -18,6 +18,20 @@ from .._spectral.mesh import legendre
 from .result import CRITERIA, Residuals, profile_amplitudes
 from .rig_units import Units
 
+_DECIMALS = 5  # of a scaled error, so that a sensor that was taken as stated shows none
+_NOTABLE = 0.7  # of the noise
+_DISTURBANCES = {
+    "ambient": (
+        "The ambient level wanders, and moves the readings by {:.2g} RMS. The equation has its "
+        "mean, and the error bars allow for the rest."
+    ),
+    "shared drift": (
+        "All channels drift together by {:.2g} RMS. That was taken for the logger's error, such as "
+        "a wandering cold junction, but a weak uniform source would look the same."
+    ),
+    "shared noise": "All channels share a further noise of {:.2g} RMS, which the fit took out.",
+}
+
 
 def field_and_source(
     view: Reconstruction, scale: Scale, domain: tuple[float, float]
@@ -37,17 +51,26 @@ def field_and_source(
 
 def sensor_rows(view: Reconstruction, units: Units) -> list[dict[str, float]]:
     """Each sensor's stated x, and its fitted position, gain and offset."""
-    x, (shifts, gains) = view.log.x, np.split(view.found.state.errors, 2)
+    x, (shifts, gains) = view.log.x, np.split(view.found.state.errors.round(_DECIMALS), 2)
     columns = units.x(x), units.x(x + shifts), 1 + gains, units.scale.std * view.offsets
     names = "x", "position", "gain", "offset"
     return [dict(zip(names, row, strict=True)) for row in np.column_stack(columns).tolist()]
 
 
 def candidate_row(search: RigSearch, units: Units, found: RigFit) -> dict[str, Any]:
-    settings, score, cost = units.settings(found), search.score(found), found.design.cost
+    settings, score, cost = units.settings(found.stepped()), search.score(found), found.design.cost
     values = score, score - cost, cost, found.aic, found.bic
     shown = ("lhs", "terms", "source", "geometry", "medium", "inputs")
     return {k: settings[k] for k in shown} | dict(zip(CRITERIA, map(float, values), strict=True))
+
+
+def disturbance_notes(views: list[Reconstruction], noise: float, scale: Scale) -> list[str]:
+    """On each disturbance whose effect on the readings stands out of their noise."""
+    notes = []
+    for kind, text in _DISTURBANCES.items():
+        if (size := max(view.effect(kind) for view in views)) > _NOTABLE * noise:
+            notes.append(text.format(size * scale.std))
+    return notes
 
 
 def _source(view: Reconstruction) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:

@@ -15,7 +15,7 @@ from .._equations.terms import Array
 from .design import Design, Values
 from .log import Log
 from .noise import Spectrum
-from .response import Response, System
+from .response import WANDERING, Response, System
 
 # The log-normal prior of each amplitude: its median in scaled units, and its logarithm's deviation.
 AMPLITUDES = {
@@ -32,11 +32,19 @@ AMPLITUDES = {
     "ambient": (0.03, 1.5),
     "shared drift": (0.003, 2.0),
     "shared noise": (0.2, 1.5),  # of the sensors' own
+    "smoothness": (3.0, 0.6),  # the power of the frequency by which a wander's amplitude falls
 }
 # Sensors are taken to be no worse than this, or their errors would hide a wrong equation.
 WORST_SENSORS = {"positions": 0.015, "gains": 0.04}
-_LARGEST = WORST_SENSORS | {"ambient": 0.3, "shared drift": 0.07}
-_MAX_AMPLITUDE_STEP = 1.5
+# Nor is a disturbance larger than this, or it would hide a source.
+_LARGEST = WORST_SENSORS | {
+    "ambient": 0.3,
+    "shared drift": 0.07,
+    "shared noise": 3.0,
+    "smoothness": 8.0,
+}
+_WANDER_CYCLES = 2.0  # in a record: the corner of a wander's Matern spectrum
+_MOVES = np.linspace(-1.5, 1.5, 61)  # of a log amplitude, that one update tries
 _DIFFERENCE = 1e-5
 _TOLERANCE = 0.4  # of minus twice the log evidence
 _MAX_ITERATIONS = 20
@@ -168,6 +176,12 @@ class RigFit:
     determined: Array  # the share of each unknown's prior variance that the data remove
     penalty: float  # of the values under their priors
     residual_power: tuple[Array, Array]
+    step: Array  # the next one in `point.vector`, had the fit gone on
+
+    def stepped(self) -> "RigFit":
+        """A fit that was given up early may have left a new part at zero. This is its estimate."""
+        point = self.point
+        return replace(self, point=Point(point.response, point.names, point.vector + self.step))
 
     @property
     def aic(self) -> float:
@@ -212,9 +226,13 @@ class Fitter:
         self.groups = np.concatenate([self.response.groups, groups])
         self._kinds, self._kind = np.unique(self.groups, return_inverse=True)
         self.hidden = np.array([self.response.drives[at].group for at in self.response.hidden], str)
+        cycles = np.maximum(log.joined("bins"), 1)[:, None]
+        fall = np.log((_WANDER_CYCLES**2 + 1) / (_WANDER_CYCLES**2 + cycles**2)) / 2
+        # What a unit of smoothness adds to each hidden drive's log amplitude, by frequency.
+        self._fall = fall * np.isin(self.hidden, WANDERING)
         self.learnt: dict[str, tuple[float, float]] = {
             str(name): (np.log(prior[0]), prior[1])
-            for name in (*self._kinds, *self.hidden)
+            for name in (*self._kinds, *self.hidden, "smoothness")
             if (prior := AMPLITUDES.get(name.rstrip(" 0123456789"))) and name not in log.tolerances
         }
 
@@ -229,7 +247,9 @@ class Fitter:
         sizes = self.log.tolerances | {k: np.exp(v) for k, v in state.amplitudes.items()}
         own = np.array([sizes.get(name, 1.0) for name in self._kinds])[self._kind]
         noise = np.sqrt(np.mean(sum(state.spectrum.parts(self.log)[:2]), axis=1, keepdims=True))
-        units = np.where(self.hidden == "shared noise", noise, 1)
+        units = np.where(
+            self.hidden == "shared noise", noise, np.exp(self._fall * sizes["smoothness"])
+        )
         return self.sd * own, units * [sizes.get(name, 1.0) for name in self.hidden]
 
     def solve(
@@ -306,25 +326,37 @@ class Fitter:
         return Iterate(state, point, joint, self.deviations(state)[0], evidence)
 
     def retuned(self, found: Iterate, noise: bool) -> Start:
-        """MacKay's update of the amplitudes, under their priors, and the noise that is left."""
-        state, posterior, counts = found.state, found.posterior, self.log.counts
+        """With the amplitudes moved up the evidence and, if asked, the noise that is left."""
+        spectrum = found.state.spectrum
+        if noise:
+            spectrum = spectrum.refitted(self.log, *found.residual_power)
+        return replace(found.state, amplitudes=self._amplitudes(found), spectrum=spectrum)
+
+    def _amplitudes(self, found: Iterate) -> dict[str, float]:
+        """MacKay's update of each amplitude, and then of the smoothness, under their priors."""
+        posterior, counts = found.posterior, self.log.counts[:, None]
         sizes = posterior.mean.copy()
         sizes[self.split :] += (found.point.vector - self.mean) / found.sd[self.split :]
-        groups = np.concatenate([self.groups, self.hidden])
-        squares = np.concatenate([sizes**2, counts @ abs(posterior.hidden) ** 2])
-        known = counts @ (1 - posterior.inverse.diagonal(axis1=1, axis2=2).real)
-        known = np.concatenate([1 - np.sum(posterior.root**2, axis=0), known])
-        amplitudes, moves = {}, np.linspace(-1, 1, 61) * _MAX_AMPLITUDE_STEP
+        # For each unknown, and each hidden drive at each frequency: its square in units of its
+        # prior, and the share of it that the data determine.
+        groups = np.append(self.groups, np.tile(self.hidden, len(counts)))
+        squares = np.append(sizes**2, counts * abs(posterior.hidden) ** 2)
+        known = counts * (1 - posterior.inverse.diagonal(axis1=1, axis2=2).real)
+        known = np.append(1 - np.sum(posterior.root**2, axis=0), known)
+        falls, amplitudes = np.append(0 * sizes, self._fall), {}
         for name, (mean, sd) in self.learnt.items():
-            own, logs = groups == name, state.amplitudes[name] + moves
-            cost = 2 * known[own].sum() * moves + squares[own].sum() * np.exp(-2 * moves)
-            best = logs[np.argmin(cost + ((logs - mean) / sd) ** 2)]
-            amplitudes[name] = float(min(best, np.log(_LARGEST.get(name, np.inf))))
-        if noise:
-            state = replace(
-                state, spectrum=state.spectrum.refitted(self.log, *found.residual_power)
-            )
-        return replace(state, amplitudes=amplitudes)
+            now = found.state.amplitudes[name]
+            logs = np.minimum(now + _MOVES, np.log(_LARGEST.get(name, np.inf)))
+            if name == "smoothness":
+                own = falls < 0
+                shifts = np.outer(np.exp(logs) - np.exp(now), falls[own])
+            else:
+                own, shifts = groups == name, (logs - now)[:, None]
+            cost = np.sum(2 * known[own] * shifts + squares[own] * np.exp(-2 * shifts), axis=1)
+            best = np.argmin(cost + ((logs - mean) / sd) ** 2)
+            amplitudes[name] = float(logs[best])
+            squares[own] *= np.exp(-2 * shifts[best])
+        return amplitudes
 
     def loosened(self, point: Point, state: Start) -> Start:
         """With room for what a new design misses at its start, or the sensors would be blamed."""
@@ -349,6 +381,7 @@ class Fitter:
             1 - np.sum(root**2, axis=0),
             float(np.sum(((point.vector - self.mean)[:count] / found.sd[own]) ** 2)),
             found.residual_power,
+            _within_reach(found, self.reach),
         )
 
 

@@ -23,7 +23,7 @@ class Reconstruction:
 
     def __init__(self, found: RigFit, number: int, whole: Log) -> None:
         fitted, self.found = found.point.response, found
-        self.log = log = replace(whole, records=[whole.records[number]])
+        self.log = log = replace(fitted.log, records=[whole.records[number]])
         self.record, count = log.records[0], len(fitted.mean)
         own = found.weights[number * fitted.width : (number + 1) * fitted.width]
         gains = found.weights[fitted.width * len(whole.records) : count]
@@ -62,6 +62,15 @@ class Reconstruction:
         """By time and sensor. One sensor can be kept from informing the hidden drives."""
         hidden = self._hidden(self.record.present & (np.arange(len(self.log.x)) != without))
         return self.in_time(self.target - (self.transfer @ hidden)[..., 0])
+
+    def effect(self, kind: str) -> float:
+        """The RMS of what the hidden drives of one kind do to the readings."""
+        response, weights = self.point.response, np.zeros(self.weights.shape)
+        own = response.groups == kind
+        weights[own] = self.weights[own]
+        hidden = self.hidden * [[response.drives[at].kind == kind] for at in response.hidden]
+        spectra = self.point.read(weights)[0] + self.transfer @ hidden
+        return float(np.sqrt(np.mean(self.in_time(spectra[..., 0]) ** 2)))
 
     def field(self, x: Array, t: Array) -> Array:
         system, at_nodes = self.point.response.body_alone(self.point.system), []

@@ -24,10 +24,9 @@ _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scal
 _KNOWN = 1e-5
 _MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
 _SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
-_WANDER_CYCLES = 2.0  # in a record: beyond them, the power of a slow wander falls as frequency^-4
 # What the logger adds to all channels alike. It does not act on the body.
 SHARED = ("shared drift", "shared noise")
-_WANDERING = ("ambient", "shared drift")  # slow, and about a mean of zero
+WANDERING = ("ambient", "shared drift")  # slow, and about a mean of zero
 
 
 class Drive(NamedTuple):
@@ -48,11 +47,11 @@ class Drive(NamedTuple):
     @property
     def trend_group(self) -> str:
         """The name of the amplitude of its trends, or none if their prior is fixed."""
-        return self.kind if self.kind in ("level", "static", *_WANDERING) else ""
+        return self.kind if self.kind in ("level", "static", *WANDERING) else ""
 
     @property
     def degrees(self) -> range:
-        return range(self.kind in _WANDERING, self.trends)
+        return range(self.kind in WANDERING, self.trends)
 
 
 def _drives(design: Design, log: Log) -> list[Drive]:
@@ -237,9 +236,9 @@ class Response:
             if kind == "input":  # a switch may fall anywhere within its step
                 jitter = [np.mean(np.diff(r.table.inputs[:, index]) ** 2) / 12 for r in log.records]
                 power = log.by_frequency(jitter) * (log.joined("bins") > 0)
-            elif kind in _WANDERING:
-                rows, cycles = log.by_frequency([r.rows for r in log.records]), log.joined("bins")
-                power = rows * (cycles > 0) / (1 + (cycles / _WANDER_CYCLES) ** 2) ** 2 / 2
+            elif kind in WANDERING:
+                rows = log.by_frequency([r.rows for r in log.records])
+                power = rows / 2 * (log.joined("bins") > 0)
             elif kind == "shared noise":  # `Fitter` gives it the spectrum of the sensors' own
                 power = np.ones(len(transfer))
             elif kind == "source":

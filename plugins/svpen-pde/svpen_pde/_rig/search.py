@@ -48,7 +48,12 @@ def shows_misfit(found: RigFit) -> bool:
         return False
     power = found.residual_power
     exact = spectrum.refitted(log, *power, rounds=12, exact=True)
-    return exact.deviance(log, *power) - spectrum.deviance(log, *power) > _MISFIT_GAIN
+    if exact.deviance(log, *power) - spectrum.deviance(log, *power) <= _MISFIT_GAIN:
+        return False
+    # Those residuals were fitted with the misfit, and so favour it.
+    start = replace(found.state, spectrum=exact)
+    rival = fit(found.design, log, start, found.evidence, _MISFIT_GAIN, noise=False)
+    return rival is None or rival.evidence > found.evidence + _MISFIT_GAIN
 
 
 def blamed(found: RigFit) -> bool:
@@ -56,13 +61,13 @@ def blamed(found: RigFit) -> bool:
     them at their worst and several parts besides: all that is enough to fit a wrong equation.
     """
     groups = zip(WORST_SENSORS.items(), np.split(found.state.errors, 2), strict=True)
-    return (_strained(found) and len(found.design.parts) > 1) or any(
+    return (strained(found) and len(found.design.parts) > 1) or any(
         name in found.state.amplitudes and abs(errors).max() > _IMPLAUSIBLE * worst
         for (name, worst), errors in groups
     )
 
 
-def _strained(found: RigFit) -> bool:
+def strained(found: RigFit) -> bool:
     """Whether the positions or the gains are taken to be as bad as they may be."""
     amplitudes = found.state.amplitudes
     return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
@@ -347,7 +352,7 @@ def _start(design: Design, parent: RigFit) -> Start:
         return start
     fitter = Fitter(design, log)
     # Sensors that have moved to mimic a new part would hold it at zero.
-    moved = not design.parts < parent.design.parts and (_strained(parent) or blamed(parent))
+    moved = not design.parts < parent.design.parts and (strained(parent) or blamed(parent))
     if poor := moved or start.spectrum.misfit > _POOR:
         start = Start(start.values, 0 * start.errors, start.spectrum.with_misfit(_POOR))
     for name in fitter.names:

@@ -56,11 +56,11 @@ def is_tie(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
     return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else TIE)
 
 
-def other_settings(search: RigSearch, winner: RigFit) -> list[tuple[RigFit, float]]:
-    """The winner's equation with other ends, start or inputs that are not ruled out, and by how
-    many standard deviations each one loses, as in a profile likelihood.
+def close_variants(search: RigSearch, winner: RigFit) -> list[tuple[RigFit, float]]:
+    """The winner's equation with other ends, start or inputs, or with further parts, where these
+    are not ruled out, and by how many standard deviations each loses, as in a profile likelihood.
     """
-    alike = [f for f in search.fits.values() if f.design.parts == winner.design.parts]
+    alike = [f for f in search.fits.values() if f.design.parts >= winner.design.parts]
     behind = [(f, search.score(f) - search.score(winner)) for f in alike if f is not winner]
     return [(found, max(gap, 1) ** 0.5) for found, gap in behind if gap < _WIDE_TIE]
 
