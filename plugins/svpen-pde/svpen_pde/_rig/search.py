@@ -17,6 +17,7 @@ MEDIA = ("uniform", "2 layers", "3 layers", "graded")
 _TERMS = ("u", "u_x", "1")
 _OPERATOR_PARTS = ("u", "u_x", "cylinder", "sphere", "2 layers", "graded")
 _MAX_EXPANSIONS = 4
+_PRUNED = 3  # of the best fits
 _NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
 _RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
 _IMPLAUSIBLE = 4.0  # standard deviations
@@ -306,6 +307,18 @@ class RigSearch:
             self._settle_rivals(leader)
             if self.ranked(1)[0].design.parts != leader.design.parts:
                 self.climb()
+        self._prune()
+
+    def _prune(self) -> None:
+        """Try the leading equations without each of their parts, from where they ended. The simpler
+        one may have been given up early, on its way from a worse start.
+        """
+        done: set[Design] = set()
+        while found := next((f for f in self.ranked()[:_PRUNED] if f.design not in done), None):
+            done.add(found.design)
+            for part in sorted(found.design.parts):
+                if self._possible(design := without(found.design, part)):
+                    self._keep(fit(design, self.log, found.state, *self._to_beat(design)))
 
     def excluding(self, barred: Callable[[RigFit], bool]) -> "RigSearch":
         """A copy without such fits. They may have led so far, so every design is tried afresh."""
