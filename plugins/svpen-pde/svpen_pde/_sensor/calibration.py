@@ -10,7 +10,6 @@ LAGS = (5, 20)  # a calibration also tries so many of each sensor's last reading
 _NEAREST = 8  # sensors that a regression may see
 _MEANS = ((1, 8), (4, 8), (6, 8), (8, 4), (8, 8))  # it tries so many means, of so many sensors
 _SPANS = 100  # a history must be this many memories long, or a slow mean passes for a trend
-_ROWS_A_LAG = 3  # and have this many rows for each lagged reading
 REFIT_GROWTH = 1.5  # a regression is fitted again when its history has grown by this factor
 _GROWTH_IN_A_PAUSE = 1.05  # or by this one, while no reference comes
 _SPIKE = 10.0  # held-out errors: a reference this far off counts only if the one before it was too
@@ -73,7 +72,5 @@ class Calibration:
         first_run = np.eye(1, self._width, self._runs[0])[0]
         lagged = [self._lags[:count].ravel() for count in LAGS]
         return on_means(self._history, self._means, first_run, *self._runs) + [
-            Choice(entries, np.zeros(self._width))
-            for entries in lagged
-            if self._history.count >= _ROWS_A_LAG * len(entries)
+            Choice(entries, np.zeros(self._width)) for entries in lagged
         ]

@@ -1,5 +1,7 @@
 """Notice a sensor that drifts, jumps or sticks, and tell which one it is."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._equations.terms import Array
@@ -8,49 +10,94 @@ RECENT = 20  # readings over which residuals are averaged
 _FIRST_BASELINE = 32  # readings
 _DEVIATIONS = 6.0  # of a residual's earlier scatter, from which it has drifted
 _ISOLATED = 0.9  # the share of the residuals' change that one sensor's fault must explain
+# The prior deviations of a residual's slopes on the level, the difference and the bend.
+_SLOPE_SD = np.array([0.03, 0.05, 0.3])
+_EXACT = 1e-3  # of the readings' extent: no residual is taken to be steadier
 _JUMP = 6.0  # times the largest step so far
 _PAUSE = 6  # times the longest run of equal readings so far
 _NOISY = 0.25  # the share of readings that reverse the last step. White noise gives 2/3.
 
 
+class _Baseline(NamedTuple):
+    """A Bayesian regression of each residual on what healthy sensors' errors grow with."""
+
+    mean: Array  # of each row: the regressors, then the residual
+    slopes: Array
+    covariance: Array  # of the slopes
+    variance: Array  # of what they leave
+    extent: float  # of the readings until then
+
+    @classmethod
+    def of(cls, sums: Array, extent: float) -> "_Baseline":
+        """From the sums of products of rows that start with 1."""
+        count = sums[0, 0, 0]
+        mean = sums[:, 0, 1:] / count
+        moments = sums[:, 1:, 1:] / count - mean[:, :, None] * mean[:, None]
+        floor = (_EXACT * extent) ** 2
+        variance = abs(moments[:, -1, -1]) + floor
+        for _ in range(3):  # the slopes and the variance depend on each other
+            weight = (count / RECENT / variance)[:, None, None]  # neighbours share their errors
+            covariance = np.linalg.inv(weight * moments[:, :-1, :-1] + np.diag(_SLOPE_SD**-2))
+            slopes = (covariance @ (weight * moments[:, :-1, -1:]))[..., 0]
+            miss = np.column_stack([-slopes, np.ones(len(slopes))])
+            variance = abs(np.einsum("ni,nij,nj->n", miss, moments, miss)) + floor
+        return cls(mean, slopes, covariance, variance, extent)
+
+    def change(self, rows: Array, extent: float) -> tuple[Array, Array]:
+        """Each residual's departure from the baseline, and the deviation that it may have."""
+        offsets, residuals = np.split(rows - self.mean, [-1], axis=1)
+        unsure = np.einsum("ni,nij,nj->n", offsets, self.covariance, offsets)
+        # What the regression leaves of a model's error grows with the signal as well.
+        variance = self.variance * (extent / self.extent) ** 2 + unsure
+        return residuals[:, 0] - np.vecdot(self.slopes, offsets), np.sqrt(variance)
+
+
 class DriftMonitor:
     """Watches the residual of each inner sensor against the run between its two neighbours.
 
-    A fault in one sensor moves those residuals in a known pattern. The pattern that explains
-    their change best names the sensor: a generalised likelihood-ratio test. The baseline is
-    always from the earlier half of the readings, so that a slow drift cannot become the norm.
+    A healthy residual follows the level there (errors of gains), the difference between the
+    neighbours (of positions) and the run's departure from a straight line (of the equation). A
+    baseline learns how. It is always from the earlier half of the readings, so that a slow drift
+    cannot become the norm.
+
+    A fault in one sensor moves the residuals in a known pattern. The pattern that explains their
+    departure from the baseline best names the sensor: a generalised likelihood-ratio test.
     """
 
     def __init__(self, x: Array) -> None:
-        inner, share = np.arange(len(x) - 2), np.diff(x)[:-1] / (x[2:] - x[:-2])
-        self.patterns = np.eye(len(inner), len(x), 1)
-        self.patterns[inner, inner], self.patterns[inner, inner + 2] = share - 1, -share
-        self.count, self.sums, self.recent = 0, np.zeros((2, len(inner))), np.zeros(len(inner))
-        self.low, self.high = np.full(len(x), np.inf), np.full(len(x), -np.inf)
-        self.baselines: list[tuple[Array, Array, float]] = []
+        inner, share = len(x) - 2, np.diff(x)[:-1, None] / (x[2:] - x[:-2])[:, None]
+        left, self._own, right = (np.eye(inner, len(x), shift) for shift in range(3))
+        self._line, self._across = (1 - share) * left + share * right, right - left
+        self._count, self._sums = 0, np.zeros((inner, 5, 5))
+        self._recent = np.zeros((inner, 4))
+        self._low, self._high = np.full(len(x), np.inf), np.full(len(x), -np.inf)
+        self._baselines: list[_Baseline] = []
 
     def drifting(self, readings: Array, residuals: Array) -> tuple[int, float] | None:
         """The sensor that has drifted, if one clearly has, and by how much."""
-        self.count += 1
-        self.sums += residuals, residuals**2
-        self.recent += (residuals - self.recent) / min(self.count, RECENT)
-        self.low, self.high = np.minimum(self.low, readings), np.maximum(self.high, readings)
-        extent = float(np.sort(self.high - self.low)[len(readings) // 2]) + 1e-300
-        if self.count >= _FIRST_BASELINE and self.count.bit_count() == 1:
-            mean, square = self.sums / self.count
-            self.baselines = [*self.baselines[-1:], (mean, np.sqrt(abs(square - mean**2)), extent)]
-        if len(self.baselines) < 2 or len(residuals) < 2:
+        level = self._line @ readings
+        bend = readings[1:-1] - residuals - level
+        rows = np.array([np.ones(len(level)), level, self._across @ readings, bend, residuals]).T
+        self._count += 1
+        self._sums += rows[:, :, None] * rows[:, None]
+        self._recent += (rows[:, 1:] - self._recent) / min(self._count, RECENT)
+        self._low, self._high = np.minimum(self._low, readings), np.maximum(self._high, readings)
+        extent = float(np.sort(self._high - self._low)[len(readings) // 2]) + 1e-100
+        if self._count >= _FIRST_BASELINE and self._count.bit_count() == 1:
+            self._baselines = [*self._baselines[-1:], _Baseline.of(self._sums, extent)]
+        if len(self._baselines) < 2 or len(residuals) < 2:
             return None
-        mean, scatter, earlier = self.baselines[0]
-        # The errors of a model, of gains and of positions all grow with the signal.
-        scatter = np.maximum(scatter, 1e-3 * earlier) * extent / earlier
-        change, patterns = (self.recent - mean) / scatter, self.patterns / scatter[:, None]
+        baseline = self._baselines[0]
+        change, deviations = baseline.change(self._recent, extent)
+        by_level, by_difference = baseline.slopes.T[:2, :, None]
+        patterns = self._own - (1 + by_level) * self._line - by_difference * self._across
+        change, patterns = change / deviations, patterns / deviations[:, None]
         sizes = change @ patterns / np.vecdot(patterns.T, patterns.T)
         explained = sizes * (change @ patterns)
         suspect = int(explained.argmax())
         if explained[suspect] < max(_DEVIATIONS**2, _ISOLATED * change @ change):
             return None
-        self.recent = mean.copy()
+        self._recent[:, -1] -= change * deviations
         return suspect, float(sizes[suspect])
 
 

@@ -9,7 +9,7 @@ from .._equations.terms import Array
 
 _BLOCKS = 12  # stretches of the past. When all are full, neighbours merge in pairs.
 _SHARPNESS = 8  # choices are averaged, with weights that fall by this power of their errors
-_RIDGES = np.r_[np.geomspace(1e-10, 1, 16), 1e6]  # for each row, with the features at unit variance
+_RIDGES = np.r_[np.geomspace(1e-10, 1, 16), 1e6]  # for each row, at a mean feature variance of 1
 
 
 class Choice(NamedTuple):
@@ -64,8 +64,6 @@ class History:
         blocks, guess = self.sums[: -(-self.count // self.size)], choices[0].guess
         if len(blocks) < 3:
             return Regression(guess, np.inf, self.count, np.zeros((0, len(guess))), guess, np.inf)
-        if len(blocks) >= _BLOCKS // 2:  # in the first, the features have yet to settle
-            blocks = blocks[1:]
         weights, misses = zip(*(_ridge(blocks, target, one) for one in choices), strict=True)
         errors = np.array(misses) + 1e-300
         shares = (errors.min() / errors) ** _SHARPNESS
@@ -101,10 +99,9 @@ def _moments(held: Array) -> tuple[Array, Array]:
 def _ridge(blocks: Array, target: int, choice: Choice) -> tuple[Array, float]:
     """The weights with the penalty that does best on held-out blocks, and its RMS error there."""
     total, unit = blocks.sum(axis=0), np.eye(len(choice.guess))
-    count, mean = total[0, 0], total[0] / total[0, 0]
-    variances = (total.diagonal() / count - mean**2)[choice.entries]
-    deviations = np.sqrt(np.maximum(variances, 1e-6 * variances.max() + 1e-300))
-    features = unit[choice.entries] / deviations[:, None]
+    variances = (total.diagonal() / total[0, 0] - (total[0] / total[0, 0]) ** 2)[choice.entries]
+    # One scale for all, since their noise is alike: a quiet sensor's must not be magnified.
+    features = unit[choice.entries] / np.sqrt(abs(variances.mean()) + 1e-300)
     basis = np.vstack([unit[0], features, unit[target] - choice.guess])
     held = basis @ blocks @ basis.T
     means, covariance = _moments(held)
@@ -112,6 +109,7 @@ def _ridge(blocks: Array, target: int, choice: Choice) -> tuple[Array, float]:
     slopes = axes @ (axes.mT @ covariance[:, :-1, -1:] / (abs(sizes)[..., None] + _RIDGES))
     intercepts = means[:, -1:, None] - means[:, None, :-1] @ slopes
     misses = np.concatenate([intercepts, slopes, -np.ones(intercepts.shape)], axis=1)
-    errors = np.sum(misses[:-1] * (held @ misses[:-1]), axis=(0, 1)) / count
+    # The first block is learnt from but not scored, since a start-up never recurs.
+    errors = np.sum(misses[1:-1] * (held[1:] @ misses[1:-1]), axis=(0, 1)) / held[1:, 0, 0].sum()
     best = int(np.argmin(errors))
     return choice.guess + misses[-1, :-1, best] @ basis[:-1], float(np.sqrt(abs(errors[best])))

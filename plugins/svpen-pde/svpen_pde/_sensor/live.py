@@ -248,9 +248,10 @@ class SoftSensor:
         self._lagged = np.vstack([values - self._level, self._lagged[:-1]])
         runs = predictors.matrix @ np.concatenate([self._modes, drives])
         self._errors = errors = values[1:-1] - runs[:, :inner]
+        learning = self._count >= LAGS[-1]  # before, the runs and the lags have yet to settle
         # Stand-ins are not learnt from, unless a fault lasts so long that nothing else would be.
-        overdue = self._count > REFIT_GROWTH * self._history.count + RECENT
-        if not self._faults or not self._count or overdue:
+        overdue = self._count > REFIT_GROWTH * self._history.count + LAGS[-1] + RECENT
+        if learning and (not self._faults or overdue):
             self._history.add(np.append(1, self._means))
         if not self._count:  # the runs start from all readings, so none is truly left out of them
             errors = np.broadcast_to(errors[predictors.names.index("linear")], errors.shape)
@@ -261,7 +262,7 @@ class SoftSensor:
         self._count += 1
 
         u, margin = runs[predictors.names.index(self.predictor), inner:].copy(), self._margin.copy()
-        references = np.where(placeholders(truth, values), np.nan, truth - self._level)
+        references = np.where(placeholders(truth, values) | (not learning), np.nan, truth - self._level)
         for place in np.flatnonzero(np.isfinite(references)).tolist():
             if place not in self._calibrations:
                 self._calibrations[place] = Calibration(abs(self._x - self.at[place]), len(runs))
@@ -291,7 +292,7 @@ class SoftSensor:
             stuck = raw[sensor] == drift[2]  # and so right only in passing
             if abs(drift[1]) < abs(drift[0]) / 2 and not stuck:
                 del self._drifts[sensor]
-        found = self._monitor.drifting(values, self._errors[0])
+        found = self._monitor.drifting(values - self._level, self._errors[0])
         if found and found[0] not in self._faults and len(values) - len(self._faults) > 3:
             self._drifts[found[0]] = np.array([found[1], 2 * found[1], raw[found[0]]])
 
