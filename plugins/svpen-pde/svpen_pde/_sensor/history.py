@@ -23,26 +23,26 @@ class Regression:
     error: float  # the RMS on stretches that were held out
     count: int  # the rows that it has seen
     whitening: Array  # takes a row to its offset from those, of length 1 on a held-out stretch
-    guess: Array  # of the first choice
-    guess_error: float  # the RMS error of that guess on those rows
+    guess: Array  # of the first choice, less its mean error on those rows
+    guess_error: float  # its RMS error there, with that mean
 
-    def predict(self, row: Array, prior: float, prior_error: float) -> tuple[float, float]:
-        """The estimate and its RMS error, which go over to the prior's as the row gets unfamiliar.
+    def predict(self, row: Array, prior_error: float) -> tuple[float, float]:
+        """The estimate and its RMS error, which go over to the guess's as the row gets unfamiliar.
 
         A linear fit's error can grow in proportion to the Mahalanobis distance from its rows.
         More rows do not cure that: at a steady state the slopes are fitted to the sensors' noise,
         precisely and wrongly. So the variance beyond the held-out one is weighed against the
-        prior's, as in a Kalman update.
+        guess's, as in a Kalman update. `prior_error` is what that was expected to be off by.
         """
         if not np.isfinite(self.error):
-            return prior, prior_error
+            return float(row @ self.guess), prior_error
         offset = self.whitening @ row
         likely = self.error**2 * max(offset @ offset - 1, 0)
         # The error is likely spread over all directions, but may lie wholly along this one.
         excess = np.array([likely, len(offset) * likely])
         variance = max(prior_error, self.guess_error) ** 2
         share, worst = excess / (excess + variance + 1e-300)
-        estimate = (1 - share) * (row @ self.weights) + share * prior
+        estimate = row @ ((1 - share) * self.weights + share * self.guess)
         return float(estimate), float(np.sqrt(self.error**2 + worst * variance))
 
 
@@ -69,9 +69,11 @@ class History:
         shares = (errors.min() / errors) ** _SHARPNESS
         mean = np.average(weights, axis=0, weights=shares)
         error, total = float(np.average(errors, weights=shares)), blocks.sum(axis=0)
-        miss = np.eye(len(guess))[target] - guess
+        unit = np.eye(len(guess))
+        miss = unit[target] - guess
         guess_error = float(np.sqrt(abs(miss @ total @ miss) / total[0, 0]))
         whitening = _whitening(blocks, choices[0].entries)
+        guess = guess + unit[0] * (miss @ total[0]) / total[0, 0]
         return Regression(mean, error, self.count, whitening, guess, guess_error)
 
 

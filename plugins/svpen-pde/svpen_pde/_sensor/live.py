@@ -128,7 +128,10 @@ class SoftSensor:
         self._sources = dict.fromkeys(sources(self.equation), 0.0)
         self._faults: dict[int, str] = {}
         self._drifts: dict[int, Array] = {}  # when it was found, now, and the reading then
-        self._monitor, self._history = DriftMonitor(x), History(1 + len(x) * len(MEMORIES))
+        self._monitor = DriftMonitor(x)
+        # Its rows hold 1, the running means and, for each sensor, `_bends` from the step before.
+        self._history = History(1 + len(x) * (len(MEMORIES) + 1))
+        self._bends = np.zeros(len(x))  # the run between its neighbours, less their straight line
         heated = bool(self._sources) or self.equation.source != "none"
         self._jumps = JumpMonitor(np.isin(x, x[[0, -1]]) | heated | (not self.equation.transport))
         self._pauses = StuckMonitor(len(x))
@@ -213,10 +216,10 @@ class SoftSensor:
         if faulty:
             count, sound = len(raw), np.delete(np.arange(len(raw)), faulty)
             values[faulty] = self._level
-            row = np.append(1, self._remembered(values))
+            row = np.r_[1, self._remembered(values).ravel(), self._bends]
             for sensor in faulty:
                 found = self._stand_in(sensor, faulty, sound)
-                estimate, error = found.predict(row, row @ found.guess, np.ptp(raw[sound]) / count)
+                estimate, error = found.predict(row, np.ptp(raw[sound]) / count)
                 values[sensor], doubt = self._level + estimate, max(doubt, error)
         return values, doubt
 
@@ -225,10 +228,11 @@ class SoftSensor:
         return np.asarray(self._means + (values - self._level - self._means) / MEMORIES[:, None])
 
     def _stand_in(self, sensor: int, faulty: list[int], sound: Array) -> Regression:
-        """It corrects linear interpolation, from the running means of the sound sensors."""
+        """It corrects the run between the neighbours, or without one of them a straight line."""
         key, x, history = (sensor, *faulty), self._x, self._history
         if key not in self._stand_ins or is_stale(self._stand_ins[key], history):
-            guess = np.zeros(1 + self._means.size)
+            guess, bend = np.zeros(1 + self._means.size + len(x)), 1 + self._means.size + sensor
+            guess[bend] = not {sensor - 1, sensor + 1} & set(faulty)
             guess[1 + sound] = interpolation_weights(x[sound], x[[sensor]], "linear")
             entries = 1 + np.arange(self._means.size).reshape(self._means.shape)
             nearest = entries[:, sound[np.argsort(abs(x[sound] - x[sensor]))]]
@@ -252,7 +256,8 @@ class SoftSensor:
         # Stand-ins are not learnt from, unless a fault lasts so long that nothing else would be.
         overdue = self._count > REFIT_GROWTH * self._history.count + LAGS[-1] + RECENT
         if learning and (not self._faults or overdue):
-            self._history.add(np.append(1, self._means))
+            self._history.add(np.r_[1, self._means.ravel(), self._bends])
+        self._bends[1:-1] = (runs[0] - runs[predictors.names.index("linear")])[:inner]
         if not self._count:  # the runs start from all readings, so none is truly left out of them
             errors = np.broadcast_to(errors[predictors.names.index("linear")], errors.shape)
         self._sums += np.ones(errors.shape), errors, errors**2
