@@ -20,7 +20,7 @@ from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
 from pde_fields import TRUE, field_error, measured, pysindy_field_error
 from pde_live import compare
-from pde_rigs import PAIRS, fin, rig
+from pde_rigs import DISTURBED, PAIRS, fin, rig
 from svpen_pde import Equation, Fields, Samples, discover, discover_fields, predict
 from threadpoolctl import threadpool_limits
 
@@ -28,7 +28,7 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = 10_000  # from this seed on, no setting was chosen on the rigs
+UNSEEN = 11_000  # from this seed on, no setting was chosen on the rigs
 
 
 def timed(function, *arguments, **options):
@@ -208,6 +208,11 @@ def pairs(seeds, data):
     unseen("Unseen rigs with two features", lambda seed: rig(seed, PAIRS), numbers)
 
 
+def disturbed(seeds, data):
+    numbers = range(UNSEEN + 200, UNSEEN + 200 + 10 * seeds * len(DISTURBED))
+    unseen("Unseen rigs with a disturbance", lambda seed: rig(seed, DISTURBED), numbers)
+
+
 def fins(seeds, data):
     unseen("Unseen fins with an exponential end", fin, range(UNSEEN, UNSEEN + 10 * seeds))
 
@@ -323,6 +328,7 @@ def main():
             fields,
             rigs,
             pairs,
+            disturbed,
             fins,
             others,
             methods,

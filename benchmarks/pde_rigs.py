@@ -32,6 +32,7 @@ PAIRS = (
     "flow + loss",
     "sphere + layers",
 )
+DISTURBED = ("loss + drifting room", "plain + cold junction", "plain + shared noise")
 GEOMETRIES = ("slab", "cylinder", "sphere")
 CELLS, STEPS = 160, 3000
 
@@ -71,6 +72,14 @@ def signal(random, t, kinds=("waves", "square", "step", "weather")):
     cycles = np.arange(1, 40) * 0.7
     waves = np.sin(2 * np.pi * np.outer(t, cycles) + random.uniform(0, 6.3, len(cycles)))
     return waves @ (random.standard_normal(len(cycles)) / np.hypot(cycles, 2)), kind
+
+
+def wander(random, t):
+    """A slow change of size 1 that starts from 0: one smooth swing, or a random walk."""
+    swing = np.sin(2 * np.pi * (t * random.uniform(0.3, 2) + random.random()))
+    walk = np.cumsum(random.standard_normal(len(t)))
+    change = swing if random.random() < 0.5 else walk
+    return (change - change[0]) / abs(change - change[0]).max()
 
 
 def integrate(faces, power, diffusivity, flow, loss, ends, source):
@@ -149,12 +158,21 @@ def rig(seed, kinds=KINDS):
         if power and not hollow:
             ends, far = [(0, 0 * t), ends[0]], "centre"
         shape = lambda x: 3 * rate / width * np.exp(-(((x - centre) / width) ** 2))  # noqa: E731
+        if "drifting room" in features:
+            ambient = between(0.03, 0.15) * wander(random, t)
+            shape, heat = np.ones_like, loss * ambient
+            ends[1] = (biots[1], other + ambient * (far == "convective"))
         x, u = integrate(faces, power, diffusivity, flow, loss, ends, (shape, heat))
         logged = np.arange(0, STEPS + 1, STEPS // rows)
         clean = size * np.array([np.interp(true, x, row) for row in u[logged]])
         white = random.standard_normal((len(logged) + 50, count))
         noise = lfilter([(1 - memory**2) ** 0.5], [1, -memory], white, axis=0)[50:]
         readings = room + offsets + gains * clean + share * clean.std() * noise
+        if "cold junction" in features:
+            readings += between(0.02, 0.08) * clean.std() * wander(random, t)[logged, None]
+        if "shared noise" in features:
+            shared = lfilter([(1 - memory**2) ** 0.5], [1, -memory], random.normal(size=len(clean)))
+            readings += between(0.5, 2) * share * clean.std() * shared[:, None]
         if "heater" in features:
             inputs = {"power": 5 * heat[logged]}
         experiments.append(
