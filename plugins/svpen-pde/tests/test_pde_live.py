@@ -63,6 +63,14 @@ def test_a_drifting_sensor_is_set_aside():
     assert abs(errors[600:]).max() < 0.1
 
 
+def test_an_end_sensors_drift_shows_beside_errors_of_position_and_gain():
+    rows = field(X + np.array([0, 0.02, -0.02, 0, 0.01, 0]))
+    rows = np.random.default_rng(0).normal(20 + (rows - 20) * [1, 1.04, 0.97, 1, 1, 1], NOISE)
+    rows[:, 0] += np.maximum(T - 45, 0) * 0.008
+    found, _ = run(rows)
+    assert found[-1].faults == {0: "drifting"} and not any(one.faults for one in found[:450])
+
+
 @pytest.mark.parametrize(("sensor", "last"), [(2, 401), (2, 600), (0, 401)])
 def test_a_spike_reaches_neither_the_estimate_nor_the_interval(sensor, last):
     rows = readings()
@@ -128,6 +136,12 @@ def test_a_calibration_at_rest_gives_way_to_the_equation_when_the_drive_changes(
     errors, margins = errors_and_margins(run(rows[:, :-1], rows[:300, -1])[0], truth)
     assert errors[400:].mean() < 1.1 * plain[400:].mean()
     assert (errors < margins)[400:].mean() > 0.95 and np.median(margins[300:400]) < 3 * NOISE
+
+
+def test_an_offset_learnt_at_rest_stays_corrected_when_the_drive_changes():
+    rows, truth = switched_on(20)
+    errors, _ = errors_and_margins(run(rows[:, :-1] + 0.3, rows[:300, -1])[0], truth)
+    assert errors[450:].mean() < 3 * NOISE
 
 
 def test_a_stand_in_learnt_at_rest_follows_a_change_of_the_drive():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pde_cases import CASES, measure, real_log
-from pde_rigs import PAIRS, fin, rig
+from pde_rigs import DISTURBED, PAIRS, fin, rig
 from scipy.signal import lfilter
 from scipy.special import j0, j1, jn_zeros
 from svpen_pde import Equation, Samples, discover, predict, read_samples
@@ -89,6 +89,38 @@ def test_error_bars_cover_another_end_that_fits_as_well():
     true = rig(9117, PAIRS)
     found = discover(true.experiments)
     assert abs(found.terms["u"] - true.terms["u"]) < 3 * found.uncertainty["u"]
+
+
+@pytest.mark.parametrize(
+    ("seed", "note"),
+    [(8007, "ambient level wanders"), (8002, "drift together"), (8009, "share a further noise")],
+)
+def test_a_disturbance_is_no_part_of_the_equation(seed, note):
+    true = rig(seed, DISTURBED)
+    found = discover(true.experiments)
+    assert found.verdict == "accepted" and true.is_found(found) and note in found.notes[0]
+    for term, value in true.terms.items():
+        assert abs(found.terms[term] - value) < 2 * found.uncertainty[term]
+    assert found.candidates[0]["terms"] == found.terms
+    assert all(value for row in found.candidates for value in row["terms"].values())
+
+
+def test_a_large_uniform_source_is_named_and_the_logger_is_suspected():
+    options = PLAIN | {"source": "none,uniform", "terms": "u_xx"}
+    found = discover(Samples.of(*measure("uniform", (6, 101), 0.01)), **options)
+    assert found.source == "uniform" and "cold junction" in found.notes[-1]
+
+
+def test_a_strong_radial_flow_is_no_loss_in_a_sphere():
+    true = rig(10112, PAIRS)
+    found = discover(true.experiments, medium="uniform", source="none")
+    assert found.verdict == "accepted" and true.is_found(found)
+
+
+def test_a_far_end_brings_no_static_source():
+    true = fin(10039)
+    found = discover(true.experiments, **PLAIN | {"source": "none,static"})
+    assert found.verdict == "accepted" and true.is_found(found)
 
 
 def test_a_measured_heater_is_no_hidden_source():

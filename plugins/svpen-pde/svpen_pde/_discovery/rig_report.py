@@ -27,7 +27,7 @@ _DISTURBANCES = {
     ),
     "shared drift": (
         "All channels drift together by {:.2g} RMS. That was taken for the logger's error, such as "
-        "a wandering cold junction, but a weak uniform source would look the same."
+        "a wandering cold junction, but a drifting room or a weak uniform source can look the same."
     ),
     "shared noise": "All channels share a further noise of {:.2g} RMS, which the fit took out.",
 }

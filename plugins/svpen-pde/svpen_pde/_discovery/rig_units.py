@@ -39,8 +39,8 @@ class Units:
             numbers["u_x"] = body.drift * scale.length ** (1 + body.curvature) / scale.duration
         if "u" in design.terms:
             numbers["u"] = -body.loss / scale.duration
-            level = scale.mean + scale.std * weights[response.trend("level")]
-            numbers["1"] = -numbers["u"] * level
+            numbers["level"] = scale.mean + scale.std * weights[response.trend("level")]
+            numbers["1"] = -numbers["u"] * numbers["level"]
         if "1" in design.terms:
             numbers["1"] = rate * weights[response.trend("constant")]
         for index, (place, size) in enumerate(
@@ -72,7 +72,7 @@ class Units:
         spread = np.linalg.norm(np.subtract(moved, list(numbers.values())), axis=0) / _PROBE
         errors = dict(zip(numbers, spread.tolist(), strict=True))
         terms = [name for name in ("1", "u", "u_x", "u_xx") if name in numbers]
-        if "u" in terms and abs(numbers["1"]) < _ZERO * errors["1"]:
+        if "u" in terms and abs(numbers["level"]) < _ZERO * errors["level"]:
             terms.remove("1")
         body = design.body(point.response.log, point.values, point.x)
         settings: dict[str, Any] = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from .._equations.equation import GEOMETRIES
 from .._equations.structure import BUMP_WIDTHS, bump
@@ -123,6 +123,14 @@ class Design:
         x = 1 - np.cumprod(expit(-faces[1:]))  # each face divides what the one before it left
         diffusivity = np.exp(values["diffusivity"] + logs - logs.mean())
         return Material(diffusivity, np.exp(np.cumsum(capacities)), x)
+
+    def one_face(self, values: Values) -> Values:
+        """The values for two layers that keep the stronger of three layers' faces."""
+        face = max(
+            (1, 2), key=lambda n: abs(values[f"contrast {n}"]) + abs(values[f"capacity {n}"])
+        )
+        kept = {f"{name} 1": values[f"{name} {face}"] for name in ("contrast", "capacity")}
+        return values | kept | {"face 1": float(logit(self.material(values).x[face - 1]))}
 
     def body(self, log: Log, values: Values, sensors: Array) -> Body:
         """A free end lies at the outermost sensor, wherever that truly is."""

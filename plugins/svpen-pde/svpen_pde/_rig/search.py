@@ -316,9 +316,9 @@ class RigSearch:
         done: set[Design] = set()
         while found := next((f for f in self.ranked()[:_PRUNED] if f.design not in done), None):
             done.add(found.design)
-            for part in sorted(found.design.parts):
-                if self._possible(design := without(found.design, part)):
-                    self._keep(fit(design, self.log, found.state, *self._to_beat(design)))
+            for design, start in _simpler(found):
+                if self._possible(design):
+                    self._keep(fit(design, self.log, start, *self._to_beat(design)))
 
     def excluding(self, barred: Callable[[RigFit], bool]) -> "RigSearch":
         """A copy without such fits. They may have led so far, so every design is tried afresh."""
@@ -351,6 +351,17 @@ class RigSearch:
             for design in self._equations_near(leader.design):
                 if not poor or len(design.parts) <= 2:
                     self.attempt(design, leader)
+
+
+def _simpler(found: RigFit) -> Iterator[tuple[Design, Start]]:
+    """With one part less, of which each face between layers is one."""
+    design, state = found.design, found.state
+    for part in sorted(design.parts):
+        if part == "3 layers":
+            values = design.one_face(state.values)
+            yield replace(design, medium="2 layers"), replace(state, values=values)
+        else:
+            yield without(design, part), state
 
 
 def _cold_start(log: Log) -> Start:

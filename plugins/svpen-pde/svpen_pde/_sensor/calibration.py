@@ -58,7 +58,9 @@ class Calibration:
         if self._found is None or is_stale(self._found, history):
             self._found = history.regress(self._width - 1, self._choices())
         found = self._found
-        estimate, error = found.predict(row, uncalibrated[1]) if np.isfinite(found.error) else uncalibrated
+        estimate, error = (
+            found.predict(row, uncalibrated[1]) if np.isfinite(found.error) else uncalibrated
+        )
         if np.isfinite(reference):
             far = found.count >= _SURE and abs(reference - estimate) > _SPIKE * error
             if self._was_far or not far:

@@ -267,7 +267,9 @@ class SoftSensor:
         self._count += 1
 
         u, margin = runs[predictors.names.index(self.predictor), inner:].copy(), self._margin.copy()
-        references = np.where(placeholders(truth, values) | (not learning), np.nan, truth - self._level)
+        references = np.where(
+            placeholders(truth, values) | (not learning), np.nan, truth - self._level
+        )
         for place in np.flatnonzero(np.isfinite(references)).tolist():
             if place not in self._calibrations:
                 self._calibrations[place] = Calibration(abs(self._x - self.at[place]), len(runs))
