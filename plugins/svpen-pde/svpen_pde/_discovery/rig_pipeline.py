@@ -181,10 +181,8 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     ties = [other for other in ranked[1:] if is_tie(search, other, ranked[0])]
     settings, (noise, misfit, _, variation) = winner.settings(search, units), winner.sizes
     terms, errors = settings["terms"], settings["uncertainty"]
-    own = [
-        name for name in terms if name in ranked[0].design.terms | {"u_xx"}
-    ]  # not a loss's level
-    vague = [name for name in own if abs(terms[name]) < MIN_Z_SCORE * errors[name]]
+    own = ranked[0].design.terms | {"u_xx"}  # a loss's level may well be near zero
+    vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
     doubts += ([TIES] if ties else []) + winner.doubts(vague, options.choices)
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
