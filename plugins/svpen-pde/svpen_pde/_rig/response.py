@@ -237,7 +237,7 @@ class Response:
                 jitter = [np.mean(np.diff(r.table.inputs[:, index]) ** 2) / 12 for r in log.records]
                 power = log.by_frequency(jitter) * (log.joined("bins") > 0)
             elif kind in WANDERING:
-                rows = log.by_frequency([r.rows for r in log.records])
+                rows = log.by_frequency([float(r.rows) for r in log.records])
                 power = rows / 2 * (log.joined("bins") > 0)
             elif kind == "shared noise":  # `Fitter` gives it the spectrum of the sensors' own
                 power = np.ones(len(transfer))
