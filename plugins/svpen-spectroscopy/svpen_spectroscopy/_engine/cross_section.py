@@ -57,6 +57,8 @@ class CrossSection:
         self.pivot = box["pivot"][0] if "stretch" in box else 0.0
         self.levers = backend.put(self.lines.position - self.pivot), points - self.pivot
         self.tiles, self.leaves = len(nodes), levels[-1].first
+        self.size = len(plan.line) + self.points
+        """A measure of the work for one state."""
         self.descents = descents_of(levels, plan.tile.min(initial=self.tiles), backend)
         self.states = max(1, backend.capacity // max(2 * len(self.lines), NODES * self.tiles))
 

@@ -11,6 +11,7 @@ from svpen_core import Array, Details, InputError, Mask, Setup
 
 from .._engine.bounds import Box
 from .._engine.cross_section import CrossSection
+from .._engine.lookup import Lookup
 from .._gas.gas import Section
 from .._gas.path import Path, pivot_of
 from .._instrument.axis import is_wavelength, wavenumbers
@@ -365,7 +366,8 @@ class Absorption(Spectrum):
     differentiable = True
 
     def _section(self, lines: Lines, points: Array, box: Box) -> Section:
-        return CrossSection(lines, points, box, self._saturates, self._setup.device)
+        section = CrossSection(lines, points, box, self._saturates, self._setup.device)
+        return Lookup(section, box, self._saturates) if self._setup.device == "cpu" else section
 
     def derivatives(self, names: Sequence[str], **state: Any) -> tuple[Array, Array]:
         stack = self._stack(state, list(names))
