@@ -190,8 +190,9 @@ class Descents:
         regions.radii[which], regions.converged[which] = radius, False
         marks = [regions.squares.copy()] * 2
         for iteration in range(1, iterations + 1):
-            usual = np.where(self.stepped[which].any(axis=1), STEPPED_RADIUS, 0)
-            least = usual if least_radius is None else least_radius
+            least: Array | float = least_radius or 0.0
+            if least_radius is None and np.count_nonzero(self.stepped):
+                least = np.where(self.stepped[which].any(axis=1), STEPPED_RADIUS, 0)
             going = ~regions.converged[which] & (regions.radii[which] > least)
             if not len(which := which[going & self.search.active[self.rows[which]]]):
                 return

@@ -48,20 +48,27 @@ class FaintParts:
         rows = (search.active & (search.objective.dofs > 0)).nonzero()[0]
         while len(rows):
             yield from restarts.finish()
-            faint, improved = _faint(search, rows, restarts.effects[rows]), [rows[:0]]
-            for kind in np.unique(faint[faint.any(axis=1)], axis=0) if faint.any() else ():
-                group = rows[(faint == kind).all(axis=1) & search.active[rows]]
-                bank = (yield from self._bank(restarts, group, kind)) if len(group) else None
+            faint, limits = _faint(search, rows, restarts.effects[rows])
+            if not (kinds := {*map(tuple, faint[faint.any(axis=1)].tolist())}):
+                return
+            improved = [rows[:0]]
+            for kind in map(np.array, sorted(kinds)):
+                alike = (faint == kind).all(axis=1) & search.active[rows]
+                if not len(group := rows[alike]):
+                    continue
+                bank = yield from self._bank(restarts, group, kind, limits[alike][0])
                 if bank is not None:
                     improved.append((yield from _try_bank(restarts, group, bank)))
             rows = np.sort(np.concatenate(improved))
         yield from restarts.finish()
 
-    def _bank(self, restarts: Restarts, rows: Indices, faint: Mask) -> Steps[TemplateBank | None]:
+    def _bank(
+        self, restarts: Restarts, rows: Indices, faint: Mask, size: float
+    ) -> Steps[TemplateBank | None]:
         if (key := faint.tobytes()) in self._banks:
             return self._banks[key]
         space, best = restarts.search.space, restarts.search.points[rows[0]].copy()
-        probe, carried = yield from _carried(restarts, rows[:1], faint)
+        probe, carried = yield from _carried(restarts, rows[:1], faint, size)
         known = (bank for bank in self._banks.values() if bank is not None)
         bank = next((bank for bank in known if (bank.varied == carried).all()), None)
         if bank is None and carried.any():
@@ -72,31 +79,34 @@ class FaintParts:
         return bank
 
 
-def _faint(search: Search, rows: Indices, effects: Array) -> Mask:
-    """The unknowns that could be zero for less than `_faint_size`."""
-    space, points = search.space, search.points[rows]
+def _faint(search: Search, rows: Indices, effects: Array) -> tuple[Mask, Array]:
+    """The unknowns that could be zero for less than a limit, and that limit where there are any.
+
+    It is the weighted change of the output that noise may mimic, or that the misfit may hide.
+    """
+    space, objective, points = search.space, search.objective, search.points[rows]
     sizes = effects * np.abs(space.values(points) / space.dvalue_dx(points))
-    return sizes < _faint_size(search, rows)[:, None]
-
-
-def _faint_size(search: Search, rows: Indices) -> Array:
-    """The weighted change of the output that noise may mimic, or that the misfit may hide."""
-    objective = search.objective
     residuals = objective.weighted(search.outputs[rows], rows)
     squares = np.vecdot(residuals, residuals)
-    variances = max(RIPPLE, OVERLOOKED * (2 * objective.dof) ** 0.5)
-    faint = variances * objective.variance(squares) + squares * (unexplained(search, rows) > 0)
-    return np.where(is_exact(search, rows), 0, np.sqrt(faint))
+    ripple = max(RIPPLE, OVERLOOKED * (2 * objective.dof) ** 0.5) * objective.variance(squares)
+    limits = np.sqrt(ripple + squares)
+    # That is the most that it can be, and most fits have no unknown below it.
+    if len(at := (sizes < limits[:, None]).any(axis=1).nonzero()[0]):
+        hidden = squares[at] * (unexplained(search, rows[at]) > 0)
+        limits[at] = np.where(is_exact(search, rows[at]), 0, np.sqrt(ripple[at] + hidden))
+    return sizes < limits[:, None], limits
 
 
-def _carried(restarts: Restarts, rows: Indices, faint: Mask) -> Steps[tuple[Array, Mask]]:
-    """A point where the faint unknowns are larger, and the unknowns whose effect that changes.
+def _carried(
+    restarts: Restarts, rows: Indices, faint: Mask, size: float
+) -> Steps[tuple[Array, Mask]]:
+    """A point where the faint unknowns are larger by `size`, and those whose effect that changes.
 
     Most faint unknowns are offsets near zero, which the first call shows.
     """
     search, row = restarts.search, int(rows[0])
     space, objective, best = search.space, search.objective, search.points[row].copy()
-    output, size = search.outputs[row].copy(), _faint_size(search, rows)[0]
+    output = search.outputs[row].copy()
     yield from restarts.measure(rows)
     jacobian = restarts.jacobians[row].matrix
     effects = np.linalg.norm(objective.weighted_jacobian(jacobian[None], row)[0], axis=1)

@@ -149,7 +149,8 @@ class Restarts:
     def _wrap(self, rows: Indices) -> Steps[None]:
         """An unknown such as a phase may be held at one bound, and go on from the other."""
         search, space = self.search, self.search.space
-        edges = space.on_bound(search.points[rows]) & space.bounded
+        if not np.count_nonzero(edges := space.on_bound(search.points[rows]) & space.bounded):
+            return
         edges[~search.active[rows] | self._wrapped[rows]] = False
         self._wrapped[rows[edges.any(axis=1)]] = True
         for axis in edges.any(axis=0).nonzero()[0][:MAX_WRAPPED].tolist():
@@ -169,6 +170,8 @@ class Restarts:
         if edge.any():
             edge &= search.objective.fits & ~is_exact(search, rows)
         doubtful = ~passed | edge | (left > np.where(self._same_state[rows] > 0, SLIGHT, 0))
+        if not np.count_nonzero(doubtful):
+            return doubtful
         confirmed = self._is_confirmed(rows, left)
         alike = (self._same_state[rows] >= REPEATS) & (self._others[rows] == 0)
         unanimous = confirmed & alike & ~edge
@@ -193,7 +196,8 @@ class Restarts:
         return confirmed & (covered | (left <= LITTLE))
 
     def _found_again(self) -> set[int]:
-        rows = (self._repeats >= REPEATS).nonzero()[0]
+        if not len(rows := (self._repeats >= REPEATS).nonzero()[0]):
+            return set()
         return set(rows[self._is_confirmed(rows, unexplained(self.search, rows))].tolist())
 
     def _screen(self, rows: Indices, count: int) -> Steps[Array]:
