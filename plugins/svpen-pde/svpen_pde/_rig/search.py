@@ -168,12 +168,15 @@ class RigSearch:
         # An equation must have every chance against one that only adds to it.
         nested = design.parts < parent.design.parts
         better = _RETRY if nested else _NEAR
-        known = self._parents.get(design, np.inf) < parent.evidence + better * self.overdispersion
-        if known or not self._possible(design):
+        gain = self._parents.get(design, np.inf) - parent.evidence
+        if gain < better * self.overdispersion or not self._possible(design):
             return
         self._parents[design] = parent.evidence
         lead, margin = self._to_beat(design)
-        if not nested and design in self.fits and self.fits[design].evidence > lead + 10 * margin:
+        behind = self.fits[design].evidence - lead if design in self.fits else 0.0
+        if design.parts > parent.design.parts:  # it can gain whatever the parent has gained
+            behind -= gain
+        if not nested and behind > 10 * margin:
             return  # a better start will not bring it from so far behind
         self._keep(fit(design, self.log, _start(design, parent), lead, margin))
 
@@ -307,7 +310,10 @@ class RigSearch:
             self._settle_rivals(leader)
             if self.ranked(1)[0].design.parts != leader.design.parts:
                 self.climb()
+        leader = self.ranked()[0]
         self._prune()
+        if self.ranked()[0].design != leader.design:  # it has yet to meet its own rivals
+            self.climb()
 
     def _prune(self) -> None:
         """Try the leading equations without each of their parts, from where they ended. The simpler

@@ -37,6 +37,10 @@ def ranked_equations(search: RigSearch) -> tuple[list[RigFit], list[str]]:
     nested = [f for f in ranked if f.design.parts <= ranked[0].design.parts]
     near = [f for f in nested if search.score(f) < limit or f.design.parts == search.enough]
     simplest = min(near, key=lambda found: len(found.design.parts))
+    # The data do not choose among ties, so the one with the fewest parts heads them.
+    close = [f for f in ranked if search.score(f) < search.score(simplest) + TIE]
+    ties = [f for f in close if is_tie(search, f, simplest) and is_tie(search, simplest, f)]
+    simplest = min([simplest, *ties], key=lambda found: count_parts(found.design.parts))
     ranked.sort(key=lambda found: found is not simplest)
     for other in fits:
         barred = sorted(other.design.terms - search.choices.terms)
