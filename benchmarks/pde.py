@@ -28,7 +28,7 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = 11_000  # from this seed on, no setting was chosen on the rigs
+UNSEEN = 12_000  # from this seed on, no setting was chosen on the rigs
 
 
 def timed(function, *arguments, **options):

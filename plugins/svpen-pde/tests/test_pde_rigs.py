@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pde_cases import CASES, measure, real_log
-from pde_rigs import DISTURBED, PAIRS, fin, rig
+from pde_rigs import CELLS, DISTURBED, PAIRS, STEPS, fin, integrate, rig
 from scipy.signal import lfilter
 from scipy.special import j0, j1, jn_zeros
 from svpen_pde import Equation, Samples, discover, predict, read_samples
@@ -103,6 +103,27 @@ def test_a_disturbance_is_no_part_of_the_equation(seed, note):
         assert abs(found.terms[term] - value) < 2 * found.uncertainty[term]
     assert found.candidates[0]["terms"] == found.terms
     assert all(value for row in found.candidates for value in row["terms"].values())
+
+
+def warmed_fin(loss, ambient, tip):
+    """A square wave of 30 K at the base, in a room that warms by `ambient` K."""
+    t = np.linspace(0, 1, STEPS + 1)
+    ends, faces = (
+        [(1e9, 30.0 * ((2.2 * t + 0.9) % 1 < 0.5)), (tip, ambient * t)],
+        np.linspace(0, 1, CELLS + 1),
+    )
+    heat = np.ones_like, loss * ambient * t
+    x, u = integrate(faces, 0, lambda x: 3.6 + 0 * x, 0, loss, ends, heat)
+    stated = np.linspace(0, 1, 8)
+    clean = np.array([np.interp(stated, x, row) for row in u[::8]])
+    noisy = np.random.default_rng(0).normal(21 + clean, 0.1)
+    return Samples.of(*np.meshgrid(stated, t[::8]), noisy)
+
+
+def test_a_room_that_warms_the_tip_too_is_no_drift_of_the_logger():
+    found = discover(warmed_fin(7, ambient=2, tip=2), **PLAIN)
+    assert abs(found.terms["u"] + 7) < 2 * found.uncertainty["u"]
+    assert len(found.notes) == 1 and "ambient level wanders" in found.notes[0]
 
 
 def test_a_large_uniform_source_is_named_and_the_logger_is_suspected():

@@ -16,7 +16,7 @@ from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
 from .._rig.reconstruction import Reconstruction, nonlinearity
 from .._rig.records import MAX_BINS
-from .._rig.response import SHARED
+from .._rig.response import SHARED, WANDERING
 from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, strained
 from .._rig.winner import (
     TIE,
@@ -286,14 +286,15 @@ def _with_exact_sensors(log: Log) -> Log:
 
 
 def _uncertainty_root(found: RigFit, log: Log) -> Array:
-    """The root of the covariance. A tolerance that was estimated gets Student's allowance, and
-    sensors that were only taken as stated get the worst.
+    """The root of the covariance. A tolerance that was estimated gets Student's allowance, as does
+    a wander that shows. Sensors that were only taken as stated get the worst.
     """
     fitter = Fitter(found.design, log)
     amplitudes = {k: np.log(worst) for k, worst in WORST_SENSORS.items()} | found.state.amplitudes
-    for name in WORST_SENSORS.keys() & found.state.amplitudes.keys():
-        dof = 1 + found.determined[fitter.groups == name].sum()
-        amplitudes[name] += np.log(stdtrit(dof, 0.975) / 1.96)
+    for name in {*WORST_SENSORS, *WANDERING} & found.state.amplitudes.keys():
+        seen = found.determined[fitter.groups == name].sum()
+        if name in WORST_SENSORS or seen > 1:
+            amplitudes[name] += np.log(stdtrit(1 + seen, 0.975) / 1.96)
     wide = fitter.linearised(*fitter.begin(replace(found.state, amplitudes=amplitudes)))
     return np.asarray(wide.posterior.root * wide.sd)
 

@@ -146,6 +146,9 @@ class Response:
                 held[:, at] = 1
             elif kind in ("level", "ambient"):
                 loads[:, at] = body.loss * modes.project.sum(axis=1)
+                if kind == "ambient":  # a convective end has its own mean level, in the same room
+                    exposed = np.where(np.equal(design.ends, "convective"), body.transfer, 0)
+                    loads[:, at] += modes.loads[:, :2] @ exposed
             elif kind == "static":
                 loads[:, at] = (
                     rate * modes.project @ legendre(x.clip(0, 1), STATIC_SHAPES)[:, index]
