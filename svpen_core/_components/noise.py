@@ -41,7 +41,8 @@ def _per_point(numbers: Any, observed: Array) -> Array:
     try:
         if np.asarray(numbers).dtype.kind in "bc":
             raise TypeError
-        level: Array = np.ma.filled(np.ma.asarray(numbers, dtype=float), np.nan)
+        as_array = np.asarray if isinstance(numbers, float) else np.ma.asarray  # a mask is slow
+        level: Array = np.ma.filled(as_array(numbers, dtype=float), np.nan)
     except (TypeError, ValueError):
         raise InputError(f"The noise must be real numbers, not {repr(numbers)[:60]}.") from None
     count, points = observed.shape

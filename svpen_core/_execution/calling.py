@@ -71,14 +71,7 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             known = () if batch.known is None else (_by_data_set(problem, batch, batch.known[row]),)
             output, jacobian = _call(problem, state, batch.with_jacobian, *known)
             layout = batch.layout
-            # The usual output needs no conversion, which would cost more than a quick call.
-            if (
-                layout
-                and type(output) is np.ndarray
-                and output.shape == layout.shape
-                and output.dtype is _FLOAT
-                and not layout.slices
-            ):
+            if layout and _is_plain(output, layout):
                 batch.allocate(layout)[row] = output.ravel()
             else:
                 vector, layout = _flattened(batch, _in_units(output, problem.units))
@@ -91,6 +84,13 @@ def _in_turn(problem: "Problem", batch: Batch) -> None:
             if batch.jacobian is not None:
                 shaped = _shaped(jacobian, 1, (len(space.varying), batch.jacobian.shape[2]))
                 batch.jacobian[row] = space.along_unknowns(state, shaped[0])
+
+
+def _is_plain(output: Any, layout: Layout, *count: int) -> bool:
+    """The usual output needs no conversion, which would cost more than a quick call."""
+    floats = type(output) is np.ndarray and output.dtype is _FLOAT
+    plain = not (layout.slices or layout.complex)
+    return floats and plain and output.shape == (*count, *layout.shape)
 
 
 def _by_data_set(problem: "Problem", batch: Batch, known: Array) -> dict[str, dict[str, Any]]:
@@ -146,8 +146,19 @@ def _together(problem: "Problem", batch: Batch) -> None:
                 (half := batch.unrun(rows)).opened = None  # the whole batch is watched already
                 batch.take(rows.tolist(), run_batch(problem, half))
         return
-    output = _in_units(output, problem.units)
-    named = isinstance(output, dict)
+    layout = batch.layout
+    if layout and _is_plain(output, layout, count) and not batch.fault_of(layout):
+        batch.outputs = output.reshape(count, -1).copy()
+    else:
+        batch.outputs, batch.layout = _stacked(batch, _in_units(output, problem.units))
+    if batch.with_jacobian:
+        batch.jacobian = _shaped(jacobian, count, (len(space.varying), batch.outputs.shape[1]))
+        batch.jacobian = space.along_unknowns(dict(zip(names, table, strict=True)), batch.jacobian)
+
+
+def _stacked(batch: Batch, output: Any) -> tuple[Array, Layout]:
+    """A batched model's output as a flat row for each state."""
+    count, named = len(batch.states), isinstance(output, dict)
     parts = {
         k: numbers(v, "The output", complex_ok=True)
         for k, v in (output if named else {"": output}).items()
@@ -158,12 +169,8 @@ def _together(problem: "Problem", batch: Batch) -> None:
     layout = flatten(first, "The simulator's output", batch.layout)[1]
     if fault := batch.fault_of(layout):
         raise InputError(fault)
-    batch.layout = layout
     real = (side_by_side(parts[name], 1).reshape(count, -1) for name in layout.slices or parts)
-    batch.outputs = np.concatenate([*real], axis=1)
-    if batch.with_jacobian:
-        batch.jacobian = _shaped(jacobian, count, (len(space.varying), layout.size))
-        batch.jacobian = space.along_unknowns(dict(zip(names, table, strict=True)), batch.jacobian)
+    return np.concatenate([*real], axis=1), layout
 
 
 def _shaped(found: Any, count: int, shape: tuple[int, ...]) -> Array:

@@ -53,10 +53,11 @@ class Runs:
             jacobian = np.full((count, space.size, width), np.nan) if batch.with_jacobian else None
         if jacobian is not None:
             jacobian = jacobian * space.dvalue_dx(points)[:, :, None]
-            jacobian[list(batch.failures)] = np.nan
         kinds = np.zeros(count, _KIND)
         for row, failure in batch.failures.items():
             kinds[row] = failure.kind
+            if jacobian is not None:
+                jacobian[row] = np.nan
         return cls(outputs, jacobian, np.zeros(count, bool), np.zeros(count, np.int8), kinds)
 
     @classmethod

@@ -83,7 +83,7 @@ def correlation(
         design = design.take(order, axis=2)
         counts = np.add.reduceat(kept[order], edges[:-1])
         # What a baseline absorbs cannot be seen, so no spectrum is taken to rise further there.
-        seen = np.argmax(counts > np.diff(edges) / 2)
+        seen = np.argmax(counts > (edges[1:] - edges[:-1]) / 2)
         spectrum = np.minimum(candidates, candidates[:, [seen]])
         evidence, found, variances = _average(ordered[rows], design, edges, counts, spectrum)
         better = evidence > np.maximum(best[rows], np.log(BAYES_FACTOR))
@@ -163,13 +163,14 @@ def _mixtures(shapes: Array, counts: Array, shares: tuple[float, ...]) -> Array:
 
 def _has_excess(power: Array, dof: Array) -> Indices:
     """The rows whose power below some frequency is suspiciously high."""
-    below, dof = np.cumsum(power, axis=1), np.cumsum(dof)
-    low = (dof > 0.5) & (dof < 0.8 * dof[-1])
-    rest = (below[:, -1:] - below[:, low]) / (dof[-1] - dof[low])
-    ratio = below[:, low] / dof[low] / np.maximum(rest, 1e-300)
+    sums, dofs = power.cumsum(axis=1), dof.cumsum()
+    low = (dofs > 0.5) & (dofs < 0.8 * dofs[-1])
+    below, dof_below = sums[:, low], dofs[low]
+    dof_above = dofs[-1] - dof_below
+    ratio = below / dof_below / np.maximum((sums[:, -1:] - below) / dof_above, 1e-300)
     # The cube root of such a ratio is close to Gaussian (Wilson and Hilferty).
-    variance = 2 / 9 / dof[low] + 2 / 9 / (dof[-1] - dof[low])
-    return np.flatnonzero((np.cbrt(ratio) - 1 > CORRELATION_SCREEN * np.sqrt(variance)).any(axis=1))
+    variance = 2 / 9 / dof_below + 2 / 9 / dof_above
+    return (np.cbrt(ratio) - 1 > CORRELATION_SCREEN * np.sqrt(variance)).any(axis=1).nonzero()[0]
 
 
 def _average(
@@ -195,7 +196,7 @@ def _average(
     variances = (weights * levels[:, 1:]) @ candidates[1:]
     belief = expit(evidence - np.log(PRIOR_ODDS))[:, None]
     variances = belief * variances + (1 - belief) * levels[:, :1]
-    spread = np.repeat(variances, np.diff(edges), axis=1)[:, None]
+    spread = variances.repeat(edges[1:] - edges[:-1], axis=1)[:, None]
     return evidence, (design * spread) @ design.mT, variances
 
 
@@ -213,6 +214,6 @@ def _pivots(matrices: Array) -> Array:
     size = len(matrices)
     for k in range(size):
         matrices[k, k] = np.maximum(matrices[k, k], LEAST_PIVOT)
-        for i in range(k + 1, size):
-            matrices[i, i:] -= matrices[k, i] / matrices[k, k] * matrices[k, i:]
+        row = matrices[k, k + 1 :]
+        matrices[k + 1 :, k + 1 :] -= (row / matrices[k, k])[:, None] * row
     return matrices[range(size), range(size)]

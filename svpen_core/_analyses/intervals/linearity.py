@@ -119,8 +119,8 @@ class Linearity:
         if not (bent := miss > np.maximum(BENT * change, 1)).any():
             return False
         shapes = np.linalg.qr(np.vstack([tangent.weighted[0], own]).T)[0]
-        left = np.linalg.norm(misses - misses @ shapes @ shapes.T, axis=1)
-        return bool((bent & (left < SAME_SHAPES * miss)).any())
+        absorbed = misses @ shapes
+        return bool((bent & (np.vecdot(absorbed, absorbed) > (1 - SAME_SHAPES**2) * miss**2)).any())
 
     def _harms(self, places: Indices) -> Steps[Array]:
         single = len(self.search.calls) == 1

@@ -99,8 +99,8 @@ class LocalFits:
         extra = np.zeros((len(rows), size + len(space.nuisance), size + len(space.nuisance)))
         if nuisance:
             margins += nuisance.added(fit).diagonal(0, 1, 2)
-            extra[nuisance.places_in(fit)] = nuisance.extra
-            for place in nuisance.places_in(fit).tolist() if space.tied_bounds else ():
+            extra[nuisance.places_in_fit] = nuisance.extra
+            for place in nuisance.places_in_fit.tolist() if space.tied_bounds else ():
                 moved = _with_bounds(space, points[place], fit.scatter[place], extra[place])
                 margins[place] += moved.diagonal()
                 extra[place, :size, :size] += moved
@@ -122,8 +122,7 @@ class LocalFits:
 
     def axes(self, places: Indices) -> Array:
         """The parameters themselves as directions."""
-        size = self.points.shape[1]
-        return np.broadcast_to(np.eye(size), (len(places), size, size))
+        return np.eye(self.points.shape[1])[None].repeat(len(places), axis=0)
 
     def quantile(self, places: Indices, directions: Array) -> Array:
         """For directions (places, any, unknowns): the greatest among the parameters in each."""
@@ -141,13 +140,13 @@ class LocalFits:
     def steps(self, places: Indices, directions: Array) -> Array:
         """To both ends of each interval: shape (places, 2, directions, unknowns)."""
         count, size = directions.shape[1:]
-        covariance, cut = self.scatter[places], np.flatnonzero(~self.free[places])
+        covariance, cut = self.scatter[places], (~self.free[places]).nonzero()[0]
         if count * size**2 > MAX_NUMBERS:
             covariance[cut], cut = self.covariance(places[cut]), cut[:0]
         along = directions @ covariance
         lengths = np.sqrt(np.maximum(np.vecdot(along, directions), 1e-300))
         along *= (self.quantile(places, directions) / lengths)[..., None]
-        steps = np.stack([-along, along], axis=1)
+        steps = SIDES[..., None] * along[:, None]
         chunk = max(CHUNK_NUMBERS // (count * size**2), 1)
         for first in range(0, len(cut), chunk):
             part = cut[first : first + chunk]
@@ -155,7 +154,7 @@ class LocalFits:
         for index, place in enumerate(places.tolist() if self.constraints else ()):
             steps[index] *= self.share_allowed(place, directions[index], steps[index])[..., None]
         down, up = (end[places] - self.points[places] for end in (self.lower, self.upper))
-        return np.clip(steps, down[:, None, None], up[:, None, None])
+        return np.minimum(np.maximum(steps, down[:, None, None]), up[:, None, None])
 
     def share_allowed(self, place: int, directions: Array, steps: Array) -> Array:
         """A step along the very quantity that a requirement limits ends at that limit."""

@@ -46,11 +46,8 @@ class Effects(NamedTuple):
     """Where it would go."""
     notes: list[str]
     strengths: Array
-
-    @property
-    def matter(self) -> Mask:
-        """The fits that have any."""
-        return np.diff(self.ends) > 0
+    matter: Mask
+    """The fits that have any."""
 
 
 def _note(name: str, value: float, felt_by: str, deviations: float, factor: float) -> str:
@@ -67,6 +64,8 @@ class NuisanceEffects(Finding):
 
     places: dict[int, int]
     """By observation, for those whose nuisance parameters were tried."""
+    places_in_fit: Indices
+    """The place of each in the `LaplaceFit`."""
     untested: list[int]
     """The simulator failed, or the budget ended, before their effect was known."""
     changes: Changes
@@ -83,12 +82,9 @@ class NuisanceEffects(Finding):
         """To the fit's covariances: nothing where none matters, and NaN where that is not known."""
         added, size = np.zeros(fit.covariance.shape), fit.covariance.shape[1]
         matter = self.effects.matter
-        added[self.places_in(fit)[matter]] = self.extra[matter, :size, :size]
+        added[self.places_in_fit[matter]] = self.extra[matter, :size, :size]
         added[[fit.places[row] for row in self.untested]] = np.nan
         return added
-
-    def places_in(self, fit: LaplaceFit) -> Indices:
-        return np.array([fit.places[row] for row in self.places], dtype=np.intp)
 
     def _own(self, row: int) -> slice:
         """An observation's part of the effects."""
@@ -159,8 +155,8 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
         rows, known, changes = rows[~failed], known[~failed], Changes(changes[~failed])
     if not len(rows):
         none = np.empty((0, *(space.size + len(space.nuisance),) * 2))
-        effects = Effects([0], [], [], [], np.empty(0))
-        return NuisanceEffects({}, untested, changes, none, none[:, 0], none, effects)
+        effects = Effects([0], [], [], [], np.empty(0), np.empty(0, dtype=bool))
+        return NuisanceEffects({}, known, untested, changes, none, none[:, 0], none, effects)
     step = max(CHUNK_NUMBERS // changes.probed[0].size, 1)
     chunks = [slice(first, first + step) for first in range(0, len(rows), step)]
     fits = [_joint_fit(search, fit, known[at], rows[at], changes[at]) for at in chunks]
@@ -171,7 +167,7 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     followed = any(space.tied.roots(name) & space.nuisance.keys() for name in space.tied)
     extra = freed.extra(effects.matter | followed)
     places = {row: place for place, row in enumerate(rows.tolist())}
-    return NuisanceEffects(places, untested, changes, information, gradient, extra, effects)
+    return NuisanceEffects(places, known, untested, changes, information, gradient, extra, effects)
 
 
 def _joint_fit(
@@ -223,13 +219,13 @@ class _Freed:
         felt_by = np.array(space.names, dtype=object)[moves[at].argmax(axis=1)].tolist()
         goals, sizes = values[at].tolist(), np.array([deviations[at], factors[at]])
         notes = [*map(_note, names, goals, felt_by, *sizes.tolist())]
-        ends = fits.searchsorted(np.arange(len(steps) + 1)).tolist()
-        return Effects(ends, names, goals, notes, np.hypot(*sizes))
+        ends = fits.searchsorted(np.arange(len(steps) + 1))
+        return Effects(ends.tolist(), names, goals, notes, np.hypot(*sizes), ends[1:] > ends[:-1])
 
     def extra(self, shifted: Mask) -> Array:
         """The covariance that freeing them all adds; with their shift in the `shifted` fits."""
         covariance = pseudo_inverse(self.information)
-        unit = np.broadcast_to(np.eye(covariance.shape[1]), covariance.shape)
+        unit = np.eye(covariance.shape[1])[None].repeat(len(covariance), axis=0)
         both = np.concatenate([self.follow, unit], axis=2)
         shift = -np.vecmat(np.matvec(covariance, self.gradient), both) * shifted[:, None]
         return widened(both.mT @ covariance @ both, shift)

@@ -107,7 +107,9 @@ class ResidualNoise:
             if terms is not None and own.shape[1] < residuals.shape[1] and terms.any():
                 terms = orthonormal(terms)
             structure = noise_structure.correlation(own, design, shape, terms)
-            share = 1 - structure.white / (np.mean(own**2, axis=1) + 1e-300)
+            if not structure.found.any():
+                continue
+            share = 1 - structure.white / (np.vecdot(own, own) / own.shape[1] + 1e-300)
             if (chosen := structure.found & matters[fits] & (share >= LEAST_SHARE)).any():
                 at = indices[chosen]
                 coloured = scaled_like(structure.middle[chosen], varied[at], white[at])
@@ -146,7 +148,7 @@ class ResidualNoise:
 
 
 def _unsorted(axis: Array) -> bool:
-    steps = np.diff(axis)
+    steps = axis[1:] - axis[:-1]
     return bool((steps > 0).any() and (steps < 0).any())
 
 

@@ -66,7 +66,7 @@ def _joint_fit(context: Context, at: int) -> tuple[Array, Array]:
     search, objective, size = context.search, context.search.objective, context.search.space.size
     fit: Any = context.findings["laplace"]
     joint: Any = context.findings["nuisance"]
-    rows, places = np.array([*joint.places]), joint.places_in(fit)
+    rows, places = np.array([*joint.places]), joint.places_in_fit
     background: Any = search.problem.model.background()
     source = background.sources(np.nan_to_num(objective.observations.values[rows]))
     changes = joint.changes[:].copy()

@@ -1,7 +1,7 @@
 """A Chebyshev series in several of a gas's parameters, with its slopes."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebder, chebvander
@@ -20,6 +20,9 @@ class ChebyshevGrid:
         low, high = self._warped([box[role] for role in counts]).T[..., None]
         self.middle, self.radius = (high + low) / 2, (high - low) / 2
         self.degrees = np.arange(max(counts.values()), dtype=float)
+        slopes = np.pad(chebder(np.eye(len(self.degrees))), [(0, 1), (0, 0)])
+        self.derivatives = slopes / self.radius[..., None]
+        """What turns the polynomials into their slopes along each parameter, or its logarithm."""
 
     def _warped(self, rows: Sequence) -> Array:
         values = np.array(rows, dtype=float)
@@ -43,21 +46,16 @@ class ChebyshevGrid:
     def terms(self, state: Mapping[str, Array], names: Sequence[str]) -> Array:
         """Their values, then their slopes along each name: shape (1 + names, states, terms)."""
         unit = (self._warped([state[role] for role in self.counts]) - self.middle) / self.radius
-        angles = np.arccos(np.minimum(np.maximum(unit, -1), 1))  # rounding may pass an end
-        polynomials = np.cos(angles[..., None] * self.degrees)
-        values, *others = (polynomials[i, :, :n] for i, n in enumerate(self.counts.values()))
+        polynomials = np.cos(
+            np.arccos(np.minimum(np.maximum(unit, -1), 1))[..., None] * self.degrees
+        )
+        factors, roles = polynomials[None].repeat(1 + len(names), axis=0), [*self.counts]
+        for row, name in enumerate(names, 1):
+            axis = roles.index(name)
+            factors[row, axis] = polynomials[axis] @ self.derivatives[axis]
+            if name == "temperature":
+                factors[row, axis] /= state[name][:, None]
+        found, *others = (factors[:, axis, :, :n] for axis, n in enumerate(self.counts.values()))
         for own in others:
-            values = (values[:, :, None] * own[:, None]).reshape(len(own), -1)
-        found = np.array([values, *(values @ self._derivatives[name] for name in names)])
-        if "temperature" in names:
-            found[1 + names.index("temperature")] /= state["temperature"][:, None]
-        return found
-
-    @cached_property
-    def _derivatives(self) -> dict[str, Array]:
-        """What turns the terms into their slopes along each parameter, or along its logarithm."""
-        found, units = {}, [np.eye(count) for count in self.counts.values()]
-        for axis, role in enumerate(self.counts):
-            own = np.pad(chebder(units[axis]), [(0, 1), (0, 0)]) / self.radius[axis]
-            found[role] = reduce(np.kron, [*units[:axis], own, *units[axis + 1 :]])
+            found = (found[..., None] * own[:, :, None]).reshape(*own.shape[:2], -1)
         return found

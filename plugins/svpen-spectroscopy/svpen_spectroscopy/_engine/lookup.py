@@ -49,7 +49,7 @@ class Lookup:
 
     def __call__(self, state: Mapping[str, Array], names: Sequence[str]) -> Array:
         groups = self._groups(state) if self.axes and {*names} <= {*self.axes} else {}
-        if not (groups.keys() - {None} and self._grid):
+        if not (any(groups) and self._grid):
             return self.section(state, names)
         terms = self._grid.terms(state, names)
         found = np.empty((*terms.shape[:2], self.section.points))
@@ -62,13 +62,16 @@ class Lookup:
         return found
 
     def _groups(self, state: Mapping[str, Array]) -> dict[Corner | None, list[int]]:
-        """The places of the states at each corner, and under None those of all others."""
+        """The places of the states at each corner, and under None all others; or nothing."""
         groups: dict[Corner | None, list[int]] = {}
+        corners = [*zip(*[state[role].tolist() for role in self.held], strict=True)]
+        if self.corners.isdisjoint(corners):
+            return groups
         values = np.array([state[role] for role in self.axes])
         inside = ((values >= self.low) & (values <= self.high)).all(axis=0).tolist()
-        for row, held in enumerate(zip(*(state[role].tolist() for role in self.held), strict=True)):
-            corner = held if inside[row] and held in self.corners else None
-            groups.setdefault(corner, []).append(row)
+        for row, corner in enumerate(corners):
+            served = inside[row] and corner in self.corners
+            groups.setdefault(corner if served else None, []).append(row)
         return groups
 
     @cached_property

@@ -258,12 +258,13 @@ class Spectrum(SpectrumSettings):
 
     def first_guess(self, values: Array, noise: Array | None) -> dict[str, Array]:
         guess = {name: np.full(len(values), value) for name, value in self._thin_start.items()}
-        rows = self._without_source(np.nan_to_num(values))
+        if self._alignment or self._templates:
+            values = self._without_source(np.nan_to_num(values))
         if self._alignment:
             dips = self.quantity in ("transmittance", "intensity")
-            guess["shift"], guess["stretch"] = self._alignment(-rows if dips else rows)
+            guess["shift"], guess["stretch"] = self._alignment(-values if dips else values)
         if self._templates:
-            guess |= self._templates(self._dips(rows), guess)
+            guess |= self._templates(self._dips(values), guess)
         return {name: column for name, column in guess.items() if name in self._setup.free}
 
     def _without_source(self, rows: Array) -> Array:
@@ -323,6 +324,10 @@ class Spectrum(SpectrumSettings):
         return self._words.titles()
 
     def notes(self) -> list[str]:
+        return [*self._notes]
+
+    @cached_property
+    def _notes(self) -> list[str]:
         profiles = [self._profiles(gas.source.lines) for gas in self._path.layers[""]]
         return self._words.notes(profiles, self._baseline)
 
