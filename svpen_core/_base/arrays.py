@@ -32,6 +32,12 @@ def latin_hypercube(count: int, size: int, rng: np.random.Generator) -> Array:
     return (strata + rng.uniform(size=strata.shape)) / count
 
 
+def for_each(rows: Indices | int, count: int) -> Indices:
+    """The observation of each of so many states, from one for all or one for each."""
+    rows = np.asarray(rows)
+    return rows if rows.shape == (count,) else rows.repeat(count)
+
+
 def pick(items: Sequence[T], rows: Any) -> list[T]:
     """What `items[rows]` would be for an array."""
     return [items[row] for row in np.arange(len(items))[rows].tolist()]

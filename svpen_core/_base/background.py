@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from .arrays import Array, Indices
+from .arrays import Array, Indices, for_each
 
 # A step asks for the same fit several times, with at most one other in between. The latest
 # of the most states is kept too, so that it outlasts further searches for a few of them.
@@ -63,7 +63,7 @@ class Backgrounds:
         self._origin: Array | None = None
 
     def note_best(self, outputs: Array, errors: Array, rows: Indices | int) -> None:
-        owners = np.full(len(outputs), rows).tolist()
+        owners = for_each(rows, len(outputs)).tolist()
         for row, error, output in zip(owners, errors.tolist(), outputs, strict=True):
             if error < self._best.get(row, (np.inf,))[0]:
                 self._best[row] = error, output.copy()

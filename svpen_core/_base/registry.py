@@ -16,6 +16,8 @@ from .hooks import Entry, Hooks
 
 KINDS = tuple(name.removeprefix("svpen_") for name in vars(Hooks) if name.startswith("svpen_"))
 CORE = "svpen-core"
+# Every `Inverter` loads a dozen of the core's entries, which unlike a plugin's are never reloaded.
+_resolve_once = cache(pkgutil.resolve_name)
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Registry:
             if kind == "examples":
                 package, folder = entry.target.split(":")
                 return Path(str(resources.files(package) / folder)).resolve(strict=True)
-            return pkgutil.resolve_name(entry.target)
+            return (_resolve_once if plugin == CORE else pkgutil.resolve_name)(entry.target)
         except InputError:
             raise
         except (Exception, SystemExit) as error:

@@ -214,6 +214,6 @@ def _pivots(matrices: Array) -> Array:
     size = len(matrices)
     for k in range(size):
         matrices[k, k] = np.maximum(matrices[k, k], LEAST_PIVOT)
-        row = matrices[k, k + 1 :]
-        matrices[k + 1 :, k + 1 :] -= (row / matrices[k, k])[:, None] * row
+        for i in range(k + 1, size):
+            matrices[i, i:] -= matrices[k, i] / matrices[k, k] * matrices[k, i:]
     return matrices[range(size), range(size)]

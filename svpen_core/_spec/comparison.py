@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from .._base.arrays import Array, Indices
+from .._base.arrays import Array, Indices, for_each
 from .._base.background import Backgrounds, Fits
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
@@ -105,7 +105,7 @@ class Comparison(ABC):
         from `outputs`, by default from the best of each observation so far.
         """
         if self.backgrounds and outputs is None:
-            outputs = self.backgrounds.best(np.ravel(rows), self.layout.size)
+            outputs = self.backgrounds.best(np.asarray(rows).ravel(), self.layout.size)
         if self.backgrounds and outputs is not None:
             fits, places = self._fitted_backgrounds(outputs, rows)
             stacked = changes.reshape(len(outputs), -1, changes.shape[-1])
@@ -116,7 +116,7 @@ class Comparison(ABC):
         """Output less observation, with the model's background but without its linear terms."""
         if not self.backgrounds:
             return outputs[:, self.observed] - self.observations.values[rows]
-        rows = np.full(len(outputs), rows)
+        rows = for_each(rows, len(outputs))
         origins, rows = self.backgrounds.origins(outputs, rows, self.space.size, self._robust_terms)
         fits, places = self._fitted_backgrounds(origins, rows)
         differences = fits.values[places] - self.observations.values[rows]
@@ -141,7 +141,7 @@ class Comparison(ABC):
     def _fitted_backgrounds(self, outputs: Array, rows: Rows) -> tuple[Fits, Indices]:
         """A fit that holds these outputs, and their places in it."""
         assert self.backgrounds
-        outputs, rows = outputs[:, self.observed], np.full(len(outputs), rows)
+        outputs, rows = outputs[:, self.observed], for_each(rows, len(outputs))
         if recalled := self.backgrounds.recall(outputs, rows):
             return recalled
         values, noise = self.observations.values[rows], self.observations.noise

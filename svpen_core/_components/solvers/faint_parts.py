@@ -50,7 +50,7 @@ class FaintParts:
             yield from restarts.finish()
             faint, limits = _faint(search, rows, restarts.effects[rows])
             if not (kinds := {*map(tuple, faint[faint.any(axis=1)].tolist())}):
-                return
+                break
             improved = [rows[:0]]
             for kind in map(np.array, sorted(kinds)):
                 alike = (faint == kind).all(axis=1) & search.active[rows]

@@ -46,9 +46,8 @@ class ChebyshevGrid:
     def terms(self, state: Mapping[str, Array], names: Sequence[str]) -> Array:
         """Their values, then their slopes along each name: shape (1 + names, states, terms)."""
         unit = (self._warped([state[role] for role in self.counts]) - self.middle) / self.radius
-        polynomials = np.cos(
-            np.arccos(np.minimum(np.maximum(unit, -1), 1))[..., None] * self.degrees
-        )
+        angles = np.arccos(np.minimum(np.maximum(unit, -1), 1))  # rounding may pass an end
+        polynomials = np.cos(angles[..., None] * self.degrees)
         factors, roles = polynomials[None].repeat(1 + len(names), axis=0), [*self.counts]
         for row, name in enumerate(names, 1):
             axis = roles.index(name)

@@ -101,8 +101,8 @@ class CrossSection:
         with np.errstate():  # which restores the size of the buffer
             np.setbufsize(_BUFFER)
             for start in range(0, count, self.states):
-                rows = slice(start, start + self.states)
-                chunk = state if count <= self.states else {k: v[rows] for k, v in state.items()}
+                at = slice(start, start + self.states)
+                chunk = state if count <= self.states else {k: v[at] for k, v in state.items()}
                 parts.append(self.backend.get(self._sum(chunk, names)))
         found = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return np.multiply(found, AREA_UNIT, dtype=float)

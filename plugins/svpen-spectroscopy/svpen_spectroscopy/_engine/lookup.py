@@ -62,7 +62,7 @@ class Lookup:
         return found
 
     def _groups(self, state: Mapping[str, Array]) -> dict[Corner | None, list[int]]:
-        """The places of the states at each corner, and under None all others; or nothing."""
+        """The states' places by corner, with None for the others; empty if none is at a corner."""
         groups: dict[Corner | None, list[int]] = {}
         corners = [*zip(*[state[role].tolist() for role in self.held], strict=True)]
         if self.corners.isdisjoint(corners):

@@ -200,8 +200,9 @@ class WindowFit:
         cosine, sine = waves(frequency[:, None] * self.window.place)
         weighted = found.left * self._carrier[found.states]
         phase = np.arctan2(np.vecdot(weighted, sine), np.vecdot(weighted, cosine)) / (2 * np.pi)
-        frequencies = np.column_stack([found.frequencies, frequency])
-        return self._solved(found.states, frequencies, np.column_stack([found.phases, phase]))
+        frequencies = np.concatenate([found.frequencies, frequency[:, None]], axis=1)
+        phases = np.concatenate([found.phases, phase[:, None]], axis=1)
+        return self._solved(found.states, frequencies, phases)
 
     def _is_real(self, before: _Further, after: _Further) -> Mask:
         """Whether the fringe that was added is one."""
@@ -231,7 +232,7 @@ class WindowFit:
         for _ in range(_STEPS):
             size, across, drift = found.multiples.transpose(2, 0, 1)
             step = -drift * size / (2 * np.pi * (size**2 + across**2) + 1e-300)
-            if not len(going := np.flatnonzero(abs(step).max(axis=1, initial=0) > _SHORTEST_STEP)):
+            if not len(going := (abs(step) > _SHORTEST_STEP).any(axis=1).nonzero()[0]):
                 break
             frequencies = found.frequencies + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
             phases = found.phases + np.arctan2(across, size) / (2 * np.pi)
@@ -313,9 +314,9 @@ def _by_number(numbers: Indices) -> Iterator[tuple[int, Indices | slice]]:
 
 def _run(places: Indices) -> Indices | slice:
     """A slice if they are consecutive, as that copies nothing."""
-    first, last = places[0], places[-1]
-    in_order = last - first == len(places) - 1 and (len(places) < 3 or (np.diff(places) == 1).all())
-    return slice(first, last + 1) if in_order else places
+    listed = places.tolist()
+    first, end = listed[0], listed[0] + len(listed)
+    return slice(first, end) if listed == [*range(first, end)] else places
 
 
 class Background:
