@@ -3,9 +3,9 @@
 import math
 
 from .._base.formatting import printable, with_deviation, wrapped
+from .._io.result_text import shown_interval
 from .._spec.given_units import InGivenUnits
 from .._spec.result import NOT_WANTED, Result
-from .._spec.result_text import shown_interval
 
 
 def batch_line(original: Result, number: int) -> str:

@@ -254,7 +254,7 @@ class Result:
         return figures(self)
 
     def __str__(self) -> str:
-        from .result_text import describe_result
+        from .._io.result_text import describe_result
 
         return describe_result(self)
 

@@ -11,8 +11,8 @@ from ..._spec.given_units import InGivenUnits
 from ..._spec.model import Details
 from ..._spec.problem import Problem
 from ..._spec.result import Result
-from ..._spec.result_text import mode_table, posterior_in_words, predicted_outputs, shown_interval
 from ..problem_file.document import file_of
+from ..result_text import mode_table, posterior_in_words, predicted_outputs, shown_interval
 from .corner import corner_figures
 from .page import Block, Styled
 from .plots import compared, fit_figures, titled

@@ -10,7 +10,7 @@ import numpy as np
 from ..._base.arrays import Array
 from ..._spec.given_units import InGivenUnits
 from ..._spec.result import Result
-from ..._spec.result_text import shown_interval
+from ..result_text import shown_interval
 
 SHOWN_IN_FULL = 4
 LISTED = 100
