@@ -1,8 +1,8 @@
 """The least exact error on a model of F inside a box, also where the error is not smooth.
 
 Absolute values, maxima and excesses become slack variables and constraints, and SLSQP solves the
-smooth programme that results. It works on `x`, the point in a box scaled to width 1. `Objective`
-and `ErrorComponent` are used by their methods alone.
+smooth programme that results. It works on `x`, the point in a box that is scaled to width 1, or
+more along a steep axis. `Objective` and `ErrorComponent` are used by their methods alone.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,6 +29,9 @@ ON_BOUND = 1e-12
 # Of a component's kinks, the nearest get slack variables: two for each unknown, and these.
 SPARE_KINKS = 24
 MAX_PASSES = 6
+# A unit of `x` changes a misfit by at most this many times itself, unless that would take a unit
+# this many times less than the box.
+MISFITS, FINEST = 3, 1e9
 # The most steps back to the constraints, and the longest, as a share of the box.
 RESTORING_STEPS, LONGEST_RESTORING = 2, 1e-3
 
@@ -68,6 +71,7 @@ def minimise(
     """
     components = objective.effective if components is None else components
     terms = _Terms(objective, components, model, lower, upper, row)
+    terms.equilibrate(start)
     if boundary is not None:
         terms.boundary = np.append(boundary[0] + boundary[1:] @ lower, boundary[1:] * terms.width)
     x = np.clip((start - lower) / terms.width, 0, terms.top)
@@ -107,6 +111,15 @@ class _Terms:
         self._moves = FINEST_STEP * np.eye(len(lower) + 1, len(lower), -1)
         self._key = b""
         self._found: list[Array] = []
+
+    def equilibrate(self, start: Array) -> None:
+        """Shorten the unit of an unknown that changes a misfit many times over across the box."""
+        pairs = zip(self.components, self.at((start - self.lower) / self.width), strict=True)
+        if not (misfits := [table for c, table in pairs if c.fits and c.form() == "squares"]):
+            return
+        misfit, *effects = np.linalg.norm(np.hstack(misfits), axis=1)
+        finer = np.nan_to_num(np.array(effects) / (MISFITS * misfit), nan=1).clip(1, FINEST)
+        self.width, self.top, self._key = self.width / finer, self.top * finer, b""
 
     def at(self, x: Array) -> list[Array]:
         if (key := x.tobytes()) != self._key:

@@ -206,6 +206,8 @@ class LocalSearch:
             size = TUNING.natural_change[0] * training.data_norm + 1e-300
             if training.least_squares:
                 size += TUNING.natural_change[1] * self.merit**0.5
+            elif not training.data_norm:  # the first output was zero
+                size += np.linalg.norm(np.nan_to_num(training.features), axis=1).max()
             training.min_x_scale = np.clip(np.nan_to_num(size / rates, nan=1), *TUNING.min_x_scale)
         return model
 
