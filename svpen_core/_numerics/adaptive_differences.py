@@ -17,6 +17,9 @@ Probing = Generator[Any, Any, T]
 NOISE_SHARE = 1e-3
 # A step is not worth measuring again unless it is this many times wider.
 WIDER = 3
+# If it then differs from the narrow one by this many times the noise, that noise was the curvature
+# of a sharp feature, such as a resonance, and the narrow step stays.
+CURVED = 30
 # A probe has gone too far if it changes the output by this share of its size, and by this many
 # times its step. It is then taken nearer, so many times at most, but to no less than this share of
 # the value. If the two agree to the first share, the output is linear and the first is kept.
@@ -91,7 +94,12 @@ class AdaptiveDifferences(ABC):
             if checking and 2 * np.count_nonzero(steep[0] & ~jacobian[0].any(axis=1)) > size:
                 self.step = WIDEST_STEP  # jumps along most axes are noise
         elif checking and self._widens(step, outputs[0], changes[0], found[-1]):
-            return (yield from self._measure(rows, points, outputs, precision))
+            wide = yield from self._measure(rows, points, outputs, precision)
+            misses = changes[0] - taken[0, :, None] * wide[0]
+            noise = self.noise(changes[0], found[-1] - outputs[0])
+            if not np.vecdot(misses, misses).max() > CURVED**2 * noise:
+                return wide
+            self.step = step
         strength = np.vecdot(jacobian, jacobian)
         self.stepped = (strength == 0) & (strength > 0).any(axis=1, keepdims=True)
         if not strength.min() > 0:

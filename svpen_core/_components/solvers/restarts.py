@@ -206,7 +206,7 @@ class Restarts:
         lead = int(search.rng.choice(rows))
         bests, before, outputs = search.points[rows], search.errors[rows], search.outputs[rows]
         best = np.where(np.isnan(search.points[lead]), space.start, search.points[lead])
-        points = scatter(space, best, count, search.rng)
+        points = scatter(search, best, count)
         if objective.fits and lead in self.jacobians and not self._scanned[lead]:
             self._scanned[lead] = True
             points = np.vstack(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from svpen_core import Array, Ask, Search, Space, Steps
+from svpen_core import Array, Ask, Search, Steps
 
 # Between bounds, this share of values is spread over magnitudes: down to this share of the largest,
 # or to this value if that is less.
@@ -14,6 +14,9 @@ SPREADS = (0.3, 1.5)
 FLIPPED = 0.15
 # Of an unknown whose bounds stand for no limit, this share of values is spread between them.
 BETWEEN_LIMITS = 0.2
+# Many unknowns are places on the data's axis, lengths along it or rates. These are the odds of each
+# such range against all of the above, and those of one that holds a given start.
+ODDS, ODDS_WITH_START = 0.3, 1.5
 # This share of the points keeps each value of the best point with an even chance.
 CROSSED = 1 / 3
 # The powers of ten by which an unknown on a plateau is multiplied and divided.
@@ -21,11 +24,9 @@ DECADES = np.array([1, 2, 4, 8, 16, 32])
 MAX_SCANNED = 4
 
 
-def scatter(
-    space: Space, best: Array, count: int, rng: np.random.Generator, crossed: float = CROSSED
-) -> Array:
+def scatter(search: Search, best: Array, count: int, crossed: float = CROSSED) -> Array:
     """A Latin hypercube of scaled points, of which the share `crossed` keep values of `best`."""
-    shape = (count, space.size)
+    space, rng, shape = search.space, search.rng, (count, search.space.size)
     ranks = rng.permuted(np.tile(np.arange(count)[:, None], space.size), axis=0)
     unit, chance = (ranks + rng.uniform(size=shape)) / count, rng.uniform(size=shape)
     evenly = space.lower + unit * (space.upper - space.lower)
@@ -44,8 +45,28 @@ def scatter(
     around = np.where(space.log, centres + logarithms, around)
     around = np.where(np.isfinite(evenly) & (chance < BETWEEN_LIMITS), evenly, around)
 
+    points = np.where(space.bounded, bounded, around)
+    suggested = space.points(_from_axis(search, unit))
+    points = np.where(np.isnan(suggested), points, suggested)
     kept = (np.arange(count)[:, None] < crossed * count) & (rng.uniform(size=shape) < 0.5)
-    return space.clip(np.where(kept, best, np.where(space.bounded, bounded, around)))
+    return space.clip(np.where(kept, best, points))
+
+
+def _from_axis(search: Search, unit: Array) -> Array:
+    """For some values a place on the data's axis, a length along it or a rate; and else NaN."""
+    space, axis = search.space, search.problem.axis
+    if axis is None or len(places := np.unique(axis)) < 3:
+        return np.full(unit.shape, np.nan)
+    span, spacing = np.ptp(places), np.diff(places).min()
+    kinds = np.array([places[[0, -1]], [spacing, span], [1 / span, np.pi / spacing]])
+    lower, upper, start = space.values(np.array([space.lower, space.upper, space.start]))
+    low, high = np.maximum(kinds[:, :1], lower), np.minimum(kinds[:, 1:], upper)
+    values = low[:, None] * (high / low)[:, None] ** unit
+    values[0] = low[0] + unit * (high[0] - low[0])
+    holds_start = space.started & (low < start) & (start < high)
+    odds = (low < high) * np.where(holds_start, ODDS_WITH_START, ODDS)
+    draws = search.rng.uniform(0, 1 + odds.sum(axis=0), unit.shape)
+    return np.choose(np.sum(draws > odds.cumsum(axis=0)[:, None], axis=0), [*values, np.nan])
 
 
 def scan(search: Search, row: int, jacobian: Array) -> Steps[list[Array]]:

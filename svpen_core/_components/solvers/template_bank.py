@@ -48,7 +48,7 @@ class TemplateBank:
         count = min(max(self._drawn, FIRST_TEMPLATES), most - self._drawn, spare.clip(0).sum())
         if count <= 0:
             return
-        points = scatter(search.space, self.centre, count, search.rng, crossed=0)
+        points = scatter(search, self.centre, count, crossed=0)
         points = np.where(self.varied, points, self.centre)
         tell = yield Ask(points, np.resize(rows[spare > 0], count), scored=False)
         ran, known = ~np.isnan(tell.outputs[:, 0]), len(self)

@@ -6,6 +6,7 @@ import numpy as np
 
 from svpen_core import Array, Ask, Search, Space, Steps
 
+from ..structure import LEAST_POINTS
 from .local_search import LocalSearch
 from .subproblems import LocalModel, Subproblem
 from .training_set import SharedState, TrainingSet, first_min_x_scale
@@ -61,13 +62,15 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
 def _narrowing(centre: Array, step: Array, output: Array, found: Array) -> Steps[float]:
     """The share of a step that no longer jumps over a narrow feature, such as a spectral line."""
     share, shrink = 1.0, TUNING.stencil_shrink
-    size, change = np.linalg.norm(output), np.linalg.norm(found - output)
+    # A line may sit on a baseline, so a curve is measured about its mean.
+    measure = np.std if len(output) >= LEAST_POINTS else np.linalg.norm
+    size, change = measure(output), measure(found - output)
     while change > size / 2 > 0:
         if share < 1e-5:
             return 1.0  # The output is nothing but noise.
         (found,) = (yield Ask(centre + step[None] * share / shrink)).outputs
         # If the change shrinks about in proportion, the output was just small to begin with.
-        if not (smaller := np.linalg.norm(found - output)) * shrink > 1.2 * change:
+        if not (smaller := measure(found - output)) * shrink > 1.2 * change:
             break
         share, change = share / shrink, smaller
     return share
