@@ -106,6 +106,10 @@ class TrustRegions:
         self._tried = lengths[going], predicted[going], last[going]
         return which[going], (here + steps * scale)[going]
 
+    def fall_short(self, which: Indices, residuals: Array) -> Mask:
+        """Before `judge`: the proposed points that gain too little for the radius to grow."""
+        return self.squares[which] - np.vecdot(residuals, residuals) < GOOD_RATIO * self._tried[1]
+
     def judge(self, which: Indices, points: Array, residuals: Array) -> Mask:
         """Move to the proposed points that are better, and say which those are."""
         lengths, predicted, last = self._tried

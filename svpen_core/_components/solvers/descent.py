@@ -2,11 +2,12 @@
 
 Steps are Gauss-Newton steps in a trust region, measured by each unknown's own size. Where that
 stalls, the size may be what misleads, so they are measured by each unknown's effect instead
-(Moré, 1978). Unknowns that act in steps are left to a compass search.
+(Moré, 1978). Unknowns that act in steps are left to implicit filtering.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,8 @@ from svpen_core import (
     trust_regions,
 )
 
+from .implicit_filtering import filter_steps
+
 MAX_ITERATIONS = 2000
 # A hasty descent stops at this many times the usual tolerance.
 HASTY_TOLERANCE = 300
@@ -36,10 +39,12 @@ BOUNDED_RADIUS, UNBOUNDED_RADIUS = 0.5, 1.0
 REACHES, LEAST_SCALE = 10, 0.1
 # Steps that are measured by effect are given up below this radius, which takes three failures.
 LEAST_RADIUS = 0.02
+# An unknown that moves by a share of its value between these may be moved by a factor instead.
+FACTORS = (0.2, 10)
 # Below this radius, a secant says nothing of an unknown that acts in steps.
 STEPPED_RADIUS = 1e-3
-# The compass search: its first move as a share of the scale, its most moves, and its most rounds.
-COMPASS_MOVE, COMPASS_MOVES, COMPASS_ROUNDS = 0.1, 40, 4
+# Such unknowns and the others take turns so often at most.
+STEPPED_ROUNDS = 4
 # The scale of an unknown that is to stay where it is, and the radius of a step that nothing limits.
 HELD, UNLIMITED = 1e-30, 1e6
 
@@ -97,8 +102,12 @@ class Descents:
         yield from self.by_size(ran)
         if self.space.relative.any():
             yield from self.by_effect(ran)
-        if self.stepped.any():
-            yield from self.around_steps(np.flatnonzero(self.stepped.any(axis=1)))
+        # A step may lie further off than any probe has gone.
+        held = self.stepped.copy()
+        if not search.problem.model.differentiable:
+            held[ran] |= ~self.jacobians[ran].any(axis=2)
+        if held.any():
+            yield from self.around_steps(np.flatnonzero(held.any(axis=1)), held)
         best = (points == search.points[rows]).all(axis=1).nonzero()[0].tolist()
         return points, {int(rows[i]): Jacobian(points[i], self.jacobians[i]) for i in best}
 
@@ -131,41 +140,28 @@ class Descents:
 
         return self._steps(which, scale, UNLIMITED, self.slack, iterations=1)
 
-    def around_steps(self, which: Indices) -> Steps[None]:
-        """In turn, the unknowns that act in steps by a compass search, and the others as usual."""
-        stepped = self.stepped.copy()
+    def around_steps(self, which: Indices, held: Mask) -> Steps[None]:
+        """In turn, the unknowns with no derivative by implicit filtering, and the others."""
 
         def scale(which: Indices) -> Array:
-            return self._sizes(which) * np.where(stepped[which], HELD, 1)
+            return self._sizes(which) * np.where(held[which], HELD, 1)
 
-        for turn in range(COMPASS_ROUNDS):
-            before = self.regions.squares[which]
-            for axis in np.flatnonzero(stepped[which].any(axis=0)).tolist():
-                yield from self._compass(which[stepped[which, axis]], axis)
-            which = which[self.regions.squares[which] < before] if turn else which
+        for turn in range(STEPPED_ROUNDS):
+            moved = yield from self._filter(which, held)
+            if not len(which := which[moved | (self.stepped[which].any(axis=1) & (turn == 0))]):
+                return
             yield from self._steps(which, scale, self.radius, self.slack, 0.0)
 
-    def _compass(self, which: Indices, axis: int) -> Steps[None]:
-        """Move either way while that is better, and else halve the move, until nothing changes."""
-        points, squares = self.regions.points.copy(), self.regions.squares.copy()
-        moves = np.zeros(points.shape)
-        moves[which, axis] = COMPASS_MOVE * self._sizes(which)[:, axis]
-        for _ in range(COMPASS_MOVES):
-            before, felt = squares[which], np.zeros(len(which), dtype=bool)
-            for side in points[which] + np.array([moves[which], -moves[which]]):
-                tell = yield Ask(side, self.rows[which])
-                residuals = self.objective.residuals(tell.points, tell.outputs, self.rows[which])
-                found = np.vecdot(residuals, residuals)
-                better = found < squares[which]
-                points[which[better]], squares[which[better]] = tell.points[better], found[better]
-                felt |= found != before
-            moves[which[squares[which] == before]] /= 2
-            if not len(which := which[felt & self.search.active[self.rows[which]]]):
-                break
-        if len(moved := (squares < self.regions.squares).nonzero()[0]):
-            tell = yield Ask(points[moved], self.rows[moved])
-            self.regions.points[moved] = tell.points
-            yield from self.linearise(moved, tell, tell.errors < np.inf)
+    def _filter(self, which: Indices, axes: Mask) -> Steps[Mask]:
+        """Returns which have moved."""
+        regions, starts = self.regions, self.regions.points[which]
+        scales = self._sizes(which) * axes[which]
+        ends = yield from filter_steps(self.search, self.rows[which], starts, scales)
+        if (moved := (ends != starts).any(axis=1)).any():
+            tell = yield Ask(ends[moved], self.rows[which[moved]])
+            regions.points[which[moved]] = tell.points
+            yield from self.linearise(which[moved], tell, tell.errors < np.inf)
+        return moved
 
     def _reaches(self, which: Indices) -> Array:
         """The move of each unknown that changes the output by as much as the residual."""
@@ -203,6 +199,8 @@ class Descents:
             rows = self.rows[which]
             tell = yield Ask(trials, rows, jacobian=self.search.problem.model.differentiable)
             residuals = objective.residuals(tell.points, tell.outputs, rows)
+            if tell.jacobian is None:
+                tell = yield from self._try_factors(which, tell, residuals)
             better = regions.judge(which, tell.points, residuals)
             yield from self.linearise(which, tell, better, residuals)
             if iteration % CRAWL_STEPS == 0 and self.effort != "full":
@@ -210,6 +208,31 @@ class Descents:
                 earlier, latest = -np.diff(marks, axis=0)[:, which]
                 crawling = (latest < CRAWL_SHARE * marks[-1][which]) & (latest < 2 * earlier)
                 self.unfinished[which[crawling]], which = True, which[~crawling]
+
+    def _try_factors(self, which: Indices, tell: Tell, residuals: Array) -> Steps[Tell]:
+        """Take a step that fell short in the logarithms, where many a valley is straight.
+
+        Where that is better, it replaces the step, also in `residuals`.
+        """
+        space, starts = self.space, self.regions.points[which]
+        values = space.values(starts)
+        shares = space.values(tell.points) / values - 1
+        scaled = ~space.log & (FACTORS[0] < np.abs(shares)) & (np.abs(shares) < FACTORS[1])
+        tried = scaled.any(axis=1) & self.regions.fall_short(which, residuals)
+        if not len(tried := tried.nonzero()[0]):
+            return tell
+        points = np.where(scaled, space.points(values * np.exp(shares)), tell.points)
+        again = yield Ask(points[tried], rows := self.rows[which[tried]])
+        found = self.objective.residuals(again.points, again.outputs, rows)
+        lower = np.vecdot(found, found) < np.vecdot(residuals[tried], residuals[tried])
+        tell = replace(tell, points=tell.points.copy(), outputs=tell.outputs.copy())
+        for kept, new in zip(
+            (tell.points, tell.outputs, residuals),
+            (again.points, again.outputs, found),
+            strict=True,
+        ):
+            kept[tried[lower]] = new[lower]
+        return tell
 
     def linearise(
         self, which: Indices, tell: Tell, moved: Mask, residuals: Array | None = None
