@@ -116,13 +116,26 @@ def _carried(
     probe = np.where(np.abs(outward - best) > np.abs(inward - best) / 2, outward, inward)
     tell = yield Ask(probe[None], rows, scored=False)
     miss = tell.outputs - output - (tell.points - best) @ jacobian
-    if not np.linalg.norm(objective.weigh(miss[:, objective.observed], row)) > MISS * size:
+    interact = np.linalg.norm(objective.weigh(miss[:, objective.observed], row)) > MISS * size
+    alone = np.where(np.diag(faint)[faint], probe, best)
+    if not (interact and (yield from _any_linear(search, row, jacobian, alone))):
         return probe, np.zeros(space.size, dtype=bool)
     there = yield from restarts.differences.jacobian(rows, tell.points, tell.outputs)
     found = np.linalg.norm(objective.weighted_jacobian(there, row)[0], axis=1)
     # Effects are compared for a change of the value, as a logarithm has more where that is large.
     found *= space.dvalue_dx(best) / space.dvalue_dx(probe)
     return probe, (found > CARRIED * effects) | (effects > CARRIED * found)
+
+
+def _any_linear(search: Search, row: int, jacobian: Array, points: Array) -> Steps[bool]:
+    """Whether the output is linear from the best state to one of these, as in an amplitude."""
+    space, best, output = search.space, search.points[row].copy(), search.outputs[row].copy()
+    for point in points:
+        (found,) = (yield Ask(point[None], np.array([row]), scored=False)).outputs
+        tangent = (space.values(point) - space.values(best)) / space.dvalue_dx(best) @ jacobian
+        if np.linalg.norm(found - output - tangent) < MISS * np.linalg.norm(tangent):
+            return True
+    return False
 
 
 def _try_bank(restarts: Restarts, rows: Indices, bank: TemplateBank) -> Steps[Indices]:
