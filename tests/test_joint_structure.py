@@ -145,3 +145,19 @@ def test_blockwise_needs_data_sets():
     parts, data = subjects(1)
     with pytest.raises(InputError, match="needs a joint fit"):
         solve(parts["s0"], data["s0"], solver="blockwise")
+
+
+def test_sets_do_not_spend_the_budget_under_a_wrong_shared_value():
+    def viscosity(kelvin, limit, energy, frozen):
+        return limit + energy / (kelvin - frozen)
+
+    kelvin, rng = np.linspace(500, 1200, 25), np.random.default_rng(0)
+    box = {"limit": (-50, 50), "energy": (0, 1e5), "frozen": (0, 1000)}
+    measured = {
+        f"melt{k}": rng.normal(viscosity(kelvin, -3, 2500 + 500 * k, 380 - 30 * k), 0.1)
+        for k in range(5)
+    }
+    parts = dict.fromkeys(measured, Problem(viscosity, box, 0.1, axis=kelvin))
+    result = solve(Problem.joint(parts, shared=["limit"]), measured)
+    assert result.verdict == "accepted"
+    assert result.state["limit"] == pytest.approx(-3, abs=0.2)

@@ -5,6 +5,7 @@ are searched side by side, so that each call serves them all. The shared paramet
 Gauss-Newton steps on the whole, whose Jacobian takes a call for each parameter of one set.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -31,6 +32,9 @@ from svpen_core import (
 REMEMBERED = 512
 # The sets are searched again while that lowers chi-square by this much, up to this many times.
 GAIN, MAX_SWEEPS = 4.0, 4
+# No search can mend shared parameters that are held at wrong values, so it gets only this share
+# of the calls that are left.
+HELD_SHARE = 0.3
 # While the fit is poor, so many of the worst sets search the shared parameters for themselves.
 PILOTS = 2
 # With no noise stated, a fit is poor that leaves this share of the variance of the data.
@@ -89,7 +93,10 @@ class _JointSearch:
             if not search.objective.chi_square:
                 yield from self.descend(point)
             return
-        yield from self._alternate((yield from self.descend(search.points[0].copy())))
+        point = yield from self.descend(search.points[0].copy())
+        # A poor fit may have led the shared parameters astray, so the pilots then go first.
+        if not self._is_poor():
+            yield from self._alternate(point)
         for number in np.argsort(-self._misfits(search.outputs))[:PILOTS]:
             if (promising := (yield from self._pilot(number))) is not None:
                 point = yield from self._side_by_side(promising, self.sparsity.own)
@@ -191,10 +198,12 @@ class _JointSearch:
         names = [name for name, chosen in zip(search.space.names, free, strict=True) if chosen]
         model = _StandIn(declared={name: self._inputs.get(name, Input(None)) for name in names})
         weighed = target or search.objective.noise_stated or search.space.priors.keys() & names
+        axis = search.problem.data_sets[self.sparsity.labels[number]].axis
         problem = Problem(
             model,
             {name: search.problem.parameters[name] for name in names},
             {"use": "gaussian", "sd": self._sd[place] * (target or 1)} if weighed else None,
+            axis=axis if axis is not None and axis.shape == place.shape else None,
         )
         held = self.sparsity.uses[number] & ~free
         points, outputs = search.archive.points[-REMEMBERED:], search.archive.outputs[-REMEMBERED:]
@@ -203,7 +212,10 @@ class _JointSearch:
         firsts = np.sort(np.unique(points[:, free], axis=0, return_index=True)[1])
         known = points[firsts][:, free], self._seen_by(number, self._weighted(outputs[firsts]))
         budget, seed = search.budget - int(search.calls[0]), search.rng.integers(2**32)
-        budget = min(budget, PILOT_CALLS * len(names)) if target else budget
+        if target:
+            budget = min(budget, PILOT_CALLS * len(names))
+        elif held.any():
+            budget = math.ceil(HELD_SHARE * budget)
         return NestedSearch(problem, self._values[place], known, budget, (int(seed),))
 
     def _weighted(self, outputs: Array) -> Array:
