@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import Array, read_only
+from .arrays import Array, Mask, read_only
 
 MAX_CALLS = 4096
 MAX_BYTES = 256 * 2**20
@@ -52,6 +52,17 @@ class Archive:
         """The points and outputs that are left of those after the first `added`, oldest first."""
         rows = np.arange(max(added, self.added - len(self)), self.added) % max(len(self), 1)
         return self._points[rows], self._outputs[rows]
+
+    def flat_axes(self, points: Array, outputs: Array, latest: int) -> Mask:
+        """For each run: the axes along which one of the `latest` calls has changed nothing."""
+        flat, (called, found) = np.zeros(points.shape, bool), self.since(self.added - latest)
+        sums, own = found.sum(axis=1), outputs.sum(axis=1)
+        for call in np.flatnonzero(np.isin(sums, own)).tolist():
+            for run in np.flatnonzero(own == sums[call]).tolist():
+                moved = called[call] != points[run]
+                if moved.sum() == 1 and np.array_equal(found[call], outputs[run]):
+                    flat[run] |= moved
+        return flat
 
     def add(self, points: Array, outputs: Array) -> None:
         width = outputs.shape[1]

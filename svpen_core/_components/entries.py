@@ -71,6 +71,7 @@ def svpen_analyses() -> list[Entry]:
         ("error-bars", "Each parameter's standard deviation", "uncertainty.error_bars:ErrorBars"),
         ("posterior", "Draws from the posterior, on request", "posterior.analysis:posterior"),
         ("intervals", "Each parameter's 95 % interval", "intervals.analysis:intervals"),
+        ("better-state", "A later call that fits better", "answers.better_state:better_state"),
         ("diagnosis", "The reason and the cause of the verdict", "diagnosis.reasons:Diagnosis"),
         ("objection", "The model's own veto", "diagnosis.objection:hear_objections"),
         ("review", "Checks what the analyses of plugins return", "diagnosis.review:Review"),

@@ -26,6 +26,7 @@ STANDARD_ANALYSES = (
     "error-bars",
     "posterior",
     "intervals",
+    "better-state",
     "diagnosis",
     "objection",
 )
@@ -37,6 +38,9 @@ RESERVE_EACH, RESERVE_SHARE, POSTERIOR_SHARE = 5, 1 / 3, 2 / 3
 
 class Finding:
     """The value that an analysis returns, for all observations of a search."""
+
+    restart_from: Array | None = None
+    """A better state for each observation, from which the solver and all analyses run again."""
 
     def passes(self, row: int) -> bool | None:
         """False rejects this observation, and `fields` may then give a `reason` and a `cause`."""
@@ -156,7 +160,11 @@ class Context:
         votes = {found.passes(row) for found in self._found}
         if False in votes or True not in votes:
             return "rejected"
-        if self.search.criterion.given:
+        search, criterion = self.search, self.search.criterion
+        # Requirements alone do not vouch for a fit to data, unless it has reached its minimum.
+        untested = search.objective.fits and criterion.threshold is None and not criterion.limit
+        arrived = not untested or self.converged.get(row, search.calls[row] < search.budget)
+        if criterion.given and arrived:
             return "accepted"
         return "rejected" if self.interrupted and not self.converged.get(row) else "unchecked"
 
@@ -164,9 +172,12 @@ class Context:
         """With `yield from`: answer these asks and give their value; None if the budget ends."""
         return self._driver.analyse(steps)
 
-    def descend_from(self, origin: Array, target: float) -> Requests[Search]:
-        """With `yield from`: go from `origin` to the nearest minimum, or to an error `target`."""
-        left = self.search.budget - int(self.search.calls[0])
+    def descend_from(self, origin: Array, target: float, calls: int = 0) -> Requests[Search]:
+        """With `yield from`: go from `origin` to the nearest minimum, or to an error `target`.
+
+        It takes at most what is left of the budget, and at most so many `calls` if they are given.
+        """
+        left = min(self.search.budget - int(self.search.calls[0]), calls or self.search.budget)
 
         def steps(apart: Search) -> Steps[Report | None]:
             return steps_of(self._solver, replace(apart, origin=origin[None]))

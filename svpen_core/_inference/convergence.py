@@ -15,6 +15,8 @@ VARIANCES = 0.25
 SHARE = 1e-3
 # ...within this share of each parameter's scale, beyond which it cannot be trusted.
 RADIUS = 0.05
+# A secant across a step in the output may promise this many more: the noise at its edge.
+STEP_VARIANCES = 9
 # Data without noise are fitted to about this share of the parameters' scale.
 EXACT = 1e-6
 # Steps of an unbounded parameter near zero are measured by this share of its start.
@@ -59,6 +61,8 @@ def _has_no_step(search: Search, jacobians: Jacobians) -> Mask:
     going, trials = regions.propose(everyone, tolerance)
     if not len(going):
         return regions.converged
+    flat = search.archive.flat_axes(points[going], outputs[going], search.calls.sum())
+    tolerance[going] *= 1 + STEP_VARIANCES / VARIANCES * flat.sum(axis=1) * ~flat.all(axis=1)
     steps = trials - points[going]
     ends = residuals[going] + np.vecmat(steps, jacobian[going])
     slight = regions.squares[going] - np.vecdot(ends, ends) <= tolerance[going]

@@ -78,11 +78,11 @@ class Driver:
         """The calls that this search has drawn on have been set aside."""
         return self.search.archive is not self.evaluator.archive
 
-    def restarted(self) -> "Driver":
-        """The same search from nothing, with what is left of the budget."""
+    def restarted(self, origin: Array | None = None) -> "Driver":
+        """The same search from nothing or from `origin`, with what is left of the budget."""
         progress = self.progress.restarted()
         search = replace(self.search, archive=self.evaluator.archive, _progress=progress)
-        return Driver(search, progress, self.evaluator)
+        return Driver(replace(search, origin=origin), progress, self.evaluator)
 
     def solve(
         self,

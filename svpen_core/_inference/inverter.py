@@ -44,6 +44,10 @@ class SearchTask(Task):
         """The name of the latest analysis to begin."""
         super().__init__(flow(self))
 
+    def restart(self, origin: np.ndarray | None = None) -> None:
+        self.driver, self.findings = self.driver.restarted(origin), {}
+        self.progress = self.driver.progress
+
 
 class Inverter:
     """Solves one problem for many observations, and learns from every call as it goes.
@@ -198,8 +202,7 @@ class Inverter:
     def _flow(self, task: SearchTask) -> Requests[None]:
         """All that happens to one group of observations."""
         while not (yield from self._search_and_confirm(task)):
-            task.driver = task.driver.restarted()
-            task.progress = task.driver.progress
+            task.restart()
         for name, analysis in self.analyses.items():
             task.running = name
             try:
@@ -207,6 +210,9 @@ class Inverter:
                 task.findings[name] = (yield from found) if isinstance(found, Generator) else found
             except self._reviewed(name) as error:
                 task.findings[name] = error
+            if (origin := getattr(task.findings[name], "restart_from", None)) is not None:
+                task.restart(origin)
+                return (yield from self._flow(task))
 
     def _reviewed(self, name: str) -> tuple[type[Exception], ...]:
         """The exception of a plugin's analysis takes its finding's place, for the review."""

@@ -8,9 +8,11 @@ import numpy as np
 from ..._base.arrays import Array, Indices
 from ..._inference.analysis import Context, Finding, default_restarts
 from ..._inference.driver import Requests
+from ..._spec.objective import Objective
 from ..._spec.solver import Ask, Search, Steps
 from ..goodness_of_fit import Residuals
 from ..uncertainty.laplace import LaplaceFit
+from .steps import ends_of_steps
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
 # of its standard deviations where it has one.
@@ -38,6 +40,8 @@ class Answers:
     """States that fit so nearly as well that the error bars must reach them."""
     ends_reached: bool | None = None
     """If the ends of the ranges were sought: whether all were found."""
+    stepped: bool = False
+    """Some unknown acts in steps that are wider than its error bar."""
 
 
 class OtherAnswers(dict[int, Answers], Finding):
@@ -107,6 +111,11 @@ def other_answers(context: Context) -> Requests[OtherAnswers | None]:
             answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])
         for row, answer in answers.items():
             answer.rivals = yield from _distant_rivals(context, fit, row, answer.rivals)
+    if fit and search.wants_jacobian and not search.problem.model.differentiable:
+        steps = ends_of_steps(search, fit, np.array([*fit.places], np.intp)[passed[[*fit.places]]])
+        for row, furthest in ((yield from context.run(steps)) or {}).items():
+            answer = answers.setdefault(row, Answers())
+            answer.rivals, answer.stepped = answer.rivals + furthest, bool(furthest)
     passing &= offsets > APART
     for row in {*rows[passing].tolist(), *([0] if len(ends) else [])}:
         own = np.flatnonzero(passing & (rows == row))
@@ -220,6 +229,11 @@ def _good_enough(search: Search, limits: Array) -> Array:
     if objective.chi_square and objective.noise_stated:
         return np.fmin(limits if criterion.tests_the_error else np.inf, best + RULED_OUT)
     if objective.chi_square:
-        rounding = 1e-12 * np.vecdot(objective.observations.values, objective.observations.values)
-        return best * (1 + RULED_OUT / max(objective.dof, RULED_OUT)) + rounding
+        return best * (1 + RULED_OUT / max(objective.dof, RULED_OUT)) + rounding(objective)
     return best + AS_GOOD * np.abs(best) + 1e-9
+
+
+def rounding(objective: Objective) -> Array:
+    """The chi-square below which two fits to exact data count as equal, for each observation."""
+    values = objective.observations.values
+    return 0 * values[:, 0] if objective.noise_stated else 1e-12 * np.vecdot(values, values)

@@ -45,6 +45,13 @@ class Standing:
         return [f"{name} is {at}" for name, at in (free | space.tied_bounds.reached(point)).items()]
 
     @property
+    def is_stepped(self) -> bool:
+        """Whether some unknown acts in steps, so that derivatives cannot tell what it could do."""
+        search, rows = self.search, [self.row]
+        best = search.points[rows], search.outputs[rows]
+        return bool(search.archive.flat_axes(*best, search.calls.sum()).any())
+
+    @property
     def budget_spent(self) -> bool:
         return bool(self.search.calls[self.row] >= self.search.budget)
 
@@ -64,8 +71,10 @@ def cause_of(standing: Standing) -> tuple[Cause, str, str]:
     repair = f"Mend it, or narrow the bounds to where it runs. {context.last_failure}"
     if context.interrupted:
         return "interrupted", "The search was interrupted.", ""
-    # Points also stand out where a bound or a requirement holds the fit away from them.
-    if row in standing.test.spiked and not standing.test.gain[row] > MOST:
+    # Points also stand out where a bound or a requirement holds the fit away from them, or beside
+    # a step that is out of place.
+    spiked = row in standing.test.spiked and not standing.test.gain[row] > MOST
+    if spiked and (standing.found_again or not standing.is_stepped):
         advice = 'Leave out what is faulty, or use noise = { use = "student" } for heavy tails.'
         return "data", "The noise cannot explain every point.", advice
     if not ran and not failing and not np.count_nonzero(search.scored().rows == row):
@@ -101,7 +110,7 @@ def cause_of(standing: Standing) -> tuple[Cause, str, str]:
         return "search", "The solver stopped before it reached a minimum.", advice
     if edges and (math.isnan(gain) or gain > _excess(standing) / 2):
         finding = f"The optimum lies outside the bounds: {', '.join(edges)}."
-        return "bounds", finding, "Widen the bounds."
+        return "bounds", finding, "Widen the bounds. If they are right, give a closer start."
     if not standing.found_again:
         finding = "No passing state was found, but other starts did not confirm this minimum."
         advice = (

@@ -16,6 +16,7 @@ from ..._base.projection import orthonormal
 from ..._inference.analysis import Context
 from ..._inference.driver import Requests
 from ..._spec.solver import Ask, Steps
+from ..answers.alternatives import rounding
 from ..intervals.misfit import Misfit
 
 # More parameters than this with the same bounds are a field, and not terms of a sum.
@@ -34,6 +35,8 @@ ON_THE_WAY, WITNESSES = 0.4, 4
 SAME = 1e-6
 # An image is a start if it is at most this many deviations outside the bounds.
 OUTSIDE = 4.0
+# A descent from there gets so many calls for each unknown.
+CALLS_EACH = 30
 
 
 class Exchange(NamedTuple):
@@ -170,9 +173,8 @@ class Exchanges:
         found, objective = [], context.search.objective
         for image in self.images(self.loose, run.point, deviations):
             error = objective.errors(run.point[None], run.output[None])
-            other = yield from context.descend_from(
-                image, (error + objective.variance(error)).item()
-            )
+            target = (error + objective.variance(error) + rounding(objective)).item()
+            other = yield from context.descend_from(image, target, CALLS_EACH * self.space.size)
             if other.errors[0] < np.inf:
                 found.append(other.points[0].copy())
         return found

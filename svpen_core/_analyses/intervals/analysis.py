@@ -40,6 +40,7 @@ MAX_NAMED = 6
 
 UNCHECKED = "The intervals are linear and not confirmed: {}."
 NO_CALLS = "no calls were left to check them"
+STEPPED = "the output changes in steps, whose width they span"
 TOO_MANY = f"the model bends within them, but has more than {MAX_PROFILED} unknowns"
 UNCONFIRMED = "The simulator has not confirmed both ends of the interval of {}."
 
@@ -194,7 +195,10 @@ def intervals(context: Context) -> Requests[Intervals | None]:
     (fits, places), residuals = local, context.finding(Residuals)
     assert residuals
     found, places = Intervals(context, fits, places), places[residuals.passed[fits.rows[places]]]
-    if not len(places):
+    others = context.finding(OtherAnswers) or OtherAnswers(context.search)
+    stepped = np.isin(fits.rows[places], [row for row, own in others.items() if own.stepped])
+    found.remark(places[stepped], UNCHECKED.format(STEPPED))
+    if not len(places := places[~stepped]):
         return found.finish()
     misfit, exchanges = Misfit(context, fits), Exchanges.of(context)
     linearity = Linearity(misfit, places)
