@@ -155,6 +155,115 @@ def test_a_step_does_not_stall_the_smooth_unknowns(solver):
     assert result.uncertainty["left"] == pytest.approx(0.29 / 253**0.5, rel=0.1)
 
 
+@pytest.mark.parametrize("noise", [0.02, None])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_of_an_edge_spans_the_gap_between_its_samples(solver, noise, seed):
+    def step(x, edge, height, slope):
+        return slope * x + height * (x > edge)
+
+    box = {"edge": (0, 10), "height": (0, 5), "slope": (-1, 1)}
+    measured = noisy(step(X, X[20 + 5 * seed] + 0.1, 2, 0.1), 0.02, seed)
+    result = solve(Problem(step, box, noise, axis=X), measured, solver=solver)
+    low, high = result.intervals["edge"]
+    assert low < X[20 + 5 * seed] + 0.03 < X[21 + 5 * seed] - 0.03 < high
+    assert result.verdict != "rejected"
+    assert not any("ended before" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_both_edges_of_a_pulse_are_found_from_its_centre_and_width(solver, seed):
+    def pulse(t, base, height, centre, width):
+        return base + height * (np.abs(t - centre) < width / 2)
+
+    times, truth = np.arange(200.0), (1, 2, 71.3 + 13 * seed, 37.7 + 5 * seed)
+    box = {"base": (-5, 5), "height": (0, 5), "centre": (0, 200), "width": (0, 200)}
+    measured = noisy(pulse(times, *truth), 0.05, seed)
+    result = solve(Problem(pulse, box, 0.05, axis=times), measured, solver=solver)
+    assert result.verdict == "accepted"
+    assert result.output == pytest.approx(pulse(times, *truth), abs=0.05)
+
+
+def test_a_sharp_resonance_far_from_zero_is_fitted_from_a_start_beside_it(solver):
+    def dip(f, centre, quality, depth):
+        return 1 - depth / (1 + 4 * quality**2 * (f / centre - 1) ** 2)
+
+    hertz, first = np.linspace(7e9, 7.002e9, 150), starts(centre=7.00105e9, quality=4e4, depth=0.5)
+    measured = noisy(dip(hertz, 7.001e9, 6e4, 0.6), 0.005)
+    result = solve(Problem(dip, first, 0.005, axis=hertz), measured, solver=solver)
+    assert result.state["centre"] == pytest.approx(7.001e9, abs=1e3)
+    assert result.calls < 80
+
+
+def test_a_value_on_the_axis_is_found_in_bounds_that_are_far_wider(solver):
+    def hill(dose, top, half, slope):
+        return top / (1 + (half / dose) ** slope)
+
+    doses, box = np.geomspace(1e-11, 1e-5, 20), {"top": (0, 1e3), "half": (0, 1), "slope": (0, 10)}
+    measured = noisy(hill(doses, 90, 2e-8, 1.3), 1)
+    result = solve(Problem(hill, box, 1, axis=doses), measured, solver=solver)
+    assert result.verdict == "accepted"
+    assert result.state["half"] == pytest.approx(2e-8, rel=0.1)
+
+
+def test_the_valley_of_a_prefactor_and_an_exponent_is_followed_over_many_decades():
+    def diode(volts, leak, ideality):
+        return leak * np.expm1(volts / ideality / 0.026)
+
+    volts = np.linspace(0.4, 0.7, 30)
+    problem = Problem(diode, starts(leak=1e-27, ideality=0.6), axis=volts)
+    result = solve(problem, diode(volts, 1e-13, 1.8), solver="gauss-newton")
+    assert result.state == pytest.approx({"leak": 1e-13, "ideality": 1.8}, rel=1e-4, abs=0)
+    assert result.calls < 200
+
+
+def test_a_better_fit_that_an_analysis_comes_upon_is_taken_up():
+    class Nearest(Solver):
+        def search(self, search):
+            start = search.space.start[None] if search.origin is None else search.origin
+            yield from descend(FiniteDifferences(search), np.array([0]), start)
+
+    def peaks(x, round_at, sharp_at):
+        return np.exp(-((x - round_at) ** 2)) + 1 / (1 + 1.5 * (x - sharp_at) ** 2)
+
+    box = {
+        name: {"bounds": (0, 10), "start": at} for name, at in [("round_at", 7), ("sharp_at", 3)]
+    }
+    measured = noisy(peaks(X, 3, 7), 0.02)
+    result = solve(Problem(peaks, box, axis=X), measured, solver=Nearest())
+    assert result.state == pytest.approx({"round_at": 3, "sharp_at": 7}, abs=0.05)
+
+
+def on_a_circle(size, bounds, noise):
+    def wave(u, v, height, level):
+        return {"y": height * (u * np.cos(X) + v * np.sin(X)) + level, "norm": u**2 + v**2}
+
+    box = {"u": bounds, "v": bounds, "height": (0, 10), "level": {"start": 0}}
+    errors = ["chi-square", {"use": "band", "of": "norm", "min": 1, "max": 1, "required": True}]
+    measured = {"y": noisy(wave(-0.6, 0.8, size, 2 * size)["y"], size / 100)}
+    return Problem(wave, box, noise and size / 100, errors), measured
+
+
+@pytest.mark.parametrize("noise", [True, None])
+@pytest.mark.parametrize(("size", "bounds"), [(3, (-1, 1)), (3e-6, (-1, 2))])
+def test_a_fit_under_an_equality_takes_any_scale_and_a_start_with_no_slope(
+    solver, size, bounds, noise
+):
+    result = solve(*on_a_circle(size, bounds, noise), solver=solver)
+    assert result.verdict == "accepted"
+    assert (result.state["u"], result.state["v"]) == pytest.approx((-0.6, 0.8), abs=0.01)
+
+
+def test_a_requirement_alone_does_not_have_an_unfinished_fit_accepted():
+    problem = Problem(
+        lambda a, b: {"y": a * np.exp(-b * X), "total": a + b},
+        {"a": (0, 5), "b": (0, 5)},
+        errors=["chi-square", {"use": "band", "of": "total", "max": 9, "required": True}],
+    )
+    measured = {"y": noisy(2 * np.exp(-0.3 * X), 0.01)}
+    assert solve(problem, measured, budget=3).verdict == "unchecked"
+    assert solve(problem, measured).verdict == "accepted"
+
+
 @pytest.mark.parametrize("power", [1, 2])
 def test_an_equality_is_met(solver, power):
     pure, shares = np.exp(-((X - np.array([[3], [4], [5]])) ** 2)), np.array([0.2, 0.3, 0.5])
