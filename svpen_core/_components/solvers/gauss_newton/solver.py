@@ -24,6 +24,7 @@ from svpen_core import (
     trust_regions,
 )
 
+from .secondary_minima import SecondaryMinima
 from .sparse_grid import Interpolant, nearest, tabulate
 
 # A table needs a batch of this many observations for each unknown. It may take this many calls
@@ -56,6 +57,7 @@ class GaussNewton(Solver):
     _table: Interpolant | None = None
     _table_calls: int = 0
     _faint_parts: FaintParts = PrivateAttr(default_factory=FaintParts)
+    _secondary_minima: SecondaryMinima = PrivateAttr(default_factory=SecondaryMinima)
 
     def budget(self, unknowns: int) -> int:
         return 500 * (unknowns + 1)
@@ -82,6 +84,8 @@ class GaussNewton(Solver):
             yield from descents.search_on(self.restarts)
             if self.restarts:
                 yield from self._faint_parts.move(descents)
+            if self.restarts and search.objective.least_squares:
+                yield from self._secondary_minima.search(descents)
         return descents.report()
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:

@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact
 
+from ..folds import WIDEST_DEVIATION
 from .local_search import LocalSearch
 from .plateaux import leave_plateaux
 from .polish import polish, report_jacobian
@@ -183,7 +184,7 @@ def _screen(best: LocalSearch) -> Steps[LocalSearch]:
 def _is_degenerate(best: LocalSearch) -> bool:
     """Whether some direction has no effect, as at the saddle where two terms of a sum merge."""
     deviations = principal_deviations(best)
-    return deviations is not None and bool(deviations[0][0] > TUNING.fold_deviation)
+    return deviations is not None and bool(deviations[0][0] > WIDEST_DEVIATION)
 
 
 def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch]:

@@ -174,12 +174,6 @@ class Tuning:
     """In units of `noise_length`, the least step, probe, and finite difference."""
 
     # A secondary minimum.
-    fold_probe: float = 0.03
-    """The move along a valley that shows its curvature."""
-    fold_sine: float = 0.4
-    """Of the angle between slope and curvature, below which the valley may fold back."""
-    fold_deviation: float = 0.1
-    """A direction with a wider error bar is not searched."""
     fold_variances: float = 3
     """A distinct minimum within so many variances of the best is polished too."""
 

@@ -1,0 +1,66 @@
+"""Where a valley of the error folds back, so that a second state fits nearly as well.
+
+Along a valley, the residual that the other directions cannot absorb changes by
+`slope * t + curvature * t**2`. That returns to zero if the two are nearly parallel.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from svpen_core import Array, Mask, Space
+
+# The move along a valley that shows its curvature, as a share of the unknowns' scales.
+PROBE = 0.03
+# Of the angle between slope and curvature, below which the valley may fold back.
+SINE = 0.4
+# A direction whose deviation is a greater share of the scales is left to the intervals.
+WIDEST_DEVIATION = 0.1
+# The next weakest direction is tried too, unless it is known this many times better.
+NEARLY_AS_WEAK = 20
+# The other end is distinct from this many deviations.
+DISTINCT = 3
+# If it lies beyond a bound, so many points of the second half of the way there are tried.
+STOPS = 12
+
+
+class Valleys(NamedTuple):
+    """One for each of some fits. Directions have the length of the unknowns' scales."""
+
+    points: Array
+    scales: Array
+    along: Array
+    others: Array
+    """The directions that follow the valley: shape (fits, any, unknowns)."""
+    deviations: Array
+    """Of the fit along the valley."""
+
+    def probes(self, space: Space) -> Array:
+        """A step along each, to the side where the bounds leave more room."""
+        ends = self.points + np.multiply.outer([PROBE, -PROBE], self.along)
+        forwards, backwards = np.abs(space.clip(ends) - ends).sum(axis=2)
+        return space.clip(np.where((forwards <= backwards)[:, None], ends[0], ends[1]))
+
+    def other_ends(self, space: Space, jacobian: Array, misses: Array) -> tuple[Array, Mask]:
+        """Where each comes back to the same output, or NaN if not far off; and which fold at all.
+
+        `misses` are by how much the residuals at the `probes` differ from the tangent's.
+        """
+        slope, absorbing = np.vecmat(self.along, jacobian), self.others @ jacobian
+        curvature = np.where(np.isfinite(misses).all(axis=1, keepdims=True), misses, 0) / PROBE**2
+        drift = np.vecmat(curvature, np.linalg.pinv(absorbing))
+        curvature -= np.vecmat(drift, absorbing)
+        distance = -np.vecdot(slope, curvature) / np.maximum(
+            np.vecdot(curvature, curvature), 1e-300
+        )
+        gap = np.linalg.norm(slope + distance[:, None] * curvature, axis=1)
+        folds = (np.abs(distance) < 1) & (gap < SINE * np.linalg.norm(slope, axis=1))
+
+        # Stopping at the bound keeps the point in the valley.
+        t = np.linspace(distance * folds, distance * folds / 2, STOPS)[..., None]
+        paths = self.points + t * self.along - t**2 * np.vecmat(drift, self.others)
+        outside = np.abs((space.clip(paths) - paths) / self.scales).max(axis=2)
+        folds &= outside[0] < np.abs(distance) / 2
+        ends = space.clip(paths[outside.argmin(axis=0), np.arange(len(folds))])
+        ends[~(folds & (np.abs(distance) > DISTINCT * self.deviations))] = np.nan
+        return ends, folds
