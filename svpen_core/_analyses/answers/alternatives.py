@@ -12,6 +12,7 @@ from ..._spec.objective import Objective
 from ..._spec.solver import Ask, Search, Steps
 from ..goodness_of_fit import Residuals
 from ..uncertainty.laplace import LaplaceFit
+from .nuisance_rivals import freed_rivals
 from .steps import ends_of_steps
 
 # Two states are distinct if a parameter differs by this share of its range, and by this many
@@ -38,6 +39,8 @@ class Answers:
     """Distinct states that the simulator also confirms."""
     rivals: list[Array] = field(default_factory=list)
     """States that fit so nearly as well that the error bars must reach them."""
+    freed: list[Array] = field(default_factory=list)
+    """States that do so only if the nuisance parameters are a little off."""
     ends_reached: bool | None = None
     """If the ends of the ranges were sought: whether all were found."""
     stepped: bool = False
@@ -111,6 +114,10 @@ def other_answers(context: Context) -> Requests[OtherAnswers | None]:
             answers.setdefault(int(rows[index]), Answers()).rivals.append(points[index])
         for row, answer in answers.items():
             answer.rivals = yield from _distant_rivals(context, fit, row, answer.rivals)
+        far = (violations == 0) & passed[rows] & (offsets > APART)
+        descents = freed_rivals(context, rows[far], points[far], errors[far], RIVAL)
+        for row, point in ((yield from context.run(descents)) or {}).items():
+            answers.setdefault(row, Answers()).freed = [point]
     if fit and search.wants_jacobian and not search.problem.model.differentiable:
         steps = ends_of_steps(search, fit, np.array([*fit.places], np.intp)[passed[[*fit.places]]])
         for row, furthest in ((yield from context.run(steps)) or {}).items():

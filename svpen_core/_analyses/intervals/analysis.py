@@ -91,17 +91,20 @@ class Intervals(Finding):
             steps = fits.steps(places[linear], fits.axes(places[linear]))
             reach[linear] = np.abs(steps.diagonal(0, 2, 3))
         # Where no profile was followed, a distant state that fits as well must still be reached.
+        beyond = np.zeros(reach.shape)
         for row, answers in (self.context.finding(OtherAnswers) or {}).items():
             index = self._indices.get(row)
             if answers.rivals and index is not None and places[index] not in self._ends:
                 reach[index] += extent(np.array(answers.rivals) - points[index])
+            if answers.freed and index is not None:  # no profile leads there
+                beyond[index] = extent(np.array(answers.freed) - points[index])
         for index, place in enumerate(places.tolist() if fits.constraints else ()):
             axes = np.eye(space.size)  # a profile ends a little beyond a requirement
             reach[index] *= fits.share_allowed(
                 place, axes, (SIDES * reach[index])[..., None] * axes
             )
         margins = fits.quantiles[places] ** 2 * np.maximum(fits.margins[places], 0)
-        down, up = np.sqrt(reach**2 + margins[:, None]).swapaxes(0, 1)
+        down, up = np.maximum(np.sqrt(reach**2 + margins[:, None]), beyond).swapaxes(0, 1)
         slack = AT_BOUND * (down + up)
         low = np.where(points - down <= lower + slack, space.lower, points - down)
         high = np.where(points + up >= upper - slack, space.upper, points + up)

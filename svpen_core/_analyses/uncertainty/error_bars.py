@@ -47,7 +47,7 @@ class ErrorBars(Finding):
             self.covariances = dict(zip(self.fit.places, self._scaled(self.fit), strict=True))
             others = context.finding(OtherAnswers)
             for row, answers in others.items() if others else ():
-                self._reach(row, answers.rivals)
+                self._reach(row, answers.rivals + answers.freed)
             if not self.search.criterion.given:
                 # No test has failed that would warn of these bars.
                 for row in [row for row in self.covariances if self._is_far_off(self.fit, row)]:

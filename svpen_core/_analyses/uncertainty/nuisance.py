@@ -159,7 +159,7 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
         return NuisanceEffects({}, known, untested, changes, none, none[:, 0], none, effects)
     step = max(CHUNK_NUMBERS // changes.probed[0].size, 1)
     chunks = [slice(first, first + step) for first in range(0, len(rows), step)]
-    fits = [_joint_fit(search, fit, known[at], rows[at], changes[at]) for at in chunks]
+    fits = [_at_best(search, fit, known[at], rows[at], changes[at]) for at in chunks]
     information, gradient = map(np.concatenate, zip(*fits, strict=True))
     freed = _Freed(space, information, gradient)
     effects = freed.effects(fit.unresolved[known])
@@ -170,13 +170,19 @@ def nuisance_effects(context: Context) -> Requests[NuisanceEffects | None]:
     return NuisanceEffects(places, known, untested, changes, information, gradient, extra, effects)
 
 
-def _joint_fit(
+def _at_best(
     search: Search, fit: LaplaceFit, places: Indices, rows: Indices, changes: Array
+) -> tuple[Array, Array]:
+    run = search.points[rows], fit.jacobian[places], fit.residuals[places]
+    return joint_fit(search, rows, *run, changes)
+
+
+def joint_fit(
+    search: Search, rows: Indices, points: Array, jacobian: Array, residual: Array, changes: Array
 ) -> tuple[Array, Array]:
     """The information and the gradient of the unknowns and the nuisance parameters together."""
     objective, size, count = search.objective, search.space.size, len(search.space.nuisance)
-    weighted, residual = objective.weighted_jacobian(changes, rows), fit.residuals[places]
-    design = np.concatenate([fit.jacobian[places], weighted], axis=1)
+    design = np.concatenate([jacobian, objective.weighted_jacobian(changes, rows)], axis=1)
     information, gradient = gram(design), np.matvec(design, residual)
     if not objective.noise_stated:  # what is left once all are free is the noise
         multiples = np.matvec(pseudo_inverse(information), gradient)
@@ -185,7 +191,7 @@ def _joint_fit(
         variance = np.maximum(np.vecdot(left, left) / spare, 1e-300)
         information /= variance[:, None, None]
         gradient /= variance[:, None]
-    priors, pull = search.space.prior_terms(search.points[rows])
+    priors, pull = search.space.prior_terms(points)
     information[:, :size, :size] += priors
     information[:, size:, size:] += np.eye(count)
     gradient[:, :size] += pull
