@@ -278,12 +278,14 @@ def test_a_design_has_no_posterior():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_draws_keep_an_equality(seed):
+@pytest.mark.parametrize("total", [np.add, lambda a, b: a**2 + b**2], ids=["line", "circle"])
+def test_draws_keep_an_equality(total, seed):
     errors = ["chi-square", Band(of="sum", min=2, max=2, required=True)]
     box = dict.fromkeys("ab", (-5, 5))
-    problem = Problem(lambda a, b: {"y": a + b * X, "sum": a + b}, box, 0.1, errors)
+    problem = Problem(lambda a, b: {"y": a + b * X, "sum": total(a, b)}, box, 0.1, errors)
     result = solve(problem, {"y": 1 + X}, posterior=True, seed=seed)
-    assert result.samples["a"] + result.samples["b"] == pytest.approx(2, abs=1e-4)
+    assert result.posterior.confirmed and result.log_evidence is None
+    assert total(result.samples["a"], result.samples["b"]) == pytest.approx(2, abs=1e-4)
     assert result.samples["a"].std() == pytest.approx(0.1 / np.linalg.norm(1 - X), rel=0.15)
 
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from ..._base.arrays import Array, Indices, Mask
 from ..._inference.analysis import Context
+from ..._numerics.covariance import pseudo_inverse
 from ..._numerics.finite_differences import finite_difference_jacobian
 from ..._spec.error import Priors
 from ..._spec.objective import Objective
 from ..uncertainty.custom_errors import is_least_squares
 from ..uncertainty.laplace import LaplaceFit
-from ..uncertainty.requirements import violations
+from ..uncertainty.requirements import PARALLEL, violations
 from .local_fits import LocalFits
 
 # A requirement that is violated by this share of its own deviation counts as one of the noise.
@@ -88,7 +89,16 @@ class Misfit:
     def of_requirements(self, points: Array, outputs: Array, places: Indices) -> Array:
         if not self.requirements:
             return points[:, :0]
-        return np.maximum(self._violations(points, outputs, places), 0) * self._weights[places]
+        return np.maximum(self.violations(points, outputs, places), 0) * self._weights[places]
+
+    def equalities(self, place: int) -> tuple[Mask, Array]:
+        """The terms of requirements that make equalities, and the step that undoes a unit of each."""
+        fits, slopes = self.fits, self._slopes[place]
+        across = np.linalg.norm(fits.equalities[place] @ slopes, axis=0)
+        equal = across > PARALLEL * np.linalg.norm(slopes, axis=0)
+        slopes = slopes[:, equal] * (weights := self._weights[place, equal])
+        along = slopes.T @ fits.covariance(np.array([place]))[0]
+        return equal, -weights[:, None] * (pseudo_inverse(along @ slopes) @ along)
 
     def residuals(self, points: Array, outputs: Array, places: Indices) -> Array:
         """All of them: shape (points, residuals)."""
@@ -123,15 +133,16 @@ class Misfit:
 
         return of_probes
 
-    def _violations(self, points: Array, outputs: Array, places: Indices) -> Array:
+    def violations(self, points: Array, outputs: Array, places: Indices) -> Array:
         return violations(self.objective, points, outputs, self.fits.rows[places])
 
     def _weigh_requirements(self) -> None:
         fits, places = self.fits, np.arange(len(self.fits.rows))
         outputs, jacobian = self.search.outputs[fits.rows], self.jacobians(places)
-        function = self._on_tangent(self._violations, fits.points, outputs, jacobian, places)
+        function = self._on_tangent(self.violations, fits.points, outputs, jacobian, places)
         terms, slopes = finite_difference_jacobian(function, fits.points, self.steps(places))
         spread = np.sqrt(np.abs(np.sum(slopes * (fits.covariance(places) @ slopes), axis=1)))
+        self._slopes = slopes
         self._weights = 1 / (STRICTNESS * np.maximum(spread, 1e-3 * np.abs(terms)) + 1e-12)
         self.near_requirement = (terms + fits.quantiles[:, :1] * spread > 0).any(axis=1)
 

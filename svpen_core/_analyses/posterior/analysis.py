@@ -62,6 +62,7 @@ TEMPERED = (
 )
 ENDLESS = "The data do not limit {}, so the draws were cut off. Give bounds or a prior."
 IMPROPER = "There is no evidence without bounds or a prior for every parameter."
+UNDER_EQUALITY = "There is no evidence under an equality. Tie a parameter instead."
 OTHER_ERROR = "The posterior follows the noise model and the priors, and no other error component."
 UNEXPLORED_NOTE = "The calls could not rule out other modes in {:.0%} of the prior."
 BETTER = "The posterior has found a state whose chi-square is {:.3g} lower. Start from its mode."
@@ -124,9 +125,9 @@ def posterior(context: Context) -> Requests[Drawn]:
     if endless := density.endless(found["samples"]):
         found["posterior"] = replace(found["posterior"], confirmed=False)
         remarks.append(ENDLESS.format(abridged(endless, MAX_NAMED)))
-    if not context.search.space.proper.all():
+    if density.equalities or not context.search.space.proper.all():
         found["log_evidence"] = None
-        remarks.append(IMPROPER)
+        remarks.append(UNDER_EQUALITY if density.equalities else IMPROPER)
     if (
         refinement
         and (lower := refinement.emulator.squares[0] - refinement.emulator.squares.min()) > RISE
@@ -201,7 +202,8 @@ def _fields(
         return None
     density, space, rng = target.density, target.density.space, sampler.rng
     assert sampler.learnt
-    physical, labels = draws.points[:, : density.physical], sampler.learnt.modes(draws.points)
+    labels = sampler.learnt.modes(draws.points)
+    physical = (yield from target.onto_equalities(draws.points))[:, : density.physical]
     states, ties = states_at(space, physical), varying_ties(space)
     samples = {name: states[name].copy() for name in (*space.names, *ties, *space.nuisance)}
     for name, values in zip(

@@ -47,6 +47,7 @@ class Density:
             for s in likelihood.segments
         )
         """The log-likelihood follows from each segment's sum of squares."""
+        self.equalities = misfit.equalities(0) if misfit.fits.equalities else None
         # With neither bounds nor a prior, the posterior may have no finite mass.
         self._lower = np.where(self.space.proper, self.space.lower, misfit.fits.lower[0])
         self._upper = np.where(self.space.proper, self.space.upper, misfit.fits.upper[0])
@@ -87,11 +88,25 @@ class Density:
         """The simulator's outputs, with the linear effect of the draws' nuisance parameters."""
         return outputs + draws[:, self.space.size : self.physical] @ self.changes
 
-    def allowed(self, draws: Array, outputs: Array) -> Mask:
-        """Whether every requirement is met."""
+    def log_allowed(self, draws: Array, outputs: Array) -> Array:
+        """Zero where every requirement is met, and else minus infinity.
+
+        No sampler could follow the thin sheet of an equality, so that counts as a narrow Gaussian.
+        """
         places: Indices = np.zeros(len(draws), dtype=np.intp)
         violations = self.misfit.of_requirements(draws[:, : self.space.size], outputs, places)
-        return np.asarray((violations == 0).all(axis=1))
+        penalties = np.where(violations == 0, 0, np.inf)
+        if self.equalities:
+            penalties[:, self.equalities[0]] = violations[:, self.equalities[0]] ** 2 / 2
+        return -penalties.sum(axis=1)
+
+    def onto_equalities(self, draws: Array, outputs: Array) -> Array:
+        """The draws, after one Newton step towards them."""
+        assert self.equalities
+        (equal, steps), points = self.equalities, draws[:, : self.space.size]
+        terms = self.misfit.violations(points, outputs, np.zeros(len(draws), dtype=np.intp))
+        moved = self.space.clip(points + np.nan_to_num(terms[:, equal]) @ steps)
+        return np.hstack([moved, draws[:, self.space.size :]])
 
     def log_likelihood(self, draws: Array, outputs: Array) -> Array:
         """From the simulator's outputs at the draws' unknowns; NaN where it has failed."""

@@ -121,10 +121,11 @@ class Refinement:
             if len(part):
                 outputs = yield from self.modes.run(part[:, :size])
                 part, ran = part[: len(outputs)], ~np.isnan(outputs[:, 0])
+                allowed = np.full(len(part), -np.inf)
                 if ran.any():
-                    ran[ran] = target.density.allowed(part[ran], outputs[ran])
-                if ran.any():
-                    true = target.density.log_likelihood(part[ran], outputs[ran])
+                    allowed[ran] = target.density.log_allowed(part[ran], outputs[ran])
+                if (ran := allowed > -np.inf).any():
+                    true = allowed[ran] + target.density.log_likelihood(part[ran], outputs[ran])
                     true = target.density.tempered(part[ran], true, target.power)
                     self.errors = np.append(self.errors, true - target.log_likelihood(part[ran]))
                 failed += int(np.sum(~ran))

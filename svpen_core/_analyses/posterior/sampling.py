@@ -29,6 +29,8 @@ WIDER, MAX_SEEDS, APART = 2.0, 12, 1.5
 # This share of the emulator's variance is added to chi-square, so that draws grow outwards from
 # what is known.
 CAUTION = 0.3
+# So many steps take the final draws onto an equality.
+NEWTON_STEPS = 2
 # The outputs that are worked on at once hold at most this many numbers.
 MAX_NUMBERS = 2**21
 
@@ -119,16 +121,27 @@ class Direct:
 
     def log_density(self, draws: Array) -> Steps[Array]:
         density, found = self.density, []
-        chunks = min(len(draws), 1 + len(draws) * len(density.output) // MAX_NUMBERS)
-        for part in np.array_split(draws, chunks):
+        for part in self._in_parts(draws):
             outputs = yield from self.outputs(part)
             values, ran = np.full(len(part), -np.inf), ~np.isnan(outputs[:, 0])
             if ran.any():
-                ran[ran] = density.allowed(part[ran], outputs[ran])
-            if ran.any():
-                values[ran] = density.log_likelihood(part[ran], outputs[ran])
+                values[ran] = density.log_allowed(part[ran], outputs[ran])
+            if (ran := values > -np.inf).any():
+                values[ran] += density.log_likelihood(part[ran], outputs[ran])
             found.append(values)
         return density.tempered(draws, np.concatenate(found), self.power) + density.log_prior(draws)
+
+    def onto_equalities(self, draws: Array) -> Steps[Array]:
+        for _ in range(NEWTON_STEPS if self.density.equalities else 0):
+            moved = []
+            for part in self._in_parts(draws):
+                moved.append(self.density.onto_equalities(part, (yield from self.outputs(part))))
+            draws = np.vstack(moved)
+        return draws
+
+    def _in_parts(self, rows: np.ndarray) -> list[np.ndarray]:
+        count = 1 + len(rows) * len(self.density.output) // MAX_NUMBERS
+        return np.array_split(rows, min(len(rows), count))
 
 
 class Emulated(Direct):
@@ -158,12 +171,11 @@ class Emulated(Direct):
             parts = [factors @ design for design in self._designs]
             values = density.of_squares(draws, [np.vecdot(part, part) for part in parts])
         if density.misfit.requirements or not density.quadratic:
-            chunks = min(len(draws), 1 + len(draws) * len(density.output) // MAX_NUMBERS)
-            for at in np.array_split(np.arange(len(draws)), chunks):
+            for at in self._in_parts(np.arange(len(draws))):
                 outputs = emulator.outputs_of(components[at])
                 if not density.quadratic:
                     values[at] = density.log_likelihood(draws[at], outputs)
-                values[at[~density.allowed(draws[at], outputs)]] = -np.inf
+                values[at] += density.log_allowed(draws[at], outputs)
         return density.tempered(draws, values, self.power) - CAUTION * variances / 2
 
     def log_density(self, draws: Array) -> Steps[Array]:
