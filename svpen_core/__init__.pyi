@@ -40,6 +40,7 @@ from ._components.neural.layers import seeded as seeded
 from ._components.neural.layers import torch_device as torch_device
 from ._components.solvers.descent import descend as descend
 from ._components.solvers.faint_parts import FaintParts as FaintParts
+from ._components.solvers.folds import Valleys as Valleys
 from ._components.solvers.restarts import Restarts as Restarts
 from ._components.solvers.structure import is_exact as is_exact
 from ._components.solvers.structure import unexplained as unexplained

@@ -92,7 +92,7 @@ class Misfit:
         return np.maximum(self.violations(points, outputs, places), 0) * self._weights[places]
 
     def equalities(self, place: int) -> tuple[Mask, Array]:
-        """The terms of requirements that make equalities, and the step that undoes a unit of each."""
+        """The terms that make equalities, and the step that undoes a unit of each."""
         fits, slopes = self.fits, self._slopes[place]
         across = np.linalg.norm(fits.equalities[place] @ slopes, axis=0)
         equal = across > PARALLEL * np.linalg.norm(slopes, axis=0)

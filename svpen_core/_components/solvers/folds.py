@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svpen_core import Array, Mask, Space
+from svpen_core import Array, Indices, Mask, Space
 
 # The move along a valley that shows its curvature, as a share of the unknowns' scales.
 PROBE = 0.03
@@ -25,18 +25,52 @@ STOPS = 12
 
 
 class Valleys(NamedTuple):
-    """One for each of some fits. Directions have the length of the unknowns' scales."""
+    """A valley through each of some least-squares minima, to look for a second one along it."""
 
     points: Array
+    """The minima, in scaled coordinates."""
     scales: Array
+    """The size of each unknown there. Directions have this length."""
     along: Array
+    """The direction of each valley."""
     others: Array
-    """The directions that follow the valley: shape (fits, any, unknowns)."""
+    """The directions that adjust on the way: shape (fits, any, unknowns)."""
     deviations: Array
     """Of the fit along the valley."""
 
+    @staticmethod
+    def weakest(points: Array, scales: Array, information: Array) -> list[tuple["Valleys", Mask]]:
+        """Along the weakest direction that the data fix, and the next; each with who should try it.
+
+        Parameters
+        ----------
+        points, scales
+            As the attributes.
+        information
+            The inverse of each fit's covariance.
+        """
+        squares, axes = np.linalg.eigh(information * scales[:, None] * scales[..., None])
+        deviations, size = np.maximum(squares, 1e-300) ** -0.5, points.shape[1]
+        fixed, directions = deviations < WIDEST_DEVIATION, axes.mT * scales[:, None]
+
+        def along(index: Indices) -> Valleys:
+            others = directions * (fixed & (np.arange(size) != index[:, None]))[..., None]
+            at = np.arange(len(points)), index
+            return Valleys(points, scales, directions[at], others, deviations[at])
+
+        first = along(weakest := fixed.argmax(axis=1))
+        second = along(np.minimum(weakest + 1, size - 1))
+        as_weak = (fixed.sum(axis=1) > 2) & (NEARLY_AS_WEAK * second.deviations > first.deviations)
+        return [(first, fixed.any(axis=1)), (second, as_weak)]
+
     def probes(self, space: Space) -> Array:
-        """A step along each, to the side where the bounds leave more room."""
+        """A step along each, to the side where the bounds leave more room.
+
+        Parameters
+        ----------
+        space
+            Gives the bounds.
+        """
         ends = self.points + np.multiply.outer([PROBE, -PROBE], self.along)
         forwards, backwards = np.abs(space.clip(ends) - ends).sum(axis=2)
         return space.clip(np.where((forwards <= backwards)[:, None], ends[0], ends[1]))
@@ -44,7 +78,14 @@ class Valleys(NamedTuple):
     def other_ends(self, space: Space, jacobian: Array, misses: Array) -> tuple[Array, Mask]:
         """Where each comes back to the same output, or NaN if not far off; and which fold at all.
 
-        `misses` are by how much the residuals at the `probes` differ from the tangent's.
+        Parameters
+        ----------
+        space
+            Gives the bounds.
+        jacobian
+            Of the residuals at the minima.
+        misses
+            By how much the residuals at the `probes` differ from the tangent's.
         """
         slope, absorbing = np.vecmat(self.along, jacobian), self.others @ jacobian
         curvature = np.where(np.isfinite(misses).all(axis=1, keepdims=True), misses, 0) / PROBE**2

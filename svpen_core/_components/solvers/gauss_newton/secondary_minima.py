@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from svpen_core import Array, Ask, Indices, Mask, Restarts, Space, Steps, residual_jacobian
+from svpen_core import Array, Ask, Indices, Mask, Restarts, Space, Steps, Valleys, residual_jacobian
 
-from ..folds import NEARLY_AS_WEAK, WIDEST_DEVIATION, Valleys
 from ..restarts import LEAST_SCALE
 
 # A fit with no fold vouches for states within this share of the scales. So many are remembered.
@@ -46,10 +45,11 @@ class SecondaryMinima:
         matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
         jacobian = np.nan_to_num(residual_jacobian(objective, points, outputs, matrices, rows))
         residuals = objective.residuals(points, outputs, rows)
-        variances = objective.variance(np.vecdot(residuals, residuals))
+        variances = objective.variance(np.vecdot(residuals, residuals)) + 1e-100
 
         ends, folds = np.full(points.shape, np.nan), np.zeros(len(rows), dtype=bool)
-        for valleys, due in _weakest_valleys(space, points, jacobian, variances):
+        scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT
+        for valleys, due in Valleys.weakest(points, scales, information / variances[:, None, None]):
             if not len(at := (due & np.isnan(ends[:, 0])).nonzero()[0]):
                 break
             valleys = Valleys(*(part[at] for part in valleys))
@@ -61,24 +61,3 @@ class SecondaryMinima:
         self._plain = [*self._plain, *points[~folds]][-REMEMBERED:]
         if (found := ~np.isnan(ends[:, 0])).any():
             yield from restarts.try_from(rows[found], ends[found])
-
-
-def _weakest_valleys(
-    space: Space, points: Array, jacobian: Array, variances: Array
-) -> list[tuple[Valleys, Mask]]:
-    """The weakest direction that the data fix, and the next; each with the fits to try it for."""
-    scales, everyone = space.x_scale(points, LEAST_SCALE), np.arange(len(points))
-    scaled = jacobian * scales[..., None]
-    squares, axes = np.linalg.eigh(scaled @ scaled.mT)
-    deviations = np.sqrt(variances[:, None] / np.maximum(squares, 1e-300))
-    fixed, directions = deviations < WIDEST_DEVIATION, axes.mT * scales[:, None]
-
-    def along(index: Indices) -> Valleys:
-        others = directions * (fixed & (np.arange(space.size) != index[:, None]))[..., None]
-        at = everyone, index
-        return Valleys(points, scales, directions[at], others, deviations[at])
-
-    first = along(weakest := fixed.argmax(axis=1))
-    second = along(np.minimum(weakest + 1, space.size - 1))
-    as_weak = (fixed.sum(axis=1) > 2) & (NEARLY_AS_WEAK * second.deviations > first.deviations)
-    return [(first, fixed.any(axis=1)), (second, as_weak)]

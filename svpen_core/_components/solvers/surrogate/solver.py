@@ -10,11 +10,10 @@ from threadpoolctl import ThreadpoolController
 
 from svpen_core import Report, Search, SearchEnded, Solver, Steps, is_exact
 
-from ..folds import WIDEST_DEVIATION
 from .local_search import LocalSearch
 from .plateaux import leave_plateaux
 from .polish import polish, report_jacobian
-from .secondary_minimum import principal_deviations, secondary_search
+from .secondary_minimum import information, secondary_search
 from .starts import first_calls, first_centre, restart
 from .training_set import FIRST_ROW, SharedState, TrainingSet
 from .tuning import TUNING
@@ -183,8 +182,10 @@ def _screen(best: LocalSearch) -> Steps[LocalSearch]:
 
 def _is_degenerate(best: LocalSearch) -> bool:
     """Whether some direction has no effect, as at the saddle where two terms of a sum merge."""
-    deviations = principal_deviations(best)
-    return deviations is not None and bool(deviations[0][0] > WIDEST_DEVIATION)
+    if (known := information(best)) is None:
+        return False
+    x_scale = best.training.x_scale(best.point)
+    return bool(np.linalg.eigvalsh(known * np.outer(x_scale, x_scale))[0] < TUNING.degenerate**-2)
 
 
 def _restart_on_simulator(best: LocalSearch, confirm: bool) -> Steps[LocalSearch]:

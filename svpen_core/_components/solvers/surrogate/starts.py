@@ -6,7 +6,6 @@ import numpy as np
 
 from svpen_core import Array, Ask, Search, Space, Steps
 
-from ..structure import LEAST_POINTS
 from .local_search import LocalSearch
 from .subproblems import LocalModel, Subproblem
 from .training_set import SharedState, TrainingSet, first_min_x_scale
@@ -62,8 +61,7 @@ def first_calls(search: Search, shared: SharedState) -> Steps[Array]:
 def _narrowing(centre: Array, step: Array, output: Array, found: Array) -> Steps[float]:
     """The share of a step that no longer jumps over a narrow feature, such as a spectral line."""
     share, shrink = 1.0, TUNING.stencil_shrink
-    # A line may sit on a baseline, so a curve is measured about its mean.
-    measure = np.std if len(output) >= LEAST_POINTS else np.linalg.norm
+    measure = np.std if len(output) >= TUNING.curve_points else np.linalg.norm
     size, change = measure(output), measure(found - output)
     while change > size / 2 > 0:
         if share < 1e-5:

@@ -42,6 +42,8 @@ class Tuning:
     """
     walk: float = 0.2
     """In place of the first, where each step sets out from the best call so far."""
+    curve_points: int = 12
+    """An output of so many values may be a line on a baseline, and is measured about its mean."""
     stencil_shrink: float = 30
     """A step shrinks by this factor while it jumps over a narrow feature."""
     min_x_scale: tuple[float, float] = (1e-300, 1)
@@ -174,6 +176,10 @@ class Tuning:
     """In units of `noise_length`, the least step, probe, and finite difference."""
 
     # A secondary minimum.
+    degenerate: float = 0.1
+    """A direction with a wider error bar has next to no effect."""
+    fold_hidden: float = 2.7e-4
+    """A valley is probed only if the model may be off there by the effect of this move along it."""
     fold_variances: float = 3
     """A distinct minimum within so many variances of the best is polished too."""
 
