@@ -59,7 +59,7 @@ def test_one_round_probes_all_parameters_and_turns_back_only_those_that_fail():
 
     nuisance = {"leak": {"value": 0, "sd": 0.05}, "tilt": {"value": 0, "sd": 0.002}}
     result = solve(Problem(OneSided(), {"k": (0.5, 5)} | nuisance, 0.003), np.exp(-TIMES))
-    assert rounds[:2] == [[[0.05, 0], [0, 0.002]], [[0, -0.002]]]
+    assert [each for each in rounds if np.any(each)][:2] == [[[0.05, 0], [0, 0.002]], [[0, -0.002]]]
     assert result.nuisance.keys() == {"leak", "tilt"}
 
 

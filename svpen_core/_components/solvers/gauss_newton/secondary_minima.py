@@ -3,40 +3,49 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from svpen_core import Array, Ask, Indices, Mask, Restarts, Space, Steps, Valleys, residual_jacobian
+from svpen_core import Array, Ask, Indices, Restarts, Search, Steps, Valleys, residual_jacobian
 
+from ..folds import PROBE, WIDEST_DEVIATION
 from ..restarts import LEAST_SCALE
 
-# A fit with no fold vouches for states within this share of the scales. So many are remembered.
-NEAR, REMEMBERED = 0.1, 256
-# Of a batch, this many fits are probed first, and then twice as many as in the round before.
-PILOTS = 4
+# A fit with no fold vouches for states within this share of the scales, unless one with a fold is
+# nearer. So many fits are remembered.
+NEAR, REMEMBERED = 0.15, 256
+# Of a batch, this many fits are probed in a round. The number doubles after a round that has
+# settled less than this share of the rest.
+PILOTS, SETTLED = 4, 0.2
+# One of the latest calls shows a valley to be straight if it misses the tangent by less than this
+# share of its change.
+LATEST, STRAIGHT = 16, 1e-5
 
 
 class SecondaryMinima:
     """It remembers where valleys do not fold, so a batch or a stream probes few of its fits."""
 
     def __init__(self) -> None:
-        self._plain: list[Array] = []
+        self._known: list[tuple[Array, bool]] = []
 
     def search(self, restarts: Restarts) -> Steps[None]:
         """For the fits that pass. Others have had restarts enough."""
         search, count = restarts.search, PILOTS
         wanted = search.active & search.passed() & (search.objective.dofs >= 0)
-        rows = search.rng.permutation(wanted.nonzero()[0])
-        while len(rows := rows[~self._is_plain(search.space, search.points[rows])]):
+        rows = self._in_doubt(search, search.rng.permutation(wanted.nonzero()[0]))
+        while before := len(rows):
             yield from self._try(restarts, np.sort(rows[:count]))
-            rows, count = rows[count:], 2 * count
+            rows = self._in_doubt(search, rows[count:])
+            count *= 2 if len(rows) > (1 - SETTLED) * before else 1
         yield from restarts.finish()
 
-    def _is_plain(self, space: Space, points: Array) -> Mask:
-        if not self._plain:
-            return np.zeros(len(points), dtype=bool)
+    def _in_doubt(self, search: Search, rows: Indices) -> Indices:
+        """Those that no remembered fit vouches for."""
+        if not (self._known and len(rows)):
+            return rows
+        space, points = search.space, search.points[rows]
+        known, plain = map(np.array, zip(*self._known, strict=True))
         # Unknowns without bounds are compared by their ratio.
-        both = np.vstack([self._plain, points])
-        both = np.where(space.relative, np.arcsinh(both / LEAST_SCALE), both)
-        distances = cdist(both[len(self._plain) :], both[: len(self._plain)], "chebyshev")
-        return np.asarray(distances.min(axis=1) < NEAR)
+        both = (np.where(space.relative, np.arcsinh(x / LEAST_SCALE), x) for x in (points, known))
+        distances = cdist(*both, metric="chebyshev")
+        return rows[~((distances.min(axis=1) < NEAR) & plain[distances.argmin(axis=1)])]
 
     def _try(self, restarts: Restarts, rows: Indices) -> Steps[None]:
         yield from restarts.measure(rows)
@@ -45,19 +54,34 @@ class SecondaryMinima:
         matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
         jacobian = np.nan_to_num(residual_jacobian(objective, points, outputs, matrices, rows))
         residuals = objective.residuals(points, outputs, rows)
-        variances = objective.variance(np.vecdot(residuals, residuals)) + 1e-100
+        variances = objective.variance(np.vecdot(residuals, residuals))[:, None, None] + 1e-100
+        scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT / variances
 
-        ends, folds = np.full(points.shape, np.nan), np.zeros(len(rows), dtype=bool)
-        scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT
-        for valleys, due in Valleys.weakest(points, scales, information / variances[:, None, None]):
+        ends, plain = np.full(points.shape, np.nan), np.ones(len(rows), dtype=bool)
+        for valleys, due in Valleys.weakest(points, scales, information):
+            if len(search.calls) == 1 and _is_straight(search, valleys, matrices[0]):
+                continue
             if not len(at := (due & np.isnan(ends[:, 0])).nonzero()[0]):
                 break
             valleys = Valleys(*(part[at] for part in valleys))
             tell = yield Ask(valleys.probes(space), rows[at], scored=False)
             tangent = residuals[at] + np.vecmat(tell.points - points[at], jacobian[at])
             misses = objective.residuals(tell.points, tell.outputs, rows[at]) - tangent
-            ends[at], folded = valleys.other_ends(space, jacobian[at], misses)
-            folds[at] |= folded
-        self._plain = [*self._plain, *points[~folds]][-REMEMBERED:]
+            ends[at], folds = valleys.other_ends(space, jacobian[at], misses)
+            plain[at[folds]] = False
+        # A blank leaves its weakest valley untried, and says nothing of a signal beside it.
+        weakest = np.linalg.eigvalsh(information * scales[:, None] * scales[..., None])[:, 0]
+        plain &= weakest > WIDEST_DEVIATION**-2
+        self._known = [*self._known, *zip(points, plain.tolist(), strict=True)][-REMEMBERED:]
         if (found := ~np.isnan(ends[:, 0])).any():
             yield from restarts.try_from(rows[found], ends[found])
+
+
+def _is_straight(search: Search, valley: Valleys, jacobian: Array) -> bool:
+    """For a single fit: whether the output was linear in a call that went a probe's length."""
+    archive = search.archive
+    points, outputs = archive.since(archive.added - LATEST)
+    moves, changes = points - valley.points, outputs - search.outputs
+    far = np.abs(np.vecdot(moves, valley.along / valley.scales**2)) > PROBE
+    misses = np.linalg.norm(changes - moves @ jacobian, axis=1)
+    return bool((far & (misses < STRAIGHT * np.linalg.norm(changes, axis=1))).any())
