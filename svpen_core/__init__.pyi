@@ -5,6 +5,7 @@ from ._base.arrays import Mask as Mask
 from ._base.arrays import latin_hypercube as latin_hypercube
 from ._base.background import Background as Background
 from ._base.background import BackgroundFit as BackgroundFit
+from ._base.background import SeekingBackground as SeekingBackground
 from ._base.exceptions import InputError as InputError
 from ._base.exceptions import match_case as match_case
 from ._base.exceptions import unknown_name as unknown_name

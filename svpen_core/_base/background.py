@@ -6,11 +6,11 @@ through that fit to first order, which keeps the gradient of the misfit exact (K
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from .arrays import Array, Indices, for_each
+from .arrays import Array, Indices, Mask, for_each
 
 # A step asks for the same fit several times, with at most one other in between. The latest
 # of the most states is kept too, so that it outlasts further searches for a few of them.
@@ -52,15 +52,38 @@ class Background(Protocol):
         ...
 
 
+@runtime_checkable
+class SeekingBackground(Background, Protocol):
+    """One that finds terms for itself, some of them doubtful: a wrong state could mimic them."""
+
+    def fit_up_to(
+        self, admitted: Indices, outputs: Array, observed: Array, noise: Array
+    ) -> tuple[BackgroundFit, Mask]:
+        """As `fit`, with at most so many doubtful terms for each state, and where more show."""
+        ...
+
+
 class Backgrounds:
     """Those of a problem's data sets side by side, each with its place among the points."""
 
     def __init__(self, parts: Sequence[tuple[slice, Background]]) -> None:
         self.parts = parts
         self.unknowns = sum(background.unknowns for _, background in parts)
+        self.admitted: Indices | None = None
+        """The most doubtful terms of each observation, if they are limited."""
+        self._seeking: list[SeekingBackground | None] = [None] * len(parts)
         self._kept: list[tuple[Indices, Array, Fits]] = []
         self._best: dict[int, tuple[float, Array]] = {}
         self._origin: Array | None = None
+
+    def withhold(self, count: int) -> None:
+        """Fit no doubtful term to any of so many observations, until a solver has `admitted` it."""
+        self._seeking = [b if isinstance(b, SeekingBackground) else None for _, b in self.parts]
+        if any(self._seeking):
+            self.admitted = np.zeros(count, dtype=np.intp)
+
+    def _admitted(self, rows: Indices) -> Indices:
+        return 0 * rows if self.admitted is None else self.admitted[rows]
 
     def note_best(self, outputs: Array, errors: Array, rows: Indices | int) -> None:
         owners = for_each(rows, len(outputs)).tolist()
@@ -108,7 +131,8 @@ class Backgrounds:
                 if np.count_nonzero(kept_rows[places] != rows):
                     continue
                 kept_outputs = kept_outputs[places]
-            if not np.count_nonzero(kept_outputs != outputs):
+            outdated = np.count_nonzero(fits.admitted[places] != self._admitted(rows))
+            if not (outdated or np.count_nonzero(kept_outputs != outputs)):
                 self._kept.insert(0, self._kept.pop(age))
                 return fits, places
         return None
@@ -118,24 +142,35 @@ class Backgrounds:
         widest = max(kept, key=lambda fit: len(fit[0]))
         self._kept[:] = [fit for age, fit in enumerate(kept) if age < KEPT_FITS or fit is widest]
 
-    def fit(self, outputs: Array, observed: Array, noise: Array) -> "Fits":
+    def fit(self, outputs: Array, observed: Array, noise: Array, rows: Indices) -> "Fits":
         # A failed call or a faulty observation must not stop the algebra of the others.
         sound = np.isfinite(outputs.sum(axis=1) + observed.sum(axis=1))[:, None]
         if not sound.all():
             outputs, observed = (np.where(sound, part, 1.0) for part in (outputs, observed))
         noise = np.full(outputs.shape, np.where(noise > 0, noise, 1.0))
-        parts = [
-            (at, background.fit(outputs[:, at], observed[:, at], noise[:, at]))
-            for at, background in self.parts
-        ]
-        return Fits(np.where(sound, outputs, np.nan), parts)
+        parts, admitted, withheld = [], self._admitted(rows), np.zeros(len(rows), dtype=bool)
+        for (at, background), seeking in zip(self.parts, self._seeking, strict=True):
+            arrays = outputs[:, at], observed[:, at], noise[:, at]
+            if seeking:
+                fit, more = seeking.fit_up_to(admitted, *arrays)
+                withheld |= more
+            else:
+                fit = background.fit(*arrays)
+            parts.append((at, fit))
+        return Fits(np.where(sound, outputs, np.nan), parts, admitted, withheld)
 
 
 class Fits:
     """A `BackgroundFit` of all points. Those that have no background keep their output."""
 
-    def __init__(self, outputs: Array, parts: Sequence[tuple[slice, BackgroundFit]]) -> None:
-        self.parts, self.values = parts, outputs
+    def __init__(
+        self,
+        outputs: Array,
+        parts: Sequence[tuple[slice, BackgroundFit]],
+        admitted: Indices,
+        withheld: Mask,
+    ) -> None:
+        self.parts, self.values, self.admitted, self.withheld = parts, outputs, admitted, withheld
         failed = np.isnan(outputs[:, 0])
         for at, fit in parts:
             self.values[:, at] = fit.values

@@ -310,6 +310,8 @@ class Inverter:
         ):
             group = problem.weighted_by(group, likelihood)
         objective = Objective(problem, group, evaluator.layout)
+        if objective.backgrounds and self.solver.admits_terms():
+            objective.backgrounds.withhold(len(group))
         progress = Progress(len(group), problem.space.size)
         self._searches += 1
         search = Search(

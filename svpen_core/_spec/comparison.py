@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from .._base.arrays import Array, Indices, for_each
+from .._base.arrays import Array, Indices, Mask, for_each
 from .._base.background import Backgrounds, Fits
 from .._base.exceptions import InputError, unknown_name
 from .._base.layout import Layout
@@ -147,19 +147,24 @@ class Comparison(ABC):
         values, noise = self.observations.values[rows], self.observations.noise
         if self.gaussian:
             noise = np.ones((1, 1)) if noise is None else noise if len(noise) == 1 else noise[rows]
-            fits = self.backgrounds.fit(outputs, values, noise)
+            fits = self.backgrounds.fit(outputs, values, noise, rows)
         else:  # equal weights first: a point that is next to black would outweigh all others
             noise = self._noise_of_data[rows]
             level = np.max(noise, axis=1, where=noise < np.inf, initial=0, keepdims=True)
-            fits = self.backgrounds.fit(outputs, values, np.maximum(noise, level))
+            fits = self.backgrounds.fit(outputs, values, np.maximum(noise, level), rows)
         for _ in range(REWEIGHTINGS if self._robust_terms or not self.gaussian else 0):
             gradient, sd = self._scoring((before := fits.values) - values, noise, rows)
             working = np.where(sd < np.inf, before - gradient * sd**2, values)
-            fits = self.backgrounds.fit(outputs, working, sd)
+            fits = self.backgrounds.fit(outputs, working, sd, rows)
             if not (np.sum(((fits.values - before) / sd) ** 2, axis=1) > ARRIVED**2).any():
                 break
         self.backgrounds.keep(outputs, rows, fits)
         return fits, np.arange(len(rows))
+
+    def withholds(self, outputs: Array, rows: Rows = 0) -> Mask:
+        """Whether a doubtful term shows that a `SeekingBackground` may not yet fit."""
+        fits, places = self._fitted_backgrounds(outputs, rows)
+        return fits.withheld[places]
 
     def missing_by(self, residuals: Array, output: Array, row: int) -> Array:
         """Observed values of outputs near this one that would leave these weighted residuals."""

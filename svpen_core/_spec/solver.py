@@ -223,3 +223,7 @@ class Solver(Settings):
     def together(self, problem: "Problem") -> bool:
         """Whether one search may hold many observations."""
         return False
+
+    def admits_terms(self) -> bool:
+        """Whether a `SeekingBackground` starts with no doubtful term, for the solver to admit."""
+        return False

@@ -18,6 +18,11 @@ def light(spectrum):
     return lambda axis=AXIS: spectrum(axis, GAS, quantity="transmittance")
 
 
+def water(data_dir):
+    """One broad line, whose width and depth are alike at two temperatures."""
+    return {"molecule": "H2O", "lines": str(data_dir / "lines" / "H2O_7170-7190_hitran.par")}
+
+
 def noisy(values):
     return np.random.default_rng(0).normal(values, 0.002)
 
@@ -532,11 +537,40 @@ def test_like_scans_share_their_starts_and_get_the_answers_of_single_ones(proble
 @pytest.mark.parametrize("quantity", ["transmittance", "absorbance"])
 def test_a_little_cold_gas_is_not_taken_for_much_hot_gas(problem, data_dir, quantity):
     axis = np.linspace(7184.9, 7186.3, 400)
-    water = {"molecule": "H2O", "lines": str(data_dir / "lines" / "H2O_7170-7190_hitran.par")}
-    water |= {"quantity": quantity}
     free = {"temperature": (300, 3000), "mole_fraction": (0, 0.5), "path_length": 20}
-    made = problem(axis, free, options=NOISE, **water)
+    made = problem(axis, free, quantity=quantity, options=NOISE, **water(data_dir))
     for kelvin in (350, 400, 500):
         result = solve(made, noisy(made.simulate(temperature=kelvin, mole_fraction=0.02)))
         assert result.verdict == "accepted"
         assert result.state["temperature"] == pytest.approx(kelvin, rel=0.1)
+
+
+@pytest.mark.parametrize("fringe", [0, 0.008])
+def test_fringes_do_not_stand_in_for_the_gas_on_a_short_scan(problem, data_dir, fringe):
+    axis = np.linspace(7185.37, 7185.83, 500)
+    free = {"temperature": (300, 2400), "mole_fraction": (0, 1), "path_length": 25}
+    made = problem(axis, free, quantity="intensity", options=NOISE, **water(data_dir))
+    kelvins = np.linspace(950, 1750, 16)
+    lights = [made.simulate(temperature=k, mole_fraction=0.13, shift=0, stretch=0) for k in kelvins]
+    rows = noisy((1 - 0.25 * PLACE) * (1 + fringe * np.sin(19 * PLACE)) * np.array(lights))
+    alone = [solve(made, row) for row in rows]
+    for results in alone, Inverter(made).solve_many(rows):
+        assert {result.verdict for result in results} == {"accepted"}
+        assert [r.state["temperature"] for r in results] == pytest.approx(kelvins, abs=300)
+        terms = [len(made.model.details(result)[0].rows) for result in results]
+        assert terms == [2 if fringe else 1] * len(rows)
+
+
+def test_a_modulated_line_that_is_out_of_place_is_not_taken_for_hot_gas(problem, data_dir):
+    free = {"temperature": (300, 2500), "mole_fraction": (0, 1), "shift": (-0.03, 0.03)}
+    laser = {"modulation_depth": 0.075, "intensity_modulation": 0.1, "intensity_phase": 210}
+    settings = {"use": "wms", "quantity": "2f/1f", "options": NOISE} | water(data_dir)
+    made = problem(
+        np.linspace(7185.25, 7185.95, 150), free | laser | {"path_length": 18}, **settings
+    )
+    kelvins, shifts = np.linspace(420, 820, 16), np.resize([0.019, -0.02], 16)
+    pairs = zip(kelvins, shifts, strict=True)
+    rows = noisy([made.simulate(temperature=k, mole_fraction=0.08, shift=s) for k, s in pairs])
+    results = Inverter(made).solve_many(rows)
+    assert {result.verdict for result in results} == {"accepted"}
+    assert [result.state["temperature"] for result in results] == pytest.approx(kelvins, rel=0.02)

@@ -89,15 +89,19 @@ class Descents:
         self.stepped = np.zeros(starts.shape, dtype=bool)
         self.unfinished = np.full(len(rows), effort == "hasty")
 
-    def run(self, linear: Mask | None = None) -> Steps[tuple[Array, dict[int, Jacobian]]]:
-        """Unknowns that the output is `linear` in are fitted first, with the others held."""
+    def run(
+        self, linear: Mask | None = None, waiting: Mask | None = None
+    ) -> Steps[tuple[Array, dict[int, Jacobian]]]:
+        """Unknowns that the output is `linear` in are fitted first, and those `waiting` last."""
         search, rows, points = self.search, self.rows, self.regions.points
         tell = yield from self._at_starts()
         if not len(ran := (tell.errors < np.inf).nonzero()[0]):
             return points, {}
         self.jacobians = np.empty((*points.shape, tell.outputs.shape[1]))
         yield from self.linearise(np.arange(len(rows)), tell, tell.errors < np.inf)
-        if linear is not None and linear.any():
+        if waiting is not None:
+            yield from self.without(ran, waiting)
+        elif linear is not None and linear.any():
             yield from self.fit_linear(ran, linear)
         yield from self.by_size(ran)
         if self.space.relative.any():
@@ -140,17 +144,21 @@ class Descents:
 
         return self._steps(which, scale, UNLIMITED, self.slack, iterations=1)
 
-    def around_steps(self, which: Indices, held: Mask) -> Steps[None]:
-        """In turn, the unknowns with no derivative by implicit filtering, and the others."""
+    def without(self, which: Indices, held: Mask) -> Steps[None]:
+        """Fit all unknowns but these."""
 
         def scale(which: Indices) -> Array:
             return self._sizes(which) * np.where(held[which], HELD, 1)
 
+        return self._steps(which, scale, self.radius, self.slack, 0.0)
+
+    def around_steps(self, which: Indices, held: Mask) -> Steps[None]:
+        """In turn, the unknowns with no derivative by implicit filtering, and the others."""
         for turn in range(STEPPED_ROUNDS):
             moved = yield from self._filter(which, held)
             if not len(which := which[moved | (self.stepped[which].any(axis=1) & (turn == 0))]):
                 return
-            yield from self._steps(which, scale, self.radius, self.slack, 0.0)
+            yield from self.without(which, held)
 
     def _filter(self, which: Indices, axes: Mask) -> Steps[Mask]:
         """Returns which have moved."""

@@ -88,15 +88,19 @@ class Restarts:
         """The Jacobians, and the observations whose best minimum other starts have confirmed."""
         return Report(self.jacobians, self.differences.step, found_again=self._found_again())
 
-    def descend(self, rows: Indices, starts: Array, effort: Effort = "full") -> Steps[Array]:
+    def descend(
+        self, rows: Indices, starts: Array, effort: Effort = "full", held: Mask | None = None
+    ) -> Steps[Array]:
         """Take each start to its nearest minimum, and return that.
 
         A valley may have no end. So with the `effort` "first" or "hasty", a descent that crawls is
         left for `search_on` to finish, and a hasty one also stops short of its minimum.
+        Under least squares, the unknowns that are `held` for a start wait until the others fit.
         """
         if self.search.objective.least_squares:
             descents = Descents(self.differences, rows, starts, effort)
-            points, jacobians = yield from descents.run(self._linear if effort == "hasty" else None)
+            linear = self._linear if effort == "hasty" else None
+            points, jacobians = yield from descents.run(linear, held)
             best = (points == self.search.points[rows]).all(axis=1)
             self._unfinished[rows[best]] = descents.unfinished[best]
             if jacobians:
@@ -133,6 +137,11 @@ class Restarts:
         yield from self._wrap(self.search.active.nonzero()[0])
         if len(rows := (self.search.active & self._unfinished).nonzero()[0]):
             yield from self.descend(rows, self.search.points[rows])
+
+    def forget(self, rows: Indices) -> None:
+        """The error of these observations has changed, so where descents ended no longer counts."""
+        self._repeats[rows] = self._same_state[rows] = self._others[rows] = 0
+        self._scanned[rows] = self._wrapped[rows] = False
 
     def measure(self, rows: Indices) -> Steps[None]:
         """Find the Jacobians at the best states of these observations, unless they are known."""
@@ -246,14 +255,14 @@ class Restarts:
         misses = np.linalg.norm(changes - moves[:, None] * jacobian, axis=1)
         return misses < LINEAR_MISS * np.linalg.norm(changes, axis=1)
 
-    def try_from(self, rows: Indices, starts: Array) -> Steps[Mask]:
+    def try_from(self, rows: Indices, starts: Array, held: Mask | None = None) -> Steps[Mask]:
         """Descend hastily, and tally where that ends. Returns who has found a better minimum."""
         search, objective = self.search, self.search.objective
         if self._linear is None and objective.least_squares and search.errors[rows[0]] < np.inf:
             self._linear = yield from self._find_linear(int(rows[0]), starts[0])
         best, logged = search.points[rows], len(search.scored().rows)
         before = np.where(search.violations[rows] > 0, search.violations[rows], search.errors[rows])
-        ends = yield from self.descend(rows, starts, "hasty")
+        ends = yield from self.descend(rows, starts, "hasty", held)
 
         log, found = search.scored(), np.full(len(search.calls), np.inf)
         merits = np.where(log.violations > 0, log.violations, log.errors)

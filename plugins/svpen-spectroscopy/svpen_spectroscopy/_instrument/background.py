@@ -122,12 +122,16 @@ class WindowFit:
         window: Window,
         searches: Searches,
         multiplies: bool,
+        admitted: Indices,
         outputs: Array,
         observed: Array,
         noise: Array,
     ) -> None:
+        """`admitted` are the most doubtful fringes that each state may have."""
         self.window, self.weights, self._outputs = window, 1 / noise, outputs
-        self.multiplies = multiplies
+        self.multiplies, self._admitted = multiplies, admitted
+        self.withheld = np.zeros(len(outputs), dtype=bool)
+        """Where one more of those shows."""
         self.noise = np.where(self.weights > 0, noise, 0)
         self.smooth = _Smooth(window.terms, self.weights * outputs if multiplies else self.weights)
         target = (observed if multiplies else observed - outputs) * self.weights
@@ -155,15 +159,18 @@ class WindowFit:
         """Refine those of an earlier search where it still holds, and search anew elsewhere."""
         if not self.window.most:
             return self._searched(np.arange(len(observed)))
-        known, groups = searches.recall(keys := searches.keys(observed), self._left), []
+        keys = searches.keys(observed, self._admitted)
+        known, groups = searches.recall(keys, self._left), []
+        self.withheld[[*known]] = [search.withheld for search in known.values()]
         for count in {len(search.phases) for search in known.values()}:
-            alike = {state: own[2:] for state, own in known.items() if len(own.phases) == count}
+            alike = {state: own[2:4] for state, own in known.items() if len(own.phases) == count}
             frequencies, phases = map(np.array, zip(*alike.values(), strict=True))
             groups.append(self._refined(self._solved(np.array([*alike]), frequencies, phases)))
         fresh = [state for state in range(len(keys)) if state not in known]
         for group in self._searched(np.array(fresh)) if fresh else ():
             squares = np.vecdot(group.left, group.left).tolist()
-            found = self._left[group.states], squares, group.frequencies, group.phases
+            left, withheld = self._left[group.states], self.withheld[group.states]
+            found = left, squares, group.frequencies, group.phases, withheld
             for state, search in zip(group.states.tolist(), map(Search, *found), strict=True):
                 searches.keep(keys[state], search)
             groups.append(group)
@@ -188,6 +195,8 @@ class WindowFit:
             after = self._with_fringe(before, further[more])
             if number >= len(window.typed):
                 real = self._is_real(before, after)
+                self.withheld[after.states] = real & self._is_one_too_many(after)
+                real &= ~self.withheld[after.states]
                 if not real.any():
                     break
                 more[more.copy()], after = real, after.only(real)
@@ -216,6 +225,12 @@ class WindowFit:
                 fall[slow], frequency[slow], after.left[slow], carrier
             )
         return real
+
+    def _is_one_too_many(self, found: _Further) -> Mask:
+        """Whether the last fringe is doubtful, and makes more of those than are admitted."""
+        assert self.window.periodogram
+        doubtful = found.frequencies[:, len(self.window.typed) :] < self.window.periodogram.doubtful
+        return np.asarray(doubtful[:, -1] & (doubtful.sum(axis=1) > self._admitted[found.states]))
 
     def _beats_the_gas(self, before: _Further, fall: Array) -> Mask:
         """Whether a new fringe explains more than deeper or shallower lines would.
@@ -320,7 +335,7 @@ def _run(places: Indices) -> Indices | slice:
 
 
 class Background:
-    """A `svpen_core.Background`. A baseline that adds is among the model's linear terms too."""
+    """A `svpen_core.SeekingBackground`. A baseline that adds is among the linear terms too."""
 
     def __init__(self, windows: Sequence[Window], multiplies: bool) -> None:
         self.windows, self.multiplies = windows, multiplies
@@ -330,13 +345,17 @@ class Background:
         )
 
     def fit(self, outputs: Array, observed: Array, noise: Array) -> Fit:
+        return self.fit_up_to(np.full(len(outputs), MOST_FRINGES), outputs, observed, noise)[0]
+
+    def fit_up_to(
+        self, admitted: Indices, outputs: Array, observed: Array, noise: Array
+    ) -> tuple[Fit, Mask]:
         arrays = outputs, observed, noise
-        return Fit(
-            [
-                WindowFit(w, searches, self.multiplies, *(part[:, w.at] for part in arrays))
-                for w, searches in zip(self.windows, self._searches, strict=True)
-            ]
-        )
+        fits = [
+            WindowFit(w, searches, self.multiplies, admitted, *(part[:, w.at] for part in arrays))
+            for w, searches in zip(self.windows, self._searches, strict=True)
+        ]
+        return Fit(fits), np.logical_or.reduce([fit.withheld for fit in fits])
 
     def removed(self, observed: Array) -> Array:
         return observed / self.sources(observed) if self.multiplies else observed

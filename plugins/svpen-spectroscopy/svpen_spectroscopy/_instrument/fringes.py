@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svpen_core import Array, Mask
+from svpen_core import Array, Indices, Mask
 
 _OVERSAMPLING = 4
 # A peak is compared with the median at these distances, in cycles over the window.
@@ -54,6 +54,8 @@ class Periodogram:
         self.bin = cells / self.length
         self.first = min(int(np.ceil(lowest / self.bin)), self.length // 2 - 2)
         self.slow = lowest + _SLOW
+        self.doubtful = lowest + _NEIGHBOURS.max()
+        """A peak below this lacks neighbours on one side, and may be the misfit of broad lines."""
         self.neighbours = np.round(_NEIGHBOURS / self.bin).astype(np.intp)
         self.threshold = np.log(cells / _FALSE_ALARMS) / np.log(2)
         rank = np.argsort(np.argsort(place))
@@ -129,6 +131,8 @@ class Search(NamedTuple):
     squares: float
     frequencies: Array
     phases: Array
+    withheld: bool
+    """A further, doubtful one showed."""
 
 
 class Searches:
@@ -138,12 +142,13 @@ class Searches:
         self._kept: dict[bytes, Search] = {}
         self._widest = 0
 
-    def keys(self, observed: Array) -> list[bytes]:
+    def keys(self, observed: Array, admitted: Indices) -> list[bytes]:
         """Two observations may share one, as `recall` compares the residuals themselves."""
         self._widest = max(self._widest, len(observed))
         if len(self._kept) > _KEPT * self._widest:  # reweighting makes up new ones without end
             self._kept.clear()
-        return [row.tobytes() for row in observed[:, :: observed.shape[1] // _KEY_POINTS + 1]]
+        points = observed[:, :: observed.shape[1] // _KEY_POINTS + 1]
+        return [row.tobytes() for row in np.column_stack([points, admitted])]
 
     def recall(self, keys: list[bytes], residuals: Array) -> dict[int, Search]:
         """By their places, the searches that hold for these residuals too."""

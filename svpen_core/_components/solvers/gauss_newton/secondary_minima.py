@@ -25,11 +25,11 @@ class SecondaryMinima:
     def __init__(self) -> None:
         self._known: list[tuple[Array, bool]] = []
 
-    def search(self, restarts: Restarts) -> Steps[None]:
-        """For the fits that pass. Others have had restarts enough."""
+    def search(self, restarts: Restarts, rows: Indices) -> Steps[None]:
+        """For these observations."""
         search, count = restarts.search, PILOTS
-        wanted = search.active & search.passed() & (search.objective.dofs >= 0)
-        rows = self._in_doubt(search, search.rng.permutation(wanted.nonzero()[0]))
+        wanted = search.active & (search.errors < np.inf) & (search.objective.dofs >= 0)
+        rows = self._in_doubt(search, search.rng.permutation(rows[wanted[rows]]))
         while before := len(rows):
             yield from self._try(restarts, np.sort(rows[:count]))
             rows = self._in_doubt(search, rows[count:])
@@ -54,7 +54,9 @@ class SecondaryMinima:
         matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
         jacobian = np.nan_to_num(residual_jacobian(objective, points, outputs, matrices, rows))
         residuals = objective.residuals(points, outputs, rows)
-        variances = objective.variance(np.vecdot(residuals, residuals))[:, None, None] + 1e-100
+        # The misfit of a fit that fails is no noise: the other end may have none.
+        squares = np.vecdot(residuals, residuals) * search.passed()[rows]
+        variances = objective.variance(squares)[:, None, None] + 1e-100
         scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT / variances
 
         ends, plain = np.full(points.shape, np.nan), np.ones(len(rows), dtype=bool)

@@ -24,8 +24,10 @@ from svpen_core import (
     trust_regions,
 )
 
+from .doubtful_terms import DoubtfulTerms
 from .secondary_minima import SecondaryMinima
 from .sparse_grid import Interpolant, nearest, tabulate
+from .valley_ends import from_valley_ends
 
 # A table needs a batch of this many observations for each unknown. It may take this many calls
 # for each of them, within limits of size, and within this share of their budget.
@@ -65,8 +67,14 @@ class GaussNewton(Solver):
     def together(self, problem: Problem) -> bool:
         return problem.least_squares
 
+    def admits_terms(self) -> bool:
+        return True
+
     def search(self, search: Search) -> Steps[Report]:
         descents, rows = Restarts(search), search.active.nonzero()[0]
+        folds = self.restarts and search.objective.least_squares
+        minima = self._secondary_minima if folds else None
+        everyone, terms = rows, DoubtfulTerms(descents, minima)
         with suppress(SearchEnded):
             if search.origin is not None:
                 yield from descents.descend(rows, search.origin[rows])
@@ -78,14 +86,21 @@ class GaussNewton(Solver):
             else:
                 starts = _starts(search, rows)
                 if search.objective.backgrounds and len(rows) >= LIKE_BATCH:
-                    rows, starts = yield from _after_pilots(descents, rows, starts, self.table)
+                    rows, starts = yield from _after_pilots(
+                        descents, terms, rows, starts, self.table
+                    )
             if len(rows):
                 yield from descents.descend(rows, starts, "first")
+            yield from terms.admit(everyone)
+            if minima:
+                yield from from_valley_ends(descents)
+            yield from terms.admit(everyone, if_failing=True)
             yield from descents.search_on(self.restarts)
             if self.restarts:
                 yield from self._faint_parts.move(descents)
-            if self.restarts and search.objective.least_squares:
-                yield from self._secondary_minima.search(descents)
+            if minima:
+                yield from minima.search(descents, search.passed().nonzero()[0])
+            yield from terms.admit(everyone)
         return descents.report()
 
     def _tabulated(self, search: Search, rows: Indices) -> Steps[Interpolant | None]:
@@ -122,7 +137,7 @@ def _starts(search: Search, rows: Indices) -> Array:
 
 
 def _after_pilots(
-    descents: Restarts, rows: Indices, starts: Array, with_table: bool
+    descents: Restarts, terms: DoubtfulTerms, rows: Indices, starts: Array, with_table: bool
 ) -> Steps[tuple[Indices, Array]]:
     """Solve a few, and those of the rest that a table can settle. Return what is still open."""
     search, objective = descents.search, descents.search.objective
@@ -130,8 +145,10 @@ def _after_pilots(
     ahead = search.rng.permutation(len(rows)) < math.isqrt(len(rows))
     yield from descents.descend(rows[ahead], starts[ahead], "first")
     pilots, rows, starts = rows[ahead], rows[~ahead], starts[~ahead]
+    yield from terms.admit(pilots)
     if not len(pilots := pilots[search.passed()[pilots]]):
         return rows, starts
+    terms.share(pilots, rows)
     values, answers = np.nan_to_num(objective.observations.values), search.points[pilots]
     likest = nearest(values[pilots], values[rows])
     margin = LIKE_MARGIN * np.ptp(answers, axis=0)

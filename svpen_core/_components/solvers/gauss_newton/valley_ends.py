@@ -1,0 +1,61 @@
+"""Descents from both ends of the weakest valley, for fits that fail and leave structure.
+
+A long valley may hold a broad, poor minimum and a narrow, true one. Random starts then end in the
+first again and again, and the model would be blamed.
+"""
+
+from itertools import product
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from svpen_core import Array, Indices, Restarts, Steps, Valleys, residual_jacobian, unexplained
+
+from ..restarts import LEAST_SCALE
+
+# The starts lie at these places in the ranges of the unknowns that move most along the valley:
+# of so many, if they make this share of that move.
+ENDS, LEADERS, LEAST_MOVE = (0.1, 0.9), 2, 0.2
+# States within this share of the ranges count as one.
+NEAR = 0.1
+# Of a batch, this many fits are tried first, and then twice as many as in the round before.
+PILOTS = 4
+
+
+def from_valley_ends(restarts: Restarts) -> Steps[None]:
+    """In a batch, a fit that this leaves where it was spares those near it."""
+    search, bounded, count = restarts.search, restarts.search.space.bounded, PILOTS
+    if not len(rows := (search.active & ~search.passed()).nonzero()[0]) or not bounded.any():
+        return
+    rows = rows[unexplained(search, rows) > 0]
+    while len(rows):
+        some, rows, count = rows[:count], rows[count:], 2 * count
+        before = search.points[some][:, bounded]
+        yield from _try(restarts, some)
+        stayed = np.abs(search.points[some][:, bounded] - before).max(axis=1) < NEAR
+        distances = cdist(search.points[rows][:, bounded], before[stayed], "chebyshev")
+        rows = rows[~(distances < NEAR).any(axis=1)]
+    yield from restarts.finish()
+
+
+def _try(restarts: Restarts, rows: Indices) -> Steps[None]:
+    search, points = restarts.search, restarts.search.points[rows]
+    yield from restarts.measure(rows)
+    moves = _moves(restarts, rows) * search.space.bounded
+    for axes, end in product(np.argsort(-moves, axis=1).T[:LEADERS], ENDS):
+        held = (np.arange(search.space.size) == axes[:, None]) & (moves > LEAST_MOVE)
+        starts = np.where(held, end, points)
+        far = np.abs(starts - points).max(axis=1) > NEAR
+        if (due := far & search.active[rows] & ~search.passed()[rows]).any():
+            yield from restarts.try_from(rows[due], starts[due], held[due])
+
+
+def _moves(restarts: Restarts, rows: Indices) -> Array:
+    """Each unknown's share in the weakest direction that data of the stated noise fix."""
+    search = restarts.search
+    points, outputs = search.points[rows], search.outputs[rows]
+    matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
+    jacobian = np.nan_to_num(residual_jacobian(search.objective, points, outputs, matrices, rows))
+    scales = search.space.x_scale(points, LEAST_SCALE)
+    (valleys, _), _ = Valleys.weakest(points, scales, jacobian @ jacobian.mT)
+    return np.asarray(np.abs(valleys.along / scales))
