@@ -273,9 +273,9 @@ def live(
     model: Model,
     positions: Annotated[str, _option("--positions", "X,X,...", "Where the sensors are.")],
     at: At,
-    t: Annotated[str, _option("--t", "NAME", "The column of the time; else the first.")] = "0",
+    t: Annotated[Text, _option("--t", "NAME", "The column of the time.")] = None,
     sensors: Annotated[
-        Text, _option("--sensors", "A,B,...", "Their columns; else the rest.")
+        Text, _option("--sensors", "A,B,...", "Their columns, else the rest; * matches any text.")
     ] = None,
     reference: Annotated[
         Text, _option("--reference", "A,...", "For each of --at, a temporary sensor's column.")

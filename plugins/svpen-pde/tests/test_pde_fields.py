@@ -15,6 +15,17 @@ def test_the_right_terms_in_noise(name):
     assert found.verdict == "accepted" and field_error(found.terms, TRUE[name]) < 1
 
 
+@pytest.mark.parametrize("zero", [20, 293.15, 5000])
+def test_the_zero_of_a_field_changes_no_term(zero):
+    axes, values = measured("2-D diffusion", 0.02)
+    cooling = values["u"] * np.exp(-2 * axes["t"] / axes["t"][-1])[:, None, None]
+    noisy = np.random.default_rng(0).normal(cooling, 0.02 * cooling.std())
+    found = discover_fields(Fields.of(zero + noisy / noisy.std(), **axes))
+    loss = 2 / axes["t"][-1]
+    true = TRUE["2-D diffusion"]["u"] | {"u": -loss, "1": loss * zero}
+    assert (found.verdict, found.terms["u"]) == ("accepted", pytest.approx(true, rel=0.02))
+
+
 def test_a_complex_field_from_a_file(svpen):
     axes, values = measured("Schrödinger", 0.05)
     np.savez("a.npz", u=values["u"].T, **axes)

@@ -55,6 +55,17 @@ def test_a_sensor_drops_out_and_returns(sensor, value):
     assert found[500].faults == {X[sensor]: "missing"} and errors[400:].std() < 2 * NOISE
 
 
+@pytest.mark.parametrize("spike", [(0, 4), (0, slice(None)), (slice(12, 15), 2), (31, 0)])
+def test_an_early_spike_is_forgotten(spike):
+    rows = readings()
+    rows[:, 2] += np.maximum(T - 40, 0) * 0.02
+    rows[spike] = 85
+    found, errors = run(rows)
+    assert any("forgotten" in note for one in found for note in one.notes)
+    assert found[-1].faults == {X[2]: "drifting"} and abs(errors[-100:]).max() < 10 * NOISE
+    assert found[300].high - found[300].u < 10 * NOISE
+
+
 def test_a_drifting_sensor_is_set_aside():
     rows = readings()
     rows[:, 2] += np.maximum(T - 40, 0) * 0.02
@@ -172,6 +183,30 @@ def test_standard_input(svpen, monkeypatch):
     assert (done.status, header[2], float(second[1]) - float(first[1])) == (0, "u", 1)
     assert float(second[2]) == pytest.approx(1.5) and second[-1] == "missing at 0.5"
     assert "Row 2 was skipped" in done.err
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options"),
+    [
+        ("Scan,Logged,T1,T2,T3\n", "{n},2024-03-15 12:0{n}:00,1,2,3\n", []),
+        ("", "{n},2024-03-15 12:0{n}:00,1,2,3\n", []),
+        ("n,age (s),T1,V,T2,T3\n", "{n},{seconds},1,12,2,3\n", ["--sensors", "t*"]),
+    ],
+)
+def test_a_row_counter_is_not_the_time(svpen, monkeypatch, header, row, options):
+    HEAT.save("model.json")
+    text = header + "".join(row.format(n=n, seconds=60 * n) for n in (1, 2, 3))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    done = svpen("pde", "live", "model.json", "--positions", "0,0.5,1", "--at", "0.25", *options)
+    t, u = np.loadtxt(done.out.splitlines()[1:], delimiter=",", usecols=(1, 2)).T
+    assert list(np.diff(t)) == [60, 60] and u == pytest.approx(1.5)
+
+
+def test_a_row_counter_alone_is_refused(svpen, monkeypatch):
+    HEAT.save("model.json")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"scan,A,B,C\n1,1,2,3\n")))
+    done = svpen("pde", "live", "model.json", "--positions", "0,0.5,1", "--at", "0.25")
+    assert done.status == 2 and "may only count the rows" in done.err
 
 
 def test_a_serial_line_with_its_faults(svpen, monkeypatch):

@@ -5,9 +5,12 @@ from scipy import ndimage
 
 from .._equations.terms import Array
 from .._spectral.mesh import MAX_SIGNALS, legendre
+from .runs import unbroken_runs
 from .samples import Grid, Samples
 from .smoother import Smoother
+from .stuck import stuck_readings
 
+BULK = (0.02, 0.98)  # the quantiles that give the range of the readings without their spikes
 _DENSE = 24  # positions and times from which a table counts as a field
 _SPIKE_STEPS = 6  # a spike leaves the running median by this many usual steps,
 _SPIKE_RANGE = 0.0125  # plus this fraction of the range of all sensors
@@ -35,7 +38,7 @@ def _jumps(u: Array, extent: float) -> Array:
 
 
 def _bursts(u: Array, low: float, high: float) -> Array:
-    """Runs of readings far outside the range of all sensors, entered and variance in one step."""
+    """Runs of readings far outside the range of all sensors, entered and left in one step."""
     margin = (high - low) / 2
     far = (u < low - margin) | (u > high + margin)
     for (run,) in ndimage.find_objects(ndimage.label(far)[0]):
@@ -44,21 +47,32 @@ def _bursts(u: Array, low: float, high: float) -> Array:
     return np.asarray(far)
 
 
-def without_spikes(samples: Samples) -> tuple[Samples, list[str]]:
-    """Drop readings that leap away from their sensor's neighbours in time, with a note if any."""
+def spikes(u: Array, low: float, high: float) -> Array:
+    """Where one sensor's readings leap away from their neighbours. Most lie from low to high."""
+    return np.asarray(_jumps(u, high - low) | _bursts(u, low, high))
+
+
+def cleaned(samples: Samples) -> tuple[Samples, list[str]]:
+    """Without the spikes and the stuck or clipped readings of fixed sensors, and notes on them."""
     if samples.sensors is None:
         return samples, []
-    low, high = np.quantile(samples.u[:: len(samples) // 20_000 + 1], (0.02, 0.98))
-    spike, index = np.zeros(len(samples), bool), samples.sensors[1]
-    order = np.argsort(index, kind="stable")
-    for rows in np.split(order, np.cumsum(np.bincount(index))[:-1]):
-        u = samples.u[rows]
-        spike[rows] = _jumps(u, high - low) | _bursts(u, low, high)
-    if is_dense(samples) and spike.any():  # a passing pulse also shows at the next positions
+    positions, index = samples.sensors
+    low, high = np.quantile(samples.u[:: len(samples) // 20_000 + 1], BULK)
+    by_sensor = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    spike, stuck = np.zeros((2, len(samples)), bool)
+    for rows in by_sensor:
+        spike[rows] = spikes(samples.u[rows], low, high)
+    if is_dense(samples):  # a passing pulse also shows at the next positions
         padded = np.r_[False, spike, False]
         spike &= ~(padded[2:] | padded[:-2])
-    count = np.count_nonzero(spike)
-    return (samples.take(~spike), [f"{count} spikes were left out."]) if count else (samples, [])
+    else:
+        calm = [rows[~spike[rows]] for rows in by_sensor]
+        stuck[np.concatenate(calm)] = np.concatenate(stuck_readings([samples.u[r] for r in calm]))
+    notes = [f"{spike.sum()} spikes were left out."] if spike.any() else []
+    if stuck.any():
+        places = ", ".join(f"{x:g}" for x in positions[np.unique(index[stuck])])
+        notes.append(f"{stuck.sum()} stuck or clipped readings at {places} were taken as gaps.")
+    return samples.take(~(spike | stuck)) if notes else samples, notes
 
 
 def smoothed_without_outliers(samples: Samples) -> tuple[Samples, Smoother]:
@@ -108,11 +122,11 @@ def as_table(samples: Samples) -> Grid | None:
     return samples.interpolated(np.linspace(samples.t[0], samples.t[-1], count))
 
 
-def condensed(samples: Samples) -> tuple[Samples, list[str], float]:
+def condensed(samples: Samples, start: float | None = None) -> tuple[Samples, list[str], float]:
     """The stretch of a long record with most variance, low-pass filtered if need be, and notes.
 
     A filter in time leaves a linear equation as it is. The last value is the noise that passed
-    the filter, or infinite without one.
+    the filter, or infinite without one. The notes count time from `start`, or the first reading.
     """
     table = as_table(samples)
     if table is None or len(table.t) <= _MAX_PLAIN_TIMES:
@@ -126,6 +140,10 @@ def condensed(samples: Samples) -> tuple[Samples, list[str], float]:
         if span == len(t):
             return samples, [], np.inf
         samples = samples.take((samples.t >= t[first]) & (samples.t <= t[first + span - 1]))
+    elif start is None and (run := _largest_run(samples)) is not samples:
+        # A filter would spread what was filled into a long gap, as if it had been measured.
+        run, notes, noise = condensed(run, t[0])
+        return run, notes or [_stretch_note(run, t[0])], noise
     else:
         half_width = span // 9
         lags = np.arange(-half_width, half_width + 1)
@@ -140,6 +158,13 @@ def condensed(samples: Samples) -> tuple[Samples, list[str], float]:
         notes.append(
             f"Periods below {span * (t[1] - t[0]) / _PASSED_CYCLES:.3g} were filtered out."
         )
-    low, high = samples.t[[0, -1]] - t[0]
-    stretch_note = f"The fit used the record from {low:.4g} to {high:.4g} after its start."
-    return samples, [stretch_note, *notes], noise
+    return samples, [_stretch_note(samples, t[0] if start is None else start), *notes], noise
+
+
+def _largest_run(samples: Samples) -> Samples:
+    return samples if is_dense(samples) else max(unbroken_runs(samples), key=len, default=samples)
+
+
+def _stretch_note(samples: Samples, start: float) -> str:
+    low, high = samples.t[[0, -1]] - start
+    return f"The fit used the record from {low:.4g} to {high:.4g} after its start."

@@ -1,7 +1,7 @@
 """Find x, t and u in a file: rows of three columns, a logger's table, or a grid of arrays."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -67,7 +67,8 @@ def _missing(table: Table, role: str) -> InputError:
 
 def _counts_rows(table: Table, at: int) -> bool:
     values = table.array(at)
-    return values.ndim == 1 and not table.units[at] and bool((np.diff(values) == 1).all())
+    whole = values.ndim == 1 and (len(values) > 1 or values[0] % 1 == 0)
+    return bool(whole and not table.units[at] and (np.diff(values) == 1).all())
 
 
 def _in_time_units(table: Table, at: int) -> bool:
@@ -77,8 +78,11 @@ def _in_time_units(table: Table, at: int) -> bool:
         return False
 
 
-def _time_column(table: Table, key: Key) -> int:
-    """The one named, else one with dates or a unit of time, else the first that is no counter."""
+def time_column(table: Table, key: Key) -> int:
+    """The one named, else one with dates or a unit of time, else the first that is no counter.
+
+    The table may be a whole log, or the first row of one that is still being written.
+    """
     named, numeric = find(table, "t", key), table.numeric() or [0]
     if named is not None and (key is not None or named in numeric):
         return named
@@ -87,13 +91,28 @@ def _time_column(table: Table, key: Key) -> int:
     first, second = (numeric * 2)[:2]
     if not _counts_rows(table, first):
         return first
-    rises = table.array(second).ndim == 1 and (np.diff(table.array(second)) > 0).all()
+    values = table.array(second)
+    rises = values.ndim == 1 and len(values) > 1 and (np.diff(values) > 0).all()
     if rises or _COUNTER.fullmatch(table.names[first].strip()):
         raise InputError(
             f"{table.source}: the column '{table.names[first]}' may only count the rows. "
             "Name the time with --t."
         )
     return first
+
+
+def sensor_columns(
+    table: Table, keys: Sequence[str | int] | None, time: int, taken: Collection[int]
+) -> list[int]:
+    """Those named, where `*` matches any text. Else all that are left, but for a row counter."""
+    left = [at for at in table.numeric() if at != time and at not in taken]
+    if keys is None:
+        return [at for at in left if not (at < time and _counts_rows(table, at))]
+    columns = []
+    for key in keys:
+        alike = [at for at in left if fnmatch(table.names[at].lower(), str(key).lower())]
+        columns += alike if "*" in str(key) and alike else [table.position(key)]
+    return columns
 
 
 def _logger(
@@ -107,14 +126,8 @@ def _logger(
     placed = [name for name in table.names if _POSITION_IN_NAME.search(name)]
     if sensors is None and positions is None and len(placed) < 2:
         return None
-    time = _time_column(table, t)
-    columns = [at for at in table.numeric() if at not in (time, *inputs.values())]
-    columns = [at for at in columns if not (at < time and _counts_rows(table, at))]
-    if sensors is not None:
-        columns = []
-        for key in sensors:
-            alike = [at for at, n in enumerate(table.names) if fnmatch(n.lower(), str(key).lower())]
-            columns += alike if "*" in str(key) and alike else [table.position(key)]
+    time = time_column(table, t)
+    columns = sensor_columns(table, sensors, time, inputs.values())
     units = {"t": table.units[time]}
     if positions is None:
         found = {at: _POSITION_IN_NAME.search(table.names[at]) for at in columns}

@@ -9,13 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from svpen_core import InputError, unknown_name
 
-from .._data.cleaning import condensed, is_dense, without_spikes
+from .._data.cleaning import cleaned, condensed, is_dense
+from .._data.runs import MIN_ROWS
 from .._data.samples import Samples, Scale
 from .._equations.boundary import Conditions, Declared, parse_conditions
 from .._equations.structure import FREE
 from .._neural.networks import Cpinn
 from .._regression.weak_form import WeakForm
-from .._rig.records import MIN_ROWS
 from .._selection.search import MAX_SEARCH_SAMPLES, EquationSearch
 from .._selection.verdict import Findings
 from .choice import better_answer, challenged, sharpened, witnessed
@@ -111,7 +111,7 @@ def discover(
     experiments, notes = [], []
     for one in given:
         ends = _checked(one, domain)
-        kept, dropped = without_spikes(one)  # type: ignore[arg-type]
+        kept, dropped = cleaned(one)  # type: ignore[arg-type]
         experiments.append(kept)
         notes += dropped
     _check_alike(experiments)
@@ -193,7 +193,7 @@ def _answer(
         findings = Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
     else:
         # Beside a rig that nearly holds, the search over all terms is only a second opinion.
-        brief = rig is not None and usable and rig.tested and not networks
+        brief = rig is not None and usable and rig.tested and not (networks or rig.nonlinear)
         search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
         findings = _judged(search, scale.apply(stretch.thinned(MAX_FINAL_SAMPLES)), networks, seed)
     findings.notes = notes + left_out + findings.notes

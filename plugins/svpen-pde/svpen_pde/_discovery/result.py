@@ -88,7 +88,7 @@ class Discovery:
     validation : Validation or None
         Held-out readings (`held`), and the `predictions` of the equation and of interpolation.
     samples : Samples
-        The readings, without their spikes.
+        The readings, without those that spike or stick.
     solution, forcing : Grid
         The fitted field and the source: `u` has a row for each `t` and a column for each `x`.
     unexplained : float
@@ -97,6 +97,8 @@ class Discovery:
         `x`, `t`, `measured`, `fitted` and `experiment`. The weak form fits no readings.
     sensors : list of dict
         For a rig, each sensor's stated `x`, and its fitted `position`, `gain` and `offset`.
+    ambient : list of float
+        For a rig with a loss, the level that it leads to in each experiment.
     """
 
     equation: Equation
@@ -114,6 +116,7 @@ class Discovery:
     unexplained: float = 0.0
     residuals: Residuals | None = field(default=None, repr=False)
     sensors: list[dict[str, float]] = field(default_factory=list, repr=False)
+    ambient: list[float] = field(default_factory=list, repr=False)
 
     @property
     def lhs(self) -> str:
@@ -138,7 +141,8 @@ class Discovery:
     def to_dict(self) -> dict[str, Any]:
         """What `svpen pde discover --json` prints."""
         keys = "lhs terms source verdict reason uncertainty equivalents candidates noise notes"
-        content = {key: getattr(self, key) for key in [*keys.split(), "unexplained", "sensors"]}
+        keys += " unexplained sensors ambient"
+        content = {key: getattr(self, key) for key in keys.split()}
         content |= self.equation.model_dump(
             include={"geometry", "centre", "medium", "ends", "inputs"}
         )

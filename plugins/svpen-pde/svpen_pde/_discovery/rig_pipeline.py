@@ -14,13 +14,15 @@ from .._forward.validation import interpolation_weights
 from .._rig.design import CLOSED, HIDDEN_SIGNALS, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
-from .._rig.reconstruction import Reconstruction, nonlinearity
+from .._rig.reconstruction import Reconstruction
 from .._rig.records import MAX_BINS
 from .._rig.response import SHARED, WANDERING
 from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, strained
 from .._rig.winner import (
     TIE,
+    against_nonlinear_terms,
     between_sensors,
+    called_for,
     close_variants,
     count_parts,
     is_tie,
@@ -31,6 +33,7 @@ from .options import EXACT, Options
 from .result import SHOWN, Discovery, stated_ends
 from .rig_log import scaled_log
 from .rig_report import (
+    ambient_notes,
     candidate_row,
     coverage_notes,
     disturbance_notes,
@@ -42,7 +45,6 @@ from .rig_report import (
 from .rig_units import Units
 
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
-_NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
 _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approximate`,
 _MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors leaves
@@ -69,6 +71,7 @@ class RigAnswer:
     settled: bool  # nothing hints at an equation that is no rig's
     tested: bool  # the readings show diffusion from sensor to sensor, and fix its rate
     ideal: bool  # a uniform slab, white noise and sensors as stated: a forward fit assumes no more
+    nonlinear: bool
 
 
 class _Sizes(NamedTuple):
@@ -105,8 +108,7 @@ class _Winner:
         views = [Reconstruction(closest, number, whole) for number in range(len(whole.records))]
         residuals = [view.residuals() for view in views]
         sizes = _sizes(closest, views, residuals, inexact)
-        term, gain, bent = nonlinearity(ranked)
-        bent = bent if gain > _NONLINEAR_GAIN * search.overdispersion and bent > NEGLIGIBLE else 0.0
+        term, bent = called_for(ranked, search.overdispersion)
         sizes = sizes._replace(misfit=max(sizes.misfit, bent * sizes.variation))
         nonlinear = term if bent > _NONLINEAR_SHARE else None
         return cls(
@@ -170,10 +172,11 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     """None if the readings are too few for it, or no design can be run."""
     if (prepared := scaled_log(experiments, options)) is None:
         return None
-    whole, units, origins = prepared
+    (whole, units), origins = prepared, prepared[1].origins
     share = MAX_BINS // len(whole.records)
     log = replace(whole, records=[record.thinned(share) for record in whole.records])
     search, notes = _searched(log, options, units)
+    search, rivalled = against_nonlinear_terms(search)
     ranked, doubts = ranked_equations(search)
     if not ranked:
         return None
@@ -183,7 +186,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     terms, errors = settings["terms"], settings["uncertainty"]
     own = ranked[0].design.terms | {"u_xx"}  # a loss's level may well be near zero
     vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
-    doubts += ([TIES] if ties else []) + winner.doubts(vague, options.choices)
+    doubts += ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices)
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
     scale, views, first = units.scale, winner.views, winner.views[0]
@@ -192,6 +195,9 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     settings |= {"profile": profile, "domain": domain, "verdict": outcome}
     sensors, disturbed = sensor_rows(first, units), disturbance_notes(views, noise, scale)
     offsets = {row["x"]: row["offset"] for row in sensors}
+    ambient = units.ambient_levels(winner.estimate)
+    remarks = ambient_notes(ambient, noise * scale.std)
+    remarks += coverage_notes(experiments, winner.estimate, origins, scale)
     discovery = Discovery(
         Equation.model_validate(settings | stated_ends(options.conditions)),
         outcome,
@@ -200,7 +206,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         [candidate_row(search, units, other) for other in ranked[:SHOWN]],
         noise * scale.std,
         offsets if abs(first.offsets).max() > noise else {},
-        notes + disturbed + coverage_notes(experiments, winner.estimate, origins, scale),
+        notes + disturbed + remarks,
         held_out(first, scale),
         experiments[0],
         field,
@@ -208,15 +214,17 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
         misfit / variation,
         user_residuals(views, winner.residuals, origins, [one.t[0] for one in experiments], scale),
         sensors,
+        ambient,
     )
     # A source or a disturbance can mimic a nonlinear term. But the search over all terms assumes
     # white noise, so under any other it cannot do better than these with plain diffusion.
     design, white = ranked[0].design, not winner.estimate.state.spectrum.correlated(log)
     suspect = (white and disturbed) or (design.source != "none" and (white or design.operator))
     tested = not (winner.isolated or "u_xx" in vague)
-    settled = tested and not (misfit or notes or suspect)
+    nonlinear = bool(design.known_sources)
+    settled = tested and not (misfit or notes or suspect or nonlinear)
     ideal = winner.as_stated and white and not disturbed and design.operator <= design.terms
-    return RigAnswer(discovery, settled, tested, ideal)
+    return RigAnswer(discovery, settled, tested, ideal, nonlinear)
 
 
 def _chosen_parts(design: Design, choices: Choices) -> int:

@@ -39,7 +39,10 @@ def field_and_source(
     """Both on one grid, and the source's shape as `Equation.profile` holds it."""
     ends = [(end - scale.x0) / scale.length for end in domain]
     nodes, times = view.point.system.modes.nodes, view.record.table.t
-    x = np.linspace(max(ends[0], nodes[0]), min(ends[1], nodes[-1]), 201)
+    # Beyond the outermost sensor that this record has, the field would be amplified noise.
+    present = view.record.present
+    low, high = np.where(present[[0, -1]], nodes[[0, -1]], view.log.x[present][[0, -1]])
+    x = np.linspace(max(ends[0], low), min(ends[1], high), 201)
     t = np.linspace(times[0], times[-1], 241)
     shape, signal = _source(view)
     field = scale.restore(Grid(x, t, view.field(x, t)))
@@ -71,6 +74,14 @@ def disturbance_notes(views: list[Reconstruction], noise: float, scale: Scale) -
         if (size := max(view.effect(kind) for view in views)) > _NOTABLE * noise:
             notes.append(text.format(size * scale.std))
     return notes
+
+
+def ambient_notes(levels: list[float], noise: float) -> list[str]:
+    """On experiments whose rooms differ by more than the noise."""
+    if not levels or np.ptp(levels) <= noise:
+        return []
+    listed = ", ".join(f"{level:.4g}" for level in levels)
+    return [f"The experiments' ambient levels are {listed}. The equation has their mean."]
 
 
 def _source(view: Reconstruction) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
@@ -124,7 +135,7 @@ def coverage_notes(
         notes.append(f"The fit used {len(log.x)} of the {count} positions.")
     if len(origins) > len(experiments):
         notes.append(
-            f"Pauses split the readings into {len(origins)} runs, each with its own start."
+            f"Long gaps split the readings into {len(origins)} runs, each with its own start."
         )
     covered = sum(r.duration for r in log.records) * scale.duration
     if (share := covered / sum(np.ptp(one.t) for one in experiments)) < 0.9:

@@ -1,15 +1,17 @@
 """A fitted rig as the settings of an `Equation`, in the user's units and with error bars."""
 
 from dataclasses import dataclass
+from math import comb
 from typing import Any
 
 import numpy as np
 
 from .._data.samples import Scale
 from .._equations.boundary import ENDS
-from .._equations.terms import Array
+from .._equations.terms import Array, Term, U
 from .._rig.design import CLOSED, bump_shape
 from .._rig.fitting import RigFit
+from .._rig.nonlinear import KNOWN_SOURCES
 from .._rig.response import source_rate
 
 _ZERO = 3.0  # deviations within which the level that a loss leads to counts as zero
@@ -22,9 +24,39 @@ _PROBE = 1e-4  # of a standard deviation: the step of the delta method
 class Units:
     scale: Scale
     inputs: dict[str, float]  # what each measured input was divided by
+    origins: list[int]  # the experiment that each record is from
 
     def x(self, scaled: Any) -> Any:
         return self.scale.x0 + self.scale.length * scaled
+
+    def _by_experiment(self, found: RigFit, weights: Array, kind: str, index: int = 0) -> Array:
+        """A drive's constant in each experiment, whose runs count by how well they fix it."""
+        response = found.point.response
+        columns = response.trend(kind, index) + response.width * np.arange(len(self.origins))
+        precisions = 1 / np.sum(found.root[:, columns] ** 2, axis=0)
+        sums = np.bincount(self.origins, precisions * weights[columns])
+        return np.asarray(sums / np.bincount(self.origins, precisions))
+
+    def ambient_levels(self, found: RigFit) -> list[float]:
+        """The level that the loss leads to in each experiment; none without a loss."""
+        if "u" not in found.design.terms or found.design.known_sources:
+            return []
+        levels = self.scale.mean + self.scale.std * self._by_experiment(
+            found, found.weights, "level"
+        )
+        return [float(level) for level in levels]
+
+    def _multiplied_out(self, found: RigFit, term: str, size: float) -> dict[str, float]:
+        """A known source that adds `size` times its scaled value to u_t, in powers of u itself."""
+        scale, (of_u, of_slope) = self.scale, KNOWN_SOURCES[term]
+        zero = found.point.response.log.zero
+        size *= scale.length**of_slope / scale.std ** (of_u + of_slope)
+        shift = -scale.mean if zero == 0 else 0.0  # the powers are about the mean, or about 0
+        return {
+            str(Term((U,) * n + ((1, 0),) * of_slope)): size * comb(of_u, n) * shift ** (of_u - n)
+            for n in range(of_u + 1)
+            if shift or n == of_u
+        }
 
     def _numbers(self, found: RigFit, weights: Array, vector: Array) -> dict[str, float]:
         """Everything that gets an error bar, from the linear and the nonlinear unknowns."""
@@ -39,10 +71,14 @@ class Units:
             numbers["u_x"] = body.drift * scale.length ** (1 + body.curvature) / scale.duration
         if "u" in design.terms:
             numbers["u"] = -body.loss / scale.duration
-            numbers["level"] = scale.mean + scale.std * weights[response.trend("level")]
+            level = self._by_experiment(found, weights, "level").mean()
+            numbers["level"] = scale.mean + scale.std * level
             numbers["1"] = -numbers["u"] * numbers["level"]
         if "1" in design.terms:
-            numbers["1"] = rate * weights[response.trend("constant")]
+            numbers["1"] = rate * self._by_experiment(found, weights, "constant").mean()
+        for term, at in response.known.items():
+            for name, value in self._multiplied_out(found, term, rate * weights[at]).items():
+                numbers[name] = numbers.get(name, 0.0) + value
         for index, (place, size) in enumerate(
             zip(design.inputs, self.inputs.values(), strict=True)
         ):
@@ -71,8 +107,11 @@ class Units:
         ]
         spread = np.linalg.norm(np.subtract(moved, list(numbers.values())), axis=0) / _PROBE
         errors = dict(zip(numbers, spread.tolist(), strict=True))
-        terms = [name for name in ("1", "u", "u_x", "u_xx") if name in numbers]
-        if "u" in terms and abs(numbers["level"]) < _ZERO * errors["level"]:
+        terms = [name for name in ("1", "u", "u_x", "u_xx", *KNOWN_SOURCES) if name in numbers]
+        if design.known_sources:  # what is left of a lower power may be nothing
+            own = {"u_xx", *design.known_sources}
+            terms = [k for k in terms if k in own or abs(numbers[k]) > _ZERO * errors[k]]
+        elif "u" in terms and abs(numbers["level"]) < _ZERO * errors["level"]:
             terms.remove("1")
         body = design.body(point.response.log, point.values, point.x)
         settings: dict[str, Any] = {
@@ -83,7 +122,7 @@ class Units:
             "geometry": design.geometry,
             "centre": float(self.x(body.centre)) if design.ends[1] == "centre" else 0.0,
             "medium": None,
-            "ends": self._ends(found),
+            "ends": {} if design.known_sources else self._ends(found),
             "inputs": {},
         }
         if design.medium != "uniform":
@@ -115,7 +154,7 @@ class Units:
                 ends[side] = {"x": float(self.x(body.ends[end]))}
             if side in ends and kind == "convective":
                 transfer = float(body.transfer[end])
-                level = found.weights[point.response.trend("end", end)] * (1 + transfer) / transfer
-                ambient = float(self.scale.mean + self.scale.std * level)
+                drive = self._by_experiment(found, found.weights, "end", end).mean()
+                ambient = float(self.scale.mean + self.scale.std * drive * (1 + 1 / transfer))
                 ends[side] |= {"transfer": transfer / self.scale.length, "ambient": ambient}
         return ends

@@ -1,7 +1,9 @@
 """`discover_fields`: sparse regression in the weak form, one equation for each field."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import comb, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -246,14 +248,70 @@ def discover_fields(fields: Fields, *, lhs: str | None = None) -> FieldDiscovery
     if lhs is not None and lhs.lower() not in LEFT_SIDES:
         raise unknown_name("left side", lhs, LEFT_SIDES)
     with threadpool_limits(1):
-        tests = Tests(fields)
-        if len(tests.power) < _MIN_TESTS:
-            raise InputError("The fields hold too little above their noise to show an equation.")
-        found = _equations(fields, tests, LEFT_SIDES[lhs.lower()] if lhs else 1)
-        if lhs is None and found.verdict != "accepted":
-            second = _equations(fields, tests, 2)
-            return min(found, second, key=lambda one: _VERDICTS.index(one.verdict))
-        return found
+        tried = (Tests(fields, zeros) for zeros in _zeros(fields))
+        found = [_best_order(fields, t, lhs) for t in tried if len(t.power) >= _MIN_TESTS]
+    if not found:
+        raise InputError("The fields hold too little above their noise to show an equation.")
+    return min(found, key=lambda one: (_rank(one), sum(map(len, one.terms.values()))))
+
+
+def _rank(found: FieldDiscovery) -> int:
+    return _VERDICTS.index(found.verdict)
+
+
+def _zeros(fields: Fields) -> list[list[float]]:
+    """The levels about which powers are tried. Far from zero, as in kelvin, all powers of a field
+    look alike, so they are tried about its mean as well. A reaction is simplest about zero.
+    """
+    arrays = fields.values.values()
+    means = [float(u.mean()) if np.isrealobj(u) and abs(u.mean()) > u.std() else 0 for u in arrays]
+    return [means, [0.0] * len(means)] if any(means) else [means]
+
+
+def _best_order(fields: Fields, tests: Tests, lhs: str | None) -> FieldDiscovery:
+    found = _equations(fields, tests, LEFT_SIDES[lhs.lower()] if lhs else 1)
+    if lhs is None and found.verdict != "accepted":
+        return min(found, _equations(fields, tests, 2), key=_rank)
+    return found
+
+
+def _multiplied_out(pieces: list[Piece], zeros: Sequence[float]) -> tuple[list[Piece], Array]:
+    """Pieces in the fields less their zeros, as pieces in the fields themselves, and the matrix
+    that takes the coefficients of the first to those of the second.
+    """
+    if not any(zeros):
+        return pieces, np.eye(len(pieces))
+    rows: dict[Piece, Array] = {}
+    for at, (powers, orders) in enumerate(pieces):
+        for lower in product(*(range(power + 1) for power in powers)):
+            factors = zip(powers, lower, zeros, strict=True)
+            size = prod(comb(power, n) * (-zero) ** (power - n) for power, n, zero in factors)
+            if size and (any(lower) or not any(orders)):  # a constant has no derivative
+                rows.setdefault(Piece(lower, orders), np.zeros(len(pieces)))[at] = size
+    return list(rows), np.array(list(rows.values()))
+
+
+def _in_user_units(
+    found: _Fit, pieces: list[Piece], units: Array, tests: Tests
+) -> dict[Piece, tuple[complex, float]]:
+    """Each coefficient and its error. What only a shift of zero brought in may cancel."""
+    expanded, matrix = _multiplied_out(pieces, tests.zeros)
+    matrix = matrix * units
+    values, spread = (
+        matrix @ found.values,
+        np.sqrt(abs(np.vecdot(matrix, matrix @ found.covariance))),
+    )
+    if tests.complex:  # a part that is zero within its error is zero
+        parts = [
+            np.where(abs(p) > _SAME * spread / 2**0.5, p, 0) for p in (values.real, values.imag)
+        ]
+        values = parts[0] + 1j * parts[1]
+    rows = zip(expanded, values.tolist(), spread.tolist(), matrix, strict=True)
+    return {
+        piece: (value, error)
+        for piece, value, error, row in rows
+        if np.count_nonzero(row) == 1 or abs(value) > _NEEDLESS * error
+    }
 
 
 def _equations(fields: Fields, tests: Tests, order: int) -> FieldDiscovery:
@@ -269,15 +327,11 @@ def _equations(fields: Fields, tests: Tests, order: int) -> FieldDiscovery:
         )
         units = sizes[0] / sizes[1:]
         found = _isotropic(regression, found, units)
-        sides[name], *labels = (_name(piece, names, axes, tests.complex) for piece in pieces)
-        values, spread = found.values * units, np.sqrt(abs(found.covariance.diagonal())) * units
-        if tests.complex:  # a part that is zero within its error is zero
-            parts = [
-                np.where(abs(p) > _SAME * spread / 2**0.5, p, 0) for p in (values.real, values.imag)
-            ]
-            values = parts[0] + 1j * parts[1]
-        terms[name] = dict(zip(labels, values.tolist(), strict=True))
-        errors[name] = dict(zip(labels, spread.tolist(), strict=True))
+        sides[name] = _name(pieces[0], names, axes, tests.complex)
+        shown = _in_user_units(found, pieces[1:], units, tests)
+        labels = [_name(piece, names, axes, tests.complex) for piece in shown]
+        terms[name] = {k: value for k, (value, _) in zip(labels, shown.values(), strict=True)}
+        errors[name] = {k: error for k, (_, error) in zip(labels, shown.values(), strict=True)}
         share = float(np.sqrt(max(found.reduced_chi2 - 1, 0) / found.left))
         consistent = found.reduced_chi2 < _CONSISTENT + 5 / np.sqrt(regression.count)
         shares[name] = 0.0 if consistent or share < _EXACT else share
@@ -287,7 +341,7 @@ def _equations(fields: Fields, tests: Tests, order: int) -> FieldDiscovery:
             )
         if tied:
             doubts.append(f"Other terms explain {sides[name]} as well.")
-        elif (abs(values) < _MIN_Z_SCORE * spread).any():
+        elif (abs(found.values) ** 2 < _MIN_Z_SCORE**2 * abs(found.covariance.diagonal())).any():
             doubts.append(f"The field is too noisy to be sure of the terms of {sides[name]}.")
     outcome, reason = verdict(faults, doubts, max(shares.values()), "a left side")
     if outcome == "accepted":

@@ -4,6 +4,7 @@ Every candidate is a derivative of a monomial, so all derivatives move onto the 
 A complex field and its conjugate count as two variables.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -31,10 +32,11 @@ class Piece(NamedTuple):
 
 
 class Tests:
-    """The axes are scaled to [0, 1], and each field to an RMS of 1."""
+    """The axes are scaled to [0, 1], and each field less its zero to an RMS of 1."""
 
-    def __init__(self, fields: Fields) -> None:
-        arrays = list(fields.values.values())
+    def __init__(self, fields: Fields, zeros: Sequence[float]) -> None:
+        arrays = [array - zero for array, zero in zip(fields.values.values(), zeros, strict=True)]
+        self.zeros = zeros
         self.complex, shape = np.iscomplexobj(arrays[0]), arrays[0].shape
         self.sizes = [float(np.sqrt(np.mean(abs(array) ** 2))) for array in arrays]
         self.variables = [array / size for array, size in zip(arrays, self.sizes, strict=True)]

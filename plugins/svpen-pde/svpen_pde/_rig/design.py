@@ -12,6 +12,7 @@ from .._equations.terms import Array
 from .._spectral.elements import MAX_PECLET, Body, Material, narrowest
 from .._spectral.mesh import legendre
 from .log import Log
+from .nonlinear import GROWTH, KNOWN_SOURCES
 
 # The prior odds against each part, beside plain diffusion in a slab.
 ODDS = {
@@ -28,11 +29,15 @@ ODDS = {
     "localised": 30,
     "rank-one": 150,
 }
+# The same for the terms that are evaluated on the readings.
+KNOWN_ODDS = {GROWTH: 4, "u^2": 30, "u^3": 60, "u*u_x": 60}
 _DEPTH_ODDS = 4  # against positions that are depths below a curved surface, and not radii
 HIDDEN_SIGNALS = ("uniform", "localised", "rank-one")
 CLOSED = ("insulated", "convective")
 SIDES, INSIDE = ("left", "right"), ("uniform", "localised")  # where a measured input can act
 _PROFILE_DEGREE = 4  # of a rank-one source
+_LIKE_CAPACITY = 0.25  # a larger log ratio of two layers' capacities lies in the prior's long tail
+_MAX_RATIO = 9.0  # of that logarithm: water against air
 _NARROWEST = 0.04  # the elements resolve no narrower source
 Values = dict[str, float]
 
@@ -72,9 +77,14 @@ class Design:
         return self.parts - {"1", self.source}
 
     @property
+    def known_sources(self) -> list[str]:
+        """The terms that are evaluated on the readings. With any, the equation is nonlinear."""
+        return [term for term in KNOWN_SOURCES if term in self.terms]
+
+    @property
     def cost(self) -> float:
         """Minus twice the log of the prior odds."""
-        odds = [ODDS[part] for part in self.parts]
+        odds = [(ODDS | KNOWN_ODDS)[part] for part in self.parts]
         return float(2 * np.log([*odds, _DEPTH_ODDS if self.ends[1] == "centre" else 1]).sum())
 
     @property
@@ -91,7 +101,7 @@ class Design:
         for face in range(1, self.layers):
             priors[f"face {face}"] = Prior(0, 1.2, 0.5)  # the logit of its place
             priors[f"contrast {face}"] = Prior(0, 1.2)
-            priors[f"capacity {face}"] = Prior(0, 0.3)
+            priors[f"capacity {face}"] = Prior(0, 0.3, 0.25)
         if self.medium == "graded":
             priors |= {"slope": Prior(0, 1.2), "bend": Prior(0, 0.2)}
         for end, kind in enumerate(self.ends):
@@ -122,7 +132,9 @@ class Design:
         logs = np.cumsum(contrasts)
         x = 1 - np.cumprod(expit(-faces[1:]))  # each face divides what the one before it left
         diffusivity = np.exp(values["diffusivity"] + logs - logs.mean())
-        return Material(diffusivity, np.exp(np.cumsum(capacities)), x)
+        # Solids and liquids hold about as much heat as each other, but a foam holds far less.
+        ratios = _LIKE_CAPACITY * np.sinh(capacities / _LIKE_CAPACITY)
+        return Material(diffusivity, np.exp(np.cumsum(ratios).clip(-_MAX_RATIO, _MAX_RATIO)), x)
 
     def one_face(self, values: Values) -> Values:
         """The values for two layers that keep the stronger of three layers' faces."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._equations.terms import Array
+from .nonlinear import spectrum
 from .records import Record
 
 
@@ -26,6 +27,7 @@ class Log:
     stated: dict[int, StatedEnd] = field(default_factory=dict)  # by end
     tolerances: dict[str, float] = field(default_factory=dict)  # of positions, gains and offsets
     noise: Array | None = None  # each sensor's stated variance
+    zero: float = 0.0  # the level about which powers of u are taken
 
     def joined(self, name: str) -> Array:
         return np.concatenate([getattr(record, name) for record in self.records])
@@ -33,6 +35,21 @@ class Log:
     def by_frequency(self, values: list[Array] | list[float]) -> Array:
         """One value for each record, repeated for its frequencies."""
         return np.repeat(values, [len(record.bins) for record in self.records], axis=0)
+
+    def known_source(self, term: str) -> list[Array]:
+        """For each record, the spectrum of a term that is evaluated on the readings."""
+        if term not in self._known_sources:
+            self._known_sources[term] = [spectrum(r, self.x, self.zero, term) for r in self.records]
+        return self._known_sources[term]
+
+    @cached_property
+    def _known_sources(self) -> dict[str, list[Array]]:
+        return {}
+
+    @cached_property
+    def outermost(self) -> Array:
+        """By frequency and end: the outermost sensor that the record has."""
+        return self.by_frequency([np.flatnonzero(r.present)[[0, -1]] for r in self.records])
 
     @cached_property
     def u(self) -> Array:
@@ -49,7 +66,7 @@ class Log:
     @cached_property
     def quiet_end(self) -> int:
         """The end whose sensor varies less."""
-        return int(np.argmin(self.power[:, [0, -1]].sum(axis=0)))
+        return int(np.argmin(np.take_along_axis(self.power, self.outermost, 1).sum(axis=0)))
 
     @cached_property
     def power(self) -> Array:
@@ -74,9 +91,12 @@ class Log:
 
     @cached_property
     def periodic_power(self) -> Array:
-        """A sensor that a record lacks may have done what the liveliest one did."""
-        power = self.joined("periodic_power")
-        return np.where(self.present, power, power.max(axis=1, keepdims=True))
+        return np.asarray(self.joined("periodic_power") * self.present)
+
+    @cached_property
+    def end_power(self) -> Array:
+        """By frequency and end: the periodic power of its outermost sensor."""
+        return np.take_along_axis(self.periodic_power, self.outermost, 1)
 
     @cached_property
     def sensor_errors(self) -> Array:
@@ -88,8 +108,8 @@ class Log:
         columns[..., :sensors] = self.joined("powers_of_time")[:, :1, None] * np.eye(sensors)
         row, column = 0, sensors
         for record in self.records:
-            for sensor, _, spectrum in record.gaps:
-                columns[row : row + len(spectrum), sensor, column] = spectrum
+            for sensor, _, shape in record.gaps:
+                columns[row : row + len(shape), sensor, column] = shape
                 column += 1
             row += len(record.bins)
         return columns

@@ -52,7 +52,7 @@ class Spectrum:
     def correlated(self, log: Log) -> bool:
         """Whether neighbouring readings clearly share their noise."""
         white, coloured, time = np.exp(self.logs[:_MISFIT])
-        memory = np.exp(-log.steps[0] / time)
+        memory = np.exp(-log.steps.min() / time)
         return bool(memory * coloured / (white + coloured + NOISE_FLOOR**2) > _CORRELATED)
 
     @property
@@ -125,6 +125,7 @@ class Spectrum:
 
 def _prior(log: Log) -> tuple[Array, Array]:
     """The means and the deviations of the logarithms."""
-    white, time = np.log(log.records[0].white), np.log(min(4 * log.steps[0], _SLOW / 2))
+    white = np.mean([np.log(record.white) for record in log.records])
+    time = np.log(min(4 * log.steps.min(), _SLOW / 2))
     mean = np.array([white, white - 1, time, np.log(_USUAL_MISFIT**2), 0, *[0] * len(log.x)])
     return mean, np.array([3, 3, 2, 3, _EXPONENT_SD, *[_LEVEL_SD] * len(log.x)])

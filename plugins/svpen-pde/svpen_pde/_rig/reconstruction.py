@@ -13,8 +13,9 @@ from .fitting import Fitter, RigFit
 from .log import Log
 from .records import TRENDS
 
+CONDUCTIVITY = "(u*u_x)_x"  # one that varies with u
 # Nonlinear terms as derivatives of powers of u: the power, and the order in x.
-NONLINEAR = {"u^2": (2, 0), "u^3": (3, 0), "u*u_x": (2, 1), "(u*u_x)_x": (2, 2)}
+NONLINEAR = {"u^2": (2, 0), "u^3": (3, 0), "u*u_x": (2, 1), CONDUCTIVITY: (2, 2)}
 _NODES_AT_ONCE = 4  # each takes as much memory as a sensor's whole record
 
 
@@ -100,18 +101,18 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
     posterior = Fitter(found.design, log).linearised(point, found.state).posterior
     modes = point.system.modes
     outputs = modes.interpolation(point.x) @ modes.shapes
-    spline = CubicSpline(log.x, np.eye(len(log.x)))
+    splines = [CubicSpline(log.x[r.present], np.eye(len(log.x))[r.present]) for r in log.records]
     inside = (modes.nodes >= 0) & (modes.nodes <= 1)
     kernel = 1 / (1j * (log.joined("angles") / log.steps)[:, None] + modes.rates + 1)
     columns = []
     for power, order in NONLINEAR.values():
         # A plain cube would hold the noise of the readings, and so explain it.
-        spectra = [
+        loads = [
             fft.rfft(hermeval(r.table.u, np.eye(4)[power]), axis=0, norm="ortho")[r.bins]
-            for r in log.records
+            @ (modes.project @ (spline(modes.nodes, order) * inside[:, None])).T
+            for r, spline in zip(log.records, splines, strict=True)
         ]
-        loads = modes.project @ (spline(modes.nodes, order) * inside[:, None])
-        columns.append(np.concatenate(spectra) @ loads.T * kernel @ outputs.T)
+        columns.append(np.concatenate(loads) * kernel @ outputs.T)
     variances = found.state.spectrum.variances(log)
     whiten = log.present / np.sqrt(variances)
     added = np.stack(columns, axis=-1) * whiten[..., None]

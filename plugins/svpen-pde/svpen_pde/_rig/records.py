@@ -1,6 +1,5 @@
 """Scaled readings as Fourier coefficients, with what they say before any equation is fitted."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,15 +8,15 @@ from scipy import fft, ndimage
 from scipy.interpolate import PchipInterpolator
 
 from .._data.cleaning import fastest_cycles
+from .._data.runs import MIN_ROWS
 from .._data.samples import NOISE_FLOOR, Samples
 from .._equations.terms import Array
 
-MIN_ROWS, MAX_ROWS = 20, 40_000
+MAX_ROWS = 40_000
 MAX_BINS = 96  # frequencies that are fitted, of all records together
 _MIN_BINS = 32  # of each record
 _BAND = 0.8  # of the Nyquist frequency; above it, aliasing spoils the coefficients
 _LINE = 5.0  # a spectral line has this many times the power of its surroundings
-_BREAK = 0.1  # a pause of this share of a log, and of MIN_ROWS steps, splits it in two
 _ROWS_A_CYCLE = 8  # that averaging leaves of the fastest strong oscillation
 _JUMP = 4.5  # a fourth difference of this many deviations marks a step or a kink
 _MAX_GAP_SHAPES = 40
@@ -41,24 +40,23 @@ class Table:
         return float(self.t[1] - self.t[0])
 
 
-def tables(samples: Samples, x: Array, names: list[str]) -> Iterator[Table]:
-    """The runs in one experiment, with a column for each of `x`, whether it was read or not."""
-    series = [samples.take(samples.x == position) for position in x]
-    clock = np.unique(max(series, key=len).t)
-    step, times = np.median(np.diff(clock)), np.unique(samples.t)
-    pauses = np.flatnonzero(np.diff(times) > max(_BREAK * np.ptp(times), MIN_ROWS * step))
-    for run in np.split(times, pauses + 1):
-        rows = min(round(np.ptp(run) / step) + 1, 4 * len(run))
-        if min(rows, len(run)) >= MIN_ROWS:
-            t = np.linspace(run[0], run[-1], rows)
-            u, doubt, measured = np.stack([_resampled(s, t) for s in series], axis=-1)
-            inputs = np.reshape([np.interp(t, *samples.inputs[name]) for name in names], (-1, rows))
-            yield _shortened(Table(t, u, doubt, measured > 0, inputs.T))
+def table_of(run: Samples, x: Array, names: list[str]) -> Table | None:
+    """With a column for each of `x`, whether it was read or not. None if the run is too short."""
+    series = [run.take(run.x == position) for position in x]
+    clock, times = np.unique(max(series, key=len).t), np.unique(run.t)
+    if len(clock) < 2:
+        return None
+    rows = min(round(np.ptp(times) / np.median(np.diff(clock))) + 1, 4 * len(times))
+    if min(rows, len(times)) < MIN_ROWS:
+        return None
+    t = np.linspace(times[0], times[-1], rows)
+    u, doubt, measured = np.stack([_resampled(s, t) for s in series], axis=-1)
+    inputs = np.reshape([np.interp(t, *run.inputs[name]) for name in names], (-1, rows))
+    return _shortened(Table(t, u, doubt, measured > 0, inputs.T))
 
 
 def _resampled(series: Samples, t: Array) -> Array:
     """One sensor's values at the times `t`, the doubt in each, and whether it was measured."""
-    series = series.take((series.t >= t[0]) & (series.t <= t[-1]))
     times, index = np.unique(series.t, return_inverse=True)
     if len(times) < MIN_ROWS // 2:
         return np.zeros((3, len(t)))

@@ -16,11 +16,13 @@ from .._spectral.elements import Body, Modes
 from .._spectral.mesh import legendre
 from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, SIDES, Design, Values, profile
 from .log import Log
+from .nonlinear import SHAPES
 from .records import TRENDS, Record
 
 _START_SHAPES = 18  # polynomials in the initial state
 STATIC_SHAPES = 6  # and in a static source
 _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scaled data
+_NONLINEAR = 0.3  # the same for the coefficient of a known source, in the unit of sources
 _KNOWN = 1e-5
 _MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
 _SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
@@ -94,11 +96,13 @@ class System:
     held: Array  # node, drive
     starts: Array  # mode, shape
     delay: float
+    known: Array  # mode, polynomial: the load of a term that is evaluated on the readings
 
 
 class Response:
     """The linear unknowns are, for each record, its initial state and trends, and then for each
-    measured input its gain and its lag. `mean`, `sd` and `groups` give their priors.
+    measured input its gain and its lag, and last the coefficient of each known source. `mean`,
+    `sd` and `groups` give their priors.
     """
 
     def __init__(self, design: Design, log: Log) -> None:
@@ -116,6 +120,8 @@ class Response:
             priors.append((drive.mean, drive.sd, drive.trend_group))
         self.width = len(priors)  # for each record
         priors = priors * len(log.records) + [(0.0, _WIDE, "")] * (2 * len(self.measured))
+        self.known = {term: len(priors) + at for at, term in enumerate(design.known_sources)}
+        priors += [(0.0, _NONLINEAR, "")] * len(self.known)
         self.mean, self.sd, self.groups = map(np.array, zip(*priors, strict=True))
 
     def trend(self, kind: str, index: int = 0) -> int:
@@ -160,7 +166,10 @@ class Response:
         angles = np.arccos(2 * (x - x[0]) / (x[-1] - x[0]) - 1)
         shapes = np.cos(np.outer(angles, np.arange(_START_SHAPES)))  # Chebyshev's polynomials
         delay = float(np.exp(values.get("delay", -np.inf)))
-        return System(modes, loads, held, modes.project @ shapes, delay)
+        known = (
+            rate * modes.project @ legendre(x.clip(0, 1), SHAPES) if self.known else loads[:, :0]
+        )
+        return System(modes, loads, held, modes.project @ shapes, delay, known)
 
     def body_alone(self, system: System) -> System:
         """Without what the logger adds."""
@@ -186,6 +195,9 @@ class Response:
                 sizes = np.outer(record.input_trends[:, index], gains[2 * order])
                 own[self.trend("input", index) :][: len(sizes)] += sizes
             response = self._transient(system, record, rates, outputs, direct, own)
+            for term, at in self.known.items():
+                load = self.log.known_source(term)[number] @ system.known.T
+                response += (_from_rest(load, record, rates) @ outputs.T)[..., None] * weights[at]
             for order, at in enumerate(self.measured):
                 gain, lag = gains[2 * order : 2 * order + 2]
                 signal = record.inputs[:, self.drives[at].number, None]
@@ -219,14 +231,16 @@ class Response:
     def gauge(self, transfer: Array) -> Array:
         """The weights on the sensors that give a hidden drive back from its effect on them.
 
-        A drive is sized by what the sensors read of it: an end by its own sensor, a source or a
-        leak by all. Otherwise a gain or a coefficient would move just to shrink the drive's prior.
+        A drive is sized by what the sensors read of it: an end by its nearest, a source or a leak
+        by all. Otherwise a gain or a coefficient would move just to shrink the drive's prior.
         """
-        seen = np.zeros(transfer.shape[1:])
+        seen = np.zeros(transfer.shape)
         for column, at in enumerate(self.hidden):
             kind, index, *_ = self.drives[at]
-            if kind in ("end", "leak", "source"):
-                seen[-index if kind == "end" else slice(None), column] = 1
+            if kind == "end":
+                seen[np.arange(len(seen)), self.log.outermost[:, index], column] = 1
+            elif kind in ("leak", "source"):
+                seen[..., column] = self.log.present
         effect = np.sum(seen * abs(transfer) ** 2, axis=1, keepdims=True)
         return np.asarray(seen * transfer.conj() / (effect + 1e-200))
 
@@ -247,9 +261,19 @@ class Response:
             elif kind == "source":
                 power = log.periodic_power[:, 1:-1].sum(axis=1) * per_reading[:, column]
             else:
-                power = log.periodic_power[:, -index] * per_reading[:, column]
+                power = log.end_power[:, index] * per_reading[:, column]
             columns.append(np.sqrt(power))
         return np.reshape(columns, (len(columns), len(transfer))).T
+
+
+def _from_rest(load: Array, record: Record, rates: Array) -> Array:
+    """The spectrum of each mode under a load (frequency, mode). The response to its mean starts
+    from zero, or a slow mode would need a huge initial state to cancel it.
+    """
+    periodic = load / (1j * record.angles[:, None] / record.table.step + rates)
+    ratios = np.outer(np.exp(-1j * record.angles), np.exp(-rates * record.table.step))
+    decaying = -np.expm1(-rates * record.duration) / (1 - ratios) / record.rows
+    return np.asarray(periodic - periodic[0] * decaying)
 
 
 def _through(kernel: Array, paths: Array) -> Array:

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
 
 from .._equations.equation import GEOMETRIES
-from .._equations.terms import Array
-from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, ODDS, SIDES, Design
+from .._equations.terms import Array, Term, stable
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, KNOWN_ODDS, ODDS, SIDES, Design
 from .fitting import WORST_SENSORS, Fitter, RigFit, Start, fit
 from .log import Log
 from .noise import Spectrum
+from .nonlinear import GROWTH
 
 MEDIA = ("uniform", "2 layers", "3 layers", "graded")
 _TERMS = ("u", "u_x", "1")
 _OPERATOR_PARTS = ("u", "u_x", "cylinder", "sphere", "2 layers", "graded")
+_BESIDE_NONLINEAR = (frozenset[str](), frozenset({"u"}), frozenset({GROWTH}))
 _MAX_EXPANSIONS = 4
 _PRUNED = 3  # of the best fits
 _NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
@@ -26,6 +29,10 @@ _SLOW = -2.0  # the log diffusivity below which diffusion may only be holding a 
 _MISFIT_GAIN = 10.0  # of the deviance: from here on, the residuals show a misfit
 NEGLIGIBLE = 0.003  # a smaller misfit is that of the elements and of the sampling
 _HOPELESS = 0.3  # with a larger one, no second part will make a rig of these readings
+_FAR_WORSE = 5.0  # times the misfit of the best fit
+_ASTRAY = 0.1  # with a larger one, plain diffusion may be no guide to a flow
+_PECLETS = np.arcsinh([-25, -15, -7, 7, 15, 25])  # those that are scanned for a strong flow,
+_LOSSES = np.log([5, 25])  # and the losses, over the rate of diffusion
 _PROMISING = 2.0  # the gain in tempered evidence for which a design is built on
 _FARTHEST_CENTRE = 2.0  # in spans of the sensors; from further out, a curved body is a slab
 _NEAREST_BORE = 0.03  # a sensor closer to the centre cannot be at a hollow body's wall
@@ -57,6 +64,21 @@ def shows_misfit(found: RigFit) -> bool:
     return rival is None or rival.evidence > found.evidence + _MISFIT_GAIN
 
 
+def _without_misfit(found: RigFit) -> RigFit | None:
+    """As good a fit without it, if a small misfit only stood in for gains and a slow noise.
+
+    While the misfit is allowed for, those errors hardly show, so no step of a fit leaves it.
+    """
+    spectrum, log = found.state.spectrum, found.point.response.log
+    if spectrum.misfit > 2 * _POOR:
+        return None
+    exact = spectrum.refitted(log, *found.residual_power, rounds=12, exact=True)
+    held = fit(found.design, log, replace(found.state, spectrum=exact, amplitudes={}), noise=False)
+    free = held and fit(found.design, log, held.state, found.evidence, _MISFIT_GAIN)
+    as_good = free and free.evidence < found.evidence + _MISFIT_GAIN and not shows_misfit(free)
+    return free if as_good else None
+
+
 def blamed(found: RigFit) -> bool:
     """Whether the fit needs sensors that are further off than the worst that is assumed, or needs
     them at their worst and several parts besides: all that is enough to fit a wrong equation.
@@ -72,6 +94,17 @@ def strained(found: RigFit) -> bool:
     """Whether the positions or the gains are taken to be as bad as they may be."""
     amplitudes = found.state.amplitudes
     return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
+
+
+def _runs_away(found: RigFit) -> bool:
+    """Whether its highest power of u feeds itself."""
+    response = found.point.response
+    if not response.known:
+        return False
+    terms = [Term.parse(term.removeprefix("+")) for term in response.known]
+    u = np.concatenate([r.table.u[:, r.present].ravel() for r in response.log.records])
+    low, high = np.array([u.min(), u.max()]) - response.log.zero
+    return not stable(terms, found.weights[list(response.known.values())], low, high)
 
 
 def _slow(found: RigFit) -> bool:
@@ -151,6 +184,8 @@ class RigSearch:
         heated = [end for end, side in enumerate(SIDES) if side in design.inputs]
         if any(design.ends[end] not in CLOSED for end in heated):
             return False
+        if design.known_sources and not self._may_be_nonlinear(design):
+            return False
         if design.geometry == "slab":
             return True
         if "u_x" in design.terms and ("centre" in design.ends or -log.origin < _NEAREST_BORE):
@@ -162,6 +197,14 @@ class RigSearch:
         nearest = -1e-9 if design.ends[0] == "centre" or insulated else _NEAREST_BORE
         farthest = _FARTHEST_CENTRE if "slab" in choices.geometries else np.inf
         return nearest <= wall - log.origin <= farthest
+
+    def _may_be_nonlinear(self, design: Design) -> bool:
+        """With terms that the user allows, in a uniform slab without measured inputs."""
+        known = set(design.known_sources)
+        plain = (design.geometry, design.medium, design.inputs) == ("slab", "uniform", ())
+        if GROWTH in known and ("u" in design.terms or len(known) == 1):
+            return False
+        return plain and known <= self.choices.terms
 
     def attempt(self, design: Design, parent: RigFit) -> None:
         """Fit a design, unless it has been tried from about as good a fit."""
@@ -194,8 +237,15 @@ class RigSearch:
             return
         if found.evidence <= self.fits.get(found.design, found).evidence:
             self.fits[found.design] = found
-            if found is self.ranked(1)[0]:
+            leader = self.ranked(1)[0]
+            # Tempering by the leader's misfit must not excuse one that is many times as large.
+            most = max(_HOPELESS, _FAR_WORSE * leader.state.spectrum.misfit)
+            self.fits = {d: f for d, f in self.fits.items() if f.state.spectrum.misfit <= most}
+            if found is leader:
                 self.overdispersion = overdispersion(found)
+                if self.overdispersion > 1 and (exact := _without_misfit(found)):
+                    self.fits[found.design] = exact
+                    self.overdispersion = overdispersion(self.ranked(1)[0])
 
     def _with(self, design: Design, part: str) -> Iterator[Design]:
         quiet = self.log.quiet_end  # a closed end, such as a centre, is seldom at the other
@@ -264,10 +314,26 @@ class RigSearch:
 
     def _first(self) -> None:
         """The plainest designs that are allowed, each from a scan of the diffusivity."""
-        log, scan = self.log, np.arange(-4.5, np.log(2 / self.log.steps.min()))
+        log, scan = self.log, _diffusivities(self.log)
         for design in self._plainest():
             start = _best(Fitter(design, log), _cold_start(log), "diffusivity", scan)
             self._keep(fit(design, log, start))
+
+    def _try_strong_flow(self) -> None:
+        """A pulse that a flow carries looks nothing like diffusion, so no fit without the flow
+        leads to it. Its values are scanned together, with and without a loss on the way.
+        """
+        scans = {"diffusivity": _diffusivities(self.log), "peclet": _PECLETS, "loss": _LOSSES}
+        for plain, terms in product(self._plainest(), ({"u_x"}, {"u_x", "u"})):
+            if self._possible(design := replace(plain, terms=frozenset(terms))):
+                fitter, cold = Fitter(design, self.log), _cold_start(self.log)
+                names = [name for name in scans if name in fitter.names]
+                starts = (
+                    replace(cold, values=dict(zip(names, values, strict=True)))
+                    for values in product(*(scans[name] for name in names))
+                )
+                start = min(starts, key=partial(_evidence, fitter))
+                self._keep(fit(design, self.log, start, *self._to_beat(design)))
 
     def _try_fast_diffusion(self) -> None:
         """A profile that a loss, a flow or a source holds steady also passes for an initial state
@@ -300,6 +366,8 @@ class RigSearch:
     def run(self) -> None:
         """Climb from the plainest design. If it needs a part, try each pair of parts as well."""
         self._first()
+        if self.fits and self.ranked(1)[0].state.spectrum.misfit > _ASTRAY:
+            self._try_strong_flow()
         self.climb()
         if self.fits and _slow(self.ranked(1)[0]):
             self._try_fast_diffusion()
@@ -314,6 +382,31 @@ class RigSearch:
         self._prune()
         if self.ranked()[0].design != leader.design:  # it has yet to meet its own rivals
             self.climb()
+
+    def with_nonlinear_terms(self) -> "RigSearch":
+        """A copy in which the leader has met each nonlinear term: alone, with each linear term,
+        and beside its own terms. A loss, layers and a source together can mimic any of them.
+        """
+        rivals = replace(self, fits=dict(self.fits), _parents={})
+        rivals.barred = lambda found: self.barred(found) or _runs_away(found)
+        leader = self.ranked()[0]
+        bare = replace(leader.design, terms=frozenset())
+        for part in sorted(bare.parts):
+            bare = without(bare, part)
+        for term in sorted(KNOWN_ODDS.keys() - {GROWTH}):
+            for others in dict.fromkeys([leader.design.terms, *_BESIDE_NONLINEAR]):
+                rivals.attempt(replace(bare, terms=others | {term}), leader)
+        best = next((found for found in rivals.ranked(1) if found.design.known_sources), None)
+        if best and rivals.score(best) < rivals.score(leader) + 2 * _NEAR:
+            best = rivals._settle(best)
+            # With those ends: one term more or less, or another in place of a nonlinear one.
+            terms = best.design.terms
+            near = [terms ^ {term} for term in (*_TERMS, *KNOWN_ODDS)]
+            near += [terms - {a} | {b} for a, b in product(best.design.known_sources, KNOWN_ODDS)]
+            for others in near:
+                rivals.attempt(replace(best.design, terms=others), best)
+            rivals._prune()
+        return rivals
 
     def _prune(self) -> None:
         """Try the leading equations without each of their parts, from where they ended. The simpler
@@ -370,6 +463,11 @@ def _simpler(found: RigFit) -> Iterator[tuple[Design, Start]]:
             yield without(design, part), state
 
 
+def _diffusivities(log: Log) -> Array:
+    """Their logarithms, from one that hardly acts within the record to one that acts in a step."""
+    return np.arange(-4.5, np.log(2 / log.steps.min()))
+
+
 def _cold_start(log: Log) -> Start:
     """Every value at the centre of its prior, and the sensors as stated."""
     return Start({}, np.zeros(2 * len(log.x)), Spectrum.start(log))
@@ -402,17 +500,18 @@ def _start(design: Design, parent: RigFit) -> Start:
 
 
 def _best(fitter: Fitter, start: Start, name: str, guesses: Array, stepped: bool = False) -> Start:
-    """The guess with the best evidence, as it stands or after one linearised step."""
+    """With the guess for one value that has the best evidence."""
+    trials = (replace(start, values=start.values | {name: guess}) for guess in guesses)
+    return min(trials, key=partial(_evidence, fitter, stepped=stepped))
 
-    def evidence(trial: Start) -> float:
-        point, state = fitter.begin(trial)
-        try:
-            found = fitter.solve(point, state)
-            found = (
-                fitter.solve(point, state, fitter.slopes(point, state, found)) if stepped else found
-            )
-        except np.linalg.LinAlgError:
-            return np.inf
-        return found.misfit + found.log_determinant
 
-    return min((replace(start, values=start.values | {name: v}) for v in guesses), key=evidence)
+def _evidence(fitter: Fitter, start: Start, stepped: bool = False) -> float:
+    """Of a start as it stands, or after one linearised step."""
+    point, state = fitter.begin(start)
+    try:
+        found = fitter.solve(point, state)
+        if stepped:
+            found = fitter.solve(point, state, fitter.slopes(point, state, found))
+    except np.linalg.LinAlgError:
+        return np.inf
+    return found.misfit + found.log_determinant

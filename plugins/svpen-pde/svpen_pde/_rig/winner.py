@@ -5,12 +5,14 @@ from itertools import product
 
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
-from .search import RigSearch, shows_misfit, with_end
+from .reconstruction import CONDUCTIVITY, nonlinearity
+from .search import NEGLIGIBLE, RigSearch, shows_misfit, with_end
 
 TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
 _WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as well
 _SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
+_NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
 _FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive,
 _FAR_QUIET_END = 0.5  # and the same at the quieter end, which is often truly closed
 
@@ -67,6 +69,35 @@ def close_variants(search: RigSearch, winner: RigFit) -> list[tuple[RigFit, floa
     alike = [f for f in search.fits.values() if f.design.parts >= winner.design.parts]
     behind = [(f, search.score(f) - search.score(winner)) for f in alike if f is not winner]
     return [(found, max(gap, 1) ** 0.5) for found, gap in behind if gap < _WIDE_TIE]
+
+
+def called_for(found: RigFit, overdispersion: float) -> tuple[str | None, float]:
+    """A nonlinear term that the residuals clearly hold, if any, and its share of the signal."""
+    term, gain, share = nonlinearity(found)
+    clear = gain > _NONLINEAR_GAIN * overdispersion and share > NEGLIGIBLE
+    return (term, share) if clear else (None, 0.0)
+
+
+def against_nonlinear_terms(search: RigSearch) -> tuple[RigSearch, list[str]]:
+    """The search with its nonlinear rivals, and doubts on its winner.
+
+    One that leaves a misfit may stand in for any other flaw, so it cannot win. If it is clearly
+    better all the same, the linear equation is not trusted.
+    """
+    if not search.fits:
+        return search, []
+    rivals = search.with_nonlinear_terms()
+    best = rivals.ranked()[0]
+    if not best.design.known_sources:
+        return replace(rivals, overdispersion=search.overdispersion), []
+    lacking, _ = called_for(best, rivals.overdispersion)
+    if not (lacking or shows_misfit(best)):
+        return rivals, []
+    # What a varying conductivity does to the linear equation is weighed with its verdict.
+    if lacking == CONDUCTIVITY or rivals.score(best) > rivals.score(search.ranked()[0]) - TIE:
+        return search, []
+    term = best.design.known_sources[-1]
+    return search, [f"A nonlinear term such as {term} fits better, but leaves a misfit too."]
 
 
 def between_sensors(search: RigSearch) -> RigSearch:

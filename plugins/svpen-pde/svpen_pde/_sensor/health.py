@@ -4,16 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.cleaning import BULK, spikes
 from .._equations.terms import Array
 
 RECENT = 20  # readings over which residuals are averaged
 _FIRST_BASELINE = 32  # readings
+OPENING = _FIRST_BASELINE + 4  # readings, of which the last only show whether a jump returned
 _DEVIATIONS = 6.0  # of a residual's earlier scatter, from which it has drifted
 _ISOLATED = 0.9  # the share of the residuals' change that one sensor's fault must explain
 # The prior deviations of a residual's slopes on the level, the difference and the bend.
 _SLOPE_SD = np.array([0.03, 0.05, 0.3])
 _EXACT = 1e-3  # of the readings' extent: no residual is taken to be steadier
 _JUMP = 6.0  # times the largest step so far
+_APART = 0.1  # of the readings' range: a false first reading is this far from all later ones
 _PAUSE = 6  # times the longest run of equal readings so far
 _NOISY = 0.25  # the share of readings that reverse the last step. White noise gives 2/3.
 
@@ -130,6 +133,22 @@ class JumpMonitor:
         else:
             self.largest = np.maximum(self.largest, steps)
         return list(self.jumps)
+
+
+def opening_spikes(rows: Array) -> Array:
+    """With hindsight, the spikes among the first rows, which came too early for `JumpMonitor`."""
+    found, known = np.zeros(rows.shape, bool), np.isfinite(rows)
+    if not known[1:].any():
+        return found
+    low, high = np.quantile(rows[known], BULK)
+    for sensor in np.flatnonzero(known.any(axis=0)):
+        # Mirrored, so that a false first reading has true ones on both sides.
+        u = rows[known[:, sensor], sensor]
+        found[known[:, sensor], sensor] = spikes(np.r_[u[:0:-1], u], low, high)[-len(u) :]
+    # A log may start with a step, but then from a level that some sensor still has.
+    later = rows[1:][known[1:]]
+    found[0] &= abs(rows[0] - later[:, None]).min(axis=0) > _APART * (high - low)
+    return found
 
 
 class StuckMonitor:

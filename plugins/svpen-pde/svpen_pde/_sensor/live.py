@@ -6,8 +6,9 @@ of the modes and two products with a matrix.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,7 @@ from .._equations.equation import End, Equation
 from .._equations.terms import Array
 from .._forward.validation import interpolation_weights
 from .calibration import LAGS, MEMORIES, REFIT_GROWTH, Calibration, is_stale, on_means
-from .health import RECENT, DriftMonitor, JumpMonitor, StuckMonitor
+from .health import OPENING, RECENT, DriftMonitor, JumpMonitor, StuckMonitor, opening_spikes
 from .history import History, Regression
 from .predict import by_merit, check_range, margins
 from .segments import Segment, nearest_ends, outer_ends, sources, weights
@@ -53,6 +54,13 @@ class Estimate:
     high: Array
     faults: dict[float, str]
     notes: list[str] = field(default_factory=list)
+
+
+class _Row(NamedTuple):
+    t: float
+    readings: Array  # in order of position, with NaN for a missing one
+    inputs: dict[str, float]
+    reference: Array
 
 
 class _Predictors:
@@ -124,6 +132,12 @@ class SoftSensor:
         if not 0 < len(self.at) <= MAX_TARGETS or not np.isfinite(self.at).all():
             raise InputError(f"Give 1 to {MAX_TARGETS} finite positions to estimate at.")
         check_range(self.equation, x, self.at)
+        self._opening: list[_Row] | None = []  # the first rows, until they have been reviewed
+        self._forget()
+
+    def _forget(self) -> None:
+        """Set all that is learnt from the readings to its start."""
+        x = self._x
         self.predictor, self._time, self._count = "", -np.inf, 0
         self._sources = dict.fromkeys(sources(self.equation), 0.0)
         self._faults: dict[int, str] = {}
@@ -168,14 +182,36 @@ class SoftSensor:
         truth = _numbers(reference, "The reference", len(self.at))
         if not self._time < t < np.inf:
             raise InputError(f"The time {t} is not later than the last one, {self._time}.")
-        for name in self._sources:
+        measured = dict(self._sources)
+        for name in measured:
             if name not in (inputs or {}):
                 raise InputError(f"The equation needs the measured input {name}.")
             if inputs is not None and np.isfinite(inputs[name]):
-                self._sources[name] = float(inputs[name])
+                measured[name] = float(inputs[name])
         used = self._drives[: len(raw)] if self._count else raw
-        absent = ~np.isfinite(raw) | placeholders(raw, used)
-        raw[absent], before = np.nan, self._faults
+        raw[~np.isfinite(raw) | placeholders(raw, used)] = np.nan
+        row, notes = _Row(t, raw, measured, truth), []
+        if self._opening is not None and len(self._opening) == OPENING:
+            notes, self._opening = self._relearnt(self._opening), None
+        elif self._opening is not None:
+            self._opening.append(row)
+        found = self._step(row)
+        return replace(found, notes=notes + found.notes)
+
+    def _relearnt(self, opening: list[_Row]) -> list[str]:
+        """Run the first rows again without their spikes, which would pass for normal ever after."""
+        spiked = opening_spikes(np.array([row.readings for row in opening]))
+        if not spiked.any():
+            return []
+        self._forget()
+        for row, spikes in zip(opening, spiked, strict=True):
+            self._step(row._replace(readings=np.where(spikes, np.nan, row.readings)))
+        return [f"{spiked.sum()} of the first readings were spikes, and have been forgotten."]
+
+    def _step(self, row: _Row) -> Estimate:
+        t, raw, self._sources, truth = row
+        used = self._drives[: len(raw)] if self._count else raw
+        absent, before = np.isnan(raw), self._faults
         self._faults = (
             dict.fromkeys(self._jumps.jumping(raw, used), "jumping")
             | dict.fromkeys([*self._drifts, *self._pauses.stuck(raw)], "drifting")

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from svpen_core import InputError, unknown_name
 
-from .._data.cleaning import as_table, without_spikes
+from .._data.cleaning import as_table, cleaned
 from .._data.samples import Grid, Samples, even_indices
 from .._equations.equation import Equation
 from .._equations.terms import Array
@@ -195,7 +195,7 @@ def predict(
     x = np.array(at, dtype=float).ravel()
     if not 0 < len(x) <= MAX_TARGETS or not np.isfinite(x).all() or seed < 0:
         raise InputError(f"Give 1 to {MAX_TARGETS} finite positions, and a seed of 0 or more.")
-    kept, notes = without_spikes(samples)
+    kept, notes = cleaned(samples)
     everything = kept.grid or as_table(kept)
     if everything is None:
         raise InputError("A soft sensor needs sensors at fixed positions, each read several times.")

@@ -5,19 +5,22 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, islice
 
 from svpen_core import InputError, Table
 
+from .._data.reading import sensor_columns, time_column
 from .live import SoftSensor
 from .segments import sources
+
+_MAX_SPOILT = 100  # rows that are kept while a whole one is awaited
 
 
 @dataclass(frozen=True)
 class Columns:
     """By name or by position. Without `sensors`, they are the `count` columns that are left."""
 
-    time: str
+    time: str | None
     sensors: list[str]
     reference: list[str]
     count: int
@@ -59,6 +62,23 @@ def _seconds(cell: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+def _first_row(names: list[str], rows: Iterator[list[str]]) -> tuple[Table, Iterator[list[str]]]:
+    """The first whole row as a table, which shows what each column holds, and all rows again."""
+    seen, cells = [], [""] * len(names)
+    for row in islice(rows, _MAX_SPOILT):
+        seen.append(row)
+        if len(row) >= len(names) - 1 and any(math.isfinite(_seconds(cell)) for cell in row):
+            cells = [*row, ""][: len(names)]
+            break
+    values = {name: [_seconds(cell)] for name, cell in zip(names, cells, strict=True)}
+    dated = {
+        name: "s"
+        for name, cell in zip(names, cells, strict=True)
+        if math.isnan(_number(cell)) and math.isfinite(_seconds(cell))
+    }
+    return Table(values, dated, "The input"), chain(seen, rows)
+
+
 def follow(
     sensor: SoftSensor,
     lines: Iterable[str],
@@ -72,7 +92,7 @@ def follow(
     # Each line is read alone, so that a stray quotation mark cannot swallow the next ones.
     parts = (part for line in lines for part in line.removeprefix("\ufeff").splitlines())
     cleaned = (part for part in parts if part.strip() and not part.startswith("# "))
-    rows = (
+    rows: Iterator[list[str]] = (
         next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in cleaned
     )
     if (first := next(rows, None)) is None:
@@ -84,15 +104,11 @@ def follow(
         cell.strip() if has_header and first.count(cell) == 1 else str(at)
         for at, cell in enumerate(first)
     ]
-    header = Table({name: [0] for name in names}, source="The input")
-    time, references = header.position(columns.time), [*map(header.position, columns.reference)]
+    header, rows = _first_row(names, rows if has_header else chain([first], rows))
+    time, references = time_column(header, columns.time), [*map(header.position, columns.reference)]
     inputs = {name: header.position(name) for name in sources(sensor.equation)}
-    taken = {
-        time,
-        *references,
-        *(header.position(k) for k in sensor.equation.inputs if k in header),
-    }
-    sensors = [*map(header.position, columns.sensors)] or sorted(set(range(len(first))) - taken)
+    taken = {*references, *(header.position(k) for k in sensor.equation.inputs if k in header)}
+    sensors = sensor_columns(header, columns.sensors or None, time, taken)
     if len(sensors) != columns.count or len(references) not in (0, len(sensor.at)):
         raise InputError(
             f"There are {columns.count} positions for {len(sensors)} columns, and "
@@ -102,7 +118,7 @@ def follow(
     say(f"The time is column {names[time]}. Sensors: {', '.join(names[at] for at in sensors)}.")
     yield "x,t,u,low,high,faults"
     clock, needed = _Clock(say), 1 + max(time, *sensors, *inputs.values())
-    for number, row in enumerate(rows if has_header else chain([first], rows), 1):
+    for number, row in enumerate(rows, 1):
         values = [_number(cell) for cell in row] + [math.nan] * len(first)
         try:
             # Where a line was cut short or joined to the next, its numbers cannot be trusted.
