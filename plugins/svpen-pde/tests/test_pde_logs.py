@@ -108,6 +108,12 @@ def test_a_reaction_behind_steps(reaction, terms, options):
     assert_found(discover(Samples.of(X, T, u), **options), terms | {"u_xx": 2})
 
 
+def test_a_reaction_is_a_rival_even_if_it_is_no_candidate():
+    u = logged(simulate(reaction=lambda u: -6 * u**2))
+    found = discover(Samples.of(X, T, u), terms="u_xx,u", source="none")
+    assert found.verdict == "ambiguous" and "u^2 is no candidate" in found.reason
+
+
 @pytest.mark.parametrize("loss", [0, 2])
 def test_a_tracer_pulse_past_imperfect_sensors(loss):
     u = simulate(lambda t: 1.0 * (0.05 < t < 0.2), 0.09, 2, lambda u: -loss * u, cells=400)

@@ -28,6 +28,11 @@ class Power(NamedTuple):
 KNOWN_SOURCES = {GROWTH: Power(1), "u^2": Power(2), "u^3": Power(3), "u*u_x": Power(1, 1)}
 
 
+def name_of(term: str) -> str:
+    """As the user knows it."""
+    return "u" if term == GROWTH else term
+
+
 def spectrum(record: Record, x: Array, zero: float, term: str) -> Array:
     """The term's Fourier coefficients, by frequency and polynomial. Powers are about `zero`."""
     points, weights = quadrature(2 * SHAPES)

@@ -13,7 +13,7 @@ from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, KNOWN_ODDS, ODDS, SIDES, Des
 from .fitting import WORST_SENSORS, Fitter, RigFit, Start, fit
 from .log import Log
 from .noise import Spectrum
-from .nonlinear import GROWTH
+from .nonlinear import GROWTH, name_of
 
 MEDIA = ("uniform", "2 layers", "3 layers", "graded")
 _TERMS = ("u", "u_x", "1")
@@ -96,12 +96,19 @@ def strained(found: RigFit) -> bool:
     return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
 
 
+def _may_be_nonlinear(design: Design) -> bool:
+    """Only in a uniform slab without measured inputs, and growth neither alone nor with a loss."""
+    if GROWTH in design.terms and ("u" in design.terms or design.known_sources == [GROWTH]):
+        return False
+    return (design.geometry, design.medium, design.inputs) == ("slab", "uniform", ())
+
+
 def _runs_away(found: RigFit) -> bool:
     """Whether its highest power of u feeds itself."""
     response = found.point.response
     if not response.known:
         return False
-    terms = [Term.parse(term.removeprefix("+")) for term in response.known]
+    terms = [Term.parse(name_of(term)) for term in response.known]
     u = np.concatenate([r.table.u[:, r.present].ravel() for r in response.log.records])
     low, high = np.array([u.min(), u.max()]) - response.log.zero
     return not stable(terms, found.weights[list(response.known.values())], low, high)
@@ -184,7 +191,7 @@ class RigSearch:
         heated = [end for end, side in enumerate(SIDES) if side in design.inputs]
         if any(design.ends[end] not in CLOSED for end in heated):
             return False
-        if design.known_sources and not self._may_be_nonlinear(design):
+        if design.known_sources and not _may_be_nonlinear(design):
             return False
         if design.geometry == "slab":
             return True
@@ -197,14 +204,6 @@ class RigSearch:
         nearest = -1e-9 if design.ends[0] == "centre" or insulated else _NEAREST_BORE
         farthest = _FARTHEST_CENTRE if "slab" in choices.geometries else np.inf
         return nearest <= wall - log.origin <= farthest
-
-    def _may_be_nonlinear(self, design: Design) -> bool:
-        """With terms that the user allows, in a uniform slab without measured inputs."""
-        known = set(design.known_sources)
-        plain = (design.geometry, design.medium, design.inputs) == ("slab", "uniform", ())
-        if GROWTH in known and ("u" in design.terms or len(known) == 1):
-            return False
-        return plain and known <= self.choices.terms
 
     def attempt(self, design: Design, parent: RigFit) -> None:
         """Fit a design, unless it has been tried from about as good a fit."""

@@ -5,6 +5,7 @@ from itertools import product
 
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
+from .nonlinear import name_of
 from .reconstruction import CONDUCTIVITY, nonlinearity
 from .search import NEGLIGIBLE, RigSearch, shows_misfit, with_end
 
@@ -45,7 +46,7 @@ def ranked_equations(search: RigSearch) -> tuple[list[RigFit], list[str]]:
     simplest = min([simplest, *ties], key=lambda found: count_parts(found.design.parts))
     ranked.sort(key=lambda found: found is not simplest)
     for other in fits:
-        barred = sorted(other.design.terms - search.choices.terms)
+        barred = sorted(map(name_of, other.design.terms - search.choices.terms))
         if barred and search.score(other) < search.score(ranked[0]) - TIE:
             return ranked, [f"The term {barred[0]} is no candidate, and explains the data better."]
     return ranked, []
