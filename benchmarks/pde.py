@@ -28,7 +28,7 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = 12_000  # from this seed on, no setting was chosen on the rigs
+UNSEEN = 13_000  # from this seed on, no setting was chosen on the rigs
 
 
 def timed(function, *arguments, **options):
@@ -51,10 +51,10 @@ def share(flags):
     return f"{sum(flags)}/{len(flags)}"
 
 
-def sparse(title, names, seeds, known):
+def sparse(title, names, seeds, known, noises=(0.01, 0.1)):
     columns = "right", "accepted", "accepted with wrong terms", "median error", "within 2 sd"
     heading(title, "case", "noise", *columns, "median s", "slowest s")
-    for name, noise in product(names, (0.01, 0.1)):
+    for name, noise in product(names, noises):
         case, runs = CASES[name], []
         ends = {"left": case.left, "right": case.right} if known else {}
         for layout, seed in product(LAYOUTS, range(seeds)):
@@ -88,6 +88,10 @@ def hidden(seeds, data):
 
 def unknown(seeds, data):
     sparse("Hidden sources, unknown boundary conditions", CLASSES, seeds, False)
+
+
+def faint(seeds, data):
+    sparse("A localised source in much noise", ["localised"], seeds, True, [0.1])
 
 
 def others(seeds, data):
@@ -330,6 +334,7 @@ def main():
             pairs,
             disturbed,
             fins,
+            faint,
             others,
             methods,
             sizes,

@@ -131,7 +131,8 @@ def condensed(samples: Samples, start: float | None = None) -> tuple[Samples, li
     table = as_table(samples)
     if table is None or len(table.t) <= _MAX_PLAIN_TIMES:
         return samples, [], np.inf
-    t, u, notes, noise = table.t, table.u, [], np.inf
+    t, u, noise = table.t, table.u, np.inf
+    notes: list[str] = []
     span = max(int(len(t) * min(1, _CYCLES / max(fastest_cycles(u), 1))), 100)
     energy = np.cumsum(np.r_[0, np.sum((u - u.mean(axis=0)) ** 2, axis=1)])
     first = int(np.argmax(energy[span:] - energy[:-span]))
