@@ -19,14 +19,18 @@ def groups(labels: Indices, *coordinates: Array) -> Indices:
 def merged(lines: Lines, group: Indices, offset: Array, kelvin: float) -> Lines:
     """One line for each group, exact at this temperature and at the nearest point of the data."""
 
-    def growth(position: Array, energy: Array) -> Array:
+    def log_growth(position: Array, energy: Array) -> Array:
         stimulated = np.expm1(-C2 * position / kelvin) / np.expm1(-C2 * position / T_REF)
-        return stimulated * np.exp(-C2 * energy * (1 / kelvin - 1 / T_REF))
+        return np.log(stimulated) - C2 * energy * (1 / kelvin - 1 / T_REF)
 
     def mean(values: Array, weights: Array) -> Array:
         return np.bincount(group, values * weights) / np.bincount(group, weights)
 
-    area = np.maximum(lines.strength * growth(lines.position, lines.energy), 1e-250)
+    # In a very cold gas the areas themselves underflow, so each is a share of its group's largest.
+    log_area = np.log(lines.strength) + log_growth(lines.position, lines.energy)
+    largest = np.full(group.max() + 1, -np.inf)
+    np.maximum.at(largest, group, log_area)
+    area = np.exp(log_area - largest[group])
     seen, ratio = area / offset**2, T_REF / kelvin
     air = lines.air_width * ratio**lines.air_exponent
     own = lines.self_width * ratio**lines.self_exponent
@@ -43,7 +47,7 @@ def merged(lines: Lines, group: Indices, offset: Array, kelvin: float) -> Lines:
         molecule=lines.molecule[member],
         isotopologue=lines.isotopologue[member],
         position=position,
-        strength=np.bincount(group, area) / growth(position, energy),
+        strength=np.bincount(group, area) * np.exp(largest - log_growth(position, energy)),
         energy=energy,
         air_width=mean(air, seen) / ratio**air_exponent,
         self_width=mean(own, seen) / ratio**self_exponent,
