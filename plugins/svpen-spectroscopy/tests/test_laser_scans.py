@@ -574,3 +574,25 @@ def test_a_modulated_line_that_is_out_of_place_is_not_taken_for_hot_gas(problem,
     results = Inverter(made).solve_many(rows)
     assert {result.verdict for result in results} == {"accepted"}
     assert [result.state["temperature"] for result in results] == pytest.approx(kelvins, rel=0.02)
+
+
+@pytest.mark.parametrize("polarity", [1, -1])
+@pytest.mark.parametrize("rise", [1, 0.5, 0.08])
+@pytest.mark.parametrize(
+    ("depth", "width", "centre", "dimmest"),
+    [(2, 0.15, 0.5, 0.4), (2, 0.08, 0.68, 0.45), (1, 0.12, 0.25, 0.3), (6, 0.05, 0.78, 0.7)],
+)
+def test_a_deep_line_is_not_taken_for_a_corner_of_the_ramp(
+    polarity, rise, depth, width, centre, dimmest
+):
+    phase = (np.arange(7000) / 900.3 + 0.2) % 1
+    ramp = np.minimum(phase / rise, (1 - phase) / (1 - rise + 1e-9))
+    wavenumber, power = 2060 - 1.2 * (ramp - centre), dimmest + (1 - dimmest) * ramp
+    signal = 2 * power * np.exp(-depth / (1 + ((wavenumber - 2060) / width) ** 2))
+    etalon = 2 * power * (1 + 0.4 * np.cos(2 * np.pi * wavenumber / 0.033))
+    for dark in None, 0:
+        found = cut_scans(noisy(polarity * signal), noisy(etalon), 0.033, 2060, dark=dark)
+        true = wavenumber[int(found.starts[0]) :][: len(found.wavenumber)]
+        assert found.inverted == (polarity < 0) and np.ptp(true) > 1.1
+        assert found.wavenumber == pytest.approx(true, abs=0.03)
+        assert np.ptp(found.wavenumber - true) < 0.003

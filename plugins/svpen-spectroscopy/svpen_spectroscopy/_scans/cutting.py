@@ -122,7 +122,7 @@ def cut_scans(
         mean -= levels.mean()
 
     tuning = -fsr if sweep.rising != reverse else fsr
-    wavenumber = line + tuning * (sweep.number - sweep.number[_deepest(mean)])
+    wavenumber = line + tuning * (sweep.number - sweep.number[_deepest(mean, sweep.number)])
     darks = None if levels is None else polarity * levels
     return Scans(
         wavenumber, rows, np.round(starts), period, sweep.miss * fsr, noise, darks, inverted
@@ -134,17 +134,19 @@ def _rest(signal: Array, period: float, sweep: Sweep, noise: float) -> Mask | No
     # The dark signal may change from ramp to ramp, so this period is cut at the sweep's bright end.
     bright = len(sweep.number) if sweep.rising else 0
     scan = np.roll(typical(signal, (sweep.start + bright) % period, period), bright)
-    return below_threshold(scan, between_lines(scan[: len(sweep.number)]), sweep.fringes, noise)
+    ramp = between_lines(scan[: len(sweep.number)], sweep.number)
+    return below_threshold(scan, ramp, sweep.fringes, noise)
 
 
-def _deepest(scan: Array) -> int:
+def _deepest(scan: Array, number: Array) -> int:
     """The place of the line that takes the greatest share of the light."""
     from scipy.ndimage import gaussian_filter1d
 
-    if (ramp := between_lines(scan)).mean() <= 0:
+    if (ramp := between_lines(scan, number)).mean() <= 0:
         raise InputError(
             "The signal between the lines is no brighter than the dark signal, which is 0 unless "
-            "it is measured or given. Check the detector's offset, and give it with --dark."
+            "it is measured or given. Give it with --dark, and say whether light raises or lowers "
+            "the signal: --upright or --inverted."
         )
     depth = (ramp - scan) / np.maximum(ramp, _DIM * ramp.max())
     return int(gaussian_filter1d(depth, len(scan) / SMOOTHING).argmax())

@@ -23,6 +23,7 @@ _LEVEL, _BAND, _SLOPE = 4.0, 0.005, 0.2
 # It is dark then if the etalon's fringes would vanish at that level, to this share of the ramp.
 _FADING = 0.025
 _UNSURE = 0.25  # a line and a parabola may disagree on that level by this share
+_DEEP = 0.25  # of the light: a line whose wings may bend the whole ramp
 _ALLOWED_FOR = 0.08  # of the light: the offset that the error bars of a fit allow for
 
 
@@ -84,9 +85,9 @@ def level_of_dimmed(rows: Array, noise: float) -> Array | None:
 def check_no_offset(sweep: Sweep, polarity: int) -> None:
     """Refuse a signal that would still be far from zero where the etalon's fringes vanish.
 
-    That level is too unsure to be subtracted.
+    That level is too unsure to be subtracted. Deep lines hide it, and show it to a fit instead.
     """
-    if sweep.fringes_vote() <= 0:
+    if sweep.fringes_vote() <= 0 or sweep.depths.max() > _DEEP:
         return
     levels = np.array([Polynomial.fit(power, sweep.ramp, 1)(0) for power in sweep.powers()])
     allowed = _ALLOWED_FOR * abs(sweep.ramp.mean())

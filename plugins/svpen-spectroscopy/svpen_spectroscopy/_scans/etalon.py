@@ -13,6 +13,8 @@ _FEWEST = 6  # maxima and minima
 _CLEAR, _PROMINENCE = 10, (0.03, 0.3)
 _JUMP = 1.3  # from one fringe's length to the next, beyond which the sweep is broken
 _HIGHEST_DEGREE = 9
+# An envelope spans so many mean fringes, of those that stand out by so many deviations of the noise.
+_ENVELOPE, _COUNTED = 2, 6
 _WORST_MISS = 0.1  # of the curve from the fringes, as an rms in fringes
 
 
@@ -60,6 +62,16 @@ def amplitudes(trace: Array, number: Array) -> Array:
     waves = terms * np.exp(2j * np.pi * number)[:, None]
     multiples = np.linalg.lstsq(np.hstack([terms, waves.real, waves.imag]), trace)[0]
     return np.hypot(terms @ multiples[3:6], terms @ multiples[6:])
+
+
+def envelope(trace: Array) -> tuple[Array, int]:
+    """The height of the fringes over a whole period, and the samples by which that is blurred."""
+    from scipy.ndimage import grey_closing, grey_opening
+    from scipy.signal import find_peaks
+
+    count = len(find_peaks(trace, prominence=_COUNTED * scatter(trace))[0])
+    reach = _ENVELOPE * len(trace) // max(count, _FEWEST) + 1
+    return grey_closing(trace, reach, mode="wrap") - grey_opening(trace, reach, mode="wrap"), reach
 
 
 def _regular(marks: Array) -> Array:

@@ -19,10 +19,12 @@ from .record import (
     SHORTEST,
     SMOOTHING,
     centred,
+    corners,
     folded,
+    leg,
     periods,
-    ramp_of,
     repeated,
+    smoothed,
     typical,
     vertex,
 )
@@ -30,6 +32,9 @@ from .record import (
 _SAMPLE = 2**20  # points from which the period is first found
 _HALVINGS = 5  # of that stretch, in search of one without blocked scans
 _ALIKE = 0.8  # two stretches repeat each other from this likeness, of at best 1
+# A period is compared with up to so many times itself. Its scans may lack this much likeness, and
+# so many times what those of the best multiple lack.
+_PARTS, _UNLIKE, _MORE_UNLIKE = 3, 0.02, 4
 _PEAK = 0.4  # a likeness from which they may do so, and the least prominence of its peak
 _LONGEST_LAG = 0.55  # of a stretch, so that one of barely two periods will do
 _SHARPNESS = 4  # slopes are taken over one part in this many of the shorter ramp
@@ -74,7 +79,16 @@ def period_of(signal: Array, given: float | None) -> float:
             f"Part of the signal repeats about every {rough} samples, but no one period fits all "
             "of it. Split the record where it has gaps, or give the period."
         )
-    return _inner_period(signal, period) or period
+    return _whole_period(signal, _inner_period(signal, period) or period)
+
+
+def _whole_period(signal: Array, period: float) -> float:
+    """A deep line on both legs of a triangle makes a half or a third of it nearly repeat."""
+    start = max(_anchor(signal, period).start - round(_PARTS * period), 0)
+    rows = centred(periods(signal[start:][: int(_PROBES * period)], 0, period))
+    unlike = [1 - _best_likeness(rows, apart) for apart in range(1, _PARTS + 1)]
+    parts = int(np.argmax(np.array(unlike) <= _UNLIKE + _MORE_UNLIKE * min(unlike))) + 1
+    return period if parts == 1 else _exact_period(signal, parts * period) or period
 
 
 def _inner_period(signal: Array, period: float) -> float | None:
@@ -85,6 +99,12 @@ def _inner_period(signal: Array, period: float) -> float | None:
         if inner and abs(period - inner * round(period / inner)) < 1:
             return inner
     return None
+
+
+def _best_likeness(rows: Array, apart: int) -> float:
+    squares = np.vecdot(rows, rows)
+    overlaps = 2 * np.vecdot(rows[apart:], rows[:-apart])
+    return float(np.max(overlaps / (squares[apart:] + squares[:-apart] + 1e-300), initial=0))
 
 
 def _rough_period(signal: Array) -> int | None:
@@ -157,7 +177,8 @@ def _anchor(signal: Array, period: float) -> _Anchor:
     keep its lines, which may drift, from standing in for one.
     """
     place = int(repeated(periods(signal, 0, period)).argmax())
-    ramp = ramp_of(typical(signal, 0, period), None)[1]
+    smooth = smoothed(typical(signal, 0, period))
+    ramp = leg(*corners(smooth)[:2], len(smooth), None)[1]
     width = max(min(ramp, period - ramp) / _SHARPNESS, period / SMOOTHING, 1)
     return _Anchor(round(period * place), int(width))
 

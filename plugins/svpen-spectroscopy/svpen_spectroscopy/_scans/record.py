@@ -72,22 +72,32 @@ def turned(scan: Array, start: float, period: float) -> Array:
     return np.interp(start + places, places, scan, period=period)
 
 
-def ramp_of(scan: Array, falling: bool | None) -> tuple[int, int]:
-    """Where in one period of the detector's signal the sweep starts, and how many points it has.
+def smoothed(scan: Array) -> Array:
+    """One period of the detector's signal, as its ramp is judged."""
+    from scipy.ndimage import uniform_filter1d
+
+    smooth = uniform_filter1d(scan, max(len(scan) // SMOOTHING, 1), mode="wrap")
+    if np.ptp(smooth) < 5 * scatter(scan):
+        raise InputError("The detector's signal shows no ramp. Check its column.")
+    return np.asarray(smooth)
+
+
+def corners(power: Array) -> tuple[int, int, float]:
+    """Where one period is brightest and dimmest, and its mean distance from such a ramp.
 
     The laser's power runs from its peak down to its least and up again. Lines lie below that ramp.
     """
-    from scipy.ndimage import uniform_filter1d
-
-    length = len(scan)
-    smooth = uniform_filter1d(scan, max(length // SMOOTHING, 1), mode="wrap")
-    if np.ptp(smooth) < 5 * scatter(scan):
-        raise InputError("The detector's signal shows no ramp. Check its column.")
-    peak = int(smooth.argmax())
-    rolled, place = np.roll(smooth, -peak), np.arange(length)
+    peak, length = int(power.argmax()), len(power)
+    rolled, place = np.roll(power, -peak), np.arange(length)
     turns = np.unique(np.linspace(1, length - 2, 2 * SMOOTHING).astype(np.intp))
     ramps = [np.interp(place, [0, t, length], [rolled[0], rolled[t], rolled[0]]) for t in turns]
-    turn = int(turns[abs(rolled - np.array(ramps)).sum(axis=1).argmin()])
-    if turn > _LONGER * length if falling is None else falling:
-        return peak, turn
-    return (peak + turn) % length, length - turn
+    distances = abs(rolled - np.array(ramps)).mean(axis=1)
+    return peak, int(peak + turns[distances.argmin()]) % length, float(distances.min())
+
+
+def leg(bright: int, dim: int, length: int, falling: bool | None) -> tuple[int, int]:
+    """Where the sweep starts in a period with these corners, and how many points it has."""
+    fall = (dim - bright) % length
+    if fall > _LONGER * length if falling is None else falling:
+        return bright, fall
+    return dim, length - fall
