@@ -17,15 +17,15 @@ APODISATIONS = {
 
 @pytest.mark.parametrize("name", APODISATIONS)
 def test_an_apodisation_weighs_the_interferogram(spectrum, name):
-    fine = np.arange(1950, 2300, 0.01)
-    interferogram = np.fft.rfft(spectrum(fine, quantity="absorptivity"), 2**17)
-    u = np.fft.rfftfreq(2**17, 0.01) / (0.9 / 0.5)
-    expected = np.fft.irfft(interferogram * np.where(u < 1, APODISATIONS[name](u), 0))[
-        19000:21000:9
-    ]
-    slit = {"apodisation": name, "resolution": 0.5}
-    found = spectrum(fine[19000:21000:9], quantity="absorptivity", slit=slit)
-    assert abs(found - expected).max() < (6e-3 if name == "boxcar" else 3e-3) * expected.max()
+    fine, seen = np.arange(1950, 2300, 0.01), slice(12000, 26000, 23)
+    interferogram = np.fft.rfft(spectrum(fine, quantity="absorptivity"), 2**21)
+    u = np.fft.rfftfreq(2**21, 0.01) / (0.9 / 0.5)
+    weights = APODISATIONS[name](u) * np.clip((1 - u) / u[1] + 0.5, 0, 1)
+    expected = np.fft.irfft(interferogram * weights)[seen]
+    found = spectrum(
+        fine[seen], quantity="absorptivity", slit={"apodisation": name, "resolution": 0.5}
+    )
+    assert abs(found - expected).max() < 4e-4 * expected.max()
 
 
 def test_lines_that_ring_below_zero_keep_their_error_bars(problem):

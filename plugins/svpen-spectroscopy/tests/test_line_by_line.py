@@ -174,3 +174,15 @@ def test_a_state_beyond_the_list_fails_alone(problem):
     state = {"pressure": 1, "mole_fraction": 0.1, "path_length": 1}
     found = model.simulate(temperature=np.array([900, 2e4, 300]), **NEUTRAL | state)
     assert np.isnan(found).any(axis=1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("kelvin", [1, 3, 6])
+def test_a_gas_of_a_few_kelvin_is_computed(problem, spectrum, record, tmp_path, kelvin):
+    """Distant hot lines are merged, though their strengths underflow."""
+    hot = [record(2160 + n / 10, energy=3000.0 + 10 * n) for n in range(300)]
+    (cold := tmp_path / "cold.par").write_text(record(2150, energy=0.0) + "\n")
+    (both := tmp_path / "both.par").write_text(cold.read_text() + "\n".join(hot))
+    axis = np.linspace(2148, 2152, 200)
+    expected = spectrum(axis, {"temperature": kelvin}, lines=cold)
+    found = problem(axis, {"temperature": {"start": 900}}, lines=both).simulate(temperature=kelvin)
+    assert found == pytest.approx(expected, abs=1e-3 * expected.max())

@@ -37,8 +37,7 @@ _POWERS = {
     "norton-beer-medium": (0.152442, -0.136176, 0.983734),
     "norton-beer-strong": (0.045335, 0.0, 0.554883, 0.0, 0.399782),
 }
-_MOST_WIDTHS = 200.0  # how far a shape is followed at most
-_FAINT = 5e-5  # of its peak, below which its tail is cut
+_FAINT = 2e-5  # a shape is followed until this share of its area is left, or to its table's end
 _SAMPLES, _PADDING = 2**12, 64  # of the apodisation, and of the shape for each of its lobes
 
 
@@ -56,13 +55,14 @@ def line_shape(name: str) -> tuple[Callable[[Array], Array], float, float]:
     from scipy.fft import dct
 
     weights = _weights(name, (np.arange(_SAMPLES) + 0.5) / _SAMPLES)
-    response = dct(weights, n=_SAMPLES * _PADDING)[: _SAMPLES * _PADDING // 16]
-    response /= response[0]
+    response = dct(weights, n=_SAMPLES * _PADDING)[: _SAMPLES * _PADDING // 2]
     offsets = np.arange(len(response)) / (2 * _PADDING)
+    response *= np.sinc(offsets / _SAMPLES) / response[0]  # each sample stands for a step
+    areas = (np.cumsum(response) - response / 2 - 0.5) * weights.mean() / _PADDING
     fall = int(np.argmax(response < 0.5))
     width = 2 * float(np.interp(0.5, response[[fall, fall - 1]], offsets[[fall, fall - 1]]))
     offsets /= width
-    reach = min(float(offsets[abs(response) > _FAINT].max()), _MOST_WIDTHS)
+    reach = float(offsets[abs(1 - 2 * areas / _weights(name, np.zeros(1))) > _FAINT].max())
 
     def shape(offset: Array) -> Array:
         distance = np.minimum(abs(offset), offsets[-1]).ravel()

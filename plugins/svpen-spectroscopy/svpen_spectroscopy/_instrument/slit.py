@@ -21,8 +21,10 @@ ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word,
 _SHAPES: dict[str, tuple[Shape, float]] = {
     "gaussian": (lambda offset: np.exp(-4 * np.log(2) * offset**2), 2.6),
     "triangular": (lambda offset: np.maximum(1 - abs(offset), 0), 1.0),
-    "sinc": (lambda offset: np.sinc(1.206709 * offset), 200.0),
+    "sinc": (lambda offset: np.sinc(1.206709 * offset), 1700.0),
 }
+# Tails that never end are followed over this many points of the grid, or else this many widths.
+_TAIL_POINTS, _LEAST_TAIL = 2**15, 200
 
 
 class Slit(Settings):
@@ -121,18 +123,24 @@ class Instrument:
         self.pivot, unit = pivot, slit.unit or "cm-1"
         self.power = -1 if is_wavelength(unit) else 1
         self.factor = convert(1.0, "cm" if self.power < 0 else "cm-1", unit, spectral=True)
-        seen = np.sort(self._coordinate(extremes(wavenumber, pivot, ranges).T))
-        self.reach = slit.form()[1] * self.widths[1]
-        if slit.rings:  # the lines and the axis do end
-            furthest = seen.min() * min(REACH / wavenumber.max(), 0.5)
-            self.reach = max(min(self.reach, furthest), 8 * self.widths[1])
-        margin = self.reach + self.widths[1] / 2
-        # The grid has a piece for each stretch of the data, and skips what no point can see.
+        self.seen = np.sort(self._coordinate(extremes(wavenumber, pivot, ranges).T))
+        self._reach_to(0.0)
+
+    def _reach_to(self, affordable: float) -> None:
+        """The grid has a piece for each stretch of the data, and skips what no point can see."""
+        seen, widest = self.seen, self.widths[1]
+        self.reach = self.slit.form()[1] * widest
+        if self.slit.rings:  # the lines and the axis do end
+            furthest = seen.min() * min(REACH / self.wavenumber.max(), 0.5)
+            affordable = max(affordable, _LEAST_TAIL * widest)
+            self.reach = max(min(self.reach, furthest, affordable), 8 * widest)
+        margin = self.reach + widest / 2
         low, high = np.sort(seen, axis=0).T + np.array([[-margin], [margin]])
         apart = low[1:] > high[:-1]
         self.starts, self.stops = low[np.r_[True, apart]], high[np.r_[apart, True]]
         self.piece = np.searchsorted(self.starts, seen[:, 0]) - 1
         if self.starts[0] <= 0:
+            unit = self.slit.unit or "cm-1"
             raise InputError(f"slit_width is wider than the spectrum. Its unit is {unit}.")
 
     def _coordinate(self, wavenumber: Array) -> Array:
@@ -158,6 +166,7 @@ class Instrument:
         highest = self.window()[1]
         per_wavenumber = float(self._coordinate(np.array(highest))) / highest
         fine = min(narrowest / 2 * per_wavenumber, self.widths[0] / 16)
+        self._reach_to(_TAIL_POINTS * fine)
         counts = ((self.stops - self.starts) / fine).astype(np.intp) + 2
         if (count := int(counts.sum())) > MAX_POINTS:
             raise InputError(

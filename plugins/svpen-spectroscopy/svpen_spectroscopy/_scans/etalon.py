@@ -13,7 +13,7 @@ _FEWEST = 6  # maxima and minima
 _CLEAR, _PROMINENCE = 10, (0.03, 0.3)
 _JUMP = 1.3  # from one fringe's length to the next, beyond which the sweep is broken
 _HIGHEST_DEGREE = 9
-# An envelope spans so many mean fringes, of those that stand out by so many deviations of the noise.
+# An envelope spans so many mean fringes, of those that stand out by so many times the noise.
 _ENVELOPE, _COUNTED = 2, 6
 _WORST_MISS = 0.1  # of the curve from the fringes, as an rms in fringes
 
