@@ -69,6 +69,14 @@ def test_each_row_has_its_own_value_and_one_without_is_rejected(folder):
     assert c.problem is d.problem
 
 
+def test_a_parameter_s_column_is_not_the_label_of_its_row(folder):
+    (folder / "bare.csv").write_text("P,1.5,2,3\n1.25,3,4,6\n2.5,3,4,6\n")
+    (folder / "named.csv").write_text("P,run,1.5,2,3\n1.25,a,3,4,6\n2.5,b,3,4,6\n")
+    assert [r.label for r in solved(settings(), "bare.csv")] == ["line 2", "line 3"]
+    headed = settings(data={"noise": 0.01, "header": True})
+    assert [r.label for r in solved(headed, "named.csv")] == ["a", "b"]
+
+
 def test_an_array_gives_a_value_for_each_observation():
     x, pressures = np.arange(1.0, 4), np.array([1.0, 2.0])
     np.savez("runs.npz", x=x, y=2 * np.outer(pressures, x), P=pressures)

@@ -56,6 +56,15 @@ def test_instruments_files(data_dir, tmp_path, file, name, shape, first):
         read_table(cut)
 
 
+@pytest.mark.parametrize("file", ["CONTOUR.SPC", "opus_lab_air.0"])
+@pytest.mark.parametrize("share", [0.002, 0.3, 0.999])
+def test_a_file_that_is_cut_short_is_said_to_be(data_dir, tmp_path, file, share):
+    data = (data_dir / "formats" / file).read_bytes()
+    (cut := tmp_path / file).write_bytes(data[: int(share * len(data))])
+    with pytest.raises(InputError, match="is cut short"):
+        read_table(cut)
+
+
 def test_a_numbered_file_is_opus_or_text(data_dir, tmp_path):
     table = read_table(shutil.copy(data_dir / "formats/opus_lab_air.0", tmp_path / "air.0017"))
     sample, reference, absorbance = (

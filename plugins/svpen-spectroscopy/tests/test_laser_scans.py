@@ -249,7 +249,25 @@ def test_only_what_would_mend_the_fit_is_blamed(problem, spectrum):
 def test_each_data_set_has_its_own_source(problem, light):
     part = problem(AXIS, FREE, quantity="intensity", options=NOISE)
     data = {"up": noisy((1 + 0.5 * PLACE) * light()), "down": noisy((3 - PLACE) * light())}
-    covers(solve(Problem.joint(dict.fromkeys(data, part), ["temperature", "mole_fraction"]), data))
+    result = solve(Problem.joint(dict.fromkeys(data, part), ["temperature", "mole_fraction"]), data)
+    covers(result)
+    figures = result.plot()
+    assert {"Close-ups: up", "Close-ups: down"} <= figures.keys()
+    assert figures["Baseline: down"].axes[0].lines[1].get_ydata() == pytest.approx(
+        3 - PLACE, abs=0.01
+    )
+
+
+def test_a_line_s_wing_gets_no_close_up_of_its_own(problem, spectrum, record, tmp_path):
+    def titles(*records):
+        (file := tmp_path / f"{len(records)}.par").write_text("\n".join(records))
+        made = problem(AXIS, FREE | {"temperature": 300}, lines=file, options=NOISE)
+        panels = solve(made, noisy(made.simulate(mole_fraction=0.002))).plot()["Close-ups"].axes
+        return {p.get_title(): np.mean(p.get_xlim()) for p in panels if p.get_title()}
+
+    assert [*titles(record(2059.7))] == ["strongest line", "worst residual"]
+    found = titles(record(2059.7), record(2060.6, "1.000E-21"))
+    assert found["next strongest"] == pytest.approx(2060.6, abs=0.02)
 
 
 def test_the_report_shows_the_baseline_on_the_user_s_axis(problem, light):

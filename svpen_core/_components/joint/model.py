@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,12 @@ from svpen_core import (
 )
 
 from .part import OfPart
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The most data sets whose models draw their own figures.
+MAX_DRAWN = 6
 
 
 class JointModel(ForwardModel):
@@ -184,6 +190,31 @@ class JointModel(ForwardModel):
 
     def details(self, result: Result) -> list[Details]:
         return [Details("Data sets", ["name", "simulator runs"], list(result.runs.items()))]
+
+    def figures(self, result: Result) -> dict[str, "Figure"]:
+        found: dict[str, Figure] = {}
+        if result.observed is not None and self._by_axis(result.observed):
+            for label, part in [*self.parts.items()][:MAX_DRAWN]:
+                own = part.model.figures(self._result_of(label, result))
+                found |= {f"{title}: {label}": figure for title, figure in own.items()}
+        return found
+
+    def _result_of(self, label: str, result: Result) -> Result:
+        """As that part's model knows it: with its own names and points."""
+        part, span = self.parts[label], self.spans[label]
+        keys = {name: self.key(label, name) for name in part.space.fixed | part.parameters}
+        own: dict[str, Any] = {}
+        for field in "state", "uncertainty", "intervals", "samples", "doubts", "nuisance":
+            whole = getattr(result, field)
+            own[field] = {name: whole[key] for name, key in keys.items() if key in whole}
+        for field in "observed", "residual", "standardised":
+            own[field] = None if (whole := getattr(result, field)) is None else whole[span]
+        assert isinstance(result.output, dict)
+        named = {
+            k.partition(".")[2]: v for k, v in result.output.items() if k.partition(".")[0] == label
+        }
+        own |= {"output": named.get("", named), "observed_names": tuple(filter(None, named))}
+        return replace(result, problem=part, covariance=None, **own)
 
     def objection(self, state: Mapping[str, float], size: Callable[[Any], float]) -> str:
         def of(label: str, model: ForwardModel) -> str:

@@ -33,7 +33,10 @@ def lies_in_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> boo
     )
 
 
-def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measurements:
+def from_rows(
+    sheet: Sheet, axis: Axis, value: Value, free: list[int], conditions: set[int]
+) -> Measurements:
+    """The first column before the values that is none of the `conditions` gives the labels."""
     if axis.column is not None:
         raise InputError("With one observation a row, the axis is a row too: axis = { row = 0 }.")
     header = _numbers_in_header(sheet, free)
@@ -62,7 +65,8 @@ def from_rows(sheet: Sheet, axis: Axis, value: Value, free: list[int]) -> Measur
                 'To use them, set axis = { row = "header" }.'
             )
 
-    names = sheet.text(0) if columns[0] > 0 else [""] * len(block)
+    leading = [at for at in range(columns[0]) if at not in conditions]
+    names = sheet.text(leading[0]) if leading else [""] * len(block)
     labels = [name or sheet.place(row) for row, name in enumerate(names)]
     rows = [row for row in among(labels, value.rows, sheet.source) if row != axis_row]
     if not rows:

@@ -27,8 +27,8 @@ def select(
     if not isinstance(table, Sheet) and not any(isinstance(key, str) for key in conditions):
         table, value = _lone_matrix(table, axis, value)
     noisy = positions(table, noise.chosen)
-    claimed = {*noisy, *map(table.position, conditions)}
-    found = _arrange(table, axis, value, sorted(set(table.numeric()) - claimed))
+    taken = {*map(table.position, conditions)}
+    found = _arrange(table, axis, value, sorted(set(table.numeric()) - {*noisy, *taken}), taken)
     columns = {key: readings(table, key, found) for key in conditions}
     found.conditions = [
         dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
@@ -59,7 +59,9 @@ def _in(unit: str) -> str:
     return f" in {unit}" if understood(unit) else ""
 
 
-def _arrange(table: Table, axis: Axis, value: Value, free: list[int]) -> Measurements:
+def _arrange(
+    table: Table, axis: Axis, value: Value, free: list[int], conditions: set[int]
+) -> Measurements:
     if not isinstance(table, Sheet):
         return from_arrays(table, axis, value, free)
     if value.array is not None:
@@ -67,8 +69,9 @@ def _arrange(table: Table, axis: Axis, value: Value, free: list[int]) -> Measure
     unnamed_first = table.named and not table.headers[0] and len(free) > 1 and free[0] == 0
     if unnamed_first and is_counter(table.block([0])[:, 0]):
         free = free[1:]  # the index that pandas and R write
-    way = from_rows if lies_in_rows(table, axis, value, free) else from_columns
-    return way(table, axis, value, free)
+    if lies_in_rows(table, axis, value, free):
+        return from_rows(table, axis, value, free, conditions)
+    return from_columns(table, axis, value, free)
 
 
 def _lone_matrix(table: Table, axis: Axis, value: Value) -> tuple[Table, Value]:

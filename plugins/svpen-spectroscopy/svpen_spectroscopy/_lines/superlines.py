@@ -47,7 +47,7 @@ def merged(lines: Lines, group: Indices, offset: Array, kelvin: float) -> Lines:
         molecule=lines.molecule[member],
         isotopologue=lines.isotopologue[member],
         position=position,
-        strength=np.bincount(group, area) * np.exp(largest - log_growth(position, energy)),
+        strength=np.exp(largest - log_growth(position, energy)) * np.bincount(group, area),
         energy=energy,
         air_width=mean(air, seen) / ratio**air_exponent,
         self_width=mean(own, seen) / ratio**self_exponent,

@@ -17,6 +17,8 @@ from .._instrument.slit import Slit
 from .._quiet import quiet
 
 _OPUS_MAGIC = b"\n\n\xfe\xfe"
+# Its header places a directory, whose entries give each block's length in words and its start.
+_OPUS_HEADER, _OPUS_ENTRY = struct.Struct("<12xI4xI"), struct.Struct("<4xII")
 _OPUS_SPECTRA = {"a": "absorbance", "t": "transmittance", "sm": "sample", "rf": "reference"}
 _OPUS_AXES = {"WN": "cm-1", "MI": "um"}
 _APODISATIONS = {
@@ -41,11 +43,29 @@ _OMNIC_ACQUISITION, _OMNIC_RESOLUTION, _OMNIC_PATH = 106, 44, 2**14 / 15798
 def _opus(path: Path) -> Any:
     from brukeropus import read_opus
 
-    with path.open("rb") as file:
-        if file.read(4) != _OPUS_MAGIC:
-            raise InputError(f"{path.name} is neither text nor a Bruker OPUS file.")
+    data = path.read_bytes()
+    if not data.startswith(_OPUS_MAGIC):
+        raise InputError(f"{path.name} is neither text nor a Bruker OPUS file.")
+    if len(data) < _opus_length(data):
+        raise _cut_short(path)
     with quiet():
         return read_opus(path)
+
+
+def _opus_length(data: bytes) -> int:
+    """The bytes that its directory accounts for."""
+    if len(data) < _OPUS_HEADER.size:
+        return _OPUS_HEADER.size
+    start, count = _OPUS_HEADER.unpack_from(data)
+    if len(data) < (end := start + count * _OPUS_ENTRY.size):
+        return int(end)
+    return max(
+        (at + 4 * words for words, at in _OPUS_ENTRY.iter_unpack(data[start:end])), default=0
+    )
+
+
+def _cut_short(path: Path) -> InputError:
+    return InputError(f"{path.name} is cut short. Copy or save it again.")
 
 
 def read_opus(path: Path) -> Table:
@@ -75,7 +95,7 @@ def read_spc(path: Path) -> Table:
     with path.open("rb") as file:
         start = file.read(32)
     if start[1] == _OLD_SPC:
-        x, y = _old_spc(path.read_bytes())
+        x, y = _old_spc(path)
         x_type, y_type = start[16:18]
     else:
         spc = SPCFile(path)
@@ -86,13 +106,19 @@ def read_spc(path: Path) -> Table:
     return Table({"x": x, "y": y}, units)
 
 
-def _old_spc(data: bytes) -> tuple[Array, Array]:
+def _old_spc(path: Path) -> tuple[Array, Array]:
     """The format of before 1996, which the library lacks: fixed-point numbers, high word first."""
+    data = path.read_bytes()
     flags, _, exponent, count, first, last = struct.unpack_from("<BBhfff", data)
     words = 1 if flags & 1 else 2
     size = _SUBHEADER + 2 * words * int(count)
-    if count < 1 or len(data) < _OLD_HEADER + size:
-        raise ValueError("it is cut short")
+    # A multifile does not count its spectra, but it ends with a whole one.
+    if (
+        count < 1
+        or len(data) < _OLD_HEADER + size
+        or (flags & 4 and (len(data) - _OLD_HEADER) % size)
+    ):
+        raise _cut_short(path)
     rows = []
     for start in range(_OLD_HEADER, len(data) - size + 1, size):
         own = struct.unpack_from("b", data, start + 1)[0] if flags & 4 else exponent

@@ -1,5 +1,6 @@
 """A spectrum's own figures, on the user's axis and in the data's unit."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     from .._models.spectrum import Spectrum
 
 _MEASURED, _FIT, _BASELINE = "#39434e", "#1f77d0", "#d9822b"
-_STRONGEST = 2  # lines that get a close-up
+_FAINTEST = 0.003  # of the spectrum's range, by which a line must stand out to get a close-up
 _WIDTHS, _LEAST_POINTS = 3, 12  # a close-up has so many full widths, and points, on each side
+_LABEL = 24  # characters that fit beside a close-up
 _DOTS = 1000  # more points are drawn as a line
 
 
@@ -64,17 +66,17 @@ def _baseline(model: "Spectrum", result: Result) -> tuple[Array, Array] | None:
 
 def _views(lines: Array, residual: Array) -> Iterator[tuple[str, slice]]:
     """Around the highest peaks, and around the worst residual."""
-    heights, reach = lines - lines.min(), _LEAST_POINTS
+    from scipy.signal import find_peaks
+
+    # A line counts by how far it stands out, so that a stronger one's wing is none.
+    peaks, sizes = find_peaks(lines, prominence=_FAINTEST * np.ptp(lines), width=0)
+    titles, reach = ["strongest line", "next strongest"], _LEAST_POINTS
     open_ = np.ones(len(lines), dtype=bool)
-    for title in ["strongest line", "next strongest"][:_STRONGEST]:
-        if not open_.any():
-            break
-        peak = int(np.where(open_, heights, -1).argmax())
-        low = np.flatnonzero(heights < heights[peak] / 2)
-        half = int(abs(low - peak).min(initial=len(lines)))
-        reach = max(2 * _WIDTHS * half, _LEAST_POINTS)
-        open_[view := slice(max(peak - reach, 0), peak + reach + 1)] = False
-        yield title, view
+    for number in np.argsort(-sizes["prominences"]).tolist():
+        if titles and open_[peak := peaks[number]]:
+            reach = max(round(_WIDTHS * sizes["widths"][number]), _LEAST_POINTS)
+            open_[view := slice(max(peak - reach, 0), peak + reach + 1)] = False
+            yield titles.pop(0), view
     worst = int(abs(residual).argmax())
     yield "worst residual", slice(max(worst - reach, 0), worst + reach + 1)
 
@@ -122,8 +124,9 @@ def _close_ups(
         lower.axhline(0, color=_FIT, linewidth=0.8)
         upper.set_title(title, fontsize="medium")
         lower.set_xlabel(across)
-    panels[0, 0].set_ylabel(up)
-    panels[1, 0].set_ylabel("measured − fit")
+    panels[0, 0].set_ylabel(textwrap.fill(up, _LABEL))
+    panels[1, 0].set_ylabel("residual")
+    figure.align_ylabels()
     return figure
 
 

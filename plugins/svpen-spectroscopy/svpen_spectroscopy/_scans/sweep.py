@@ -157,7 +157,9 @@ def _mirror_near(traces: list[Array], place: int, reach: int) -> int:
 
 def _kink_near(smooth: Array, place: int, reach: int) -> int:
     around = smooth.take(np.arange(place - reach, place + reach + 1), mode="wrap")
-    return place - reach + int(abs(around - np.linspace(*around[[0, -1]], len(around))).argmax())
+    return (
+        place - reach + int(abs(around - np.linspace(around[0], around[-1], len(around))).argmax())
+    )
 
 
 def _sweep(signal: Array, etalon: Array, period: float, falling: bool | None) -> Sweep:
@@ -174,7 +176,7 @@ def between_lines(scan: Array, number: Array) -> Array:
 
     A sinusoidal sweep needs the second.
     """
-    ramps = [_upper_parabola(place, scan) for place in (np.arange(len(scan)), number)]
+    ramps = [_upper_parabola(place, scan) for place in (np.linspace(0, 1, len(scan)), number)]
     return min(ramps, key=lambda ramp: float(np.quantile(abs(scan - ramp), _UPPER)))
 
 
