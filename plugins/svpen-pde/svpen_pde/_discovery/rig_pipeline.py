@@ -14,10 +14,11 @@ from .._forward.validation import interpolation_weights
 from .._rig.design import CLOSED, HIDDEN_SIGNALS, Design
 from .._rig.fitting import WORST_SENSORS, Fitter, RigFit, fit
 from .._rig.log import Log
+from .._rig.misfit import NEGLIGIBLE, blamed, shows_misfit, strained
 from .._rig.reconstruction import Reconstruction
 from .._rig.records import MAX_BINS
 from .._rig.response import SHARED, WANDERING
-from .._rig.search import NEGLIGIBLE, Choices, RigSearch, blamed, shows_misfit, strained
+from .._rig.search import Choices, RigSearch
 from .._rig.winner import (
     TIE,
     against_nonlinear_terms,

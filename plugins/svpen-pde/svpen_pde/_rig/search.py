@@ -8,12 +8,13 @@ from itertools import combinations, product
 import numpy as np
 
 from .._equations.equation import GEOMETRIES
-from .._equations.terms import Array, Term, stable
+from .._equations.terms import Term, stable
 from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, KNOWN_ODDS, ODDS, SIDES, Design
-from .fitting import WORST_SENSORS, Fitter, RigFit, Start, fit
+from .fitting import Fitter, RigFit, Start, fit
 from .log import Log
-from .noise import Spectrum
+from .misfit import blamed, overdispersion, without_misfit
 from .nonlinear import GROWTH, name_of
+from .starts import best_guess, cold_start, diffusivities, evidence_at, start_from
 
 MEDIA = ("uniform", "2 layers", "3 layers", "graded")
 _TERMS = ("u", "u_x", "1")
@@ -23,11 +24,7 @@ _MAX_EXPANSIONS = 4
 _PRUNED = 3  # of the best fits
 _NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
 _RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
-_IMPLAUSIBLE = 4.0  # standard deviations
-_POOR = 0.03  # a fit with a larger misfit is no guide to the diffusivity
 _SLOW = -2.0  # the log diffusivity below which diffusion may only be holding a profile still
-_MISFIT_GAIN = 10.0  # of the deviance: from here on, the residuals show a misfit
-NEGLIGIBLE = 0.003  # a smaller misfit is that of the elements and of the sampling
 _HOPELESS = 0.3  # with a larger one, no second part will make a rig of these readings
 _FAR_WORSE = 5.0  # times the misfit of the best fit
 _ASTRAY = 0.1  # with a larger one, plain diffusion may be no guide to a flow
@@ -47,53 +44,6 @@ class Choices:
     sources: tuple[str, ...] = ("none", "static", *HIDDEN_SIGNALS)
     terms: frozenset[str] = frozenset(_TERMS)
     barred_ends: frozenset[tuple[int, str]] = frozenset()  # the end, and the kind
-
-
-def shows_misfit(found: RigFit) -> bool:
-    """A likelihood-ratio test for residuals that follow the spectrum of the signal."""
-    spectrum, log = found.state.spectrum, found.point.response.log
-    if spectrum.misfit < NEGLIGIBLE:
-        return False
-    power = found.residual_power
-    exact = spectrum.refitted(log, *power, rounds=12, exact=True)
-    if exact.deviance(log, *power) - spectrum.deviance(log, *power) <= _MISFIT_GAIN:
-        return False
-    # Those residuals were fitted with the misfit, and so favour it.
-    start = replace(found.state, spectrum=exact)
-    rival = fit(found.design, log, start, found.evidence, _MISFIT_GAIN, noise=False)
-    return rival is None or rival.evidence > found.evidence + _MISFIT_GAIN
-
-
-def _without_misfit(found: RigFit) -> RigFit | None:
-    """As good a fit without it, if a small misfit only stood in for gains and a slow noise.
-
-    While the misfit is allowed for, those errors hardly show, so no step of a fit leaves it.
-    """
-    spectrum, log = found.state.spectrum, found.point.response.log
-    if spectrum.misfit > 2 * _POOR:
-        return None
-    exact = spectrum.refitted(log, *found.residual_power, rounds=12, exact=True)
-    held = fit(found.design, log, replace(found.state, spectrum=exact, amplitudes={}), noise=False)
-    free = held and fit(found.design, log, held.state, found.evidence, _MISFIT_GAIN)
-    as_good = free and free.evidence < found.evidence + _MISFIT_GAIN and not shows_misfit(free)
-    return free if as_good else None
-
-
-def blamed(found: RigFit) -> bool:
-    """Whether the fit needs sensors that are further off than the worst that is assumed, or needs
-    them at their worst and several parts besides: all that is enough to fit a wrong equation.
-    """
-    groups = zip(WORST_SENSORS.items(), np.split(found.state.errors, 2), strict=True)
-    return (strained(found) and len(found.design.parts) > 1) or any(
-        name in found.state.amplitudes and abs(errors).max() > _IMPLAUSIBLE * worst
-        for (name, worst), errors in groups
-    )
-
-
-def strained(found: RigFit) -> bool:
-    """Whether the positions or the gains are taken to be as bad as they may be."""
-    amplitudes = found.state.amplitudes
-    return any(amplitudes.get(k, -np.inf) >= np.log(worst) for k, worst in WORST_SENSORS.items())
 
 
 def _may_be_nonlinear(design: Design) -> bool:
@@ -116,18 +66,6 @@ def _runs_away(found: RigFit) -> bool:
 
 def _slow(found: RigFit) -> bool:
     return found.state.values["diffusivity"] < _SLOW
-
-
-def overdispersion(found: RigFit) -> float:
-    """How many residuals share each independent value of the misfit: its design effect.
-
-    A wrong transfer function errs by one amplitude and one phase at each inner sensor.
-    """
-    if not shows_misfit(found):
-        return 1.0
-    log, spectrum = found.point.response.log, found.state.spectrum
-    affected = np.sum(found.residual_power[1] * spectrum.parts(log)[2] / spectrum.variances(log))
-    return max(1.0, float(affected) / (2 * max(len(log.x) - 2, 1)))
 
 
 def without(design: Design, part: str) -> Design:
@@ -220,7 +158,7 @@ class RigSearch:
             behind -= gain
         if not nested and behind > 10 * margin:
             return  # a better start will not bring it from so far behind
-        self._keep(fit(design, self.log, _start(design, parent), lead, margin))
+        self._keep(fit(design, self.log, start_from(design, parent), lead, margin))
 
     def _to_beat(self, design: Design) -> tuple[float, float]:
         """The evidence with which a design would lead, and the margin within which it matters."""
@@ -242,7 +180,7 @@ class RigSearch:
             self.fits = {d: f for d, f in self.fits.items() if f.state.spectrum.misfit <= most}
             if found is leader:
                 self.overdispersion = overdispersion(found)
-                if self.overdispersion > 1 and (exact := _without_misfit(found)):
+                if self.overdispersion > 1 and (exact := without_misfit(found)):
                     self.fits[found.design] = exact
                     self.overdispersion = overdispersion(self.ranked(1)[0])
 
@@ -313,25 +251,25 @@ class RigSearch:
 
     def _first(self) -> None:
         """The plainest designs that are allowed, each from a scan of the diffusivity."""
-        log, scan = self.log, _diffusivities(self.log)
+        log, scan = self.log, diffusivities(self.log)
         for design in self._plainest():
-            start = _best(Fitter(design, log), _cold_start(log), "diffusivity", scan)
+            start = best_guess(Fitter(design, log), cold_start(log), "diffusivity", scan)
             self._keep(fit(design, log, start))
 
     def _try_strong_flow(self) -> None:
         """A pulse that a flow carries looks nothing like diffusion, so no fit without the flow
         leads to it. Its values are scanned together, with and without a loss on the way.
         """
-        scans = {"diffusivity": _diffusivities(self.log), "peclet": _PECLETS, "loss": _LOSSES}
+        scans = {"diffusivity": diffusivities(self.log), "peclet": _PECLETS, "loss": _LOSSES}
         for plain, terms in product(self._plainest(), ({"u_x"}, {"u_x", "u"})):
             if self._possible(design := replace(plain, terms=frozenset(terms))):
-                fitter, cold = Fitter(design, self.log), _cold_start(self.log)
+                fitter, cold = Fitter(design, self.log), cold_start(self.log)
                 names = [name for name in scans if name in fitter.names]
                 starts = (
                     replace(cold, values=dict(zip(names, values, strict=True)))
                     for values in product(*(scans[name] for name in names))
                 )
-                start = min(starts, key=partial(_evidence, fitter))
+                start = min(starts, key=partial(evidence_at, fitter))
                 self._keep(fit(design, self.log, start, *self._to_beat(design)))
 
     def _try_fast_diffusion(self) -> None:
@@ -341,7 +279,7 @@ class RigSearch:
         fast = self.excluding(_slow)
         for plain, part in product(self._plainest(), ODDS):
             for design in filter(self._possible, self._with(plain, part)):
-                fast._keep(fit(design, self.log, _cold_start(self.log), *fast._to_beat(design)))
+                fast._keep(fit(design, self.log, cold_start(self.log), *fast._to_beat(design)))
         fast.climb()
         for found in fast.fits.values():
             self._keep(found)
@@ -460,57 +398,3 @@ def _simpler(found: RigFit) -> Iterator[tuple[Design, Start]]:
             yield replace(design, medium="2 layers"), replace(state, values=values)
         else:
             yield without(design, part), state
-
-
-def _diffusivities(log: Log) -> Array:
-    """Their logarithms, from one that hardly acts within the record to one that acts in a step."""
-    return np.arange(-4.5, np.log(2 / log.steps.min()))
-
-
-def _cold_start(log: Log) -> Start:
-    """Every value at the centre of its prior, and the sensors as stated."""
-    return Start({}, np.zeros(2 * len(log.x)), Spectrum.start(log))
-
-
-def _start(design: Design, parent: RigFit) -> Start:
-    """The parent's state, with the best of a few guesses for what has several optima."""
-    log, start = parent.point.response.log, parent.state
-    if design.parts == parent.design.parts and design.inputs == parent.design.inputs:
-        return start
-    fitter = Fitter(design, log)
-    # Sensors that have moved to mimic a new part would hold it at zero.
-    moved = not design.parts < parent.design.parts and (strained(parent) or blamed(parent))
-    if poor := moved or start.spectrum.misfit > _POOR:
-        start = Start(start.values, 0 * start.errors, start.spectrum.with_misfit(_POOR))
-    for name in fitter.names:
-        if name.startswith("centre") and name not in parent.state.values:
-            start = _best(fitter, start, name, np.linspace(0.1, 0.9, 5))
-        if name == "peclet" and name not in parent.state.values and poor:
-            start = _best(fitter, start, name, np.linspace(-3, 3, 5))
-    # Without its static source, a steady profile passes for a slower diffusion.
-    steady = "static" in design.parts - parent.design.parts
-    if poor or steady:
-        guesses = start.values["diffusivity"] + np.arange(-2, 6 if steady else 2)
-        start = _best(fitter, start, "diffusivity", guesses)
-    for name in fitter.names:
-        if name.startswith("face") and name not in parent.state.values:
-            start = _best(fitter, start, name, np.array([-0.8, 0, 0.8]), stepped=True)
-    return start
-
-
-def _best(fitter: Fitter, start: Start, name: str, guesses: Array, stepped: bool = False) -> Start:
-    """With the guess for one value that has the best evidence."""
-    trials = (replace(start, values=start.values | {name: guess}) for guess in guesses)
-    return min(trials, key=partial(_evidence, fitter, stepped=stepped))
-
-
-def _evidence(fitter: Fitter, start: Start, stepped: bool = False) -> float:
-    """Of a start as it stands, or after one linearised step."""
-    point, state = fitter.begin(start)
-    try:
-        found = fitter.solve(point, state)
-        if stepped:
-            found = fitter.solve(point, state, fitter.slopes(point, state, found))
-    except np.linalg.LinAlgError:
-        return np.inf
-    return found.misfit + found.log_determinant

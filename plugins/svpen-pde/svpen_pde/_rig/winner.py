@@ -5,9 +5,10 @@ from itertools import product
 
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
+from .misfit import NEGLIGIBLE, shows_misfit
 from .nonlinear import name_of
 from .reconstruction import CONDUCTIVITY, nonlinearity
-from .search import NEGLIGIBLE, RigSearch, shows_misfit, with_end
+from .search import RigSearch, with_end
 
 TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
 _WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as well
