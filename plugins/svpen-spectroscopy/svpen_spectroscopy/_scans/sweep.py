@@ -157,9 +157,8 @@ def _mirror_near(traces: list[Array], place: int, reach: int) -> int:
 
 def _kink_near(smooth: Array, place: int, reach: int) -> int:
     around = smooth.take(np.arange(place - reach, place + reach + 1), mode="wrap")
-    return (
-        place - reach + int(abs(around - np.linspace(around[0], around[-1], len(around))).argmax())
-    )
+    chord = np.linspace(around[0], around[-1], len(around))
+    return place - reach + int(abs(around - chord).argmax())
 
 
 def _sweep(signal: Array, etalon: Array, period: float, falling: bool | None) -> Sweep:

@@ -16,6 +16,8 @@ from ..restarts import LEAST_SCALE
 # The starts lie at these places in the ranges of the unknowns that move most along the valley:
 # of so many, if they make this share of that move.
 ENDS, LEADERS, LEAST_MOVE = (0.1, 0.9), 2, 0.2
+# A fit that noise alone would give more often than this is left to the usual restarts.
+BY_CHANCE = 1e-5
 # States within this share of the ranges count as one.
 NEAR = 0.1
 # Of a batch, this many fits are tried first, and then twice as many as in the round before.
@@ -28,6 +30,9 @@ def from_valley_ends(restarts: Restarts) -> Steps[None]:
     if not len(rows := (search.active & ~search.passed()).nonzero()[0]) or not bounded.any():
         return
     rows = rows[unexplained(search, rows) > 0]
+    if len(rows) and search.criterion.limit is not None:
+        test = search.criterion.test(search.points[rows], search.outputs[rows], rows)
+        rows = rows[test.p_value < BY_CHANCE]
     while len(rows):
         some, rows, count = rows[:count], rows[count:], 2 * count
         before = search.points[some][:, bounded]
