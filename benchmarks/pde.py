@@ -29,6 +29,7 @@ OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fishe
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
 UNSEEN = 13_000  # from this seed on, no setting was chosen on the rigs
+UNSEEN_PAIRS, UNSEEN_DISTURBED = 12_100, 12_200  # nor on the rigs of those sections
 
 
 def timed(function, *arguments, **options):
@@ -208,12 +209,12 @@ def rigs(seeds, data):
 
 
 def pairs(seeds, data):
-    numbers = range(UNSEEN + 100, UNSEEN + 100 + seeds * len(PAIRS))
+    numbers = range(UNSEEN_PAIRS, UNSEEN_PAIRS + seeds * len(PAIRS))
     unseen("Unseen rigs with two features", lambda seed: rig(seed, PAIRS), numbers)
 
 
 def disturbed(seeds, data):
-    numbers = range(UNSEEN + 200, UNSEEN + 200 + 10 * seeds * len(DISTURBED))
+    numbers = range(UNSEEN_DISTURBED, UNSEEN_DISTURBED + 10 * seeds * len(DISTURBED))
     unseen("Unseen rigs with a disturbance", lambda seed: rig(seed, DISTURBED), numbers)
 
 
