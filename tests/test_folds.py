@@ -25,10 +25,11 @@ def of_truth(measured, clean):
 
 
 @pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])
-@pytest.mark.parametrize("heat", [0.75, 0.8, 1.3])
-def test_the_better_end_of_a_fold_is_found(solver, heat):
+@pytest.mark.parametrize("heat", [0.65, 0.75, 0.8, 1.3])
+@pytest.mark.parametrize("parameters", [BOX, {"heat": {"start": 2}, "amount": {"start": 0.5}}])
+def test_the_better_end_of_a_fold_is_found(solver, heat, parameters):
     measured = noisy(clean := line(heat, 1), 0)
-    result = solve(Problem(line, BOX, NOISE), measured, solver=solver)
+    result = solve(Problem(line, parameters, NOISE), measured, solver=solver)
     assert result.verdict == "accepted"
     assert result.error <= of_truth(measured, clean)
 
@@ -49,7 +50,7 @@ def test_a_stream_with_no_fold_is_probed_only_once():
         inverter = Inverter(problem, solver={"use": "gauss-newton", "restarts": restarts})
         return [inverter.solve(noisy(decay(2, 1), seed)).calls for seed in range(4)]
 
-    assert np.subtract(calls(12), calls(0)).tolist() == [1, 0, 0, 0]
+    assert np.subtract(calls(12), calls(0)).tolist() == [2, 0, 0, 0]
 
 
 @pytest.mark.parametrize("solver", ["surrogate", "gauss-newton"])

@@ -20,7 +20,15 @@ WIDEST_DEVIATION = 0.1
 NEARLY_AS_WEAK = 20
 # The other end is distinct from this many deviations.
 DISTINCT = 3
-# If it lies beyond a bound, so many points of the second half of the way there are tried.
+# A valley that would stop only after more than this many scales is taken to go on.
+FURTHEST_STOP = 2
+# A far point lies this many times as far as the stop that a parabola predicts. On the way, an
+# unknown without bounds loses at most this share of its size.
+BEYOND, SHRUNK = 4, 0.75
+# A valley has turned if the output at its far point has gone less than this share of the way to
+# the stop, as the tangent measures that. One that flattens as an exponential does goes all of it.
+TURNED = 0.5
+# A bound may lie in the way. So many points are tried, so that the valley need not be left.
 STOPS = 12
 
 
@@ -87,21 +95,64 @@ class Valleys(NamedTuple):
         misses
             By how much the residuals at the `probes` differ from the tangent's.
         """
-        slope, absorbing = np.vecmat(self.along, jacobian), self.others @ jacobian
-        curvature = np.where(np.isfinite(misses).all(axis=1, keepdims=True), misses, 0) / PROBE**2
-        drift = np.vecmat(curvature, np.linalg.pinv(absorbing))
-        curvature -= np.vecmat(drift, absorbing)
+        slope, curvature, drift = self._bend(jacobian, misses)
         distance = -np.vecdot(slope, curvature) / np.maximum(
             np.vecdot(curvature, curvature), 1e-300
         )
         gap = np.linalg.norm(slope + distance[:, None] * curvature, axis=1)
         folds = (np.abs(distance) < 1) & (gap < SINE * np.linalg.norm(slope, axis=1))
-
-        # Stopping at the bound keeps the point in the valley.
-        t = np.linspace(distance * folds, distance * folds / 2, STOPS)[..., None]
-        paths = self.points + t * self.along - t**2 * np.vecmat(drift, self.others)
-        outside = np.abs((space.clip(paths) - paths) / self.scales).max(axis=2)
+        ends, outside = self._follow(space, drift, distance * folds, distance * folds / 2)
         folds &= outside[0] < np.abs(distance) / 2
-        ends = space.clip(paths[outside.argmin(axis=0), np.arange(len(folds))])
         ends[~(folds & (np.abs(distance) > DISTINCT * self.deviations))] = np.nan
         return ends, folds
+
+    def far_points(self, space: Space, jacobian: Array, misses: Array) -> tuple[Array, Array]:
+        """Well beyond where each slows to a stop, or NaN if it does not; and the way to that stop.
+
+        Far from its fold, a valley that will come back looks like one that only flattens. A call
+        here tells them apart.
+
+        Parameters
+        ----------
+        space, jacobian, misses
+            As for `other_ends`.
+        """
+        slope, curvature, drift = self._bend(jacobian, misses)
+        speed, slowing = np.vecdot(slope, slope), -2 * np.vecdot(slope, curvature)
+        near = FURTHEST_STOP * np.abs(slowing) > speed
+        stops = np.divide(speed, slowing, out=np.zeros(len(speed)), where=near)
+        shrinking = space.relative & (self.along * self.points * stops[:, None] < 0)
+        longest = SHRUNK / (np.abs(self.along / self.scales * shrinking).max(axis=1) + 1e-300)
+        far = np.clip(BEYOND * stops, -longest, longest)
+        points, outside = self._follow(space, drift, far, stops / 2)
+        points[(outside[-1] > 0) | (np.abs(stops) < DISTINCT * self.deviations)] = np.nan
+        return points, stops
+
+    def have_turned(self, jacobian: Array, changes: Array, stops: Array) -> Mask:
+        """Whether the residuals at the `far_points` are on their way back.
+
+        Parameters
+        ----------
+        jacobian
+            As for `other_ends`.
+        changes
+            Of the residuals, from the minima to those points.
+        stops
+            As `far_points` gave them.
+        """
+        slope = np.vecmat(self.along, jacobian)
+        return np.vecdot(changes, slope) * stops < TURNED * np.vecdot(slope, slope) * stops**2
+
+    def _bend(self, jacobian: Array, misses: Array) -> tuple[Array, Array, Array]:
+        """The slope and the curvature of the residuals, and the move that absorbs the rest."""
+        slope, absorbing = np.vecmat(self.along, jacobian), self.others @ jacobian
+        curvature = np.where(np.isfinite(misses).all(axis=1, keepdims=True), misses, 0) / PROBE**2
+        shares = np.vecmat(curvature, np.linalg.pinv(absorbing))
+        return slope, curvature - np.vecmat(shares, absorbing), np.vecmat(shares, self.others)
+
+    def _follow(self, space: Space, drift: Array, far: Array, near: Array) -> tuple[Array, Array]:
+        """The furthest stop within the bounds, and how far outside them each stop is."""
+        t = np.linspace(far, near, STOPS)[..., None]
+        paths = self.points + t * self.along - t**2 * drift
+        outside = np.abs((space.clip(paths) - paths) / self.scales).max(axis=2)
+        return space.clip(paths[outside.argmin(axis=0), np.arange(len(far))]), outside

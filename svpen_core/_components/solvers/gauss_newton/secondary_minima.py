@@ -3,17 +3,29 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from svpen_core import Array, Ask, Indices, Restarts, Search, Steps, Valleys, residual_jacobian
+from svpen_core import (
+    Array,
+    Ask,
+    Indices,
+    Mask,
+    Restarts,
+    Search,
+    Steps,
+    Valleys,
+    residual_jacobian,
+)
 
 from ..folds import PROBE, WIDEST_DEVIATION
 from ..restarts import LEAST_SCALE
 
 # A fit with no fold vouches for states within this share of the scales, unless one with a fold is
 # nearer. So many fits are remembered.
-NEAR, REMEMBERED = 0.15, 256
+NEAR, REMEMBERED = 0.25, 256
 # Of a batch, this many fits are probed in a round. The number doubles after a round that has
 # settled less than this share of the rest.
 PILOTS, SETTLED = 4, 0.2
+# A descent has found no second minimum if it comes back to within this share of its way.
+BACK = 0.1
 # One of the latest calls shows a valley to be straight if it misses the tangent by less than this
 # share of its change.
 LATEST, STRAIGHT = 16, 1e-5
@@ -69,14 +81,37 @@ class SecondaryMinima:
             tell = yield Ask(valleys.probes(space), rows[at], scored=False)
             tangent = residuals[at] + np.vecmat(tell.points - points[at], jacobian[at])
             misses = objective.residuals(tell.points, tell.outputs, rows[at]) - tangent
-            ends[at], folds = valleys.other_ends(space, jacobian[at], misses)
-            plain[at[folds]] = False
+            near, folds = valleys.other_ends(space, jacobian[at], misses)
+            far = yield from _beyond_turns(search, rows[at], valleys, jacobian[at], misses)
+            ends[at], plain[at[folds]] = np.where(np.isnan(far), near, far), False
+        if len(at := (~np.isnan(ends[:, 0])).nonzero()[0]):
+            plain[at] = yield from _comes_back(restarts, rows[at], ends[at], scales[at])
         # A blank leaves its weakest valley untried, and says nothing of a signal beside it.
         weakest = np.linalg.eigvalsh(information * scales[:, None] * scales[..., None])[:, 0]
         plain &= weakest > WIDEST_DEVIATION**-2
         self._known = [*self._known, *zip(points, plain.tolist(), strict=True)][-REMEMBERED:]
-        if (found := ~np.isnan(ends[:, 0])).any():
-            yield from restarts.try_from(rows[found], ends[found])
+
+
+def _beyond_turns(
+    search: Search, rows: Indices, valleys: Valleys, jacobian: Array, misses: Array
+) -> Steps[Array]:
+    """The far point of each valley that has turned by then, and NaN for the others."""
+    points, stops = valleys.far_points(search.space, jacobian, misses)
+    changes = np.full(misses.shape, np.nan)
+    if len(at := (~np.isnan(points[:, 0])).nonzero()[0]):
+        rows, residuals = rows[at], search.objective.residuals
+        before = residuals(search.points[rows], search.outputs[rows], rows)
+        tell = yield Ask(points[at], rows, scored=False)
+        changes[at] = residuals(tell.points, tell.outputs, rows) - before
+    return np.where(valleys.have_turned(jacobian, changes, stops)[:, None], points, np.nan)
+
+
+def _comes_back(restarts: Restarts, rows: Indices, starts: Array, scales: Array) -> Steps[Mask]:
+    """Descend from these starts, and say which end at the best state so far."""
+    points = restarts.search.points[rows]
+    ends = yield from restarts.descend(rows, starts, "hasty")
+    after, before = (np.abs((x - points) / scales).max(axis=1) for x in (ends, starts))
+    return np.asarray(after < BACK * before)
 
 
 def _is_straight(search: Search, valley: Valleys, jacobian: Array) -> bool:

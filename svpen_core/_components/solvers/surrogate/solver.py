@@ -86,9 +86,7 @@ class _Multistart:
                 training.differences.step = None
                 yield from training.restarts.descend(FIRST_ROW, search.points)
             return
-        if not search.space.bounded.all():
-            return
-        if rival := (yield from secondary_search(best)):
+        if rival := (yield from secondary_search(best, thorough=True)):
             apart = best.distance(rival.point)
             yield from rival.descend(TUNING.ftol_leader)
             distinct = best.distance(rival.point) > apart / 3

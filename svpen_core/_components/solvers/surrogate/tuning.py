@@ -180,6 +180,8 @@ class Tuning:
     """A direction with a wider error bar has next to no effect."""
     fold_hidden: float = 2.7e-4
     """A valley is probed only if the model may be off there by the effect of this move along it."""
+    turn_hidden: float = 0.1
+    """Its far point is run only if the model may be off by this share of the way to its stop."""
     fold_variances: float = 3
     """A distinct minimum within so many variances of the best is polished too."""
 
