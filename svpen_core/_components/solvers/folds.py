@@ -20,13 +20,14 @@ WIDEST_DEVIATION = 0.1
 NEARLY_AS_WEAK = 20
 # The other end is distinct from this many deviations.
 DISTINCT = 3
-# A valley that would stop only after more than this many scales is taken to go on.
-FURTHEST_STOP = 2
+# A valley that would stop only after more than this many scales is taken to go on. So is one that
+# would stop after this many deviations: only a symmetry retraces a way so exactly.
+FURTHEST_STOP, RETRACED = 2, 1000
 # A far point lies this many times as far as the stop that a parabola predicts. On the way, an
 # unknown without bounds loses at most this share of its size.
 BEYOND, SHRUNK = 4, 0.75
-# A valley has turned if the output at its far point has gone less than this share of the way to
-# the stop, as the tangent measures that. One that flattens as an exponential does goes all of it.
+# A valley has turned if the output at its far point has gone less than this share of the way that
+# it would if the valley flattened as an exponential does.
 TURNED = 0.5
 # A bound may lie in the way. So many points are tried, so that the valley need not be left.
 STOPS = 12
@@ -125,10 +126,11 @@ class Valleys(NamedTuple):
         longest = SHRUNK / (np.abs(self.along / self.scales * shrinking).max(axis=1) + 1e-300)
         far = np.clip(BEYOND * stops, -longest, longest)
         points, outside = self._follow(space, drift, far, stops / 2)
-        points[(outside[-1] > 0) | (np.abs(stops) < DISTINCT * self.deviations)] = np.nan
-        return points, stops
+        apart = np.abs(stops) / self.deviations
+        wanted = (outside[-1] == 0) & (apart > DISTINCT) & (apart < RETRACED)
+        return np.where(wanted[:, None], points, np.nan), np.where(wanted, stops, np.nan)
 
-    def have_turned(self, jacobian: Array, changes: Array, stops: Array) -> Mask:
+    def have_turned(self, jacobian: Array, changes: Array, points: Array, stops: Array) -> Mask:
         """Whether the residuals at the `far_points` are on their way back.
 
         Parameters
@@ -137,11 +139,13 @@ class Valleys(NamedTuple):
             As for `other_ends`.
         changes
             Of the residuals, from the minima to those points.
-        stops
+        points, stops
             As `far_points` gave them.
         """
         slope = np.vecmat(self.along, jacobian)
-        return np.vecdot(changes, slope) * stops < TURNED * np.vecdot(slope, slope) * stops**2
+        ways = np.abs(np.vecdot(points - self.points, self.along / self.scales**2) / stops)
+        gone = np.vecdot(changes, slope) / (np.vecdot(slope, slope) * stops)
+        return gone < -TURNED * np.expm1(-ways)
 
     def _bend(self, jacobian: Array, misses: Array) -> tuple[Array, Array, Array]:
         """The slope and the curvature of the residuals, and the move that absorbs the rest."""

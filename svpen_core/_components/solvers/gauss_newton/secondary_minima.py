@@ -7,7 +7,6 @@ from svpen_core import (
     Array,
     Ask,
     Indices,
-    Mask,
     Restarts,
     Search,
     Steps,
@@ -24,8 +23,6 @@ NEAR, REMEMBERED = 0.25, 256
 # Of a batch, this many fits are probed in a round. The number doubles after a round that has
 # settled less than this share of the rest.
 PILOTS, SETTLED = 4, 0.2
-# A descent has found no second minimum if it comes back to within this share of its way.
-BACK = 0.1
 # One of the latest calls shows a valley to be straight if it misses the tangent by less than this
 # share of its change.
 LATEST, STRAIGHT = 16, 1e-5
@@ -85,7 +82,8 @@ class SecondaryMinima:
             far = yield from _beyond_turns(search, rows[at], valleys, jacobian[at], misses)
             ends[at], plain[at[folds]] = np.where(np.isnan(far), near, far), False
         if len(at := (~np.isnan(ends[:, 0])).nonzero()[0]):
-            plain[at] = yield from _comes_back(restarts, rows[at], ends[at], scales[at])
+            plain[at] = False
+            yield from restarts.descend(rows[at], ends[at], "hasty")
         # A blank leaves its weakest valley untried, and says nothing of a signal beside it.
         weakest = np.linalg.eigvalsh(information * scales[:, None] * scales[..., None])[:, 0]
         plain &= weakest > WIDEST_DEVIATION**-2
@@ -103,15 +101,7 @@ def _beyond_turns(
         before = residuals(search.points[rows], search.outputs[rows], rows)
         tell = yield Ask(points[at], rows, scored=False)
         changes[at] = residuals(tell.points, tell.outputs, rows) - before
-    return np.where(valleys.have_turned(jacobian, changes, stops)[:, None], points, np.nan)
-
-
-def _comes_back(restarts: Restarts, rows: Indices, starts: Array, scales: Array) -> Steps[Mask]:
-    """Descend from these starts, and say which end at the best state so far."""
-    points = restarts.search.points[rows]
-    ends = yield from restarts.descend(rows, starts, "hasty")
-    after, before = (np.abs((x - points) / scales).max(axis=1) for x in (ends, starts))
-    return np.asarray(after < BACK * before)
+    return np.where(valleys.have_turned(jacobian, changes, points, stops)[:, None], points, np.nan)
 
 
 def _is_straight(search: Search, valley: Valleys, jacobian: Array) -> bool:

@@ -51,7 +51,7 @@ def _find_fold(best: LocalSearch, thorough: bool) -> Steps[Array | None]:
             model = yield from _informed(best, model, valley, far, TUNING.turn_hidden * stops[0])
             table = model.process.linearise(here)[0]
             changes = model.process.predict(far)[0] - table[0]
-            if valley.have_turned(table[None, 1:], changes, stops)[0]:
+            if valley.have_turned(table[None, 1:], changes, far, stops)[0]:
                 return np.asarray(far[0])
     return None
 
