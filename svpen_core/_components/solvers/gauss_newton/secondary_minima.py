@@ -20,6 +20,9 @@ from ..restarts import LEAST_SCALE
 # A fit with no fold vouches for states within this share of the scales, unless one with a fold is
 # nearer. So many fits are remembered.
 NEAR, REMEMBERED = 0.25, 256
+# A descent that comes back to within this share of its way has found no second minimum. Its fit
+# vouches only for states within the second share of the scales, since a fold is close by.
+BACK, VERY_NEAR = 0.2, 0.03
 # Of a batch, this many fits are probed in a round. The number doubles after a round that has
 # settled less than this share of the rest.
 PILOTS, SETTLED = 4, 0.2
@@ -32,7 +35,7 @@ class SecondaryMinima:
     """It remembers where valleys do not fold, so a batch or a stream probes few of its fits."""
 
     def __init__(self) -> None:
-        self._known: list[tuple[Array, bool]] = []
+        self._known: list[tuple[Array, float]] = []
 
     def search(self, restarts: Restarts, rows: Indices) -> Steps[None]:
         """For these observations."""
@@ -50,11 +53,11 @@ class SecondaryMinima:
         if not (self._known and len(rows)):
             return rows
         space, points = search.space, search.points[rows]
-        known, plain = map(np.array, zip(*self._known, strict=True))
+        known, radii = map(np.array, zip(*self._known, strict=True))
         # Unknowns without bounds are compared by their ratio.
         both = (np.where(space.relative, np.arcsinh(x / LEAST_SCALE), x) for x in (points, known))
         distances = cdist(*both, metric="chebyshev")
-        return rows[~((distances.min(axis=1) < NEAR) & plain[distances.argmin(axis=1)])]
+        return rows[distances.min(axis=1) >= radii[distances.argmin(axis=1)]]
 
     def _try(self, restarts: Restarts, rows: Indices) -> Steps[None]:
         yield from restarts.measure(rows)
@@ -68,7 +71,7 @@ class SecondaryMinima:
         variances = objective.variance(squares)[:, None, None] + 1e-100
         scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT / variances
 
-        ends, plain = np.full(points.shape, np.nan), np.ones(len(rows), dtype=bool)
+        ends, radii = np.full(points.shape, np.nan), np.full(len(rows), NEAR)
         for valleys, due in Valleys.weakest(points, scales, information):
             if len(search.calls) == 1 and _is_straight(search, valleys, matrices[0]):
                 continue
@@ -80,14 +83,15 @@ class SecondaryMinima:
             misses = objective.residuals(tell.points, tell.outputs, rows[at]) - tangent
             near, folds = valleys.other_ends(space, jacobian[at], misses)
             far = yield from _beyond_turns(search, rows[at], valleys, jacobian[at], misses)
-            ends[at], plain[at[folds]] = np.where(np.isnan(far), near, far), False
+            ends[at], radii[at[folds]] = np.where(np.isnan(far), near, far), VERY_NEAR
         if len(at := (~np.isnan(ends[:, 0])).nonzero()[0]):
-            plain[at] = False
-            yield from restarts.descend(rows[at], ends[at], "hasty")
+            found = yield from restarts.descend(rows[at], ends[at], "hasty")
+            after, before = np.abs(([found, ends[at]] - points[at]) / scales[at]).max(axis=2)
+            radii[at] = np.where(after < BACK * before, VERY_NEAR, 0)
         # A blank leaves its weakest valley untried, and says nothing of a signal beside it.
         weakest = np.linalg.eigvalsh(information * scales[:, None] * scales[..., None])[:, 0]
-        plain &= weakest > WIDEST_DEVIATION**-2
-        self._known = [*self._known, *zip(points, plain.tolist(), strict=True)][-REMEMBERED:]
+        radii *= weakest > WIDEST_DEVIATION**-2
+        self._known = [*self._known, *zip(points, radii.tolist(), strict=True)][-REMEMBERED:]
 
 
 def _beyond_turns(
