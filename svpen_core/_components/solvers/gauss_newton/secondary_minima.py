@@ -3,19 +3,11 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from svpen_core import (
-    Array,
-    Ask,
-    Indices,
-    Restarts,
-    Search,
-    Steps,
-    Valleys,
-    residual_jacobian,
-)
+from svpen_core import Array, Ask, Indices, Restarts, Search, Steps, Valleys
 
 from ..folds import PROBE, WIDEST_DEVIATION
 from ..restarts import LEAST_SCALE
+from .slopes import slopes_at_best
 
 # A fit with no fold vouches for states within this share of the scales, unless one with a fold is
 # nearer. So many fits are remembered.
@@ -60,11 +52,9 @@ class SecondaryMinima:
         return rows[distances.min(axis=1) >= radii[distances.argmin(axis=1)]]
 
     def _try(self, restarts: Restarts, rows: Indices) -> Steps[None]:
-        yield from restarts.measure(rows)
+        matrices, jacobian = yield from slopes_at_best(restarts, rows)
         search, objective, space = restarts.search, restarts.search.objective, restarts.search.space
         points, outputs = search.points[rows], search.outputs[rows]
-        matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
-        jacobian = np.nan_to_num(residual_jacobian(objective, points, outputs, matrices, rows))
         residuals = objective.residuals(points, outputs, rows)
         # The misfit of a fit that fails is no noise: the other end may have none.
         squares = np.vecdot(residuals, residuals) * search.passed()[rows]

@@ -9,9 +9,10 @@ from itertools import product
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from svpen_core import Array, Indices, Restarts, Steps, Valleys, residual_jacobian, unexplained
+from svpen_core import Array, Indices, Restarts, Space, Steps, Valleys, unexplained
 
 from ..restarts import LEAST_SCALE
+from .slopes import slopes_at_best
 
 # The starts lie at these places in the ranges of the unknowns that move most along the valley:
 # of so many, if they make this share of that move.
@@ -45,8 +46,8 @@ def from_valley_ends(restarts: Restarts) -> Steps[None]:
 
 def _try(restarts: Restarts, rows: Indices) -> Steps[None]:
     search, points = restarts.search, restarts.search.points[rows]
-    yield from restarts.measure(rows)
-    moves = _moves(restarts, rows) * search.space.bounded
+    _, jacobian = yield from slopes_at_best(restarts, rows)
+    moves = _moves(search.space, points, jacobian) * search.space.bounded
     for axes, end in product(np.argsort(-moves, axis=1).T[:LEADERS], ENDS):
         held = (np.arange(search.space.size) == axes[:, None]) & (moves > LEAST_MOVE)
         starts = np.where(held, end, points)
@@ -55,12 +56,8 @@ def _try(restarts: Restarts, rows: Indices) -> Steps[None]:
             yield from restarts.try_from(rows[due], starts[due], held[due])
 
 
-def _moves(restarts: Restarts, rows: Indices) -> Array:
+def _moves(space: Space, points: Array, jacobian: Array) -> Array:
     """Each unknown's share in the weakest direction that data of the stated noise fix."""
-    search = restarts.search
-    points, outputs = search.points[rows], search.outputs[rows]
-    matrices = np.array([restarts.jacobians[row].matrix for row in rows.tolist()])
-    jacobian = np.nan_to_num(residual_jacobian(search.objective, points, outputs, matrices, rows))
-    scales = search.space.x_scale(points, LEAST_SCALE)
+    scales = space.x_scale(points, LEAST_SCALE)
     (valleys, _), _ = Valleys.weakest(points, scales, jacobian @ jacobian.mT)
     return np.asarray(np.abs(valleys.along / scales))
