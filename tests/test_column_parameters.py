@@ -97,6 +97,23 @@ def test_rows_of_named_outputs_print_a_line_each(folder, svpen):
     ]
 
 
+@pytest.mark.parametrize("tie", ["gain * pressure", "4 * pressure"])
+@pytest.mark.parametrize("pressures", [(1, 9, 2), (9, 1, 2), (1, 2, 9), (9, 9, 1, 8)])
+def test_a_row_that_leaves_a_tie_no_room_is_rejected_alone(tie, pressures):
+    x = np.arange(1.0, 7)
+    np.savez("runs.npz", x=x, y=5 * np.outer(pressures, x), P=np.array(pressures, float))
+    given = settings()
+    given["parameters"] |= {"gain": [4, 9], "load": {"expr": tie, "bounds": [0, 20]}}
+    for result, pressure in zip(solved(given, "runs.npz"), pressures, strict=True):
+        if pressure > 5:
+            assert result.verdict == "rejected" and f"load = {tie}" in result.reason
+        else:
+            assert result.verdict == "accepted" and result.state["gain"] == pytest.approx(5)
+    given["parameters"]["load"]["bounds"] = [0, 1]
+    with pytest.raises(InputError, match="load = "):
+        solved(given, "runs.npz")
+
+
 def test_each_data_set_of_a_joint_fit_has_its_own_value(folder):
     sets = {
         name: {"data": {"file": scan(folder, f"{name}.csv", "P", [level] * 3, level)}}

@@ -155,24 +155,27 @@ class ProblemFile:
         """Each run of like observations, with the parameters that their columns fix."""
         in_rows = data.columns and not data.in_series
         keys = list(dict.fromkeys(wanted.columns.values()))
-        inputs = (self._inputs(model) or {}) if keys else {}
+        built = self._built(model) if keys else None
         for measured, own_files, signals in parts_of(data, files, keys):
             whole = DataSource(self, data, measured, own_files, model | signals)
-            if not (keys and files):
+            if built is None or not files:
                 yield whole, {}
                 continue
             conditions = data.named_conditions(files, keys) if in_rows else measured.conditions
-            faults = {
-                row: why for row, each in enumerate(conditions) if (why := wanted.lacks(each))
-            }
-            for start, stop, own in wanted.runs(conditions):
+            with self.here():
+                inputs, faults = built.inputs() or {}, wanted.faults(conditions, built)
+            for start, stop, own in wanted.runs(conditions, faults):
                 source = PartSource(whole, range(start, stop), faults)
                 source.one_of_several = stop - start < len(conditions)
                 yield source, wanted.fixed(own, inputs)
 
+    def _built(self, model: dict[str, Any]) -> ForwardModel:
+        with self.here():
+            return build("models", model, "model")
+
     def _inputs(self, model: dict[str, Any]) -> dict[str, Input] | None:
         with self.here():
-            return build("models", model, "model").inputs()
+            return self._built(model).inputs()
 
     def _parameters(self, part: Dataset, model: dict[str, Any]) -> dict[str, Any]:
         """Those of one data set, without the shared ones that only other sets' ties need."""

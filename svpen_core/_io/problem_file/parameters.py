@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from ..._base.exceptions import InputError, match_case
 from ..._base.parameters.parameter import Input, Parameter
+from ..._base.parameters.space import Space
 from ..._base.settings import validate
 from ..._base.units import is_unit
+from ..._spec.model import ForwardModel
 from ..tables.header_units import unit_of
 from ..tables.measurements import Reading
 
@@ -20,6 +22,7 @@ class ColumnParameters:
     """The parameters that are written as `{ column = "P" }`."""
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:
+        self._parameters = dict(parameters)
         self.tables: dict[str, Parameter] = {}
         self.columns: dict[str, str | int] = {}
         for name, written in parameters.items():
@@ -32,18 +35,43 @@ class ColumnParameters:
                     f"Parameter '{name}': its column fixes it, so leave out {' and '.join(others)}."
                 )
 
-    def lacks(self, conditions: Conditions) -> str:
+    def _lacks(self, conditions: Conditions) -> str:
         """Why an observation with these conditions cannot be solved, or "" if it can."""
         for name, column in self.columns.items():
             if column not in conditions or math.isnan(conditions[column].value):
                 return f"The column '{column}' has no value of the parameter '{name}' for it."
         return ""
 
-    def runs(self, conditions: Sequence[Conditions]) -> Iterator[tuple[int, int, Conditions]]:
+    def faults(self, conditions: Sequence[Conditions], model: ForwardModel) -> dict[int, str]:
+        """Why each observation that lacks a value, or has an impossible one, cannot be solved."""
+        lacking = {row: why for row, each in enumerate(conditions) if (why := self._lacks(each))}
+        if len(lacking) == len(conditions):
+            raise InputError(lacking[0].replace(" for it", ""))
+        faults, why, last = dict(lacking), "", None
+        for row, each in enumerate(conditions):
+            if row not in lacking:
+                if each != last:
+                    why, last = self._objection(each, model), each
+                if why:
+                    faults[row] = why
+        # What holds for all is a fault of the problem, which says so when it is made.
+        return faults if len(faults) < len(conditions) else lacking
+
+    def _objection(self, conditions: Conditions, model: ForwardModel) -> str:
+        """Such as a value outside the model's range, or one that leaves a tie no room."""
+        inputs = model.inputs()
+        given = match_case(self._parameters | self.fixed(conditions, inputs or {}), inputs or ())
+        try:
+            _ = Space(model.default_parameters() | given, inputs).ranges
+        except InputError as error:
+            return str(error)
+        return ""
+
+    def runs(
+        self, conditions: Sequence[Conditions], faulty: Container[int]
+    ) -> Iterator[tuple[int, int, Conditions]]:
         """Start, stop and conditions of each run of like observations. Faulty ones join any."""
-        usable = [row for row, each in enumerate(conditions) if not self.lacks(each)]
-        if not usable:
-            raise InputError(self.lacks(conditions[0]).replace(" for it", ""))
+        usable = [row for row in range(len(conditions)) if row not in faulty]
         changes = [b for a, b in pairwise(usable) if conditions[a] != conditions[b]]
         edges = pairwise([0, *changes, len(conditions)])
         for (start, stop), row in zip(edges, [usable[0], *changes], strict=True):
