@@ -46,6 +46,8 @@ class Valleys(NamedTuple):
     """The directions that adjust on the way: shape (fits, any, unknowns)."""
     deviations: Array
     """Of the fit along the valley."""
+    determined: Mask
+    """Whether the data fix every direction, so that no weaker one was passed over."""
 
     @staticmethod
     def weakest(points: Array, scales: Array, information: Array) -> list[tuple["Valleys", Mask]]:
@@ -65,7 +67,7 @@ class Valleys(NamedTuple):
         def along(index: Indices) -> Valleys:
             others = directions * (fixed & (np.arange(size) != index[:, None]))[..., None]
             at = np.arange(len(points)), index
-            return Valleys(points, scales, directions[at], others, deviations[at])
+            return Valleys(points, scales, directions[at], others, deviations[at], fixed.all(axis=1))
 
         first = along(weakest := fixed.argmax(axis=1))
         second = along(np.minimum(weakest + 1, size - 1))

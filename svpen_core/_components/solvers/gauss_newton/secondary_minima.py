@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from svpen_core import Array, Ask, Indices, Restarts, Search, Steps, Valleys
 
-from ..folds import PROBE, WIDEST_DEVIATION
+from ..folds import PROBE
 from ..restarts import LEAST_SCALE
 from .slopes import slopes_at_best
 
@@ -62,7 +62,8 @@ class SecondaryMinima:
         scales, information = space.x_scale(points, LEAST_SCALE), jacobian @ jacobian.mT / variances
 
         ends, radii = np.full(points.shape, np.nan), np.full(len(rows), NEAR)
-        for valleys, due in Valleys.weakest(points, scales, information):
+        candidates = Valleys.weakest(points, scales, information)
+        for valleys, due in candidates:
             if len(search.calls) == 1 and _is_straight(search, valleys, matrices[0]):
                 continue
             if not len(at := (due & np.isnan(ends[:, 0])).nonzero()[0]):
@@ -79,8 +80,8 @@ class SecondaryMinima:
             after, before = np.abs(([found, ends[at]] - points[at]) / scales[at]).max(axis=2)
             radii[at] = np.where(after < BACK * before, VERY_NEAR, 0)
         # A blank leaves its weakest valley untried, and says nothing of a signal beside it.
-        weakest = np.linalg.eigvalsh(information * scales[:, None] * scales[..., None])[:, 0]
-        radii *= weakest > WIDEST_DEVIATION**-2
+        (weakest, _), _ = candidates
+        radii *= weakest.determined
         self._known = [*self._known, *zip(points, radii.tolist(), strict=True)][-REMEMBERED:]
 
 
