@@ -614,3 +614,48 @@ def test_a_deep_line_is_not_taken_for_a_corner_of_the_ramp(
         assert found.inverted == (polarity < 0) and np.ptp(true) > 1.1
         assert found.wavenumber == pytest.approx(true, abs=0.03)
         assert np.ptp(found.wavenumber - true) < 0.003
+
+
+def hard(rise, fringes, chirp, dimmest, depth, width, centre, phase=0.0):
+    """The detector, the etalon and its free spectral range; then the true wavenumbers."""
+    time = (np.arange(9000) / 1000.0 + 0.2) % 1
+    ramp = np.minimum(time / rise, (1 - time) / (1 - rise + 1e-9))
+    wavenumber = 2060 - 1.5 * ((1 - chirp) * (ramp - centre) + chirp * (ramp**2 - centre**2))
+    power, fsr = 2 * (dimmest + (1 - dimmest) * ramp), 1.5 / fringes
+    signal = power * np.exp(-depth / (1 + ((wavenumber - 2060) / width) ** 2))
+    etalon = power * (1 + 0.25 * np.cos(2 * np.pi * wavenumber / fsr + phase))
+    return (*noisy([signal, etalon]), fsr), wavenumber
+
+
+def has_its_axis(found, wavenumber):
+    errors = found.wavenumber - wavenumber[int(found.starts[0]) :][: len(found.wavenumber)]
+    return np.ptp(errors) < 0.02 and abs(errors.mean()) < 0.05
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (7, -0.06, 0.8, 0.9, 0.11, 0.6),
+        (6, 0.2, 0.8, 3, 0.06, 0.63),
+        (6, 0.25, 0.47, 2.7, 0.12, 0.52),
+        (13, -0.1, 0.23, 0.6, 0.045, 0.25),
+        (20, 0, 0.4, 1.7, 0.095, 0.75),  # its lines are a quarter of a period apart
+    ],
+)
+def test_no_scan_runs_round_the_corner_of_a_triangle(shape):
+    for phase in range(6):
+        record, wavenumber = hard(0.5, *shape, phase)
+        found = cut_scans(*record, 2060, inverted=False)
+        assert found.period == pytest.approx(1000, abs=1) and has_its_axis(found, wavenumber)
+
+
+def test_a_ramp_that_a_line_and_a_chirp_both_tilt_must_be_named():
+    record, wavenumber = hard(0.97, 12, -0.23, 0.76, 0.8, 0.14, 0.78)
+    with pytest.raises(InputError, match="--rising or --falling"):
+        cut_scans(*record, 2060, inverted=False)
+    assert has_its_axis(cut_scans(*record, 2060, inverted=False, falling=False), wavenumber)
+
+
+def test_a_line_beyond_the_last_fringe_fixes_no_axis():
+    with pytest.raises(InputError, match="no line fixes the axis"):
+        cut_scans(*hard(1, 6, 0, 0.4, 1.5, 0.05, 0.96)[0], 2060, inverted=False)

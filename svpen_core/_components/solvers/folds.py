@@ -67,7 +67,9 @@ class Valleys(NamedTuple):
         def along(index: Indices) -> Valleys:
             others = directions * (fixed & (np.arange(size) != index[:, None]))[..., None]
             at = np.arange(len(points)), index
-            return Valleys(points, scales, directions[at], others, deviations[at], fixed.all(axis=1))
+            return Valleys(
+                points, scales, directions[at], others, deviations[at], fixed.all(axis=1)
+            )
 
         first = along(weakest := fixed.argmax(axis=1))
         second = along(np.minimum(weakest + 1, size - 1))

@@ -16,6 +16,7 @@ _LIT = 0.25  # a scan has the full beam if it repeats this share of the clearest
 _FOR_NOISE = 16  # scans
 _LEAST_SWEEP = 0.15  # of a period that was found; a shorter sweep may be one of many in it
 _DIM = 0.2  # of the most light; below it, noise and a zero level would pass for deep lines
+_END = 0.01  # of a scan: a line that is deepest this near to an end may have its centre beyond it
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def cut_scans(
             f"With a free spectral range of {fsr:g} cm-1, the sweep would span "
             f"{span:.0f} cm-1. Check the units of fsr and line."
         )
-    polarity = -1 if inverted else 1
+    polarity, rising = -1 if inverted else 1, sweep.rises(falling)
     signal = polarity * signal
     starts = sweep.start + period * np.arange(len(signal) / period)
     if not len(rows := folded(signal, starts, len(sweep.number))):
@@ -112,8 +113,8 @@ def cut_scans(
 
     if dark is not None:
         levels: Array | None = np.full(len(rows), polarity * float(dark))
-    elif (rest := _rest(signal, period, sweep, noise)) is not None:
-        own, levels = levels_at(signal, starts, rest, sweep.rising)
+    elif (rest := _rest(signal, period, sweep, rising, noise)) is not None:
+        own, levels = levels_at(signal, starts, rest, rising)
         rows, starts = rows[own], starts[own]
     elif (levels := level_of_dimmed(rows, noise)) is None:
         check_no_offset(sweep, polarity)
@@ -121,7 +122,7 @@ def cut_scans(
         rows -= levels[:, None]
         mean -= levels.mean()
 
-    tuning = -fsr if sweep.rising != reverse else fsr
+    tuning = -fsr if rising != reverse else fsr
     wavenumber = line + tuning * (sweep.number - sweep.number[_deepest(mean, sweep.number)])
     darks = None if levels is None else polarity * levels
     return Scans(
@@ -129,10 +130,10 @@ def cut_scans(
     )
 
 
-def _rest(signal: Array, period: float, sweep: Sweep, noise: float) -> Mask | None:
+def _rest(signal: Array, period: float, sweep: Sweep, rising: bool, noise: float) -> Mask | None:
     """The samples of a period, from the sweep's start, at which the laser is dark."""
     # The dark signal may change from ramp to ramp, so this period is cut at the sweep's bright end.
-    bright = len(sweep.number) if sweep.rising else 0
+    bright = len(sweep.number) if rising else 0
     scan = np.roll(typical(signal, (sweep.start + bright) % period, period), bright)
     ramp = between_lines(scan[: len(sweep.number)], sweep.number)
     return below_threshold(scan, ramp, sweep.fringes, noise)
@@ -149,4 +150,11 @@ def _deepest(scan: Array, number: Array) -> int:
             "the signal: --upright or --inverted."
         )
     depth = (ramp - scan) / np.maximum(ramp, _DIM * ramp.max())
-    return int(gaussian_filter1d(depth, len(scan) / SMOOTHING).argmax())
+    place = int(gaussian_filter1d(depth, len(scan) / SMOOTHING).argmax())
+    if min(place, len(scan) - 1 - place) < _END * len(scan):
+        raise InputError(
+            "The signal is deepest at an end of the stretch with regular fringes, so no line fixes "
+            "the axis. Check that one stands out from the noise; sweep further past it, or use an "
+            "etalon with a smaller free spectral range."
+        )
+    return place

@@ -23,6 +23,8 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
     from scipy.ndimage import gaussian_filter1d
     from scipy.signal import find_peaks, peak_prominences
 
+    if len(trace) < 2 * _FEWEST:
+        raise _too_few()
     place = np.arange(len(trace))
     wavy = trace - Polynomial.fit(place, trace, 3)(place)
     spectrum = abs(np.fft.rfft(wavy * np.hanning(len(wavy))))
@@ -36,12 +38,11 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
         usual = np.sum(heights**2) / (heights.sum() + 1e-300)
         peaks = peaks[heights > np.clip(_CLEAR * noise, *usual * np.array(_PROMINENCE))]
         marks.append(peaks + vertex(side[peaks - 1], side[peaks], side[peaks + 1]))
-    at = _regular(np.sort(np.concatenate(marks)))
-    if len(at) < _FEWEST:
-        raise InputError(
-            f"The etalon's trace shows fewer than {_FEWEST // 2} regular fringes in a sweep. Check "
-            "its column, that the record holds a whole sweep, and that lines lower the signal."
-        )
+    run = _regular(np.sort(np.concatenate(marks)))
+    # The outermost may be a turning point of the sweep that only looks like a fringe. So it is not
+    # counted, and the stretch ends halfway to it.
+    if len(at := run[1:-1]) < _FEWEST:
+        raise _too_few()
     number = np.arange(len(at)) / 2
     degrees = range(1, min(len(at) // 3, _HIGHEST_DEGREE) + 1)
     curves = [Polynomial.fit(at, number, degree) for degree in degrees]
@@ -52,8 +53,15 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
     )
     if misses[best] > _WORST_MISS:
         raise InputError("The etalon's fringes follow no smooth curve. Check for a mode hop.")
-    inside = slice(int(np.ceil(at[0])), int(at[-1]) + 1)
+    inside = slice(int(np.ceil(run[:2].mean())), int(run[-2:].mean()) + 1)
     return inside, curves[best](place[inside]), float(misses[best])
+
+
+def _too_few() -> InputError:
+    return InputError(
+        f"The etalon's trace shows fewer than {_FEWEST // 2} regular fringes in a sweep. Check "
+        "its column, that the record holds a whole sweep, and that lines lower the signal."
+    )
 
 
 def amplitudes(trace: Array, number: Array) -> Array:
@@ -64,14 +72,15 @@ def amplitudes(trace: Array, number: Array) -> Array:
     return np.hypot(terms @ multiples[3:6], terms @ multiples[6:])
 
 
-def envelope(trace: Array) -> tuple[Array, int]:
-    """The height of the fringes over a whole period, and the samples by which that is blurred."""
+def envelope(trace: Array) -> tuple[Array, Array, int]:
+    """The fringes' height and their middle over a period, and the samples that blur them."""
     from scipy.ndimage import grey_closing, grey_opening
     from scipy.signal import find_peaks
 
     count = len(find_peaks(trace, prominence=_COUNTED * scatter(trace))[0])
     reach = _ENVELOPE * len(trace) // max(count, _FEWEST) + 1
-    return grey_closing(trace, reach, mode="wrap") - grey_opening(trace, reach, mode="wrap"), reach
+    upper, lower = grey_closing(trace, reach, mode="wrap"), grey_opening(trace, reach, mode="wrap")
+    return upper - lower, (upper + lower) / 2, reach
 
 
 def _regular(marks: Array) -> Array:
@@ -80,5 +89,4 @@ def _regular(marks: Array) -> Array:
     steady = abs(np.diff(np.log(lengths))) < np.log(_JUMP)
     breaks = np.r_[-1, np.flatnonzero(~steady), len(steady)]
     longest = int(np.diff(breaks).argmax())
-    # The outermost of a run may be a turning point of the sweep that only looks like a fringe.
-    return marks[breaks[longest] + 2 : breaks[longest + 1] + 2]
+    return marks[breaks[longest] + 1 : breaks[longest + 1] + 3]

@@ -20,6 +20,7 @@ from .record import (
     SMOOTHING,
     centred,
     corners,
+    correlations,
     folded,
     leg,
     periods,
@@ -79,15 +80,20 @@ def period_of(signal: Array, given: float | None) -> float:
             f"Part of the signal repeats about every {rough} samples, but no one period fits all "
             "of it. Split the record where it has gaps, or give the period."
         )
-    return _whole_period(signal, _inner_period(signal, period) or period)
+    inner = _inner_period(signal, period) or period
+    return _whole_period(signal, inner, round(period / inner))
 
 
-def _whole_period(signal: Array, period: float) -> float:
-    """A deep line on both legs of a triangle makes a half or a third of it nearly repeat."""
-    start = max(_anchor(signal, period).start - round(_PARTS * period), 0)
-    rows = centred(periods(signal[start:][: int(_PROBES * period)], 0, period))
-    unlike = [1 - _best_likeness(rows, apart) for apart in range(1, _PARTS + 1)]
-    parts = int(np.argmax(np.array(unlike) <= _UNLIKE + _MORE_UNLIKE * min(unlike))) + 1
+def _whole_period(signal: Array, period: float, known: int) -> float:
+    """A deep line on both legs of a triangle makes a part of it nearly repeat.
+
+    So it is compared with its first multiples, and with the one that is `known` to repeat.
+    """
+    multiples = np.union1d(np.arange(1, _PARTS + 1), known)
+    start = max(_anchor(signal, period).start - round(multiples[-1] * period), 0)
+    rows = centred(periods(signal[start:][: int((_PROBES + known) * period)], 0, period))
+    unlike = np.array([1 - _best_likeness(rows, apart) for apart in multiples])
+    parts = int(multiples[np.argmax(unlike <= _UNLIKE + _MORE_UNLIKE * unlike.min())])
     return period if parts == 1 else _exact_period(signal, parts * period) or period
 
 
@@ -178,7 +184,7 @@ def _anchor(signal: Array, period: float) -> _Anchor:
     """
     place = int(repeated(periods(signal, 0, period)).argmax())
     smooth = smoothed(typical(signal, 0, period))
-    ramp = leg(*corners(smooth)[:2], len(smooth), None)[1]
+    ramp = leg(*corners(smooth), len(smooth), None)[1]
     width = max(min(ramp, period - ramp) / _SHARPNESS, period / SMOOTHING, 1)
     return _Anchor(round(period * place), int(width))
 
@@ -198,7 +204,7 @@ def _slips(signal: Array, period: float, anchor: _Anchor, reach: int) -> _Slips:
     lags = _lags(np.diff(rows, append=following), anchor.width) + (starts.round() - starts)[1:]
     rows = rows - rows[0].mean()  # one level for all, which sets a partly blocked scan apart
     squares = np.vecdot(rows, rows)
-    likeness = 2 * _correlations(rows).max(axis=1) / (squares[0] + squares[1:] + 1e-300)
+    likeness = 2 * correlations(rows).max(axis=1) / (squares[0] + squares[1:] + 1e-300)
     return _Slips(distances, lags, likeness)
 
 
@@ -208,13 +214,7 @@ def _lags(slopes: Array, width: int) -> Array:
 
     for _ in range(2):  # a triangular window
         slopes = uniform_filter1d(slopes, width, mode="wrap")
-    match, length = _correlations(slopes), slopes.shape[1]
+    match, length = correlations(slopes), slopes.shape[1]
     best = match.argmax(axis=1)
     around = np.take_along_axis(match, (best[:, None] + np.arange(-1, 2)) % length, axis=1)
     return (best + vertex(*around.T) + length / 2) % length - length / 2
-
-
-def _correlations(rows: Array) -> Array:
-    """Of each further row with the first, at every circular lag."""
-    spectra = np.fft.rfft(rows)
-    return np.fft.irfft(spectra[1:] * spectra[0].conj(), rows.shape[1])

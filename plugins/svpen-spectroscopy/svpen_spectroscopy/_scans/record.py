@@ -32,6 +32,12 @@ def centred(rows: Array) -> Array:
     return rows - rows.mean(axis=-1, keepdims=True)
 
 
+def correlations(rows: Array) -> Array:
+    """Of each further row with the first, at every circular lag."""
+    spectra = np.fft.rfft(rows)
+    return np.fft.irfft(spectra[1:] * spectra[0].conj(), rows.shape[1])
+
+
 def repeated(rows: Array) -> Array:
     """The squares that each row shares with the next: none if either is blocked, even in part."""
     rows = centred(rows)
@@ -82,8 +88,8 @@ def smoothed(scan: Array) -> Array:
     return np.asarray(smooth)
 
 
-def corners(power: Array) -> tuple[int, int, float]:
-    """Where one period is brightest and dimmest, and its mean distance from such a ramp.
+def corners(power: Array) -> tuple[int, int]:
+    """Where one period of a signal with lines is brightest and dimmest.
 
     The laser's power runs from its peak down to its least and up again. Lines lie below that ramp.
     """
@@ -92,7 +98,19 @@ def corners(power: Array) -> tuple[int, int, float]:
     turns = np.unique(np.linspace(1, length - 2, 2 * SMOOTHING).astype(np.intp))
     ramps = [np.interp(place, [0, t, length], [rolled[0], rolled[t], rolled[0]]) for t in turns]
     distances = abs(rolled - np.array(ramps)).mean(axis=1)
-    return peak, int(peak + turns[distances.argmin()]) % length, float(distances.min())
+    return peak, int(peak + turns[distances.argmin()]) % length
+
+
+def fitted_corners(power: Array) -> tuple[int, int, float]:
+    """The same without lines, by least squares, and the share of its variance that is left."""
+    length = len(power)
+    falls = np.unique(np.linspace(1, length - 1, SMOOTHING).astype(np.intp))
+    ramps = [np.interp(np.arange(length), [0, fall, length], [1, 0, 1]) for fall in falls]
+    rows = centred(np.array([power, *ramps]))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300
+    match = correlations(rows)
+    best, lead = np.unravel_index(match.argmax(), match.shape)
+    return int(-lead % length), int((falls[best] - lead) % length), float(1 - match.max() ** 2)
 
 
 def leg(bright: int, dim: int, length: int, falling: bool | None) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from numpy.polynomial import Polynomial
 from svpen_core import Array, InputError
 
 from .etalon import amplitudes, envelope, fringe_count
-from .record import corners, leg, scatter, smoothed, typical
+from .record import corners, fitted_corners, leg, scatter, smoothed, typical
 
 # The ramp is a parabola through the upper points: this share of them, chosen in so many rounds.
 _UPPER, _ROUNDS = 0.6, 8
@@ -22,10 +22,9 @@ _UPPER, _ROUNDS = 0.6, 8
 _TILT, _TILT_OF_LINES = 0.05, 2.0
 # Lines point one way if they reach this many times further, and this many deviations of the noise.
 _ONE_SIDED, _CLEAR = 2.0, 5.0
-_RAMP_LIKE = 0.1  # of their range, by which the fringes' heights may miss a ramp on average
 _SHARPER = 1.5  # or if their cores bend this many times as sharply as their shoulders
-_EVEN = 0.08  # of a period, by which the legs of a triangle may seem to differ from a half
-_MIRRORS, _MIRRORED = 1024, 64  # places that are tried as its corner, and points compared at each
+_STRAIGHT = 15  # times the signal's median distance from a straight ramp: no wing rises so far
+_RAMP_LIKE = 0.25  # of their variance, by which the fringes' height or middle may miss a ramp
 _ENDS = 0.05  # of a sweep, in which a detector may still be settling
 
 
@@ -48,14 +47,24 @@ class Sweep:
     def ramp(self) -> Array:
         return between_lines(self.scan, self.number)
 
-    @property
-    def rising(self) -> bool:
-        """Whether the laser's power does. A deep line can tilt the `ramp` the other way."""
-        ends = [power[[0, -1]] for power in self._undamped]
-        if all(last > (1 + _TILT) * first for first, last in ends):
-            return True
-        fading = all(first > (1 + _TILT) * last for first, last in ends)
-        return not fading and bool(self.ramp[-1] > self.ramp[0])
+    def rises(self, falling: bool | None) -> bool:
+        """Whether the laser's power does. `falling` is what the user has said, if anything.
+
+        A slow detector can tilt the fringes the other way, and a deep line the `ramp`.
+        """
+        seen, undamped = (_trend(power) for power in self._undamped)
+        if seen and seen == undamped:
+            return seen > 0
+        rise = self.ramp[-1] - self.ramp[0]
+        bends = np.median(abs(self.scan - np.linspace(*self.ramp[[0, -1]], len(self.scan))))
+        if seen == np.sign(rise) or abs(rise) > _STRAIGHT * bends:
+            return bool(rise > 0)
+        if falling is None:
+            raise InputError(
+                "The etalon's fringes and the signal do not show whether the laser's power rises "
+                "or falls during the scan. Say which: --rising or --falling."
+            )
+        return not falling
 
     @property
     def _undamped(self) -> tuple[Array, Array]:
@@ -85,6 +94,12 @@ class Sweep:
         left = (self.scan - Polynomial.fit(place[inner], self.scan[inner], 2)(place))[inner]
         least = _CLEAR * scatter(self.scan)
         return _side(left, _ONE_SIDED, least) or _side(_detail(self.scan), _SHARPER, least)
+
+
+def _trend(power: Array) -> int:
+    """1 if it clearly grows over the sweep, -1 if it clearly fades, and else 0."""
+    first, last = power[[0, -1]]
+    return int(last > (1 + _TILT) * first) - int(first > (1 + _TILT) * last)
 
 
 def _side(changes: Array, ratio: float, least: float) -> int:
@@ -129,36 +144,22 @@ def upright_sweep(
 def _leg(signal: Array, etalon: Array, falling: bool | None) -> tuple[int, int]:
     """The start and the length of the sweep, in one period of each trace.
 
-    A deep line can pass for a corner of the signal's ramp. The height of the fringes has no lines,
-    so it is used if it follows a ramp. It is blurred, and so the signal then sharpens its corners.
+    A deep line can pass for a corner of the signal's ramp. The height and the middle of the fringes
+    have no lines, so the one that is nearer to a ramp is used, if it is near enough. They are
+    blurred, and so the signal then sharpens the bright corner, which bends unlike a line.
     """
-    smooth, (heights, reach) = smoothed(signal), envelope(etalon)
-    bright, dim, distance = corners(heights)
-    if distance > _RAMP_LIKE * np.ptp(heights):
-        return leg(*corners(smooth)[:2], len(smooth), falling)
-    start, length = leg(bright, dim, len(smooth), falling)
-    if abs(length / len(smooth) - 0.5) < _EVEN:
-        start, end = (_mirror_near([signal, etalon], at, reach) for at in (start, start + length))
-    else:
-        start, end = (_kink_near(smooth, at, reach) for at in (start, start + length))
-    return start % len(smooth), int(np.clip(end - start, 1, len(smooth)))
+    smooth, (heights, middle, reach) = smoothed(signal), envelope(etalon)
+    middle *= np.sign(np.cov(heights, middle)[0, 1])  # the etalon's detector may be inverted
+    bright, dim, left = min(map(fitted_corners, (heights, middle)), key=lambda found: found[2])
+    if left > _RAMP_LIKE:
+        return leg(*corners(smooth), len(smooth), falling)
+    return leg(_crest_near(smooth, bright, reach), dim, len(smooth), falling)
 
 
-def _mirror_near(traces: list[Array], place: int, reach: int) -> int:
-    """Where a triangle turns, the traces run backwards, often with no break in the fringes."""
-    places = place + np.linspace(-2 * reach, 2 * reach, _MIRRORS)[:, None]
-    steps, squares = np.linspace(0, 2 * reach, _MIRRORED), np.zeros(_MIRRORS)
-    for trace in traces:
-        at = np.arange(len(trace))
-        after, before = (np.interp(places + s, at, trace, period=len(at)) for s in (steps, -steps))
-        squares += np.sum((after - before) ** 2, axis=1) / (scatter(trace) ** 2 + 1e-100)
-    return round(places[squares.argmin(), 0])
-
-
-def _kink_near(smooth: Array, place: int, reach: int) -> int:
+def _crest_near(smooth: Array, place: int, reach: int) -> int:
     around = smooth.take(np.arange(place - reach, place + reach + 1), mode="wrap")
     chord = np.linspace(around[0], around[-1], len(around))
-    return place - reach + int(abs(around - chord).argmax())
+    return (place - reach + int((around - chord).argmax())) % len(smooth)
 
 
 def _sweep(signal: Array, etalon: Array, period: float, falling: bool | None) -> Sweep:
