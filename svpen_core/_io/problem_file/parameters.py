@@ -62,7 +62,7 @@ class ColumnParameters:
         inputs = model.inputs()
         given = match_case(self._parameters | self.fixed(conditions, inputs or {}), inputs or ())
         try:
-            _ = Space(model.default_parameters() | given, inputs).ranges
+            _ = Space({**model.default_parameters(), **given}, inputs).ranges
         except InputError as error:
             return str(error)
         return ""

@@ -55,8 +55,8 @@ class Sweep:
         seen, undamped = (_trend(power) for power in self._undamped)
         if seen and seen == undamped:
             return seen > 0
-        rise = self.ramp[-1] - self.ramp[0]
-        bends = np.median(abs(self.scan - np.linspace(*self.ramp[[0, -1]], len(self.scan))))
+        rise, place = self.ramp[-1] - self.ramp[0], np.linspace(0, 1, len(self.scan))
+        bends = np.median(abs(self.scan - self.ramp[0] - rise * place))
         if seen == np.sign(rise) or abs(rise) > _STRAIGHT * bends:
             return bool(rise > 0)
         if falling is None:
