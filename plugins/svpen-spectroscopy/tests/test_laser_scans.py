@@ -659,3 +659,13 @@ def test_a_ramp_that_a_line_and_a_chirp_both_tilt_must_be_named():
 def test_a_line_beyond_the_last_fringe_fixes_no_axis():
     with pytest.raises(InputError, match="no line fixes the axis"):
         cut_scans(*hard(1, 6, 0, 0.4, 1.5, 0.05, 0.96)[0], 2060, inverted=False)
+
+
+@pytest.mark.parametrize("lag", [7, 18])
+def test_a_scan_starts_once_the_tuning_has_settled(lag):
+    ramp, kept = (np.arange(9000) / 1200 + 0.2) % 1, lag / (lag + 1)
+    wavenumber = 2060.6 - 0.75 * (ramp + lfilter([1 - kept], [1, -kept], ramp))
+    signal = (1 + ramp) * np.exp(-0.4 / (1 + ((wavenumber - 2060) / 0.03) ** 2))
+    for phase in range(6):
+        etalon = (1 + ramp) * (1 + 0.1 * np.cos(2 * np.pi * wavenumber / 0.033 + phase))
+        assert has_its_axis(cut_scans(*noisy([signal, etalon]), 0.033, 2060), wavenumber)

@@ -15,6 +15,10 @@ _JUMP = 1.3  # from one fringe's length to the next, beyond which the sweep is b
 _HIGHEST_DEGREE = 9
 # An envelope spans so many mean fringes, of those that stand out by so many times the noise.
 _ENVELOPE, _COUNTED = 2, 6
+_HARMONICS = 1, 2  # an etalon's fringes are sharper than a sine
+# Within this share of either end, the trace is astray if it misses the fringes by so many times its
+# usual miss, and by this share of their amplitude.
+_SETTLING, _ASTRAY, _SLIP = 0.05, 5, 0.3
 _WORST_MISS = 0.1  # of the curve from the fringes, as an rms in fringes
 
 
@@ -54,7 +58,23 @@ def fringe_count(trace: Array) -> tuple[slice, Array, float]:
     if misses[best] > _WORST_MISS:
         raise InputError("The etalon's fringes follow no smooth curve. Check for a mode hop.")
     inside = slice(int(np.ceil(run[:2].mean())), int(run[-2:].mean()) + 1)
-    return inside, curves[best](place[inside]), float(misses[best])
+    kept = place[inside][_followed(trace[inside], curves[best](place[inside]))]
+    return slice(kept[0], kept[-1] + 1), curves[best](kept), float(misses[best])
+
+
+def _followed(trace: Array, number: Array) -> slice:
+    """Without the ends in which the fringes leave their running number.
+
+    A laser's tuning lags behind its current, and settles after a turn too fast for the curve.
+    """
+    terms = np.vander(np.linspace(-1, 1, len(number)), 4)
+    waves = np.hstack([terms * np.exp(2j * np.pi * k * number)[:, None] for k in _HARMONICS])
+    basis = np.hstack([terms, waves.real, waves.imag])
+    inner = slice(end := int(_SETTLING * len(trace)) + 1, -end)
+    left = trace - basis @ np.linalg.lstsq(basis[inner], trace[inner])[0]
+    astray = abs(left) > max(_ASTRAY * left[inner].std(), _SLIP * amplitudes(trace, number).mean())
+    first, last = (np.flatnonzero(way[:end]).max(initial=-1) + 1 for way in (astray, astray[::-1]))
+    return slice(first, len(trace) - last)
 
 
 def _too_few() -> InputError:

@@ -57,7 +57,7 @@ class Sweep:
             return seen > 0
         rise, place = self.ramp[-1] - self.ramp[0], np.linspace(0, 1, len(self.scan))
         bends = np.median(abs(self.scan - self.ramp[0] - rise * place))
-        if seen == np.sign(rise) or abs(rise) > _STRAIGHT * bends:
+        if np.sign(seen + undamped) == np.sign(rise) or abs(rise) > _STRAIGHT * bends:
             return bool(rise > 0)
         if falling is None:
             raise InputError(
