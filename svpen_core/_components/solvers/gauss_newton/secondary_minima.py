@@ -1,12 +1,12 @@
 """Descents from the other end of each valley that folds back, for many fits at once."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from svpen_core import Array, Ask, Indices, Restarts, Search, Steps, Valleys
 
 from ..folds import PROBE
 from ..restarts import LEAST_SCALE
+from .distances import largest_differences
 from .slopes import slopes_at_best
 
 # A fit with no fold vouches for states within this share of the scales, unless one with a fold is
@@ -48,7 +48,7 @@ class SecondaryMinima:
         known, radii = map(np.array, zip(*self._known, strict=True))
         # Unknowns without bounds are compared by their ratio.
         both = (np.where(space.relative, np.arcsinh(x / LEAST_SCALE), x) for x in (points, known))
-        distances = cdist(*both, metric="chebyshev")
+        distances = largest_differences(*both)
         return rows[distances.min(axis=1) >= radii[distances.argmin(axis=1)]]
 
     def _try(self, restarts: Restarts, rows: Indices) -> Steps[None]:

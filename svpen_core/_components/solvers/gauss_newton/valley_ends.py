@@ -7,11 +7,11 @@ first again and again, and the model would be blamed.
 from itertools import product
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from svpen_core import Array, Indices, Restarts, Space, Steps, Valleys, unexplained
 
 from ..restarts import LEAST_SCALE
+from .distances import largest_differences
 from .slopes import slopes_at_best
 
 # The starts lie at these places in the ranges of the unknowns that move most along the valley:
@@ -39,7 +39,7 @@ def from_valley_ends(restarts: Restarts) -> Steps[None]:
         before = search.points[some][:, bounded]
         yield from _try(restarts, some)
         stayed = np.abs(search.points[some][:, bounded] - before).max(axis=1) < NEAR
-        distances = cdist(search.points[rows][:, bounded], before[stayed], "chebyshev")
+        distances = largest_differences(search.points[rows][:, bounded], before[stayed])
         rows = rows[~(distances < NEAR).any(axis=1)]
     yield from restarts.finish()
 
