@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 from numpy.polynomial import legendre as poly
@@ -128,6 +128,13 @@ def _time_derivatives(size: float, order: int) -> list[Array]:
     return matrices
 
 
+def _solver(matrix: Array, reused: bool) -> Callable[[Array], Array]:
+    """An inverse takes several times as long as one solution, and then makes each one quicker."""
+    if reused:
+        return partial(np.matmul, np.linalg.inv(matrix))
+    return partial(np.linalg.solve, matrix)
+
+
 def sweep(mesh: Mesh, operators: list[Array], forcing: Array, initial: Array) -> Array:
     """Solve sum_j operators[j] d^j c / dt^j = forcing, for many right-hand sides at once.
 
@@ -148,9 +155,9 @@ def sweep(mesh: Mesh, operators: list[Array], forcing: Array, initial: Array) ->
                 now = part if part.ndim == 2 else part[step]
                 system += matrix[:, None, :, None] * now[..., None, :]
             rows = system.reshape(inner, -1)
-            inverse, prepared = np.linalg.inv(rows[:, :inner]), size
+            solve, prepared = _solver(rows[:, :inner], reused=constant), size
         known = rows[:, inner:] @ state.reshape(-1, columns)
-        stages = inverse @ (forcing[step].reshape(inner, columns) - known)
+        stages = solve(forcing[step].reshape(inner, columns) - known)
         solution[step, 0], solution[step, 1:] = state[0], stages.reshape(STAGES, modes, columns)
         if order == 1:
             state = solution[step, -1:]
