@@ -20,6 +20,7 @@ from markdown_table import heading, row
 from pde_cases import CASES, DENSE, dense_field, measure, paper_samples, real_log
 from pde_fields import TRUE, field_error, measured, pysindy_field_error
 from pde_live import compare
+from pde_nonlinear_rigs import nonlinear_rig
 from pde_rigs import DISTURBED, PAIRS, fin, rig
 from svpen_pde import Equation, Fields, Samples, discover, discover_fields, predict
 from threadpoolctl import threadpool_limits
@@ -218,6 +219,10 @@ def disturbed(seeds, data):
     unseen("Unseen rigs with a disturbance", lambda seed: rig(seed, DISTURBED), numbers)
 
 
+def reacting(seeds, data):
+    unseen("Unseen rigs with a nonlinear term", nonlinear_rig, range(UNSEEN, UNSEEN + 30 * seeds))
+
+
 def fins(seeds, data):
     unseen("Unseen fins with an exponential end", fin, range(UNSEEN, UNSEEN + 10 * seeds))
 
@@ -334,6 +339,7 @@ def main():
             rigs,
             pairs,
             disturbed,
+            reacting,
             fins,
             faint,
             others,

@@ -193,7 +193,8 @@ def _answer(
         findings = Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
     else:
         # Beside a rig that nearly holds, the search over all terms is only a second opinion.
-        brief = rig is not None and usable and rig.tested and not (networks or rig.nonlinear)
+        brief = rig is not None and usable and rig.tested and not networks
+        brief = brief and rig is not None and not (rig.nonlinear and rig.ideal)
         search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
         findings = _judged(search, scale.apply(stretch.thinned(MAX_FINAL_SAMPLES)), networks, seed)
     findings.notes = notes + left_out + findings.notes

@@ -14,7 +14,7 @@ from .._equations.boundary import Conditions
 from .._equations.equation import GEOMETRIES, TRANSPORT
 from .._equations.structure import FREE, SOURCES, Library
 from .._equations.terms import DEFAULT_TERMS, LEFT_SIDES, Array, admissible, parse_terms
-from .._rig.nonlinear import GROWTH, KNOWN_SOURCES
+from .._rig.nonlinear import offered_by
 from .._rig.search import Choices
 
 MAX_CANDIDATES = 24
@@ -105,12 +105,12 @@ def library_of(terms: Names, lhs: str | None, source: Names) -> Library:
 
 
 def choices_of(library: Library, geometry: Names, medium: Names) -> Choices:
-    terms = {str(term) for term in library.terms} & {*TRANSPORT, *KNOWN_SOURCES}
+    terms = {str(term) for term in library.terms} & set(TRANSPORT)
     return Choices(
         tuple(_chosen(geometry, GEOMETRIES, "geometry")),
         tuple(kind for name in _chosen(medium, list(_MEDIA), "medium") for kind in _MEDIA[name]),
         tuple(dict.fromkeys(source.name for source in library.sources)),
-        frozenset(terms | {GROWTH} if "u" in terms else terms),
+        frozenset(terms | offered_by(set(library.terms))),
     )
 
 

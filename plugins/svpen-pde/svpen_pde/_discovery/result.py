@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import comb
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from .._data.samples import Grid, Samples, Scale
 from .._equations.boundary import ENDS, Conditions
 from .._equations.equation import Equation, formula
-from .._equations.terms import Array, Term, U
+from .._equations.terms import Array, Term
 from .._forward.validation import Validation, correlation
 from .._selection.verdict import Findings, ScoredEquation
 from .._spectral.mesh import legendre, quadrature
@@ -29,9 +28,7 @@ def _in_units(candidate: ScoredEquation, scale: Scale) -> dict[str, dict[str, fl
     sums: dict[Term, Array] = {}
     pairs = np.column_stack([candidate.values * units, candidate.errors * units])
     for term, (value, error) in zip(structure.terms, pairs, strict=True):
-        power = term.factors.count(U) if scale.centred else 0
-        for lost in range(power + 1):
-            factor, lower = comb(power, lost) * (-scale.mean) ** lost, Term(term.factors[lost:])
+        for lower, factor in term.shifted(-scale.mean * scale.centred).items():
             sums[lower] = sums.get(lower, 0) + np.array([factor * value, (factor * error) ** 2])
     kept = [
         t for t in sorted(sums) if t in structure.terms or sums[t][0] ** 2 > _ZERO**2 * sums[t][1]

@@ -55,6 +55,6 @@ def scaled_log(experiments: list[Samples], options: Options) -> tuple[Log, Units
     tolerances = options.tolerances(scale, experiments[0].units)
     records = [Record.of(table) for _, table in runs]
     centred = any(zero_is_arbitrary(one, options.library) for one in experiments)
-    zero = 0.0 if centred else -scale.mean / scale.std
+    zero = None if centred else -scale.mean / scale.std
     log = Log(scaled_x, records, -scale.x0 / scale.length, stated, tolerances, noise, zero)
     return log, Units(scale, dict(zip(names, sizes, strict=True)), [number for number, _ in runs])

@@ -43,7 +43,7 @@ from .rig_report import (
     sensor_rows,
     user_residuals,
 )
-from .rig_units import Units
+from .rig_units import Units, essential_terms
 
 _STRAIN = 16.0  # four standard deviations: what a fit may gain by implausible sensors alone
 _NONLINEAR_SHARE = 0.015  # of the signal: below it, a linear equation nearly holds
@@ -185,7 +185,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     ties = [other for other in ranked[1:] if is_tie(search, other, ranked[0])]
     settings, (noise, misfit, _, variation) = winner.settings(search, units), winner.sizes
     terms, errors = settings["terms"], settings["uncertainty"]
-    own = ranked[0].design.terms | {"u_xx"}  # a loss's level may well be near zero
+    own = essential_terms(ranked[0].design)
     vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
     doubts += ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices)
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
@@ -220,10 +220,11 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     # A source or a disturbance can mimic a nonlinear term. But the search over all terms assumes
     # white noise, so under any other it cannot do better than these with plain diffusion.
     design, white = ranked[0].design, not winner.estimate.state.spectrum.correlated(log)
-    suspect = (white and disturbed) or (design.source != "none" and (white or design.operator))
+    nonlinear = bool(design.nonlinear)
+    sourced = design.source != "none"
+    suspect = (white and (disturbed or nonlinear or sourced)) or (sourced and design.operator)
     tested = not (winner.isolated or "u_xx" in vague)
-    nonlinear = bool(design.known_sources)
-    settled = tested and not (misfit or notes or suspect or nonlinear)
+    settled = tested and not (misfit or notes or suspect)
     ideal = winner.as_stated and white and not disturbed and design.operator <= design.terms
     return RigAnswer(discovery, settled, tested, ideal, nonlinear)
 

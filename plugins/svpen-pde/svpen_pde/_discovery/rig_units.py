@@ -1,23 +1,33 @@
 """A fitted rig as the settings of an `Equation`, in the user's units and with error bars."""
 
 from dataclasses import dataclass
-from math import comb
 from typing import Any
 
 import numpy as np
 
 from .._data.samples import Scale
 from .._equations.boundary import ENDS
-from .._equations.terms import Array, Term, U
-from .._rig.design import CLOSED, bump_shape
+from .._equations.terms import Array
+from .._rig.design import CLOSED, Design, bump_shape
 from .._rig.fitting import RigFit
-from .._rig.nonlinear import KNOWN_SOURCES
+from .._rig.nonlinear import CONDUCTIVITY, GROWTH, NONLINEAR, origin_of
 from .._rig.response import source_rate
 
 _ZERO = 3.0  # deviations within which the level that a loss leads to counts as zero
 _TIGHT = 0.02  # an end through which less than this share of the signal leaks is closed
 _FARTHEST_END = 0.4  # of the sensors' span: an end further out only stands in for a deep body
 _PROBE = 1e-4  # of a standard deviation: the step of the delta method
+
+
+def essential_terms(design: Design) -> set[str]:
+    """Those whose coefficients cannot be zero. A loss's level can, and so can a lower power, which
+    depends on the zero of u.
+    """
+    parts = design.terms | {"u_xx"}
+    lower = {"u^3": ("u^2", "u", GROWTH), "u^2": ("u", GROWTH), "u*u_x": ("u_x",)}
+    lower[CONDUCTIVITY] = ("u_xx",)
+    parts -= {name for part in design.nonlinear for name in lower.get(part, ())}
+    return {str(term) for part in parts for term in NONLINEAR.get(part, (part,))} - {"1"}
 
 
 @dataclass(frozen=True)
@@ -39,24 +49,22 @@ class Units:
 
     def ambient_levels(self, found: RigFit) -> list[float]:
         """The level that the loss leads to in each experiment; none without a loss."""
-        if "u" not in found.design.terms or found.design.known_sources:
+        if "u" not in found.design.terms or found.design.nonlinear:
             return []
         levels = self.scale.mean + self.scale.std * self._by_experiment(
             found, found.weights, "level"
         )
         return [float(level) for level in levels]
 
-    def _multiplied_out(self, found: RigFit, term: str, size: float) -> dict[str, float]:
-        """A known source that adds `size` times its scaled value to u_t, in powers of u itself."""
-        scale, (of_u, of_slope) = self.scale, KNOWN_SOURCES[term]
-        zero = found.point.response.log.zero
-        size *= scale.length**of_slope / scale.std ** (of_u + of_slope)
-        shift = -scale.mean if zero == 0 else 0.0  # the powers are about the mean, or about 0
-        return {
-            str(Term((U,) * n + ((1, 0),) * of_slope)): size * comb(of_u, n) * shift ** (of_u - n)
-            for n in range(of_u + 1)
-            if shift or n == of_u
-        }
+    def _multiplied_out(self, found: RigFit, part: str, size: float) -> dict[str, float]:
+        """A nonlinear part that adds `size` times its scaled value to u_t, in terms of u itself."""
+        scale, terms = self.scale, {}
+        shift = 0.0 if origin_of(part, found.point.response.log.zero) else -scale.mean
+        for term in NONLINEAR[part]:
+            own = size / term.value(lambda factor: scale.std / scale.length ** factor[0])
+            for lower, factor in term.shifted(shift).items():
+                terms[str(lower)] = own * factor
+        return terms
 
     def _numbers(self, found: RigFit, weights: Array, vector: Array) -> dict[str, float]:
         """Everything that gets an error bar, from the linear and the nonlinear unknowns."""
@@ -76,8 +84,8 @@ class Units:
             numbers["1"] = -numbers["u"] * numbers["level"]
         if "1" in design.terms:
             numbers["1"] = rate * self._by_experiment(found, weights, "constant").mean()
-        for term, at in response.known.items():
-            for name, value in self._multiplied_out(found, term, rate * weights[at]).items():
+        for part in design.nonlinear:
+            for name, value in self._multiplied_out(found, part, rate * values[part]).items():
                 numbers[name] = numbers.get(name, 0.0) + value
         for index, (place, size) in enumerate(
             zip(design.inputs, self.inputs.values(), strict=True)
@@ -107,9 +115,10 @@ class Units:
         ]
         spread = np.linalg.norm(np.subtract(moved, list(numbers.values())), axis=0) / _PROBE
         errors = dict(zip(numbers, spread.tolist(), strict=True))
-        terms = [name for name in ("1", "u", "u_x", "u_xx", *KNOWN_SOURCES) if name in numbers]
-        if design.known_sources:  # what is left of a lower power may be nothing
-            own = {"u_xx", *design.known_sources}
+        powers = [str(term) for part in design.nonlinear for term in NONLINEAR[part]]
+        terms = [k for k in dict.fromkeys(["1", "u", "u_x", "u_xx", *powers]) if k in numbers]
+        if design.nonlinear:  # what is left of a lower power may be nothing
+            own = {"u_xx", *essential_terms(design)}
             terms = [k for k in terms if k in own or abs(numbers[k]) > _ZERO * errors[k]]
         elif "u" in terms and abs(numbers["level"]) < _ZERO * errors["level"]:
             terms.remove("1")
@@ -122,7 +131,7 @@ class Units:
             "geometry": design.geometry,
             "centre": float(self.x(body.centre)) if design.ends[1] == "centre" else 0.0,
             "medium": None,
-            "ends": {} if design.known_sources else self._ends(found),
+            "ends": {} if design.nonlinear else self._ends(found),
             "inputs": {},
         }
         if design.medium != "uniform":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ class Term:
         for factor in self.factors:
             product = product * derivative(factor)
         return product
+
+    def shifted(self, shift: float) -> dict["Term", float]:
+        """The term of u + `shift`, multiplied out into terms of u."""
+        power = self.factors.count(U) if shift else 0
+        return {Term(self.factors[n:]): comb(power, n) * shift**n for n in range(power + 1)}
 
     def partials(self) -> list[tuple[Derivative, "Term"]]:
         """Each factor with the product of the others: the pieces of the product rule."""

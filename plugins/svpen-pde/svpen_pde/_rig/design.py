@@ -12,7 +12,7 @@ from .._equations.terms import Array
 from .._spectral.elements import MAX_PECLET, Body, Material, narrowest
 from .._spectral.mesh import legendre
 from .log import Log
-from .nonlinear import GROWTH, KNOWN_SOURCES
+from .nonlinear import CONDUCTIVITY, GROWTH, NONLINEAR
 
 # The prior odds against each part, beside plain diffusion in a slab.
 ODDS = {
@@ -29,8 +29,7 @@ ODDS = {
     "localised": 30,
     "rank-one": 150,
 }
-# The same for the terms that are evaluated on the readings.
-KNOWN_ODDS = {GROWTH: 4, "u^2": 30, "u^3": 60, "u*u_x": 60}
+NONLINEAR_ODDS = {GROWTH: 4, "u^2": 30, "u^3": 60, "u*u_x": 60, CONDUCTIVITY: 15}
 _DEPTH_ODDS = 4  # against positions that are depths below a curved surface, and not radii
 HIDDEN_SIGNALS = ("uniform", "localised", "rank-one")
 CLOSED = ("insulated", "convective")
@@ -77,14 +76,14 @@ class Design:
         return self.parts - {"1", self.source}
 
     @property
-    def known_sources(self) -> list[str]:
-        """The terms that are evaluated on the readings. With any, the equation is nonlinear."""
-        return [term for term in KNOWN_SOURCES if term in self.terms]
+    def nonlinear(self) -> list[str]:
+        """The parts that are linearised about the readings."""
+        return [part for part in NONLINEAR if part in self.terms]
 
     @property
     def cost(self) -> float:
         """Minus twice the log of the prior odds."""
-        odds = [(ODDS | KNOWN_ODDS)[part] for part in self.parts]
+        odds = [(ODDS | NONLINEAR_ODDS)[part] for part in self.parts]
         return float(2 * np.log([*odds, _DEPTH_ODDS if self.ends[1] == "centre" else 1]).sum())
 
     @property
@@ -98,6 +97,8 @@ class Design:
             priors["peclet"] = Prior(0, 2)  # its inverse hyperbolic sine
         if "u" in self.terms:
             priors["loss"] = Prior(0, 1.5, 1)  # over the rate of diffusion
+        for part in self.nonlinear:  # in the unit of sources, which is some ten diffusivities
+            priors[part] = Prior(0, 0.03, 0.03) if part == CONDUCTIVITY else Prior(0, 0.3, 0.5)
         for face in range(1, self.layers):
             priors[f"face {face}"] = Prior(0, 1.2, 0.5)  # the logit of its place
             priors[f"contrast {face}"] = Prior(0, 1.2)

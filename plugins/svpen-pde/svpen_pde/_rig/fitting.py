@@ -177,6 +177,7 @@ class RigFit:
     penalty: float  # of the values under their priors
     residual_power: tuple[Array, Array]
     step: Array  # the next one in `point.vector`, had the fit gone on
+    spared: float = 0.0  # the part of its evidence that a known source gained by repeating a drive
 
     def stepped(self) -> "RigFit":
         """A fit that was given up early may have left a new part at zero. This is its estimate."""
@@ -310,8 +311,9 @@ class Fitter:
         gradient = np.concatenate([np.zeros(count), *(pair[1] for pair in by_sensor)])
         for part in (jacobian, gradient):
             part[..., -sensors:] -= part[..., -sensors:].mean(axis=-1, keepdims=True)
-        # The sensor at a free end takes that end with it.
-        outer = [count + end * (sensors - 1) for end in (0, 1) if self.design.ends[end] == "free"]
+        # An outer sensor takes a free end with it, and a nonlinear term.
+        moving = [end for end in (0, 1) if self.design.ends[end] == "free" or self.design.nonlinear]
+        outer = [count + end * (sensors - 1) for end in moving]
         for at in (*range(count), *outer):
             vector = point.vector.copy()
             vector[at] += _DIFFERENCE

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._equations.terms import Array
-from .nonlinear import spectrum
+from .nonlinear import Linearised, linearised
 from .records import Record
 
 
@@ -27,7 +27,7 @@ class Log:
     stated: dict[int, StatedEnd] = field(default_factory=dict)  # by end
     tolerances: dict[str, float] = field(default_factory=dict)  # of positions, gains and offsets
     noise: Array | None = None  # each sensor's stated variance
-    zero: float = 0.0  # the level about which powers of u are taken
+    zero: float | None = None  # where the user's u is zero, unless that is arbitrary
 
     def joined(self, name: str) -> Array:
         return np.concatenate([getattr(record, name) for record in self.records])
@@ -36,14 +36,14 @@ class Log:
         """One value for each record, repeated for its frequencies."""
         return np.repeat(values, [len(record.bins) for record in self.records], axis=0)
 
-    def known_source(self, term: str) -> list[Array]:
-        """For each record, the spectrum of a term that is evaluated on the readings."""
-        if term not in self._known_sources:
-            self._known_sources[term] = [spectrum(r, self.x, self.zero, term) for r in self.records]
-        return self._known_sources[term]
+    def linearised(self, part: str) -> list[Linearised]:
+        """A nonlinear part, about each record's readings."""
+        if part not in self._linearised:
+            self._linearised[part] = [linearised(r, self.x, self.zero, part) for r in self.records]
+        return self._linearised[part]
 
     @cached_property
-    def _known_sources(self) -> dict[str, list[Array]]:
+    def _linearised(self) -> dict[str, list[Linearised]]:
         return {}
 
     @cached_property

@@ -1,44 +1,120 @@
-"""Nonlinear terms as known sources: they are evaluated on a spline through the readings.
+"""Nonlinear terms of a rig, linearised about the mean profile of the readings.
 
-The equation then stays linear in its unknowns, so a rig can fit such terms beside steps, long
-records and imperfect sensors.
+The linear part acts on the rig's own field, as a feedback. The rest is a known source, evaluated on
+a spline through the readings or on an earlier fit. The equation then stays linear in its drives, so
+a rig can fit such terms beside steps, long records and imperfect sensors.
+
+The whole term cannot be a known source. Its linear part would repeat the readings and their noise,
+and so seem to explain them.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 from scipy.interpolate import CubicSpline
 
-from .._equations.terms import Array
+from .._equations.terms import Array, Derivative, Term, U, parse_terms
 from .._spectral.mesh import legendre, quadrature
 from .records import Record
 
-SHAPES = 12  # polynomials in x that hold a term
+SHAPES = 12  # polynomials in x that hold a term, and the field that it acts on
+POINTS, _WEIGHTS = quadrature(2 * SHAPES)
+PROJECT = (legendre(POINTS, SHAPES) * _WEIGHTS[:, None]).T  # from values at POINTS to SHAPES
 GROWTH = "+u"  # which, unlike the loss `u`, is offered only beside a nonlinear term
+CONDUCTIVITY = "(u*u_x)_x"  # one that varies with u
+# Each is the sum of these terms.
+NONLINEAR = {
+    GROWTH: parse_terms("u"),
+    "u^2": parse_terms("u^2"),
+    "u^3": parse_terms("u^3"),
+    "u*u_x": parse_terms("u*u_x"),
+    CONDUCTIVITY: parse_terms("u*u_xx,u_x^2"),
+}
+# What a shift of u's zero turns each into, besides itself.
+_LOWER = {"u^3": "u^2", "u^2": "u", "u*u_x": "u_x", GROWTH: "1"}
 
 
-class Power(NamedTuple):
-    """The term u^of_u * u_x^of_slope."""
-
-    of_u: int
-    of_slope: int = 0
+class Linearised(NamedTuple):
+    slope: Array  # from the field's polynomials to the term's
+    rest: Array  # the Fourier coefficients of what that leaves, by frequency and polynomial
 
 
-KNOWN_SOURCES = {GROWTH: Power(1), "u^2": Power(2), "u^3": Power(3), "u*u_x": Power(1, 1)}
-
-
-def name_of(term: str) -> str:
+def name_of(part: str) -> str:
     """As the user knows it."""
-    return "u" if term == GROWTH else term
+    return " + ".join(map(str, NONLINEAR[part])) if part in NONLINEAR else part
 
 
-def spectrum(record: Record, x: Array, zero: float, term: str) -> Array:
-    """The term's Fourier coefficients, by frequency and polynomial. Powers are about `zero`."""
-    points, weights = quadrature(2 * SHAPES)
-    present, (of_u, of_slope) = record.present, KNOWN_SOURCES[term]
-    spline = CubicSpline(x[present], np.eye(present.sum()))
-    seen = points.clip(*x[present][[0, -1]])
-    u, slope = (record.table.u[:, present] @ spline(seen, order).T for order in (0, 1))
-    amplitudes = (u - zero) ** of_u * slope**of_slope * weights @ legendre(points, SHAPES)
-    return np.asarray(fft.rfft(amplitudes, axis=0, norm="ortho")[record.bins])
+def offered_by(terms: set[Term]) -> set[str]:
+    """The parts that these candidate terms can make."""
+    return {part for part, own in NONLINEAR.items() if terms.issuperset(own)}
+
+
+def with_lower_powers(parts: frozenset[str]) -> frozenset[str]:
+    """The least set that holds these, whatever zero u is measured from."""
+    for part, lower in _LOWER.items():
+        if part in parts and not (lower == "u" and GROWTH in parts):
+            parts |= {lower}
+    return parts
+
+
+def origin_of(part: str, zero: float | None) -> float:
+    """The scaled u about which a part's powers are taken: the true zero, if any, or the mean.
+
+    A conductivity takes the mean, so that the diffusivity beside it is one that the readings show.
+    """
+    return 0.0 if zero is None or part == CONDUCTIVITY else zero
+
+
+def order_of(part: str) -> int:
+    """How many derivatives in x it has."""
+    return sum(dx for dx, _ in NONLINEAR[part][0].factors)
+
+
+def _seen(record: Record, x: Array) -> Array:
+    """POINTS, but for those beyond the outermost sensors that this record has."""
+    return POINTS.clip(*x[record.present][[0, -1]])
+
+
+def _field(record: Record, x: Array) -> Array:
+    """By time and polynomial: the latest fit's, or else a spline through the readings."""
+    if record.fitted is not None:
+        return record.fitted
+    spline = CubicSpline(x[record.present], np.eye(record.present.sum()))
+    return np.asarray(record.table.u[:, record.present] @ (PROJECT @ spline(POINTS)).T)
+
+
+def with_field(record: Record, x: Array, spectrum: Array) -> Record:
+    """With a fit's field, by frequency and polynomial, at the frequencies that it has fitted."""
+    whole = fft.rfft(_field(record, x), axis=0, norm="ortho")
+    whole[record.bins] = spectrum
+    return replace(record, fitted=fft.irfft(whole, record.rows, axis=0, norm="ortho"))
+
+
+def linearised(record: Record, x: Array, zero: float | None, part: str) -> Linearised:
+    bases = [legendre(_seen(record, x), SHAPES, order) for order in range(3)]
+    fields = [_field(record, x) @ basis.T for basis in bases]
+
+    def derivative(factor: Derivative) -> Array:
+        return np.asarray(fields[factor[0]] - origin_of(part, zero) * (factor == U))
+
+    rest = np.sum([term.value(derivative) for term in NONLINEAR[part]], axis=0)
+    slope = np.zeros((len(POINTS), SHAPES))
+    for (order, _), others in (pair for term in NONLINEAR[part] for pair in term.partials()):
+        mean = np.mean(others.value(derivative) * np.ones(rest.shape), axis=0)
+        rest = rest - mean * (fields[order] - fields[order].mean(axis=0))
+        slope += mean[:, None] * bases[order]
+    spectrum = fft.rfft(rest @ PROJECT.T, axis=0, norm="ortho")[record.bins]
+    return Linearised(PROJECT @ slope, spectrum)
+
+
+def closed_loop(feedback: Array, *responses: Array) -> list[Array]:
+    """Responses by frequency and row, once the field has acted on itself.
+
+    The last SHAPES rows are the field's polynomials, and are left out. `feedback` is what each of
+    those adds to each row. It leaves the mean alone, which the known source holds.
+    """
+    gain = feedback[:, :-SHAPES] @ np.linalg.inv(np.eye(SHAPES) - feedback[:, -SHAPES:])
+    gain[0] = 0
+    return [part[:, :-SHAPES] + gain @ part[:, -SHAPES:] for part in responses]

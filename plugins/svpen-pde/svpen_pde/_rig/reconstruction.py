@@ -11,11 +11,11 @@ from scipy.interpolate import CubicSpline
 from .._equations.terms import Array
 from .fitting import Fitter, RigFit
 from .log import Log
+from .nonlinear import CONDUCTIVITY
 from .records import TRENDS
 
-CONDUCTIVITY = "(u*u_x)_x"  # one that varies with u
 # Nonlinear terms as derivatives of powers of u: the power, and the order in x.
-NONLINEAR = {"u^2": (2, 0), "u^3": (3, 0), "u*u_x": (2, 1), CONDUCTIVITY: (2, 2)}
+_POWERS = {"u^2": (2, 0), "u^3": (3, 0), "u*u_x": (2, 1), CONDUCTIVITY: (2, 2)}
 _NODES_AT_ONCE = 4  # each takes as much memory as a sensor's whole record
 
 
@@ -24,8 +24,9 @@ class Reconstruction:
 
     def __init__(self, found: RigFit, number: int, whole: Log) -> None:
         fitted, self.found = found.point.response, found
-        self.log = log = replace(fitted.log, records=[whole.records[number]])
-        self.record, count = log.records[0], len(fitted.mean)
+        self.record = replace(whole.records[number], fitted=fitted.log.records[number].fitted)
+        self.log = log = replace(fitted.log, records=[self.record])
+        count = len(fitted.mean)
         own = found.weights[number * fitted.width : (number + 1) * fitted.width]
         gains = found.weights[fitted.width * len(whole.records) : count]
         self.weights = np.concatenate([own, gains])[:, None]
@@ -105,7 +106,7 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
     inside = (modes.nodes >= 0) & (modes.nodes <= 1)
     kernel = 1 / (1j * (log.joined("angles") / log.steps)[:, None] + modes.rates + 1)
     columns = []
-    for power, order in NONLINEAR.values():
+    for power, order in _POWERS.values():
         # A plain cube would hold the noise of the readings, and so explain it.
         loads = [
             fft.rfft(hermeval(r.table.u, np.eye(4)[power]), axis=0, norm="ortho")[r.bins]
@@ -129,4 +130,4 @@ def nonlinearity(found: RigFit) -> tuple[str, float, float]:
     effect = abs(values[best] * new[:, : len(log.x), best]) ** 2 * variances
     unique = rest[best] / norms[best]  # the part of it that no fitted number could mimic
     share = np.sqrt(np.sum(log.counts @ effect) / np.sum(log.counts @ log.power) * unique)
-    return list(NONLINEAR)[best], float(values[best] * scores[best]), float(np.nan_to_num(share))
+    return list(_POWERS)[best], float(values[best] * scores[best]), float(np.nan_to_num(share))

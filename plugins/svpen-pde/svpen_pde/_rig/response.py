@@ -16,13 +16,12 @@ from .._spectral.elements import Body, Modes
 from .._spectral.mesh import legendre
 from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, SIDES, Design, Values, profile
 from .log import Log
-from .nonlinear import SHAPES
+from .nonlinear import POINTS, PROJECT, SHAPES, closed_loop, order_of
 from .records import TRENDS, Record
 
 _START_SHAPES = 18  # polynomials in the initial state
 STATIC_SHAPES = 6  # and in a static source
 _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scaled data
-_NONLINEAR = 0.3  # the same for the coefficient of a known source, in the unit of sources
 _KNOWN = 1e-5
 _MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
 _SLOWEST = 5e-3  # a slower mode is given this rate: the trends' formulas divide by its cube
@@ -96,13 +95,14 @@ class System:
     held: Array  # node, drive
     starts: Array  # mode, shape
     delay: float
-    known: Array  # mode, polynomial: the load of a term that is evaluated on the readings
+    points: Array  # where nonlinear parts are evaluated: they move with the outer sensors
+    nonlinear: dict[str, Array]  # mode, polynomial: the load of each such part, at its size
 
 
 class Response:
     """The linear unknowns are, for each record, its initial state and trends, and then for each
-    measured input its gain and its lag, and last the coefficient of each known source. `mean`,
-    `sd` and `groups` give their priors.
+    measured input its gain and its lag, and last, in a nonlinear equation, a 1 for its known
+    source. `mean`, `sd` and `groups` give their priors.
     """
 
     def __init__(self, design: Design, log: Log) -> None:
@@ -120,8 +120,7 @@ class Response:
             priors.append((drive.mean, drive.sd, drive.trend_group))
         self.width = len(priors)  # for each record
         priors = priors * len(log.records) + [(0.0, _WIDE, "")] * (2 * len(self.measured))
-        self.known = {term: len(priors) + at for at, term in enumerate(design.known_sources)}
-        priors += [(0.0, _NONLINEAR, "")] * len(self.known)
+        priors += [(1.0, _KNOWN, "")] * bool(design.nonlinear)
         self.mean, self.sd, self.groups = map(np.array, zip(*priors, strict=True))
 
     def trend(self, kind: str, index: int = 0) -> int:
@@ -164,12 +163,15 @@ class Response:
                 name = index if place in INSIDE else "source"
                 loads[:, at] = rate * modes.project @ profile(shape, values, name, x)
         angles = np.arccos(2 * (x - x[0]) / (x[-1] - x[0]) - 1)
-        shapes = np.cos(np.outer(angles, np.arange(_START_SHAPES)))  # Chebyshev's polynomials
+        chebyshev = np.cos(np.outer(angles, np.arange(_START_SHAPES)))
+        starts = modes.project @ chebyshev
         delay = float(np.exp(values.get("delay", -np.inf)))
-        known = (
-            rate * modes.project @ legendre(x.clip(0, 1), SHAPES) if self.known else loads[:, :0]
-        )
-        return System(modes, loads, held, modes.project @ shapes, delay, known)
+        first, span, nonlinear = sensors[0], sensors[-1] - sensors[0], {}
+        for part in filter(values.get, design.nonlinear):
+            size = values[part] * rate / span ** order_of(part)
+            shapes = legendre(((x - first) / span).clip(0, 1), SHAPES)
+            nonlinear[part] = size * modes.project @ shapes
+        return System(modes, loads, held, starts, delay, first + span * POINTS, nonlinear)
 
     def body_alone(self, system: System) -> System:
         """Without what the logger adds."""
@@ -182,30 +184,42 @@ class Response:
         """
         rows = system.modes.interpolation(x)
         outputs, direct = rows @ system.modes.shapes, rows @ system.held
+        if system.nonlinear:
+            rows = PROJECT @ system.modes.interpolation(system.points)
+            outputs = np.vstack([outputs, rows @ system.modes.shapes])
+            direct = np.vstack([direct, rows @ self.body_alone(system).held])
         rates = np.maximum(system.modes.rates, _SLOWEST)
         paths = outputs.T[:, :, None] * system.loads[:, None, self.hidden]
         gains = weights[self.width * len(self.log.records) :]
         responses, transfers = [], []
         for number, record in enumerate(self.log.records):
-            frequencies = record.angles[:, None] / record.table.step
-            transfer = _through(1 / (1j * frequencies + rates), paths) + direct[:, self.hidden]
+            kernel = 1 / (1j * record.angles[:, None] / record.table.step + rates)
+            transfer = _through(kernel, paths) + direct[:, self.hidden]
             own = weights[number * self.width : (number + 1) * self.width].copy()
             for order, at in enumerate(self.measured):
                 index = self.drives[at].number
                 sizes = np.outer(record.input_trends[:, index], gains[2 * order])
                 own[self.trend("input", index) :][: len(sizes)] += sizes
             response = self._transient(system, record, rates, outputs, direct, own)
-            for term, at in self.known.items():
-                load = self.log.known_source(term)[number] @ system.known.T
-                response += (_from_rest(load, record, rates) @ outputs.T)[..., None] * weights[at]
             for order, at in enumerate(self.measured):
                 gain, lag = gains[2 * order : 2 * order + 2]
                 signal = record.inputs[:, self.drives[at].number, None]
                 signal = signal * (gain - 1j * record.angles[:, None] * lag)
                 response += transfer[:, :, self.hidden.index(at), None] * signal[:, None]
+            if system.nonlinear:
+                slope, load = self._nonlinear_loads(system, number)
+                response += (_from_rest(load, record, rates) @ outputs.T)[..., None] * weights[-1]
+                feedback = _through(kernel, outputs.T[:, :, None] * slope[:, None])
+                response, transfer = closed_loop(feedback, response, transfer)
             responses.append(response)
             transfers.append(transfer)
         return np.concatenate(responses), np.concatenate(transfers)
+
+    def _nonlinear_loads(self, system: System, number: int) -> tuple[Array, Array]:
+        """In one record: that of the feedback (mode, polynomial), and that of the known source."""
+        pairs = [(load, self.log.linearised(k)[number]) for k, load in system.nonlinear.items()]
+        slope = np.sum([load @ part.slope for load, part in pairs], axis=0)
+        return slope, np.sum([part.rest @ load.T for load, part in pairs], axis=0)
 
     def _transient(
         self,

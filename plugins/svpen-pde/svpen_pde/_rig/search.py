@@ -8,21 +8,18 @@ from itertools import combinations, product
 import numpy as np
 
 from .._equations.equation import GEOMETRIES
-from .._equations.terms import Term, stable
-from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, KNOWN_ODDS, ODDS, SIDES, Design
+from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, ODDS, SIDES, Design
 from .fitting import Fitter, RigFit, Start, fit
 from .log import Log
 from .misfit import blamed, overdispersion, without_misfit
-from .nonlinear import GROWTH, name_of
 from .starts import best_guess, cold_start, diffusivities, evidence_at, start_from
 
 MEDIA = ("uniform", "2 layers", "3 layers", "graded")
-_TERMS = ("u", "u_x", "1")
+LINEAR_TERMS = ("u", "u_x", "1")
 _OPERATOR_PARTS = ("u", "u_x", "cylinder", "sphere", "2 layers", "graded")
-_BESIDE_NONLINEAR = (frozenset[str](), frozenset({"u"}), frozenset({GROWTH}))
 _MAX_EXPANSIONS = 4
 _PRUNED = 3  # of the best fits
-_NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
+NEAR = 12.0  # a design whose score may come this close to the best is fitted to convergence
 _RETRY = 2.0  # a design is tried again from a fit that has it as a part, and is this much better
 _SLOW = -2.0  # the log diffusivity below which diffusion may only be holding a profile still
 _HOPELESS = 0.3  # with a larger one, no second part will make a rig of these readings
@@ -42,26 +39,8 @@ class Choices:
     geometries: tuple[str, ...] = GEOMETRIES
     media: tuple[str, ...] = MEDIA
     sources: tuple[str, ...] = ("none", "static", *HIDDEN_SIGNALS)
-    terms: frozenset[str] = frozenset(_TERMS)
+    terms: frozenset[str] = frozenset(LINEAR_TERMS)
     barred_ends: frozenset[tuple[int, str]] = frozenset()  # the end, and the kind
-
-
-def _may_be_nonlinear(design: Design) -> bool:
-    """Only in a uniform slab without measured inputs, and growth neither alone nor with a loss."""
-    if GROWTH in design.terms and ("u" in design.terms or design.known_sources == [GROWTH]):
-        return False
-    return (design.geometry, design.medium, design.inputs) == ("slab", "uniform", ())
-
-
-def _runs_away(found: RigFit) -> bool:
-    """Whether its highest power of u feeds itself."""
-    response = found.point.response
-    if not response.known:
-        return False
-    terms = [Term.parse(name_of(term)) for term in response.known]
-    u = np.concatenate([r.table.u[:, r.present].ravel() for r in response.log.records])
-    low, high = np.array([u.min(), u.max()]) - response.log.zero
-    return not stable(terms, found.weights[list(response.known.values())], low, high)
 
 
 def _slow(found: RigFit) -> bool:
@@ -108,7 +87,8 @@ class RigSearch:
     def score(self, found: RigFit, overdispersion: float | None = None) -> float:
         """Minus twice the log of the posterior probability, with the likelihood tempered."""
         factor = overdispersion or self.overdispersion
-        return (found.evidence - found.occam()) / factor + found.occam(factor) + found.design.cost
+        likelihood = found.evidence + found.spared - found.occam()
+        return likelihood / factor + found.occam(factor) + found.design.cost
 
     def ranked(self, overdispersion: float | None = None) -> list[RigFit]:
         return sorted(self.fits.values(), key=lambda found: self.score(found, overdispersion))
@@ -129,8 +109,6 @@ class RigSearch:
         heated = [end for end, side in enumerate(SIDES) if side in design.inputs]
         if any(design.ends[end] not in CLOSED for end in heated):
             return False
-        if design.known_sources and not _may_be_nonlinear(design):
-            return False
         if design.geometry == "slab":
             return True
         if "u_x" in design.terms and ("centre" in design.ends or -log.origin < _NEAREST_BORE):
@@ -147,7 +125,7 @@ class RigSearch:
         """Fit a design, unless it has been tried from about as good a fit."""
         # An equation must have every chance against one that only adds to it.
         nested = design.parts < parent.design.parts
-        better = _RETRY if nested else _NEAR
+        better = _RETRY if nested else NEAR
         gain = self._parents.get(design, np.inf) - parent.evidence
         if gain < better * self.overdispersion or not self._possible(design):
             return
@@ -163,7 +141,7 @@ class RigSearch:
     def _to_beat(self, design: Design) -> tuple[float, float]:
         """The evidence with which a design would lead, and the margin within which it matters."""
         best = min((self.score(found, 1) for found in self.fits.values()), default=np.inf)
-        return best - design.cost, _NEAR * self.overdispersion
+        return best - design.cost, NEAR * self.overdispersion
 
     def _keep(self, found: RigFit | None) -> None:
         self.report()
@@ -186,7 +164,7 @@ class RigSearch:
 
     def _with(self, design: Design, part: str) -> Iterator[Design]:
         quiet = self.log.quiet_end  # a closed end, such as a centre, is seldom at the other
-        if part in _TERMS:
+        if part in LINEAR_TERMS:
             yield replace(design, terms=design.terms - {"1"} | {part})
         elif part in MEDIA and part != "uniform":
             if part != "3 layers" or design.medium != "uniform":
@@ -288,7 +266,7 @@ class RigSearch:
         """A close rival may only have lacked the ends that suit it."""
         rivals = [f for f in self.ranked() if not f.design.parts >= leader.design.parts]
         for rival in rivals[:2]:
-            if self.score(rival) < self.score(leader) + 2 * _NEAR:
+            if self.score(rival) < self.score(leader) + 2 * NEAR:
                 self._settle(rival)
 
     def _try_pairs(self) -> None:
@@ -319,31 +297,6 @@ class RigSearch:
         self._prune()
         if self.ranked()[0].design != leader.design:  # it has yet to meet its own rivals
             self.climb()
-
-    def with_nonlinear_terms(self) -> "RigSearch":
-        """A copy in which the leader has met each nonlinear term: alone, with each linear term,
-        and beside its own terms. A loss, layers and a source together can mimic any of them.
-        """
-        rivals = replace(self, fits=dict(self.fits), _parents={})
-        rivals.barred = lambda found: self.barred(found) or _runs_away(found)
-        leader = self.ranked()[0]
-        bare = replace(leader.design, terms=frozenset())
-        for part in sorted(bare.parts):
-            bare = without(bare, part)
-        for term in sorted(KNOWN_ODDS.keys() - {GROWTH}):
-            for others in dict.fromkeys([leader.design.terms, *_BESIDE_NONLINEAR]):
-                rivals.attempt(replace(bare, terms=others | {term}), leader)
-        best = next((found for found in rivals.ranked(1) if found.design.known_sources), None)
-        if best and rivals.score(best) < rivals.score(leader) + 2 * _NEAR:
-            best = rivals._settle(best)
-            # With those ends: one term more or less, or another in place of a nonlinear one.
-            terms = best.design.terms
-            near = [terms ^ {term} for term in (*_TERMS, *KNOWN_ODDS)]
-            near += [terms - {a} | {b} for a, b in product(best.design.known_sources, KNOWN_ODDS)]
-            for others in near:
-                rivals.attempt(replace(best.design, terms=others), best)
-            rivals._prune()
-        return rivals
 
     def _prune(self) -> None:
         """Try the leading equations without each of their parts, from where they ended. The simpler

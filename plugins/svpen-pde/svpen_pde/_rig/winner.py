@@ -6,8 +6,9 @@ from itertools import product
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
 from .misfit import NEGLIGIBLE, shows_misfit
-from .nonlinear import name_of
-from .reconstruction import CONDUCTIVITY, nonlinearity
+from .nonlinear import CONDUCTIVITY, name_of
+from .nonlinear_search import NonlinearSearch
+from .reconstruction import nonlinearity
 from .search import RigSearch, with_end
 
 TIE = 5.0  # odds of 12 to 1: a rival that scores within this has not been ruled out
@@ -88,17 +89,19 @@ def against_nonlinear_terms(search: RigSearch) -> tuple[RigSearch, list[str]]:
     """
     if not search.fits:
         return search, []
-    rivals = search.with_nonlinear_terms()
+    rivals = NonlinearSearch.after(search)
+    rivals.run()
     best = rivals.ranked()[0]
-    if not best.design.known_sources:
+    if not best.design.nonlinear:
         return replace(rivals, overdispersion=search.overdispersion), []
     lacking, _ = called_for(best, rivals.overdispersion)
     if not (lacking or shows_misfit(best)):
         return rivals, []
     # What a varying conductivity does to the linear equation is weighed with its verdict.
-    if lacking == CONDUCTIVITY or rivals.score(best) > rivals.score(search.ranked()[0]) - TIE:
+    varying = CONDUCTIVITY in (lacking, *best.design.terms)
+    if varying or rivals.score(best) > rivals.score(search.ranked()[0]) - TIE:
         return search, []
-    term = best.design.known_sources[-1]
+    term = best.design.nonlinear[-1]
     return search, [f"A nonlinear term such as {term} fits better, but leaves a misfit too."]
 
 
