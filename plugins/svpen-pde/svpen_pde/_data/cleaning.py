@@ -6,7 +6,7 @@ from scipy import ndimage
 from .._equations.terms import Array
 from .._spectral.mesh import MAX_SIGNALS, legendre
 from .runs import unbroken_runs
-from .samples import Grid, Samples
+from .samples import FOURTH_DIFFERENCE, Grid, Samples
 from .smoother import Smoother
 from .stuck import stuck_readings
 
@@ -67,7 +67,8 @@ def cleaned(samples: Samples) -> tuple[Samples, list[str]]:
         spike &= ~(padded[2:] | padded[:-2])
     else:
         calm = [rows[~spike[rows]] for rows in by_sensor]
-        stuck[np.concatenate(calm)] = np.concatenate(stuck_readings([samples.u[r] for r in calm]))
+        times, columns = ([values[rows] for rows in calm] for values in (samples.t, samples.u))
+        stuck[np.concatenate(calm)] = np.concatenate(stuck_readings(positions, times, columns))
     notes = [f"{spike.sum()} spikes were left out."] if spike.any() else []
     if stuck.any():
         places = ", ".join(f"{x:g}" for x in positions[np.unique(index[stuck])])
@@ -97,8 +98,7 @@ def fastest_cycles(u: Array) -> float:
 
 
 def _white_noise(u: Array) -> float:
-    """From fourth differences in time, which multiply the variance of white noise by 70."""
-    return float(np.sqrt(np.mean(np.diff(u, 4, axis=0) ** 2) / 70))
+    return float(np.sqrt(np.mean(np.diff(u, 4, axis=0) ** 2)) / FOURTH_DIFFERENCE)
 
 
 def _resolvable(grid: Grid) -> bool:

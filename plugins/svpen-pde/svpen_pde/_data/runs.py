@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from .._equations.terms import Array
-from .samples import NOISE_FLOOR, Samples
+from .samples import MEDIAN_SIZE, NOISE_FLOOR, Samples
 
 MIN_ROWS = 20
 _MAX_RUNS = 4  # each brings its own initial state, and the work grows as their cube
@@ -13,7 +13,6 @@ _SHORT = 4.5  # usual steps: a fit takes each reading that a shorter gap lacks a
 _UNRESOLVED = 0.002  # of a log: to the frequencies that are fitted, such a gap is a single reading
 _BRIDGED = 4.0  # times the noise: the error with which a straight line may bridge a gap
 _NEIGHBOURS = 21  # steps whose median is the usual one, since a logger may change its rate
-_MEDIAN_DEVIATION = 0.675  # of a unit Gaussian
 
 
 def unbroken_runs(samples: Samples) -> list[Samples]:
@@ -62,7 +61,7 @@ def _bridgeable(u: Array, floor: float) -> int:
     def misses(half: int) -> Array:
         return np.asarray(u[half:-half] - (u[: -2 * half] + u[2 * half :]) / 2)
 
-    noise, half = max(float(np.median(abs(misses(1)))) / _MEDIAN_DEVIATION, floor), 2
+    noise, half = max(float(np.median(abs(misses(1)))) / MEDIAN_SIZE, floor), 2
     while 4 * half < len(u) and np.sqrt(np.mean(misses(half) ** 2)) < _BRIDGED * noise:
         half *= 2
     return half

@@ -16,6 +16,8 @@ from .._equations.terms import Array, of_constant
 
 MAX_SAMPLES = 20_000_000
 NOISE_FLOOR = 2e-3  # of the scaled u; below it, terms would be fitted to numerical error
+MEDIAN_SIZE = 0.675  # of a unit Gaussian
+FOURTH_DIFFERENCE = 70**0.5  # the deviation of those of a unit white noise
 _MIN_SENSOR_READINGS = 4  # at nearly every position, or else the samples count as scattered
 _MAX_CELLS_PER_READING = 1.6  # a table with more gaps than this is not treated as one
 # What loggers write for a missing reading. With the nines, either sign is used.

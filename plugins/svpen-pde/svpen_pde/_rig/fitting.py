@@ -43,6 +43,8 @@ _LARGEST = WORST_SENSORS | {
     "shared noise": 3.0,
     "smoothness": 8.0,
 }
+# A narrower prior would take the readings' mean for the room's level, and blame the offsets.
+_SMALLEST = {"level": 2.0}
 _WANDER_CYCLES = 2.0  # in a record: the corner of a wander's Matern spectrum
 _MOVES = np.linspace(-1.5, 1.5, 61)  # of a log amplitude, that one update tries
 _DIFFERENCE = 1e-5
@@ -348,7 +350,8 @@ class Fitter:
         falls, amplitudes = np.append(0 * sizes, self._fall), {}
         for name, (mean, sd) in self.learnt.items():
             now = found.state.amplitudes[name]
-            logs = np.minimum(now + _MOVES, np.log(_LARGEST.get(name, np.inf)))
+            limits = np.log([_SMALLEST.get(name, 1e-300), _LARGEST.get(name, np.inf)])
+            logs = np.clip(now + _MOVES, *limits)
             if name == "smoothness":
                 own = falls < 0
                 shifts = np.outer(np.exp(logs) - np.exp(now), falls[own])

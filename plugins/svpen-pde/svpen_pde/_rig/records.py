@@ -9,7 +9,7 @@ from scipy.interpolate import PchipInterpolator
 
 from .._data.cleaning import fastest_cycles
 from .._data.runs import MIN_ROWS
-from .._data.samples import NOISE_FLOOR, Samples
+from .._data.samples import FOURTH_DIFFERENCE, MEDIAN_SIZE, NOISE_FLOOR, Samples
 from .._equations.terms import Array
 
 MAX_ROWS = 40_000
@@ -88,7 +88,7 @@ def _jumps(u: Array) -> Array:
     """The doubt in the readings around a step, which could lie anywhere between two of them."""
     fourth = abs(np.diff(u, 4, axis=0))
     usual = np.maximum(ndimage.median_filter(fourth, (21, 1), mode="mirror"), np.median(fourth, 0))
-    deviation = np.maximum(usual / 0.675, 70**0.5 * NOISE_FLOOR / 4)  # 70: of white noise
+    deviation = np.maximum(usual / MEDIAN_SIZE, FOURTH_DIFFERENCE * NOISE_FLOOR / 4)
     marked = np.pad(np.where(fourth > _JUMP * deviation, fourth, 0), ((2, 2), (0, 0)), "edge")
     return np.asarray(ndimage.maximum_filter1d(marked, 3, axis=0))
 

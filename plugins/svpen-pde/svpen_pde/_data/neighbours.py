@@ -1,0 +1,64 @@
+"""Whether a sensor that stands still should have moved, to judge by the sensors beside it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from .._equations.terms import Array
+
+_REACH = 2  # sensors on either side
+_MEMORIES = 5  # running means of each, over 1.5 readings to a quarter of the record
+_READINGS_EACH = 5  # that a regression needs for each of its coefficients
+_WORSE = 4.0  # times its usual error: by this much a plateau must defy the regression
+_ASTIR = 20.0  # times its least error: the range of a neighbour that moves
+_EXTRAPOLATED = 0.5  # of the next sensor's variation: more than this reaches no held end
+
+
+class Series(NamedTuple):
+    """One sensor's readings, and which of them lie on a long plateau."""
+
+    x: float
+    t: Array
+    u: Array
+    still: Array
+
+
+def _regressors(own: Series, others: list[Series]) -> Array:
+    """Diffusion makes each sensor a sum of its neighbours' present and delayed readings."""
+    u = np.column_stack([np.interp(own.t, other.t, other.u) for other in others])
+    u -= u[0]
+    kept = np.exp(-1 / np.geomspace(1.5, len(u) / 4, _MEMORIES))
+    means = [lfilter([1 - share], [1, -share], u, axis=0) for share in kept]
+    fading = kept ** np.arange(len(u))[:, None]  # what the initial state adds
+    return np.column_stack([np.ones(len(u)), u, *means, fading])
+
+
+def defying(sensors: list[Series], at: int, plateaus: list[slice], floor: float) -> list[slice]:
+    """The plateaus that no regression on the neighbours fits along with the readings that move.
+
+    `floor` is the least error that the regression is taken to have.
+    """
+    own, others = sensors[at], sensors[max(at - _REACH, 0) : at] + sensors[at + 1 :][:_REACH]
+    columns = np.column_stack([_regressors(own, others), own.u - own.u[0]])
+    moving = ~own.still
+    if (count := moving.sum()) < _READINGS_EACH * columns.shape[1]:
+        return []
+    triangle = np.linalg.qr(columns[moving], mode="r")  # its last entry is the residuals' norm
+    usual = max(triangle[-1, -1] ** 2 / count, floor**2)
+    found = []
+    for rows in plateaus:
+        if np.ptp(columns[rows, 1 : 1 + len(others)], axis=0).max() < _ASTIR * floor:
+            continue  # the whole body is at rest
+        both = np.linalg.qr(np.vstack([triangle, columns[rows]]), mode="r")
+        added = both[-1, -1] ** 2 - triangle[-1, -1] ** 2
+        if added > _WORSE**2 * usual * min(len(columns[rows]), count):
+            found.append(rows)
+    return found
+
+
+def reaches(end: Series, inward: list[Series]) -> bool:
+    """Whether the field still varies at an outer sensor, by a parabola through the next three."""
+    x = np.array([one.x for one in inward[:3]]) - end.x
+    u = np.array([np.interp(inward[0].t, one.t, one.u) for one in inward[:3]])
+    return bool(np.polyfit(x / x[0], u, 2)[-1].std() > _EXTRAPOLATED * u[0].std())
