@@ -38,7 +38,9 @@ def _criteria(found: "Discovery") -> Figure:
         axes.barh(np.arange(len(rows)) + shift, values - values[0], 0.2, label=label)
     names = []
     for row in rows:
-        kinds = row["geometry"], row["source"], (row.get("medium") or {}).get("kind")
+        medium = row.get("medium") or {"kind": None}
+        count = f"{len(medium['diffusivity'])} " if medium["kind"] == "layers" else ""
+        kinds = row["geometry"], row["source"], medium["kind"] and count + medium["kind"]
         rest = ", ".join(kind for kind in kinds if kind not in ("slab", "none", None))
         names.append(f"{row['lhs']}: {', '.join(row['terms'])}{rest and f' [{rest}]'}")
     axes.set_yticks(range(len(rows)), names)

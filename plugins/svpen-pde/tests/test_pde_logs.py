@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from pde_nonlinear_rigs import nonlinear_rig
+from pde_rigs import PAIRS, rig
 from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
-from svpen_pde import Samples, discover
+from svpen_pde import Samples, discover, predict
 from svpen_pde._data.cleaning import cleaned
 from svpen_pde._data.runs import unbroken_runs
 
@@ -63,12 +65,71 @@ def test_a_long_gap_is_no_source(rod, lost):
 def test_only_gaps_that_cannot_be_bridged_split_a_log(rod):
     steady = np.random.default_rng(0).normal(X + T[:, None], 0.01)
     scattered = np.where(np.random.default_rng(0).random(rod.shape) < 0.05, np.nan, rod)
-    slower = np.r_[:300, 300:450:6]
+    uneven = np.unique(np.random.default_rng(0).integers(0, len(T), 300))
     assert len(unbroken_runs(Samples.of(X, T, scattered))) == 1
-    assert len(unbroken_runs(Samples.of(X, T[slower], rod[slower]))) == 1
+    assert len(unbroken_runs(Samples.of(X, T[uneven], steady[uneven]))) == 1
     for u, runs in ((steady, 1), (rod.copy(), 2)):
         u[200:230] = np.nan
         assert len(unbroken_runs(Samples.of(X, T, u))) == runs
+
+
+@pytest.mark.parametrize("rows", [np.r_[:300, 300:450:6], np.r_[:300:6, 300:450]])
+def test_a_change_of_rate_starts_a_new_run(rod, rows):
+    samples = Samples.of(X, T[rows], rod[rows])
+    assert [run.t[0] for run in unbroken_runs(samples)] == [0, T[300]]
+    assert not cleaned(samples)[1]
+
+
+def test_the_runs_of_a_log_share_their_room():
+    u = 20 + 30 * logged(simulate(reaction=lambda u: -3 * u), gain=0.01)
+    u[np.arange(len(T)) % 112 > 85] = np.nan
+    found = discover(Samples.of(X, T, u), source="none")
+    assert_found(found, {"u_xx": 2, "u": -3, "1": 60})
+    assert found.ambient == pytest.approx([20], abs=0.5)
+
+
+@pytest.mark.parametrize("resolution", [0.01, 0.25])
+@pytest.mark.parametrize(
+    "frozen",
+    [
+        np.s_[150:240, 2],
+        np.s_[330:, -1],
+        np.s_[150:240, 0],
+        np.s_[160:200],
+        np.s_[420:],
+        np.s_[:, -1],
+    ],
+    ids=["inner", "far end", "driven end", "logger", "logger to the end", "dead end"],
+)
+def test_frozen_readings_are_found_however_coarse(rod, frozen, resolution):
+    u = np.round((20 + 30 * rod) / resolution) * resolution
+    u[frozen] = u[frozen][0]
+    lost = np.zeros(u.shape, bool)
+    lost[frozen] = True
+    kept = cleaned(Samples.of(X, T, u))[0]
+    dropped = np.ones(u.shape, bool)
+    dropped[np.searchsorted(T, kept.t), np.searchsorted(X, kept.x)] = False
+    assert (lost & ~dropped).sum() <= len(X) and (dropped & ~lost).sum() <= 2 * len(X)
+
+
+def test_rows_that_only_repeat_the_last_reading_are_left_out(rod):
+    kept = cleaned(Samples.of(X, T, rod[np.arange(len(T)) // 3 * 3]))[0]
+    assert np.array_equal(np.unique(kept.t), T[::3])
+
+
+def test_an_end_in_ice_is_no_dead_sensor():
+    x, t = np.meshgrid(np.linspace(0, 1, 6), T)
+    wave = np.sinh((2 + 2j) * (1 - x)) * np.exp(16j * t)
+    u = np.random.default_rng(0).normal(wave.real, 0.01) * (x < 1)
+    assert not cleaned(Samples.of(x, t, u))[1]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_coarse_logger_loses_no_true_readings(seed):
+    true = rig(seed).experiments[0]
+    for step in true.u.std() * np.array([0.003, 0.02, 0.1]):
+        notes = cleaned(Samples.of(true.x, true.t, np.round(true.u / step) * step))[1]
+        assert not any("stuck" in note for note in notes)
 
 
 @pytest.mark.parametrize("flaw", ["ceiling", "floor", "coarse ceiling", "stuck", "dead"])
@@ -106,6 +167,22 @@ def test_readings_that_truly_repeat_are_kept():
 def test_a_reaction_behind_steps(reaction, terms, options):
     u = logged(simulate(reaction=reaction), gain=0.01)
     assert_found(discover(Samples.of(X, T, u), **options), terms | {"u_xx": 2})
+
+
+def test_a_conductivity_that_varies_with_the_temperature():
+    true = nonlinear_rig(13)
+    given, slope = true.experiments[0], true.terms["u*u_xx"] / 50
+    found = discover(samples := Samples.of(given.x, given.t, 293 + 50 * given.u), source="none")
+    assert_found(found, {"u_xx": true.terms["u_xx"] - 293 * slope, "u*u_xx": slope, "u_x^2": slope})
+    assert "The diffusivity varies with u" in found.notes[0]
+    run = predict(found.equation, samples, [samples.sensors[0][2]], predictor="pde")
+    assert np.std(run.u - run.measured) < 0.03 * samples.u.std()
+
+
+def test_a_step_brings_no_nonlinear_term():
+    true = rig(12118, PAIRS)
+    found = discover(true.experiments, geometry="slab", medium="uniform", source="none")
+    assert_found(found, true.terms)
 
 
 def test_a_reaction_is_a_rival_even_if_it_is_no_candidate():

@@ -32,7 +32,9 @@ def _jumps(u: Array, extent: float) -> Array:
         return np.zeros(len(u), bool)
     steps = abs(np.diff(u, prepend=u[1]))
     least = np.median(steps[steps > 0]) if steps.any() else 0  # a logger's resolution, at least
-    usual = np.maximum(ndimage.median_filter(steps, 11, mode="mirror"), least)
+    # The livelier side counts: a peak may lie just before the logger samples more often.
+    usual = ndimage.maximum_filter1d(ndimage.median_filter(steps, 11, mode="mirror"), 5)
+    usual = np.maximum(usual, least)
     distance = abs(u - ndimage.median_filter(u, 7, mode="nearest"))
     return np.asarray(distance > _SPIKE_STEPS * usual + _SPIKE_RANGE * extent)
 

@@ -34,6 +34,11 @@ def _regressors(own: Series, others: list[Series]) -> Array:
     return np.column_stack([np.ones(len(u)), u, *means, fading])
 
 
+def _triangle(columns: Array) -> Array:
+    """It stands for these rows in a regression, and its last entry is the residuals' norm."""
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def defying(sensors: list[Series], at: int, plateaus: list[slice], floor: float) -> list[slice]:
     """The plateaus that no regression on the neighbours fits along with the readings that move.
 
@@ -44,13 +49,13 @@ def defying(sensors: list[Series], at: int, plateaus: list[slice], floor: float)
     moving = ~own.still
     if (count := moving.sum()) < _READINGS_EACH * columns.shape[1]:
         return []
-    triangle = np.linalg.qr(columns[moving], mode="r")  # its last entry is the residuals' norm
+    triangle = _triangle(columns[moving])
     usual = max(triangle[-1, -1] ** 2 / count, floor**2)
     found = []
     for rows in plateaus:
         if np.ptp(columns[rows, 1 : 1 + len(others)], axis=0).max() < _ASTIR * floor:
             continue  # the whole body is at rest
-        both = np.linalg.qr(np.vstack([triangle, columns[rows]]), mode="r")
+        both = _triangle(np.vstack([triangle, columns[rows]]))
         added = both[-1, -1] ** 2 - triangle[-1, -1] ** 2
         if added > _WORSE**2 * usual * min(len(columns[rows]), count):
             found.append(rows)

@@ -1,4 +1,6 @@
-"""Split a log where a sensor is silent for longer than interpolation can bridge."""
+"""Split a log where a sensor is silent for longer than interpolation can bridge, or where the
+logger changes its rate.
+"""
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +15,7 @@ _SHORT = 4.5  # usual steps: a fit takes each reading that a shorter gap lacks a
 _UNRESOLVED = 0.002  # of a log: to the frequencies that are fitted, such a gap is a single reading
 _BRIDGED = 4.0  # times the noise: the error with which a straight line may bridge a gap
 _NEIGHBOURS = 21  # steps whose median is the usual one, since a logger may change its rate
+_SLOWER = 2.0  # most steps on one side of such a change are this many times those on the other
 
 
 def unbroken_runs(samples: Samples) -> list[Samples]:
@@ -52,7 +55,25 @@ def _long_gaps(series: Samples, span: Array, floor: float) -> Array:
     if long.any():
         long &= steps > _bridgeable(series.u[first], floor)
     edges[[0, -1]] = -np.inf, np.inf
-    return np.column_stack([edges[:-1], edges[1:]])[long]
+    changes = _rate_changes(times)
+    return np.r_[np.column_stack([edges[:-1], edges[1:]])[long], np.c_[changes, changes]]
+
+
+def _rate_changes(times: Array) -> Array:
+    """A run has one rate. Filled in to a much quicker one, its readings would err together."""
+    steps = np.diff(times)
+    if len(steps) < 2 * MIN_ROWS:
+        return times[:0]
+    # The quartiles of the steps that follow each time, and so of those before a later one.
+    low, high = (
+        ndimage.percentile_filter(steps, share, MIN_ROWS, origin=-(MIN_ROWS // 2))[: 1 - MIN_ROWS]
+        for share in (25, 75)
+    )
+    before, after = np.s_[:-MIN_ROWS], np.s_[MIN_ROWS:]
+    near = (low[after] > _SLOWER * high[before]) | (low[before] > _SLOWER * high[after])
+    jumps = abs(np.diff(np.log(steps)))[MIN_ROWS - 1 :][: len(near)]
+    regions = [region for (region,) in ndimage.find_objects(ndimage.label(near)[0])]
+    return times[[MIN_ROWS + own.start + np.argmax(jumps[own]) for own in regions]]
 
 
 def _bridgeable(u: Array, floor: float) -> int:

@@ -77,11 +77,14 @@ def _dead(sensors: list[Series], at: int) -> bool:
     if 0 < at < len(sensors) - 1:
         return bool(np.ptp(sensors[at - 1].u) and np.ptp(sensors[at + 1].u))
     inward = sensors[1:] if at == 0 else sensors[-2::-1]
-    return len(inward) > 2 and _noise(inward[0].u) > 0 and reaches(sensors[at], inward)
+    beside = inward[0].u
+    # Exact values come from a simulation, whose field may be too fine for a parabola.
+    measured = _noise(beside) > 0 or len(np.unique(beside)) < len(beside) / 2
+    return measured and len(inward) > 2 and reaches(sensors[at], inward)
 
 
 def _held(plateaus: _Plateaus) -> Array:
-    """The repeats of a sensor that is logged more often than it is read: in regular, large steps."""
+    """The repeats of a sensor that is logged more often than it is read: between large steps."""
     (short, long), steps = np.quantile(plateaus.lengths, (0.1, 0.9)), np.diff(plateaus.u)
     repeats = np.r_[False, steps == 0]
     if len(plateaus.starts) < _MIN_MOVING or short < 2 or long > short + 1:

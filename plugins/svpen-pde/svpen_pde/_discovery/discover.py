@@ -39,6 +39,10 @@ from .weak_pipeline import suits_forward_fits, weak_findings
 MIN_SAMPLES, MIN_POSITIONS, MIN_TIMES = 50, 3, 5
 METHODS = ("fast", "cpinn")
 _FREE_SOURCE = "With a source that is free in x and t every operator fits. Only the field is given."
+_NO_RUN = (
+    f"No stretch between the gaps has {MIN_ROWS} rows from three sensors, so neither the rig's "
+    "shape nor its sensors' errors were fitted."
+)
 
 
 def discover(
@@ -182,6 +186,8 @@ def _answer(
 
     rig = rig_answer(experiments, options) if possible else None
     stretch, notes, noise = condensed(samples)
+    if possible and rig is None and len(np.unique(samples.t)) >= MIN_ROWS:
+        notes.append(_NO_RUN)
     # What a filtered stretch leaves cannot be compared with what the whole record leaves.
     usable = rig is not None and rig.discovery.verdict != "rejected"
     if rig and usable and not networks and (rig.settled or np.isfinite(noise)):
@@ -193,8 +199,7 @@ def _answer(
         findings = Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
     else:
         # Beside a rig that nearly holds, the search over all terms is only a second opinion.
-        brief = rig is not None and usable and rig.tested and not networks
-        brief = brief and rig is not None and not (rig.nonlinear and rig.ideal)
+        brief = rig is not None and usable and rig.tested and not (networks or rig.improvable)
         search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
         findings = _judged(search, scale.apply(stretch.thinned(MAX_FINAL_SAMPLES)), networks, seed)
     findings.notes = notes + left_out + findings.notes

@@ -53,7 +53,7 @@ def scaled_log(experiments: list[Samples], options: Options) -> tuple[Log, Units
     stated = {end: StatedEnd(places[end], dx, value) for (end, dx), value in conditions if dx < 2}
     noise = np.array([(options.noise[p] / scale.std) ** 2 for p in x]) if options.noise else None
     tolerances = options.tolerances(scale, experiments[0].units)
-    records = [Record.of(table) for _, table in runs]
+    records = [replace(Record.of(table), experiment=number) for number, table in runs]
     centred = any(zero_is_arbitrary(one, options.library) for one in experiments)
     zero = None if centred else -scale.mean / scale.std
     log = Log(scaled_x, records, -scale.x0 / scale.length, stated, tolerances, noise, zero)

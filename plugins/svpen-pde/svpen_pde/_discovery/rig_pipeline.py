@@ -26,6 +26,7 @@ from .._rig.winner import (
     called_for,
     close_variants,
     count_parts,
+    hinted_part,
     is_tie,
     ranked_equations,
 )
@@ -40,6 +41,8 @@ from .rig_report import (
     disturbance_notes,
     field_and_source,
     held_out,
+    hint_notes,
+    nonlinear_notes,
     sensor_rows,
     user_residuals,
 )
@@ -51,7 +54,7 @@ _MAX_UNEXPLAINED = 0.15  # of the readings' variation, for the verdict `approxim
 _MAX_OF_STRAIGHT = 0.5  # and of what a straight line between the outer sensors leaves
 _MAX_TEMPERED = 0.2  # of the signal: with a wider misfit, the priors would decide the fit
 _STATED_NOISE_SLACK = 1.15  # residuals may be this many times a stated noise
-_MAX_PARTS = 2  # of an operator that is trusted
+_MAX_PARTS = 2  # of an equation that is trusted
 _TOO_MANY = (
     "So many parts together can mimic almost any medium. State the geometry or the medium if you "
     "know it."
@@ -73,6 +76,11 @@ class RigAnswer:
     tested: bool  # the readings show diffusion from sensor to sensor, and fix its rate
     ideal: bool  # a uniform slab, white noise and sensors as stated: a forward fit assumes no more
     nonlinear: bool
+
+    @property
+    def improvable(self) -> bool:
+        """A rig has few nonlinear terms to offer. On ideal readings, a forward fit tries all."""
+        return self.nonlinear and self.ideal
 
 
 class _Sizes(NamedTuple):
@@ -156,15 +164,15 @@ class _Winner:
             )
         return faults
 
-    def doubts(self, vague: list[str], choices: Choices) -> list[str]:
-        """The reasons not to trust it, but for its rivals."""
+    def doubts(self, vague: list[str], choices: Choices, implausible: bool) -> list[str]:
+        """The reasons not to trust it, but for its rivals. `implausible` sensors fitted better."""
         parts = _chosen_parts(self.ranked.design, choices)
         reasons = {
             f"The residuals call for a nonlinear term such as {self.nonlinear}.": self.nonlinear,
             undetermined(vague): "u_xx" in vague or (vague and not self.inexact),
             _ISOLATED: self.isolated,
             _TOO_MANY: parts > _MAX_PARTS,
-            _STRAINED: parts and self.inexact and strained(self.ranked),
+            _STRAINED: parts and (implausible or (self.inexact and strained(self.ranked))),
         }
         return [reason for reason, holds in reasons.items() if holds]
 
@@ -176,8 +184,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     (whole, units), origins = prepared, prepared[1].origins
     share = MAX_BINS // len(whole.records)
     log = replace(whole, records=[record.thinned(share) for record in whole.records])
-    search, notes = _searched(log, options, units)
-    search, rivalled = against_nonlinear_terms(search)
+    search, rivalled, notes = _searched(log, options, units)
     ranked, doubts = ranked_equations(search)
     if not ranked:
         return None
@@ -187,7 +194,9 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     terms, errors = settings["terms"], settings["uncertainty"]
     own = essential_terms(ranked[0].design)
     vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
-    doubts += ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices)
+    doubts += (
+        ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices, bool(notes))
+    )
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
     scale, views, first = units.scale, winner.views, winner.views[0]
@@ -198,6 +207,8 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     offsets = {row["x"]: row["offset"] for row in sensors}
     ambient = units.ambient_levels(winner.estimate)
     remarks = ambient_notes(ambient, noise * scale.std)
+    remarks += hint_notes(hinted_part(search, ranked))
+    remarks += nonlinear_notes(winner.estimate, terms, experiments)
     remarks += coverage_notes(experiments, winner.estimate, origins, scale)
     discovery = Discovery(
         Equation.model_validate(settings | stated_ends(options.conditions)),
@@ -230,20 +241,34 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
 
 
 def _chosen_parts(design: Design, choices: Choices) -> int:
-    """Those of the operator that the user did not state."""
+    """Those of the operator that the user did not state, and a hidden function of time."""
     stated = ("slab" not in choices.geometries) + ("uniform" not in choices.media)
-    return count_parts(design.operator) - stated
+    hidden = design.source in HIDDEN_SIGNALS and "none" in choices.sources
+    return count_parts(design.operator) + hidden - stated
 
 
-def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list[str]]:
+def _searched(log: Log, options: Options, units: Units) -> tuple[RigSearch, list[str], list[str]]:
+    """The search with its nonlinear rivals, the doubts that these raise, and notes.
+
+    Sensors may also seem far off because a term is nonlinear, so those rivals come first.
+    """
+    linear = RigSearch(log, options.choices, options.progress)
+    linear.run()
+    linear = between_sensors(linear)
+    search, doubts = against_nonlinear_terms(linear)
+    if not search.fits or search.overdispersion > 1 or not blamed(search.ranked(1)[0]):
+        return search, doubts, []
+    linear, notes = _with_plausible_sensors(linear, options, units)
+    return *against_nonlinear_terms(linear), notes
+
+
+def _with_plausible_sensors(
+    search: RigSearch, options: Options, units: Units
+) -> tuple[RigSearch, list[str]]:
     """A fit that rests on implausible sensors is a misfit in disguise. Unless another comes close
     without them, it is sought again with the sensors as stated and nothing assumed of the ends.
     """
-    search = RigSearch(log, options.choices, options.progress)
-    search.run()
-    search = between_sensors(search)
-    if not search.fits or search.overdispersion > 1 or not blamed(best := search.ranked(1)[0]):
-        return search, []
+    best, log = search.ranked(1)[0], search.log
     plausible = search.excluding(blamed)
     plausible.climb()
     if any(search.score(found) < search.score(best) + _STRAIN for found in plausible.fits.values()):

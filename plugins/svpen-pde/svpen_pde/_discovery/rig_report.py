@@ -9,8 +9,9 @@ import numpy as np
 from .._data.samples import Grid, Samples, Scale
 from .._equations.terms import Array
 from .._forward.validation import Validation, interpolation_weights
-from .._rig.design import profile
+from .._rig.design import HIDDEN_SIGNALS, profile
 from .._rig.fitting import RigFit
+from .._rig.nonlinear import CONDUCTIVITY, name_of
 from .._rig.reconstruction import Reconstruction
 from .._rig.response import STATIC_SHAPES, source_rate
 from .._rig.search import RigSearch
@@ -20,6 +21,17 @@ from .rig_units import Units
 
 _DECIMALS = 5  # of a scaled error, so that a sensor that was taken as stated shows none
 _NOTABLE = 0.7  # of the noise
+_PARTS = {
+    "u": "a loss",
+    "u_x": "a flow",
+    "1": "a constant source",
+    "cylinder": "a cylindrical shape",
+    "sphere": "a spherical shape",
+    "graded": "a graded medium",
+    CONDUCTIVITY: "a diffusivity that varies with u",
+    **dict.fromkeys(("2 layers", "3 layers"), "layers"),
+    **dict.fromkeys(("static", *HIDDEN_SIGNALS), "a hidden source"),
+}
 _DISTURBANCES = {
     "ambient": (
         "The ambient level wanders, and moves the readings by {:.2g} RMS. The equation has its "
@@ -84,6 +96,33 @@ def ambient_notes(levels: list[float], noise: float) -> list[str]:
     return [f"The experiments' ambient levels are {listed}. The equation has their mean."]
 
 
+def hint_notes(part: str | None) -> list[str]:
+    if part is None:
+        return []
+    name = _PARTS.get(part) or f"the term {name_of(part)}"
+    return [f"The data hint at {name} as well, but too weakly to put it into the equation."]
+
+
+def nonlinear_notes(
+    found: RigFit, terms: dict[str, float], experiments: list[Samples]
+) -> list[str]:
+    """How to read a varying conductivity, and powers of a u whose zero is arbitrary."""
+    parts, notes = found.design.nonlinear, []
+    low, high = np.quantile(np.concatenate([one.u for one in experiments]), (0, 1))
+    if CONDUCTIVITY in parts:
+        first, last = (terms["u_xx"] + terms["u*u_xx"] * u for u in (low, high))
+        notes.append(
+            f"The diffusivity varies with u, from {first:.3g} at {low:.4g} to {last:.3g} at "
+            f"{high:.4g}. The coefficient of u_xx alone is that line's value at 0."
+        )
+    if "u^2" in parts and found.point.response.log.zero is None:
+        notes.append(
+            "The powers of u may stand in for another curve, such as that of radiation or natural "
+            f"convection. They hold only from {low:.4g} to {high:.4g}."
+        )
+    return notes
+
+
 def _source(view: Reconstruction) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
     """The hidden source's factors in x and in t."""
     point, design = view.point, view.found.design
@@ -135,7 +174,8 @@ def coverage_notes(
         notes.append(f"The fit used {len(log.x)} of the {count} positions.")
     if len(origins) > len(experiments):
         notes.append(
-            f"Long gaps split the readings into {len(origins)} runs, each with its own start."
+            f"Gaps or a change of rate split the readings into {len(origins)} runs, each with its "
+            "own start. The field and the held-out readings are those of the largest."
         )
     covered = sum(r.duration for r in log.records) * scale.duration
     if (share := covered / sum(np.ptp(one.t) for one in experiments)) < 0.9:

@@ -51,10 +51,13 @@ class Units:
         """The level that the loss leads to in each experiment; none without a loss."""
         if "u" not in found.design.terms or found.design.nonlinear:
             return []
-        levels = self.scale.mean + self.scale.std * self._by_experiment(
-            found, found.weights, "level"
-        )
-        return [float(level) for level in levels]
+        return [float(level) for level in self._levels(found, found.weights)]
+
+    def _levels(self, found: RigFit, weights: Array) -> Array:
+        """Each experiment's first run holds its level."""
+        response, first = found.point.response, np.unique(self.origins, return_index=True)[1]
+        scaled = weights[response.trend("level") + response.width * first]
+        return np.asarray(self.scale.mean + self.scale.std * scaled)
 
     def _multiplied_out(self, found: RigFit, part: str, size: float) -> dict[str, float]:
         """A nonlinear part that adds `size` times its scaled value to u_t, in terms of u itself."""
@@ -79,8 +82,7 @@ class Units:
             numbers["u_x"] = body.drift * scale.length ** (1 + body.curvature) / scale.duration
         if "u" in design.terms:
             numbers["u"] = -body.loss / scale.duration
-            level = self._by_experiment(found, weights, "level").mean()
-            numbers["level"] = scale.mean + scale.std * level
+            numbers["level"] = self._levels(found, weights).mean()
             numbers["1"] = -numbers["u"] * numbers["level"]
         if "1" in design.terms:
             numbers["1"] = rate * self._by_experiment(found, weights, "constant").mean()

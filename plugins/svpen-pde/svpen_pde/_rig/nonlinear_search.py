@@ -71,7 +71,9 @@ class NonlinearSearch(RigSearch):
 
     def _keep(self, found: RigFit | None) -> None:
         if found and found.design.nonlinear:
-            found = None if _runs_away(found) else replace(found, spared=self._spared(found))
+            if found.state.values.get(GROWTH, 0) < 0 or _runs_away(found):  # the former is a loss
+                return
+            found = replace(found, spared=self._spared(found))
         super()._keep(found)
 
     def _spared(self, found: RigFit) -> float:

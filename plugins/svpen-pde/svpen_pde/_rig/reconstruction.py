@@ -27,7 +27,7 @@ class Reconstruction:
         self.record = replace(whole.records[number], fitted=fitted.log.records[number].fitted)
         self.log = log = replace(fitted.log, records=[self.record])
         count = len(fitted.mean)
-        own = found.weights[number * fitted.width : (number + 1) * fitted.width]
+        own = fitted.absolute(found.weights)[number * fitted.width : (number + 1) * fitted.width]
         gains = found.weights[fitted.width * len(whole.records) : count]
         self.weights = np.concatenate([own, gains])[:, None]
         self.offsets = found.weights[count : count + len(log.x)]

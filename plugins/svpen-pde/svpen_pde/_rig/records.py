@@ -142,6 +142,7 @@ class Record:
     white: float  # a first guess at the variance of the noise
     # The shapes that errors in doubtful readings can take: the sensor, in time, and by frequency.
     gaps: list[tuple[int, Array, Array]] = field(default_factory=list)
+    experiment: int = 0
     fitted: Array | None = None  # a fit's field by time and polynomial, for nonlinear terms
 
     @classmethod

@@ -20,7 +20,8 @@ from .nonlinear import POINTS, PROJECT, SHAPES, closed_loop, order_of
 from .records import TRENDS, Record
 
 _START_SHAPES = 18  # polynomials in the initial state
-STATIC_SHAPES = 6  # and in a static source
+_PROFILE_SHAPES = 2  # of those, after the constant, that hold most of a steady profile
+STATIC_SHAPES = 6  # polynomials in a static source
 _WIDE = 3.0  # the prior deviation of a drive that could explain all of the scaled data
 _KNOWN = 1e-5
 _MISSED = 3e-3  # the prior deviation of what an input's readings miss of its trends
@@ -81,6 +82,20 @@ def _drives(design: Design, log: Log) -> list[Drive]:
     return drives + [Drive("input", index, 3, True, sd=_MISSED) for index in placed]
 
 
+def _start_priors(design: Design, log: Log) -> list[tuple[float, float, str]]:
+    """The mean, deviation and amplitude group of each polynomial of an initial state.
+
+    Several records pay for a steady profile each time, and the sensors' offsets would only once. So
+    their first polynomials keep a wide prior, which no offsets can narrow.
+    """
+    group = "rest" if design.from_rest else "start"
+    wide = _PROFILE_SHAPES if len(log.records) > 1 and not design.from_rest else 0
+    shapes = [
+        (0.0, (1 + n / 3) ** -1.5, group if n > wide else "") for n in range(1, _START_SHAPES)
+    ]
+    return [(0.0, _WIDE, ""), *shapes]
+
+
 def source_rate(body: Body, values: Values) -> float:
     """The unit of sources: one of this size changes u by about 1."""
     return float(1 + 10 * np.exp(values["diffusivity"]) + body.loss)
@@ -111,9 +126,7 @@ class Response:
         self.measured = [at for at, drive in enumerate(self.drives) if drive.kind == "input"]
         self.trends = [(at, n) for at, drive in enumerate(self.drives) for n in drive.degrees]
         self._powers = np.zeros((3, len(self.drives), len(self.trends)))
-        start = "rest" if design.from_rest else "start"
-        priors = [(0.0, _WIDE, "")]
-        priors += [(0.0, (1 + n / 3) ** -1.5, start) for n in range(1, _START_SHAPES)]
+        priors = _start_priors(design, log)
         for column, (at, degree) in enumerate(self.trends):
             drive = self.drives[at]
             self._powers[:, at, column] = TRENDS[:, degree]
@@ -121,7 +134,19 @@ class Response:
         self.width = len(priors)  # for each record
         priors = priors * len(log.records) + [(0.0, _WIDE, "")] * (2 * len(self.measured))
         priors += [(1.0, _KNOWN, "")] * bool(design.nonlinear)
+        # The later runs of an experiment have its first run's room, but for a wander.
+        experiments, self._levels = [record.experiment for record in log.records], {}
+        for number, first in enumerate(map(experiments.index, experiments)):
+            if "u" in design.terms and number != first:
+                own, shared = (self.trend("level") + self.width * n for n in (number, first))
+                self._levels[own], priors[own] = shared, (0.0, 1.0, "ambient")
         self.mean, self.sd, self.groups = map(np.array, zip(*priors, strict=True))
+
+    def absolute(self, weights: Array) -> Array:
+        """With each run's own level, in place of its difference from that of the first run."""
+        weights = weights.copy()
+        weights[list(self._levels)] += weights[list(self._levels.values())]
+        return weights
 
     def trend(self, kind: str, index: int = 0) -> int:
         """Where the first record's constant for that drive stands among the linear unknowns."""
@@ -190,12 +215,13 @@ class Response:
             direct = np.vstack([direct, rows @ self.body_alone(system).held])
         rates = np.maximum(system.modes.rates, _SLOWEST)
         paths = outputs.T[:, :, None] * system.loads[:, None, self.hidden]
+        weights = self.absolute(weights)
         gains = weights[self.width * len(self.log.records) :]
         responses, transfers = [], []
         for number, record in enumerate(self.log.records):
             kernel = 1 / (1j * record.angles[:, None] / record.table.step + rates)
             transfer = _through(kernel, paths) + direct[:, self.hidden]
-            own = weights[number * self.width : (number + 1) * self.width].copy()
+            own = weights[number * self.width : (number + 1) * self.width]
             for order, at in enumerate(self.measured):
                 index = self.drives[at].number
                 sizes = np.outer(record.input_trends[:, index], gains[2 * order])

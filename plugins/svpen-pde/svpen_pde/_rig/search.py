@@ -28,6 +28,7 @@ _ASTRAY = 0.1  # with a larger one, plain diffusion may be no guide to a flow
 _PECLETS = np.arcsinh([-25, -15, -7, 7, 15, 25])  # those that are scanned for a strong flow,
 _LOSSES = np.log([5, 25])  # and the losses, over the rate of diffusion
 _PROMISING = 2.0  # the gain in tempered evidence for which a design is built on
+_LARGE_OFFSETS = 0.1  # of the readings' deviation
 _FARTHEST_CENTRE = 2.0  # in spans of the sensors; from further out, a curved body is a slab
 _NEAREST_BORE = 0.03  # a sensor closer to the centre cannot be at a hollow body's wall
 
@@ -343,8 +344,14 @@ class RigSearch:
 
 
 def _simpler(found: RigFit) -> Iterator[tuple[Design, Start]]:
-    """With one part less, of which each face between layers is one."""
+    """With one part less, of which each face between layers is one, or without large offsets.
+
+    Those can hold a steady profile that a later part would explain, and no fit leaves that optimum.
+    """
     design, state = found.design, found.state
+    if design.parts and state.amplitudes.get("offsets", -np.inf) > np.log(_LARGE_OFFSETS):
+        others = {name: size for name, size in state.amplitudes.items() if name != "offsets"}
+        yield design, replace(state, amplitudes=others)
     for part in sorted(design.parts):
         if part == "3 layers":
             values = design.one_face(state.values)

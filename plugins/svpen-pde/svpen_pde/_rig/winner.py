@@ -65,6 +65,17 @@ def is_tie(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
     return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else TIE)
 
 
+def hinted_part(search: RigSearch, ranked: list[RigFit]) -> str | None:
+    """A further part that the data favour, though by less than its prior odds or Occam's window."""
+    winner = ranked[0]
+    for other in ranked[1:]:
+        added = other.design.parts - winner.design.parts
+        gain = search.score(winner) - search.score(other) + other.design.cost - winner.design.cost
+        if other.design.parts > winner.design.parts and len(added) == 1 and gain > 0:
+            return next(iter(added))
+    return None
+
+
 def close_variants(search: RigSearch, winner: RigFit) -> list[tuple[RigFit, float]]:
     """The winner's equation with other ends, start or inputs, or with further parts, where these
     are not ruled out, and by how many standard deviations each loses, as in a profile likelihood.
