@@ -52,7 +52,7 @@ def stuck_readings(x: Array, times: list[Array], columns: list[Array]) -> list[A
     floor = NOISE_FLOOR * np.concatenate(columns).std()
     stuck = []
     for at, own in enumerate(plateaus):
-        flags = _abrupt(own, 0 < at < len(x) - 1) | _dead(sensors, at)
+        flags = _abrupt(own, 0 < at < len(x) - 1)
         if own.long.any():
             for rows in defying(sensors, at, own.longest(), max(floor, own.resolution / 12**0.5)):
                 flags[rows] = True
@@ -65,8 +65,8 @@ def stuck_readings(x: Array, times: list[Array], columns: list[Array]) -> list[A
             flags |= (u == end) & (end in limits)
     frozen = frozen_times(times, columns)
     return [
-        flags | _held(own) | np.isin(t, frozen)
-        for flags, own, t in zip(stuck, plateaus, times, strict=True)
+        stuck[at] | _held(own) | _dead(sensors, at) | np.isin(times[at], frozen)
+        for at, own in enumerate(plateaus)
     ]
 
 
@@ -77,10 +77,10 @@ def _dead(sensors: list[Series], at: int) -> bool:
     if 0 < at < len(sensors) - 1:
         return bool(np.ptp(sensors[at - 1].u) and np.ptp(sensors[at + 1].u))
     inward = sensors[1:] if at == 0 else sensors[-2::-1]
-    beside = inward[0].u
+    beside, levels = inward[0].u, len(np.unique(inward[0].u))
     # Exact values come from a simulation, whose field may be too fine for a parabola.
-    measured = _noise(beside) > 0 or len(np.unique(beside)) < len(beside) / 2
-    return measured and len(inward) > 2 and reaches(sensors[at], inward)
+    measured = _noise(beside) > 0 or levels < len(beside) / 2
+    return measured and levels > _STRETCH and len(inward) > 2 and reaches(sensors[at], inward)
 
 
 def _held(plateaus: _Plateaus) -> Array:

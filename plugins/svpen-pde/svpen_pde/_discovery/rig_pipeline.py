@@ -192,7 +192,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     ties = [other for other in ranked[1:] if is_tie(search, other, ranked[0])]
     settings, (noise, misfit, _, variation) = winner.settings(search, units), winner.sizes
     terms, errors = settings["terms"], settings["uncertainty"]
-    own = essential_terms(ranked[0].design)
+    own = essential_terms(ranked[0])
     vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
     doubts += (
         ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices, bool(notes))

@@ -8,26 +8,41 @@ import numpy as np
 from .._data.samples import Scale
 from .._equations.boundary import ENDS
 from .._equations.terms import Array
-from .._rig.design import CLOSED, Design, bump_shape
+from .._rig.design import CLOSED, bump_shape
 from .._rig.fitting import RigFit
-from .._rig.nonlinear import CONDUCTIVITY, GROWTH, NONLINEAR, origin_of
+from .._rig.nonlinear import CONDUCTIVITY, NONLINEAR, origin_of, with_lower_powers
 from .._rig.response import source_rate
 
-_ZERO = 3.0  # deviations within which the level that a loss leads to counts as zero
+_ZERO = 3.0  # deviations within which a loss's level, or the lower powers of u, count as zero
 _TIGHT = 0.02  # an end through which less than this share of the signal leaks is closed
 _FARTHEST_END = 0.4  # of the sensors' span: an end further out only stands in for a deep body
 _PROBE = 1e-4  # of a standard deviation: the step of the delta method
 
 
-def essential_terms(design: Design) -> set[str]:
-    """Those whose coefficients cannot be zero. A loss's level can, and so can a lower power, which
-    depends on the zero of u.
+def essential_terms(found: RigFit) -> set[str]:
+    """Those whose coefficients cannot be zero, unlike any that depends on the zero of u."""
+    design = found.design
+    terms = {str(term) for part in design.terms for term in NONLINEAR.get(part, [part])}
+    if found.point.response.log.zero is None:
+        for part in design.nonlinear:
+            terms -= with_lower_powers(frozenset([part])) - {part}
+    return terms if CONDUCTIVITY in design.terms else terms | {"u_xx"}
+
+
+def _without_nil(values: dict[str, float], changes: Array, names: list[str]) -> dict[str, Array]:
+    """Each value and its changes by the independent errors, given that those `names` are nil.
+
+    They are kept unless they can all be. Multiplied out, a polynomial's coefficients err together,
+    so none can be left out without moving the others.
     """
-    parts = design.terms | {"u_xx"}
-    lower = {"u^3": ("u^2", "u", GROWTH), "u^2": ("u", GROWTH), "u*u_x": ("u_x",)}
-    lower[CONDUCTIVITY] = ("u_xx",)
-    parts -= {name for part in design.nonlinear for name in lower.get(part, ())}
-    return {str(term) for part in parts for term in NONLINEAR.get(part, (part,))} - {"1"}
+    table = np.vstack([list(values.values()), changes])
+    nil = np.isin(list(values), names)
+    errors = np.linalg.lstsq(changes[:, nil].T, table[0, nil])[0]
+    if not names or errors @ errors > _ZERO**2:
+        return dict(zip(values, table.T, strict=True))
+    table[0] -= errors @ changes
+    table[1:] -= changes[:, nil] @ np.linalg.lstsq(changes[:, nil], changes)[0]
+    return {name: own for name, own in zip(values, table.T, strict=True) if name not in names}
 
 
 @dataclass(frozen=True)
@@ -115,14 +130,19 @@ class Units:
             )
             for row in _PROBE * root
         ]
-        spread = np.linalg.norm(np.subtract(moved, list(numbers.values())), axis=0) / _PROBE
-        errors = dict(zip(numbers, spread.tolist(), strict=True))
+        changes = np.subtract(moved, list(numbers.values())) / _PROBE
         powers = [str(term) for part in design.nonlinear for term in NONLINEAR[part]]
         terms = [k for k in dict.fromkeys(["1", "u", "u_x", "u_xx", *powers]) if k in numbers]
-        if design.nonlinear:  # what is left of a lower power may be nothing
-            own = {"u_xx", *essential_terms(design)}
-            terms = [k for k in terms if k in own or abs(numbers[k]) > _ZERO * errors[k]]
-        elif "u" in terms and abs(numbers["level"]) < _ZERO * errors["level"]:
+        lower = {*terms} - essential_terms(found) - {"u_xx"} if design.nonlinear else set()
+        columns = _without_nil(numbers, changes, sorted(lower))
+        numbers = {name: float(own[0]) for name, own in columns.items()}
+        errors = {name: float(np.linalg.norm(own[1:])) for name, own in columns.items()}
+        terms = [name for name in terms if name in numbers]
+        if (
+            "u" in terms
+            and not design.nonlinear
+            and abs(numbers["level"]) < _ZERO * errors["level"]
+        ):
             terms.remove("1")
         body = design.body(point.response.log, point.values, point.x)
         settings: dict[str, Any] = {

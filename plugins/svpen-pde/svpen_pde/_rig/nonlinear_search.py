@@ -12,6 +12,7 @@ from .._equations.terms import U_XX, stable
 from .design import NONLINEAR_ODDS, Design
 from .fitting import Fitter, RigFit, Start, fit
 from .log import Log
+from .misfit import blamed, strained
 from .nonlinear import GROWTH, NONLINEAR, PROJECT, origin_of, with_field, with_lower_powers
 from .response import source_rate
 from .search import LINEAR_TERMS, NEAR, RigSearch, without
@@ -31,16 +32,25 @@ class NonlinearSearch(RigSearch):
         return cls(**own, linear=search.ranked()[0])
 
     def run(self) -> None:
-        """Try each term alone, with a loss or growth, and beside the leader's own terms."""
+        """Try each term alone, with a loss or growth, and beside the leader's own terms.
+
+        A leader that fits meets only those rivals that have at most one part more.
+        """
         leader = self.linear
+        poor = self.overdispersion > 1 or strained(leader) or blamed(leader)
         bare = replace(leader.design, terms=frozenset())
         for part in sorted(bare.parts):
             bare = without(bare, part)
         for part in sorted(NONLINEAR.keys() - {GROWTH}):
             for others in dict.fromkeys([leader.design.terms, *_BESIDE]):
-                self.attempt(replace(bare, terms=self._completed(others | {part})), leader)
+                design = replace(bare, terms=self._completed(others | {part}))
+                if poor or len(design.operator) <= len(leader.design.parts) + 1:
+                    self.attempt(design, leader)
         best = self._best_nonlinear()
         if best is None or self.score(best) > self.score(leader) + 2 * NEAR:
+            return
+        # One that only adds to the leader has its ends already, and so must lead as it stands.
+        if best.design.parts > leader.design.parts and self.score(best) > self.score(leader):
             return
         best = self._on_own_field(self._settle(best))
         # With those ends: one term more or less, or another in place of a nonlinear one.

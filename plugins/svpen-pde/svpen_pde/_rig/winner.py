@@ -71,7 +71,7 @@ def hinted_part(search: RigSearch, ranked: list[RigFit]) -> str | None:
     for other in ranked[1:]:
         added = other.design.parts - winner.design.parts
         gain = search.score(winner) - search.score(other) + other.design.cost - winner.design.cost
-        if other.design.parts > winner.design.parts and len(added) == 1 and gain > 0:
+        if other.design.parts > winner.design.parts and len(added) == 1 and gain > _NESTED_TIE:
             return next(iter(added))
     return None
 
@@ -79,8 +79,13 @@ def hinted_part(search: RigSearch, ranked: list[RigFit]) -> str | None:
 def close_variants(search: RigSearch, winner: RigFit) -> list[tuple[RigFit, float]]:
     """The winner's equation with other ends, start or inputs, or with further parts, where these
     are not ruled out, and by how many standard deviations each loses, as in a profile likelihood.
+
+    A further nonlinear part does not count: beside it, the coefficients are those at u = 0.
     """
-    alike = [f for f in search.fits.values() if f.design.parts >= winner.design.parts]
+    own = winner.design
+    alike = [
+        f for d, f in search.fits.items() if d.parts >= own.parts and d.nonlinear == own.nonlinear
+    ]
     behind = [(f, search.score(f) - search.score(winner)) for f in alike if f is not winner]
     return [(found, max(gap, 1) ** 0.5) for found, gap in behind if gap < _WIDE_TIE]
 
