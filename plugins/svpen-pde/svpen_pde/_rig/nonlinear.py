@@ -16,12 +16,16 @@ from scipy import fft
 from scipy.interpolate import CubicSpline
 
 from .._equations.terms import Array, Derivative, Term, U, parse_terms
+from .._spectral.elements import Modes
 from .._spectral.mesh import legendre, quadrature
 from .records import Record
 
 SHAPES = 12  # polynomials in x that hold a term, and the field that it acts on
 POINTS, _WEIGHTS = quadrature(2 * SHAPES)
 PROJECT = (legendre(POINTS, SHAPES) * _WEIGHTS[:, None]).T  # from values at POINTS to SHAPES
+# The mean of each polynomial over the first and the last tenth.
+_NEAR_ENDS = [_WEIGHTS @ legendre(near, SHAPES) for near in (POINTS / 10, 1 - POINTS / 10)]
+_POINTS_BEYOND = 6  # between a sensor and its end
 GROWTH = "+u"  # which, unlike the loss `u`, is offered only beside a nonlinear term
 CONDUCTIVITY = "(u*u_x)_x"  # one that varies with u
 # Each is the sum of these terms.
@@ -65,6 +69,20 @@ def origin_of(part: str, zero: float | None) -> float:
     A conductivity takes the mean, so that the diffusivity beside it is one that the readings show.
     """
     return 0.0 if zero is None or part == CONDUCTIVITY else zero
+
+
+def loads_of_shapes(modes: Modes, first: float, last: float) -> Array:
+    """By mode and polynomial: the load of a term that is held between these outer sensors.
+
+    Beyond each, it goes on at its mean near that sensor. Its value at the very end would do harm:
+    there, a second derivative magnifies every error.
+    """
+    (left, right), (points, weights) = modes.edges[[0, -1]], quadrature(_POINTS_BEYOND)
+    loads = modes.point_loads(first + (last - first) * POINTS) @ PROJECT.T * (last - first)
+    for start, end, mean in zip((left, last), (first, right), _NEAR_ENDS, strict=True):
+        beyond = modes.point_loads(start + (end - start) * points) @ weights * (end - start)
+        loads += np.outer(beyond, mean)
+    return np.asarray(loads)
 
 
 def order_of(part: str) -> int:

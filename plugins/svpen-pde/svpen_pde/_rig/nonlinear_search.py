@@ -62,6 +62,7 @@ class NonlinearSearch(RigSearch):
         self._prune()
         if (last := self._best_nonlinear()) and last.design != best.design:
             self._on_own_field(last)
+            self._prune()  # the simpler ones must have that field too
 
     def _best_nonlinear(self) -> RigFit | None:
         return next((found for found in self.ranked(1) if found.design.nonlinear), None)

@@ -16,7 +16,7 @@ from .._spectral.elements import Body, Modes
 from .._spectral.mesh import legendre
 from .design import CLOSED, HIDDEN_SIGNALS, INSIDE, SIDES, Design, Values, profile
 from .log import Log
-from .nonlinear import POINTS, PROJECT, SHAPES, closed_loop, order_of
+from .nonlinear import POINTS, PROJECT, closed_loop, loads_of_shapes, order_of
 from .records import TRENDS, Record
 
 _START_SHAPES = 18  # polynomials in the initial state
@@ -191,12 +191,11 @@ class Response:
         chebyshev = np.cos(np.outer(angles, np.arange(_START_SHAPES)))
         starts = modes.project @ chebyshev
         delay = float(np.exp(values.get("delay", -np.inf)))
-        first, span, nonlinear = sensors[0], sensors[-1] - sensors[0], {}
-        for part in filter(values.get, design.nonlinear):
-            size = values[part] * rate / span ** order_of(part)
-            shapes = legendre(((x - first) / span).clip(0, 1), SHAPES)
-            nonlinear[part] = size * modes.project @ shapes
-        return System(modes, loads, held, starts, delay, first + span * POINTS, nonlinear)
+        first, last = sensors[[0, -1]]
+        parts = list(filter(values.get, design.nonlinear))
+        unit = rate * loads_of_shapes(modes, first, last) if parts else loads
+        nonlinear = {part: values[part] / (last - first) ** order_of(part) * unit for part in parts}
+        return System(modes, loads, held, starts, delay, first + (last - first) * POINTS, nonlinear)
 
     def body_alone(self, system: System) -> System:
         """Without what the logger adds."""

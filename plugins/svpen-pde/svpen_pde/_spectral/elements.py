@@ -128,6 +128,12 @@ class Modes:
         self.rates, self.shapes = rates + body.loss, np.zeros((count, len(rates)))
         self.shapes[free] = vectors / root[:, None]
         self.project, self.loads = self.shapes.T * mass, self.shapes.T @ loads
+        density = weight * capacity
+        self._density = np.append(density[:, :-1], density[-1, -1])
+
+    def point_loads(self, x: Array) -> Array:
+        """By mode and position: the load of a unit source there, in a body of one layer."""
+        return np.asarray(self.shapes.T * self._density @ self.interpolation(x).T)
 
     def interpolation(self, x: Array) -> Array:
         """The matrix from the nodes to `x`. Beyond an end, u goes on in a straight line."""
