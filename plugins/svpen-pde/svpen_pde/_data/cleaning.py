@@ -74,7 +74,8 @@ def cleaned(samples: Samples) -> tuple[Samples, list[str]]:
     notes = [f"{spike.sum()} spikes were left out."] if spike.any() else []
     if stuck.any():
         places = ", ".join(f"{x:g}" for x in positions[np.unique(index[stuck])])
-        notes.append(f"{stuck.sum()} stuck or clipped readings at {places} were taken as gaps.")
+        kinds = "repeated, stuck or clipped"
+        notes.append(f"{stuck.sum()} {kinds} readings at {places} were taken as gaps.")
     return samples.take(~(spike | stuck)) if notes else samples, notes
 
 

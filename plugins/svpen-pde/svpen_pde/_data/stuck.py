@@ -63,7 +63,7 @@ def stuck_readings(x: Array, times: list[Array], columns: list[Array]) -> list[A
         limits = {end for u, flags, end in pairs if flags[u == end].any()}
         for u, flags, end in zip(columns, stuck, ends, strict=True):
             flags |= (u == end) & (end in limits)
-    frozen = frozen_times(times, columns)
+    frozen = frozen_times(times, columns, _STEEP * np.array([own.resolution for own in plateaus]))
     return [
         stuck[at] | _held(own) | _dead(sensors, at) | np.isin(times[at], frozen)
         for at, own in enumerate(plateaus)

@@ -26,6 +26,7 @@ from .._rig.winner import (
     called_for,
     close_variants,
     count_parts,
+    faint_source,
     hinted_part,
     is_tie,
     ranked_equations,
@@ -197,6 +198,7 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     doubts += (
         ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices, bool(notes))
     )
+    doubts += faint_source(search, ranked[0])
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
     scale, views, first = units.scale, winner.views, winner.views[0]

@@ -168,7 +168,9 @@ class Equation(Settings):
     def transport(self) -> bool:
         """Whether it is a diffusion equation, with any further terms of lower order."""
         second = space_order(self.structure().terms) == 2 and "u_xt" not in self.terms
-        return self.lhs == "u_t" and second and self.terms.get("u_xx", 0) > 0
+        # Beside u*u_xx, that of u_xx is the diffusivity at u = 0, which may be far from the data.
+        diffuses = self.terms.get("u_xx", 0) > 0 or {"u_xx", "u*u_xx"} <= self.terms.keys()
+        return self.lhs == "u_t" and second and diffuses
 
     @field_validator("terms", "uncertainty")
     @classmethod

@@ -18,6 +18,7 @@ from .response import source_rate
 from .search import LINEAR_TERMS, NEAR, RigSearch, without
 
 _BESIDE = (frozenset[str](), frozenset({"u"}), frozenset({GROWTH}))
+_REACTIONS = ("u^2", "u^3")
 _MAX_PASSES = 6  # of evaluating the terms on the fit's own field,
 _SETTLED = 2.0  # which end once the evidence changes by less
 
@@ -53,10 +54,11 @@ class NonlinearSearch(RigSearch):
         if best.design.parts > leader.design.parts and self.score(best) > self.score(leader):
             return
         best = self._on_own_field(self._settle(best))
-        # With those ends: one term more or less, or another in place of a nonlinear one.
+        # With those ends: one term more or less, another in place of one, or any other reaction.
         terms = best.design.terms
         near = [terms ^ {term} for term in (*LINEAR_TERMS, *NONLINEAR_ODDS)]
         near += [terms - {a} | {b} for a, b in product(best.design.nonlinear, NONLINEAR_ODDS)]
+        near += [others | {part} for others, part in product(_BESIDE, _REACTIONS)]
         for others in near:
             self.attempt(replace(best.design, terms=self._completed(others)), best)
         self._prune()

@@ -19,6 +19,8 @@ _BAND = 0.8  # of the Nyquist frequency; above it, aliasing spoils the coefficie
 _LINE = 5.0  # a spectral line has this many times the power of its surroundings
 _ROWS_A_CYCLE = 8  # that averaging leaves of the fastest strong oscillation
 _JUMP = 4.5  # a fourth difference of this many deviations marks a step or a kink
+_SLOWER = 1.5  # a sensor with steps this many times as long sets the rate,
+_MIN_SLOW_ROWS = 2 * MIN_ROWS  # if that leaves this many rows
 _MAX_GAP_SHAPES = 40
 _CLEAR_POWER = 4.0  # times the noise's: from here on, one frequency's own power is believed
 # The first three Legendre polynomials on [0, 1], one in each column, by powers of time.
@@ -46,13 +48,22 @@ def table_of(run: Samples, x: Array, names: list[str]) -> Table | None:
     clock, times = np.unique(max(series, key=len).t), np.unique(run.t)
     if len(clock) < 2:
         return None
-    rows = min(round(np.ptp(times) / np.median(np.diff(clock))) + 1, 4 * len(times))
+    # Filled in to a quicker rate, a slow sensor would err in most rows, and so look like a source.
+    clocks = [own for s in series if len(own := np.unique(s.t)) >= _MIN_SLOW_ROWS]
+    slowest = max(clocks, key=_step, default=clock)
+    if _step(slowest) > _SLOWER * _step(clock):
+        clock = times = slowest
+    rows = min(round(np.ptp(times) / _step(clock)) + 1, 4 * len(times))
     if min(rows, len(times)) < MIN_ROWS:
         return None
     t = np.linspace(times[0], times[-1], rows)
     u, doubt, measured = np.stack([_resampled(s, t) for s in series], axis=-1)
     inputs = np.reshape([np.interp(t, *run.inputs[name]) for name in names], (-1, rows))
     return _shortened(Table(t, u, doubt, measured > 0, inputs.T))
+
+
+def _step(times: Array) -> float:
+    return float(np.median(np.diff(times)))
 
 
 def _resampled(series: Samples, t: Array) -> Array:

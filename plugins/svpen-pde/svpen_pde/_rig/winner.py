@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
+
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
 from .misfit import NEGLIGIBLE, shows_misfit
@@ -16,6 +18,7 @@ _WIDE_TIE = 14.0  # odds of 1000 to 1, for a rival that is as simple and fits as
 _SAME_FIT = 4.0  # of AIC: two standard deviations of one fitted value
 _NESTED_TIE = 2.0  # by which an equation must beat one that has only some of its parts
 _NONLINEAR_GAIN = 16.0  # four standard deviations, of the tempered deviance
+_FAINT_SOURCE = 0.025  # of the signal: what everyday flaws of a rig leave
 _FAR_END = 0.2  # of the sensors' span: a gap to the end in which the body can play a drive,
 _FAR_QUIET_END = 0.5  # and the same at the quieter end, which is often truly closed
 
@@ -63,6 +66,26 @@ def is_tie(search: RigSearch, other: RigFit, winner: RigFit) -> bool:
         count_parts(mine.parts) <= count_parts(theirs.parts) and other.aic < winner.aic + _SAME_FIT
     )
     return rival and search.score(other) < search.score(winner) + (_WIDE_TIE if as_good else TIE)
+
+
+def faint_source(search: RigSearch, winner: RigFit) -> list[str]:
+    """A doubt on a hidden function of time that explains little. It can mimic any small flaw."""
+    plain = next((f for f in search.ranked() if f.design.source not in HIDDEN_SIGNALS), None)
+    if plain is None or winner.design.source not in HIDDEN_SIGNALS:
+        return []
+    log = search.log
+    without, within = (found.state.spectrum.variances(log) for found in (plain, winner))
+    explained, signal = (
+        np.sum(log.counts @ (log.present * a)) for a in (without - within, log.power)
+    )
+    share = np.sqrt(max(explained, 0) / signal)
+    if share > _FAINT_SOURCE:
+        return []
+    return [
+        f"The hidden source explains only {100 * share:.2g} % of the readings' variation. Any "
+        "small flaw, such as a sensor's lag or a conductivity that depends on temperature, would "
+        "look the same. If the rig has no hidden source, set the source to none."
+    ]
 
 
 def hinted_part(search: RigSearch, ranked: list[RigFit]) -> str | None:

@@ -14,6 +14,8 @@ from .._equations.structure import Structure, bump
 from .._equations.terms import ONE, Array, Term, of_constant
 from .._spectral.elements import MAX_PECLET, Body, Material, Modes, narrowest
 
+_LEAST = 0.02  # of the coefficient of u_xx: a diffusivity that varies with u is kept above this
+
 
 def linearised(equation: Equation, level: float) -> tuple[Structure, Array]:
     """The linear equation that holds for small departures from a flat u."""
@@ -56,7 +58,7 @@ class Segment:
         """Each end is the index of a sensor, or is closed."""
         structure, values = linearised(equation, level)
         terms = defaultdict(float, zip(map(str, structure.terms), values, strict=True))
-        material = Material.uniform(max(terms["u_xx"], equation.terms["u_xx"] / 10))
+        material = Material.uniform(max(terms["u_xx"], _LEAST * abs(equation.terms["u_xx"])))
         if medium := equation.medium:
             capacity = medium.capacity or [1.0] * len(medium.diffusivity)
             arrays = np.array(medium.diffusivity), np.array(capacity), np.array(medium.x)
