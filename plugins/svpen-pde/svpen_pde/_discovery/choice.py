@@ -76,8 +76,7 @@ def better_answer(rig: RigAnswer | None, general: Discovery) -> Discovery:
         return found
     if (general.verdict == "rejected") != (found.verdict == "rejected"):
         return found if general.verdict == "rejected" else general
-    # A rig only evaluates a nonlinear term on the readings; a forward fit runs it.
-    if not rig.tested or (rig.nonlinear and general.verdict == "accepted"):
+    if not rig.tested:
         return general
     lead = _score(found) - _score(general)
     if _operator(found) == _operator(general):

@@ -199,7 +199,7 @@ def _answer(
         findings = Findings([], smoother.on_grid, smoother.noise, doubts=[_FREE_SOURCE])
     else:
         # Beside a rig that nearly holds, the search over all terms is only a second opinion.
-        brief = rig is not None and usable and rig.tested and not (networks or rig.improvable)
+        brief = rig is not None and usable and rig.tested and not networks
         search.run(((s, values / scale.units(s)) for s, values in seeds), brief)
         findings = _judged(search, scale.apply(stretch.thinned(MAX_FINAL_SAMPLES)), networks, seed)
     findings.notes = notes + left_out + findings.notes

@@ -76,12 +76,6 @@ class RigAnswer:
     settled: bool  # nothing hints at an equation that is no rig's
     tested: bool  # the readings show diffusion from sensor to sensor, and fix its rate
     ideal: bool  # a uniform slab, white noise and sensors as stated: a forward fit assumes no more
-    nonlinear: bool
-
-    @property
-    def improvable(self) -> bool:
-        """A rig has few nonlinear terms to offer. On ideal readings, a forward fit tries all."""
-        return self.nonlinear and self.ideal
 
 
 class _Sizes(NamedTuple):
@@ -233,13 +227,12 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     # A source or a disturbance can mimic a nonlinear term. But the search over all terms assumes
     # white noise, so under any other it cannot do better than these with plain diffusion.
     design, white = ranked[0].design, not winner.estimate.state.spectrum.correlated(log)
-    nonlinear = bool(design.nonlinear)
-    sourced = design.source != "none"
-    suspect = (white and (disturbed or nonlinear or sourced)) or (sourced and design.operator)
+    sourced, unsure = design.source != "none", design.nonlinear and outcome != "accepted"
+    suspect = (white and (disturbed or unsure or sourced)) or (sourced and design.operator)
     tested = not (winner.isolated or "u_xx" in vague)
     settled = tested and not (misfit or notes or suspect)
     ideal = winner.as_stated and white and not disturbed and design.operator <= design.terms
-    return RigAnswer(discovery, settled, tested, ideal, nonlinear)
+    return RigAnswer(discovery, settled, tested, ideal)
 
 
 def _chosen_parts(design: Design, choices: Choices) -> int:

@@ -106,10 +106,12 @@ def _sensor_errors(setup: FitSetup, state: FitState) -> list[tuple[Block, Array]
     priors = {"offsets": (-6.0, 1.0)} | {k: (np.log(v), 1e-3) for k, v in setup.tolerances.items()}
     if setup.tolerances:
         effects["gains"], effects["positions"] = setup.with_slopes(state.solution).T
+    # An offset of all sensors alike would move the zero of u, and so change a nonlinear equation.
+    shared = {"offsets": 0 if state.structure.linear or setup.conditions else 1 / count}
     return [
         (
             Block(name, count, mean, sd, np.zeros(count), relative=False),
-            np.eye(count)[index] * effects[name][:, None],
+            (np.eye(count)[index] - shared.get(name, 0)) * effects[name][:, None],
         )
         for name, (mean, sd) in priors.items()
     ]
