@@ -11,20 +11,21 @@ from svpen_pde._data.cleaning import cleaned
 from svpen_pde._data.runs import unbroken_runs
 
 X, T = np.linspace(0.05, 0.9, 7), np.linspace(0, 1, 450)
+SLAB = {"geometry": "slab", "medium": "uniform", "source": "none"}  # which keeps a search short
 
 
 def square(t):
     return 1.0 * (3.3 * t % 1 < 0.45)
 
 
-def simulate(inlet=square, diffusivity=2.0, flow=0.0, reaction=lambda u: 0, cells=100):
+def simulate(inlet=square, diffusivity=lambda u: 2, flow=0.0, reaction=lambda u: 0, cells=100):
     """From rest at 0, with the far end closed. By time and sensor."""
     x = np.linspace(0, 1, cells + 1)
 
     def rate(t, u):
         padded = np.r_[inlet(t), u, u[-2]]
         slope = (padded[2:] - padded[:-2]) * cells / 2
-        return diffusivity * np.diff(padded, 2) * cells**2 - flow * slope + reaction(u)
+        return diffusivity(u) * np.diff(padded, 2) * cells**2 - flow * slope + reaction(u)
 
     options = {"lband": 1, "uband": 1, "max_step": T[1], "rtol": 1e-6, "atol": 1e-8}
     u = solve_ivp(rate, (0, 1), np.zeros(cells), "LSODA", T, **options).y
@@ -83,7 +84,7 @@ def test_a_change_of_rate_starts_a_new_run(rod, rows):
 def test_the_runs_of_a_log_share_their_room():
     u = 20 + 30 * logged(simulate(reaction=lambda u: -3 * u), gain=0.01)
     u[np.arange(len(T)) % 112 > 85] = np.nan
-    found = discover(Samples.of(X, T, u), source="none")
+    found = discover(Samples.of(X, T, u), **SLAB)
     assert_found(found, {"u_xx": 2, "u": -3, "1": 60})
     assert found.ambient == pytest.approx([20], abs=0.5)
 
@@ -112,9 +113,17 @@ def test_frozen_readings_are_found_however_coarse(rod, frozen, resolution):
     assert (lost & ~dropped).sum() <= len(X) and (dropped & ~lost).sum() <= 2 * len(X)
 
 
-def test_rows_that_only_repeat_the_last_reading_are_left_out(rod):
-    kept = cleaned(Samples.of(X, T, rod[np.arange(len(T)) // 3 * 3]))[0]
-    assert np.array_equal(np.unique(kept.t), T[::3])
+@pytest.mark.parametrize("read", [np.r_[:450] // 3 * 3, np.r_[:450] - (np.r_[:450] % 10 == 9)])
+def test_rows_that_only_repeat_the_last_reading_are_left_out(rod, read):
+    u = np.column_stack([rod[:, :-1], np.random.default_rng(0).normal(0, 3e-4, len(T))]).round(3)
+    kept = cleaned(Samples.of(X, T, u[read]))[0]
+    assert np.array_equal(np.unique(kept.t), T[np.unique(read)])
+
+
+def test_slow_sensors_beside_quick_ones_bring_no_source():
+    u = logged(simulate(lambda t: np.sin(20 * t) + np.sin(47 * t)))
+    u[np.arange(len(T)) % 6 > 0, :3] = np.nan
+    assert_found(discover(Samples.of(X, T, u)), {"u_xx": 2})
 
 
 def test_an_end_in_ice_is_no_dead_sensor():
@@ -148,7 +157,7 @@ def test_clipped_and_stuck_readings_are_gaps(rod, flaw):
 
 
 def test_readings_that_truly_repeat_are_kept():
-    exact = simulate(lambda t: 1.0 * (t > 0.2), diffusivity=20)
+    exact = simulate(lambda t: 1.0 * (t > 0.2), diffusivity=lambda u: 20)
     exact[:, 0] = T > 0.2
     for u in (exact, exact.round(4), logged(exact).round(1), logged(exact).clip(0)):
         assert not any("stuck" in note for note in cleaned(Samples.of(X, T, u))[1])
@@ -158,9 +167,9 @@ def test_readings_that_truly_repeat_are_kept():
     ("reaction", "terms", "options"),
     [
         (lambda u: -6 * u**2, {"u^2": -6}, {}),
-        (lambda u: -6 * u**2, {"u^2": -6}, {"terms": "u_xx,u^2"}),
-        (lambda u: -9 * u**3, {"u^3": -9}, {}),
-        (lambda u: 8 * u * (1 - 2 * u), {"u": 8, "u^2": -16}, {}),
+        (lambda u: -6 * u**2, {"u^2": -6}, SLAB | {"terms": "u_xx,u^2"}),
+        (lambda u: -9 * u**3, {"u^3": -9}, SLAB),
+        (lambda u: 8 * u * (1 - 2 * u), {"u": 8, "u^2": -16}, SLAB),
     ],
     ids=["square", "stated", "cube", "logistic"],
 )
@@ -172,28 +181,45 @@ def test_a_reaction_behind_steps(reaction, terms, options):
 def test_a_conductivity_that_varies_with_the_temperature():
     true = nonlinear_rig(13)
     given, slope = true.experiments[0], true.terms["u*u_xx"] / 50
-    found = discover(samples := Samples.of(given.x, given.t, 293 + 50 * given.u), source="none")
+    found = discover(samples := Samples.of(given.x, given.t, 293 + 50 * given.u), **SLAB)
     assert_found(found, {"u_xx": true.terms["u_xx"] - 293 * slope, "u*u_xx": slope, "u_x^2": slope})
     assert "The diffusivity varies with u" in found.notes[0]
     run = predict(found.equation, samples, [samples.sensors[0][2]], predictor="pde")
     assert np.std(run.u - run.measured) < 0.03 * samples.u.std()
+    assert found.terms["u_xx"] < 0 and found.equation.transport  # so it is run live
+
+
+def test_a_heat_capacity_that_varies_is_no_conductivity():
+    u = logged(simulate(lambda t: np.sin(9 * t) ** 2, diffusivity=lambda u: 2 - 0.6 * u), gain=0.01)
+    assert_found(discover(Samples.of(X, T, u), **SLAB), {"u_xx": 2, "u*u_xx": -0.6})
+
+
+def test_a_faint_hidden_source_is_not_trusted():
+    x, t = np.meshgrid(X, T)
+    heated = 0.008 * np.sin(np.pi * x) * np.sin(31 * t)
+    wave = np.exp(-2 * x) * np.sin(16 * t - 2 * x)
+    samples = Samples.of(x, t, logged(wave + heated, memory=0.6, gain=0.01))
+    found = discover(samples, **SLAB | {"terms": "u_xx", "source": "none,rank-one"})
+    assert found.verdict == "ambiguous" and "hidden source explains only" in found.reason
 
 
 def test_a_step_brings_no_nonlinear_term():
     true = rig(12118, PAIRS)
-    found = discover(true.experiments, geometry="slab", medium="uniform", source="none")
+    found = discover(true.experiments, **SLAB)
     assert_found(found, true.terms)
 
 
 def test_a_reaction_is_a_rival_even_if_it_is_no_candidate():
     u = logged(simulate(reaction=lambda u: -6 * u**2))
-    found = discover(Samples.of(X, T, u), terms="u_xx,u", source="none")
+    found = discover(Samples.of(X, T, u), terms="u_xx,u", **SLAB)
     assert found.verdict == "ambiguous" and "u^2 is no candidate" in found.reason
 
 
 @pytest.mark.parametrize("loss", [0, 2])
 def test_a_tracer_pulse_past_imperfect_sensors(loss):
-    u = simulate(lambda t: 1.0 * (0.05 < t < 0.2), 0.09, 2, lambda u: -loss * u, cells=400)
+    u = simulate(
+        lambda t: 1.0 * (0.05 < t < 0.2), lambda u: 0.09, 2, lambda u: -loss * u, cells=400
+    )
     found = discover(Samples.of(X, T, logged(u, memory=0.6, gain=0.015)))
     assert_found(found, {"u_xx": 0.09, "u_x": -2} | ({"u": -loss} if loss else {}))
 
@@ -201,7 +227,7 @@ def test_a_tracer_pulse_past_imperfect_sensors(loss):
 def test_each_experiment_has_its_own_room_in_any_order():
     u = 20 * simulate(reaction=lambda u: -5 * u)
     rooms = [Samples.of(X, T, room + logged(u, seed=room)) for room in (15, 24)]
-    found, reverse = (discover(given, source="none") for given in (rooms, rooms[::-1]))
+    found, reverse = (discover(given, **SLAB) for given in (rooms, rooms[::-1]))
     assert_found(found, {"u_xx": 2, "u": -5, "1": 5 * 19.5})
     assert found.to_dict()["ambient"] == pytest.approx([15, 24], abs=0.2)
     assert reverse.ambient[::-1] == pytest.approx(found.ambient, abs=0.01)

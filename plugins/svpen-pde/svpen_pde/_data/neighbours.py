@@ -63,7 +63,9 @@ def defying(sensors: list[Series], at: int, plateaus: list[slice], floor: float)
 
 
 def reaches(end: Series, inward: list[Series]) -> bool:
-    """Whether the field still varies at an outer sensor, by a parabola through the next three."""
+    """Whether the field still varies at an outer sensor, by a line and by a parabola beside it."""
     x = np.array([one.x for one in inward[:3]]) - end.x
     u = np.array([np.interp(inward[0].t, one.t, one.u) for one in inward[:3]])
-    return bool(np.polyfit(x / x[0], u, 2)[-1].std() > _EXTRAPOLATED * u[0].std())
+    ends = [np.polyfit(x[:count] / x[0], u[:count], count - 1)[-1] for count in (2, 3)]
+    variance, *shared = np.cov([u[0], *ends])[0]
+    return bool(min(shared) > _EXTRAPOLATED * variance)

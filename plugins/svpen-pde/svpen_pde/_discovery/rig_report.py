@@ -11,7 +11,7 @@ from .._equations.terms import Array
 from .._forward.validation import Validation, interpolation_weights
 from .._rig.design import HIDDEN_SIGNALS, profile
 from .._rig.fitting import RigFit
-from .._rig.nonlinear import CONDUCTIVITY, name_of
+from .._rig.nonlinear import VARYING, name_of
 from .._rig.reconstruction import Reconstruction
 from .._rig.response import STATIC_SHAPES, source_rate
 from .._rig.search import RigSearch
@@ -28,7 +28,7 @@ _PARTS = {
     "cylinder": "a cylindrical shape",
     "sphere": "a spherical shape",
     "graded": "a graded medium",
-    CONDUCTIVITY: "a diffusivity that varies with u",
+    **dict.fromkeys(VARYING, "a diffusivity that varies with u"),
     **dict.fromkeys(("2 layers", "3 layers"), "layers"),
     **dict.fromkeys(("static", *HIDDEN_SIGNALS), "a hidden source"),
 }
@@ -106,10 +106,10 @@ def hint_notes(part: str | None) -> list[str]:
 def nonlinear_notes(
     found: RigFit, terms: dict[str, float], experiments: list[Samples]
 ) -> list[str]:
-    """How to read a varying conductivity, and powers of a u whose zero is arbitrary."""
+    """How to read a varying diffusivity, and powers of a u whose zero is arbitrary."""
     parts, notes = found.design.nonlinear, []
     low, high = np.quantile(np.concatenate([one.u for one in experiments]), (0, 1))
-    if CONDUCTIVITY in parts:
+    if "u*u_xx" in terms:
         first, last = (terms["u_xx"] + terms["u*u_xx"] * u for u in (low, high))
         notes.append(
             f"The diffusivity varies with u, from {first:.3g} at {low:.4g} to {last:.3g} at "

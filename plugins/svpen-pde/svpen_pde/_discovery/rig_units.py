@@ -1,5 +1,6 @@
 """A fitted rig as the settings of an `Equation`, in the user's units and with error bars."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from .._data.samples import Scale
 from .._equations.boundary import ENDS
-from .._equations.terms import Array
+from .._equations.terms import Array, Term, U
 from .._rig.design import CLOSED, bump_shape
 from .._rig.fitting import RigFit
-from .._rig.nonlinear import CONDUCTIVITY, NONLINEAR, origin_of, with_lower_powers
+from .._rig.nonlinear import NONLINEAR, origin_of, with_lower_powers
 from .._rig.response import source_rate
 
 _ZERO = 3.0  # deviations within which a loss's level, or the lower powers of u, count as zero
@@ -26,7 +27,7 @@ def essential_terms(found: RigFit) -> set[str]:
     if found.point.response.log.zero is None:
         for part in design.nonlinear:
             terms -= with_lower_powers(frozenset([part])) - {part}
-    return terms if CONDUCTIVITY in design.terms else terms | {"u_xx"}
+    return terms if "u*u_xx" in terms else terms | {"u_xx"}
 
 
 def _without_nil(values: dict[str, float], changes: Array, names: list[str]) -> dict[str, Array]:
@@ -117,6 +118,22 @@ class Units:
                 numbers[f"input {index}"] = unit * weights[response.gain(index)] / size
         return {name: float(value) for name, value in numbers.items()}
 
+    def _shared_errors(self, found: RigFit, terms: dict[str, float]) -> list[dict[str, float]]:
+        """What the sensors' mean offset, and their mean gain, may do to nonlinear coefficients.
+
+        They move the zero and the unit of u, which no fit can see.
+        """
+        log = found.point.response.log
+        sizes = log.tolerances | {k: np.exp(v) for k, v in found.state.amplitudes.items()}
+        offset, gain = (sizes[name] / len(log.x) ** 0.5 for name in ("offsets", "gains"))
+        by_offset, by_gain = defaultdict[str, float](float), defaultdict[str, float](float)
+        for name, value in terms.items():
+            term = Term.parse(name)
+            for factor, rest in term.partials():
+                by_offset[str(rest)] += value * offset * self.scale.std * (factor == U)
+            by_gain[name] = value * gain * (len(term.factors) - 1)
+        return [by_offset, by_gain]
+
     def settings(self, found: RigFit, root: Array | None = None) -> dict[str, Any]:
         """`root.T @ root` is the covariance of the fit's unknowns, if not the fit's own."""
         root = found.root if root is None else root
@@ -133,6 +150,9 @@ class Units:
         changes = np.subtract(moved, list(numbers.values())) / _PROBE
         powers = [str(term) for part in design.nonlinear for term in NONLINEAR[part]]
         terms = [k for k in dict.fromkeys(["1", "u", "u_x", "u_xx", *powers]) if k in numbers]
+        if design.nonlinear:
+            shared = self._shared_errors(found, {name: numbers[name] for name in terms})
+            changes = np.vstack([changes, *([own[name] for name in numbers] for own in shared)])
         lower = {*terms} - essential_terms(found) - {"u_xx"} if design.nonlinear else set()
         columns = _without_nil(numbers, changes, sorted(lower))
         numbers = {name: float(own[0]) for name, own in columns.items()}

@@ -12,7 +12,7 @@ from .._equations.terms import Array
 from .._spectral.elements import MAX_PECLET, Body, Material, narrowest
 from .._spectral.mesh import legendre
 from .log import Log
-from .nonlinear import CONDUCTIVITY, GROWTH, NONLINEAR
+from .nonlinear import CAPACITY, CONDUCTIVITY, GROWTH, NONLINEAR, VARYING
 
 # The prior odds against each part, beside plain diffusion in a slab.
 ODDS = {
@@ -29,7 +29,7 @@ ODDS = {
     "localised": 30,
     "rank-one": 150,
 }
-NONLINEAR_ODDS = {GROWTH: 4, "u^2": 30, "u^3": 60, "u*u_x": 60, CONDUCTIVITY: 15}
+NONLINEAR_ODDS = {GROWTH: 4, "u^2": 30, "u^3": 60, "u*u_x": 60, CONDUCTIVITY: 15, CAPACITY: 30}
 _DEPTH_ODDS = 4  # against positions that are depths below a curved surface, and not radii
 HIDDEN_SIGNALS = ("uniform", "localised", "rank-one")
 CLOSED = ("insulated", "convective")
@@ -98,7 +98,7 @@ class Design:
         if "u" in self.terms:
             priors["loss"] = Prior(0, 1.5, 1)  # over the rate of diffusion
         for part in self.nonlinear:  # in the unit of sources, which is some ten diffusivities
-            priors[part] = Prior(0, 0.03, 0.03) if part == CONDUCTIVITY else Prior(0, 0.3, 0.5)
+            priors[part] = Prior(0, 0.03, 0.03) if part in VARYING else Prior(0, 0.3, 0.5)
         for face in range(1, self.layers):
             priors[f"face {face}"] = Prior(0, 1.2, 0.5)  # the logit of its place
             priors[f"contrast {face}"] = Prior(0, 1.2)

@@ -27,7 +27,8 @@ PROJECT = (legendre(POINTS, SHAPES) * _WEIGHTS[:, None]).T  # from values at POI
 _NEAR_ENDS = [_WEIGHTS @ legendre(near, SHAPES) for near in (POINTS / 10, 1 - POINTS / 10)]
 _POINTS_BEYOND = 6  # between a sensor and its end
 GROWTH = "+u"  # which, unlike the loss `u`, is offered only beside a nonlinear term
-CONDUCTIVITY = "(u*u_x)_x"  # one that varies with u
+# A diffusivity varies with u through the conductivity, or through the heat capacity.
+VARYING = CONDUCTIVITY, CAPACITY = "(u*u_x)_x", "u*u_xx"
 # Each is the sum of these terms.
 NONLINEAR = {
     GROWTH: parse_terms("u"),
@@ -35,6 +36,7 @@ NONLINEAR = {
     "u^3": parse_terms("u^3"),
     "u*u_x": parse_terms("u*u_x"),
     CONDUCTIVITY: parse_terms("u*u_xx,u_x^2"),
+    CAPACITY: parse_terms("u*u_xx"),
 }
 # What a shift of u's zero turns each into, besides itself.
 _LOWER = {"u^3": "u^2", "u^2": "u", "u*u_x": "u_x", GROWTH: "1"}
@@ -66,9 +68,9 @@ def with_lower_powers(parts: frozenset[str]) -> frozenset[str]:
 def origin_of(part: str, zero: float | None) -> float:
     """The scaled u about which a part's powers are taken: the true zero, if any, or the mean.
 
-    A conductivity takes the mean, so that the diffusivity beside it is one that the readings show.
+    A varying diffusivity takes the mean, so that its constant part is one that the readings show.
     """
-    return 0.0 if zero is None or part == CONDUCTIVITY else zero
+    return 0.0 if zero is None or part in VARYING else zero
 
 
 def loads_of_shapes(modes: Modes, first: float, last: float) -> Array:

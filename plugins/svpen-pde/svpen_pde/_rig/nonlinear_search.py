@@ -118,7 +118,7 @@ class NonlinearSearch(RigSearch):
 
 
 def _runs_away(found: RigFit) -> bool:
-    """Whether its highest power of u feeds itself, or its conductivity is negative anywhere."""
+    """Whether its highest power of u feeds itself, or its diffusivity is negative anywhere."""
     design, point, log = found.design, found.point, found.point.response.log
     u = np.concatenate([r.table.u[:, r.present].ravel() for r in log.records])
     rate = source_rate(design.body(log, point.values, point.x), point.values)
@@ -126,7 +126,8 @@ def _runs_away(found: RigFit) -> bool:
         sizes = {U_XX: np.exp(point.values["diffusivity"])}
         for part in design.nonlinear:
             if origin_of(part, log.zero) == origin:
-                sizes |= dict.fromkeys(NONLINEAR[part], rate * point.values[part])
+                for term in NONLINEAR[part]:
+                    sizes[term] = sizes.get(term, 0) + rate * point.values[part]
         values = np.array(list(sizes.values()))
         if not stable(list(sizes), values, u.min() - origin, u.max() - origin):
             return True

@@ -8,7 +8,7 @@ import numpy as np
 from .design import CLOSED, HIDDEN_SIGNALS, SIDES
 from .fitting import RigFit
 from .misfit import NEGLIGIBLE, shows_misfit
-from .nonlinear import CONDUCTIVITY, name_of
+from .nonlinear import VARYING, name_of
 from .nonlinear_search import NonlinearSearch
 from .reconstruction import nonlinearity
 from .search import RigSearch, with_end
@@ -136,8 +136,8 @@ def against_nonlinear_terms(search: RigSearch) -> tuple[RigSearch, list[str]]:
     lacking, _ = called_for(best, rivals.overdispersion)
     if not (lacking or shows_misfit(best)):
         return rivals, []
-    # What a varying conductivity does to the linear equation is weighed with its verdict.
-    varying = CONDUCTIVITY in (lacking, *best.design.terms)
+    # What a varying diffusivity does to the linear equation is weighed with its verdict.
+    varying = {lacking, *best.design.terms} & set(VARYING)
     if varying or rivals.score(best) > rivals.score(search.ranked()[0]) - TIE:
         return search, []
     term = best.design.nonlinear[-1]
