@@ -29,8 +29,8 @@ CLASSES = ("none", "static", "uniform", "localised", "rank-one")
 OTHERS = ("wave", "damped wave", "beam", "advection", "fin", "warm ends", "fisher", "burgers")
 LAYOUTS = ((6, 101), 400)
 LOGS = ("rod 10 s", "rod 25 s", "bar", "streambed", "soil, 6 depths", "soil, 14 depths", "beam")
-UNSEEN = 13_000  # from this seed on, no setting was chosen on the rigs
-UNSEEN_PAIRS, UNSEEN_DISTURBED = 12_100, 12_200  # nor on the rigs of those sections
+UNSEEN = 14_000  # from this seed on, no setting was chosen on the rigs
+UNSEEN_PAIRS, UNSEEN_DISTURBED = 14_100, 14_200  # nor on the rigs of those sections
 
 
 def timed(function, *arguments, **options):

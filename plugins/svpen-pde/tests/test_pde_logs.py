@@ -1,5 +1,7 @@
 """Logs as loggers write them: with pauses, clipped channels, steps, and from several rooms."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from pde_nonlinear_rigs import nonlinear_rig
@@ -196,10 +198,15 @@ def test_a_heat_capacity_that_varies_is_no_conductivity():
 
 def test_a_faint_hidden_source_is_not_trusted():
     x, t = np.meshgrid(X, T)
-    heated = 0.008 * np.sin(np.pi * x) * np.sin(31 * t)
-    wave = np.exp(-2 * x) * np.sin(16 * t - 2 * x)
-    samples = Samples.of(x, t, logged(wave + heated, memory=0.6, gain=0.01))
-    found = discover(samples, **SLAB | {"terms": "u_xx", "source": "none,rank-one"})
+    heated, wave = 0 * x, np.exp(-2 * x) * np.sin(16 * t - 2 * x)
+    for k, omega in product(np.pi * np.arange(1, 20), range(30, 300, 23)):
+        bump = np.sin(k / 2) * np.exp(-((0.05 * k) ** 2))  # of width 0.1, in the middle
+        heated += (
+            bump * np.sin(k * x) * (np.exp(1j * omega * (t + omega)) / (2 * k**2 + 1j * omega)).real
+        )
+    u = wave + 0.02 * wave.std() * heated / heated.std()
+    samples = Samples.of(x, t, logged(u, memory=0.6, gain=0.01))
+    found = discover(samples, **SLAB | {"terms": "u_xx", "source": "none,localised"})
     assert found.verdict == "ambiguous" and "hidden source explains only" in found.reason
 
 

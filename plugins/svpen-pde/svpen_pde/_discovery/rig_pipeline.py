@@ -189,10 +189,8 @@ def rig_answer(experiments: list[Samples], options: Options) -> RigAnswer | None
     terms, errors = settings["terms"], settings["uncertainty"]
     own = essential_terms(ranked[0])
     vague = [k for k in terms if k in own and abs(terms[k]) < MIN_Z_SCORE * errors[k]]
-    doubts += (
-        ([TIES] if ties else []) + rivalled + winner.doubts(vague, options.choices, bool(notes))
-    )
-    doubts += faint_source(search, ranked[0])
+    doubts += ([TIES] if ties else []) + rivalled
+    doubts += winner.doubts(vague, options.choices, bool(notes)) + faint_source(search, ranked[0])
     outcome, reason = verdict(winner.faults(), doubts, misfit / variation)
 
     scale, views, first = units.scale, winner.views, winner.views[0]

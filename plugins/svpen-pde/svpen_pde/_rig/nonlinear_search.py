@@ -86,7 +86,10 @@ class NonlinearSearch(RigSearch):
         if found and found.design.nonlinear:
             if found.state.values.get(GROWTH, 0) < 0 or _runs_away(found):  # the former is a loss
                 return
-            found = replace(found, spared=self._spared(found))
+            try:
+                found = replace(found, spared=self._spared(found))
+            except np.linalg.LinAlgError:  # the leader cannot be run with these ends
+                return
         super()._keep(found)
 
     def _spared(self, found: RigFit) -> float:
