@@ -108,7 +108,7 @@ def nonlinear_notes(
 ) -> list[str]:
     """How to read a varying diffusivity, and powers of a u whose zero is arbitrary."""
     parts, notes = found.design.nonlinear, []
-    low, high = np.quantile(np.concatenate([one.u for one in experiments]), (0, 1))
+    low, high = min(one.u.min() for one in experiments), max(one.u.max() for one in experiments)
     if "u*u_xx" in terms:
         first, last = (terms["u_xx"] + terms["u*u_xx"] * u for u in (low, high))
         notes.append(

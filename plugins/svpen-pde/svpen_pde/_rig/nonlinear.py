@@ -113,8 +113,9 @@ def with_field(record: Record, x: Array, spectrum: Array) -> Record:
 
 
 def linearised(record: Record, x: Array, zero: float | None, part: str) -> Linearised:
-    bases = [legendre(_seen(record, x), SHAPES, order) for order in range(3)]
-    fields = [_field(record, x) @ basis.T for basis in bases]
+    seen, amplitudes = _seen(record, x), _field(record, x)
+    bases = [legendre(seen, SHAPES, order) for order in range(3)]
+    fields = [amplitudes @ basis.T for basis in bases]
 
     def derivative(factor: Derivative) -> Array:
         return np.asarray(fields[factor[0]] - origin_of(part, zero) * (factor == U))

@@ -191,10 +191,11 @@ class Response:
         chebyshev = np.cos(np.outer(angles, np.arange(_START_SHAPES)))
         starts = modes.project @ chebyshev
         delay = float(np.exp(values.get("delay", -np.inf)))
-        first, last = sensors[[0, -1]]
-        parts = list(filter(values.get, design.nonlinear))
-        unit = rate * loads_of_shapes(modes, first, last) if parts else loads
-        nonlinear = {part: values[part] / (last - first) ** order_of(part) * unit for part in parts}
+        (first, last), nonlinear = sensors[[0, -1]], {}
+        if parts := [part for part in design.nonlinear if values[part]]:
+            unit = rate * loads_of_shapes(modes, first, last)
+            for part in parts:
+                nonlinear[part] = values[part] / (last - first) ** order_of(part) * unit
         return System(modes, loads, held, starts, delay, first + (last - first) * POINTS, nonlinear)
 
     def body_alone(self, system: System) -> System:
